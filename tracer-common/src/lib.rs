@@ -17,11 +17,14 @@ pub const SYSCALLS: usize = 512;
 /// The longest path that an open reports, with its NUL. A relation in a tablespace needs at most 75 bytes.
 pub const PATH_BYTES: usize = 96;
 
-/// The size of the ring: 131,072 events. It is mapped twice, so it counts double in resident memory.
+/// The size of the ring: about 130,000 events. It is mapped twice, so it counts double in resident memory.
 pub const RING_BYTES: u32 = 8 << 20;
 
 /// A process wakes the reader with its first event, and then after this many. A wake-up costs replay an interrupt.
-pub const WAKE_EVERY: u32 = 4096;
+pub const WAKE_EVERY: u64 = 4096;
+
+/// The most events that go into the ring together. A trip to the ring costs more than all else that a call does.
+pub const STAGED: usize = 32;
 
 /// How many neighbouring registers the probes copy at once. One copy costs less than three.
 pub const REGISTERS: usize = 8;
@@ -68,9 +71,9 @@ pub struct Layout {
     pub kinds: [u8; SYSCALLS],
 }
 
-/// One finished system call.
+/// One finished system call. It fills a cache line.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Event {
     /// `CLOCK_MONOTONIC` at entry, in nanoseconds.
     pub start: u64,
@@ -78,6 +81,10 @@ pub struct Event {
     pub end: u64,
     /// The offset in the file, for the kinds that have one.
     pub offset: u64,
+    /// How many events of its process came before it. A leap marks the place of a gap.
+    pub serial: u64,
+    /// How many of those were of kind [`kind::PREFETCH`]. It wraps.
+    pub prefetches: u32,
     /// The first argument.
     pub fd: i32,
     /// The return value, or the negated `errno`.
@@ -86,8 +93,8 @@ pub struct Event {
     pub disk_bytes: u32,
     /// PostgreSQL's `wait_event_info` at the call's entry.
     pub wait_event: u32,
-    /// [`Slot::lost`] when this event was sent: a rise marks the place of a gap.
-    pub lost: Lost,
+    /// Its [`Self::checksum`].
+    pub seal: u32,
     /// [`Slot::generation`], which tells this process's events from those of the slot's last user.
     pub generation: u16,
     /// [`Slot::splits`] at the end of a read.
@@ -100,7 +107,33 @@ pub struct Event {
     pub kind: u8,
 }
 
-/// A successful open.
+impl Event {
+    /// Whether it is a successful open.
+    #[inline(always)]
+    pub const fn opened(&self) -> bool {
+        matches!(self.kind, kind::OPEN | kind::OPEN_AT) && self.result >= 0
+    }
+
+    /// Tells a whole event from one that is being written. Before Linux 5.12 the probes have no memory barrier, so on
+    /// arm64 no flag could.
+    #[inline(always)]
+    pub const fn checksum(&self) -> u32 {
+        /// The products do not wait for each other, and the top half of each depends on all of its word.
+        const fn mix(high: u32, low: u64, factor: u64) -> u64 {
+            ((high as u64) << 32 ^ low).wrapping_mul(factor)
+        }
+        let small = (self.generation as u64) << 16 | (self.slot as u64) << 8 | self.kind as u64;
+        let sum = mix(self.fd as u32, self.start, 0x9E37_79B9_7F4A_7C15)
+            ^ mix(self.result as u32, self.end, 0xBF58_476D_1CE4_E5B9)
+            ^ mix(self.prefetches, self.offset, 0x94D0_49BB_1331_11EB)
+            ^ mix(self.wait_event, self.serial, 0xFF51_AFD7_ED55_8CCD)
+            ^ mix(self.disk_bytes, small, 0xC4CE_B9FE_1A85_EC53)
+            ^ mix(self.splits as u32, self.number as u64, 0xD6E8_FEB8_6659_FD93);
+        !(sum >> 32) as u32
+    }
+}
+
+/// A successful open. Any other record in the ring is a row of events.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct OpenEvent {
@@ -110,65 +143,67 @@ pub struct OpenEvent {
     pub path: [u8; PATH_BYTES],
 }
 
-/// Running counts of the events that found the ring full. They wrap.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Lost {
-    /// All of them.
-    pub events: u32,
-    /// Those of kind [`kind::PREFETCH`].
-    pub prefetches: u32,
-}
+const _: () = assert!(!size_of::<OpenEvent>().is_multiple_of(size_of::<Event>()));
 
 /// One followed process. User space fills it in, and sets `tid` or `wanted_pid` last.
-#[repr(C)]
+///
+/// What every call needs is in the first cache line.
+#[repr(C, align(64))]
 #[derive(Clone, Copy, Default)]
 pub struct Slot {
-    /// The process's id in the initial pid namespace, or 0 while that is not known and after its exit.
-    pub tid: u32,
-    /// Its id in its own pid namespace, until the probes have met it and set `tid`; then 0.
-    pub wanted_pid: u32,
     /// Where the kernel saves its registers, once the probes have met it. That tells it from all other living
     /// processes, at less cost than asking for its id.
     pub registers: u64,
-    /// The device of that namespace, in the kernel's encoding.
-    pub namespace_device: u64,
-    /// The inode of that namespace.
-    pub namespace_inode: u64,
     /// The address of the process's `wait_event_info`, or 0.
     pub wait_event_address: u64,
-    /// A bit for each [`kind`] to report.
-    pub kinds: u32,
-    /// Not 0 if the process may read from disk without adding a page to the page cache.
-    pub bypasses_cache: u8,
-    /// Not 0 once `read_bytes` is that of the call in progress.
-    pub metered: u8,
-    /// Counts the uses of this slot.
-    pub generation: u16,
-    /// How often the read in progress has submitted pages to storage and then gone on to add more.
-    pub splits: u16,
     /// When the call in progress began, or 0 between calls.
     pub start: u64,
     /// Its offset in the file, or the address of its path.
     pub offset: u64,
-    /// The task's `ioac.read_bytes` before it read anything.
-    pub read_bytes: u64,
-    /// The same when it last added a page to the page cache.
-    pub submitted: u64,
+    /// Its [`Event::serial`].
+    pub serial: u64,
+    /// Its [`Event::prefetches`].
+    pub prefetches: u32,
     /// Its first argument.
     pub fd: i32,
     /// PostgreSQL's `wait_event_info` at its entry.
     pub wait_event: u32,
     /// Its number.
     pub number: u16,
+    /// How often it has submitted pages to storage and then gone on to add more.
+    pub splits: u16,
     /// Its [`kind`].
     pub kind: u8,
-    /// How many events it has sent.
-    pub sent: u32,
-    /// How many it could not send.
-    pub lost: Lost,
+    /// Not 0 once `read_bytes` is that of the call in progress.
+    pub metered: u8,
+    /// Counts the uses of this slot.
+    pub generation: u16,
+    /// A bit for each [`kind`] to report.
+    pub kinds: u8,
+    /// Not 0 if the process may read from disk without adding a page to the page cache.
+    pub bypasses_cache: u8,
+    /// How many events at the front of `stage` are yet to be sent.
+    pub staged: u8,
+    /// How many may wait there: less than [`STAGED`].
+    pub most_staged: u8,
+    /// The latest events. User space takes those that a process leaves behind when it blocks.
+    pub stage: [Event; STAGED],
     /// By descriptor and kind: the descriptor, and the wait event of its calls or 0.
     pub wait_events: [[u32; 2]; REMEMBERED],
+    /// The process's id in the initial pid namespace, or 0 while that is not known and after its exit.
+    pub tid: u32,
+    /// Its id in its own pid namespace, until the probes have met it and set `tid`; then 0.
+    pub wanted_pid: u32,
+    /// The task's `ioac.read_bytes` before the call in progress read anything.
+    pub read_bytes: u64,
+    /// The same when it last added a page to the page cache.
+    pub submitted: u64,
+    /// The serial after the latest events that found the ring full.
+    pub refused: u64,
+    /// The device of the process's own pid namespace, in the kernel's encoding.
+    pub namespace_device: u64,
+    /// The inode of that namespace.
+    pub namespace_inode: u64,
 }
 
 /// The memory that the probes and the tracer both map.

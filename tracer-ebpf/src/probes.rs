@@ -1,4 +1,4 @@
-//! Times each system call of the followed processes, and sends one event when it returns.
+//! Times each system call of the followed processes, and makes one event when it returns.
 //!
 //! These programs run for every system call on the host, so the way out for other processes comes first.
 //! With the mitigations for speculative execution, most of the cost is in the number of calls to helpers.
@@ -18,8 +18,8 @@ use aya_ebpf::maps::{Array, RingBuf};
 use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::warn;
 use fadvise_trace_common::{
-    BUCKETS, Event, Layout, OpenEvent, PATH_BYTES, REGISTERS, REMEMBERED, RING_BYTES, SLOTS, SYSCALLS,
-    Shared, Slot, WAKE_EVERY, kind, stack_bucket,
+    BUCKETS, Event, Layout, OpenEvent, PATH_BYTES, REGISTERS, REMEMBERED, RING_BYTES, SLOTS, STAGED,
+    SYSCALLS, Shared, Slot, WAKE_EVERY, kind, stack_bucket,
 };
 
 const POSIX_FADV_WILLNEED: u32 = 3;
@@ -193,57 +193,76 @@ fn enter(slot: &mut Slot, registers: u64, number: u64) {
 
 #[inline(always)]
 fn exit(context: &RawTracePointContext, index: u8, slot: &mut Slot) {
-    let result = context.arg::<i64>(1) as i32;
-    let event = Event {
+    // SAFETY: the helper takes no argument.
+    let end = unsafe { bpf_ktime_get_ns() };
+    let disk_bytes = if slot.metered != 0 { read_bytes().wrapping_sub(slot.read_bytes) as u32 } else { 0 };
+    let event = &mut slot.stage[usize::from(slot.staged) % STAGED];
+    *event = Event {
         start: slot.start,
-        // SAFETY: the helper takes no argument.
-        end: unsafe { bpf_ktime_get_ns() },
+        end,
         offset: slot.offset,
+        serial: slot.serial,
+        prefetches: slot.prefetches,
         fd: slot.fd,
-        result,
-        disk_bytes: if slot.metered != 0 { read_bytes().wrapping_sub(slot.read_bytes) as u32 } else { 0 },
-        splits: slot.splits,
+        result: context.arg::<i64>(1) as i32,
+        disk_bytes,
         wait_event: slot.wait_event,
-        lost: slot.lost,
+        seal: 0,
         generation: slot.generation,
+        splits: slot.splits,
         number: slot.number,
         slot: index,
         kind: slot.kind,
     };
+    event.seal = event.checksum();
     slot.start = 0;
-    slot.sent = slot.sent.wrapping_add(1);
-    let wake = if slot.sent % WAKE_EVERY == 1 { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }.into();
-    let opened = matches!(event.kind, kind::OPEN | kind::OPEN_AT) && result >= 0;
-    let sent = if opened { send_open(context, event, wake) } else { send(event, wake) };
-    if sent.is_none() {
-        slot.lost.prefetches = slot.lost.prefetches.wrapping_add(u32::from(event.kind == kind::PREFETCH));
-        slot.lost.events = slot.lost.events.wrapping_add(1);
+    slot.serial += 1;
+    slot.prefetches = slot.prefetches.wrapping_add(u32::from(slot.kind == kind::PREFETCH));
+    let wakes = slot.serial % WAKE_EVERY == 1;
+    if wakes || slot.staged >= slot.most_staged || event.opened() {
+        send(context, slot, if wakes { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }.into());
+    } else {
+        slot.staged += 1;
     }
 }
 
+/// Sends the staged events, and the one just after them.
 #[inline(always)]
-fn send(event: Event, wake: u64) -> Option<()> {
-    let mut entry = EVENTS.reserve::<Event>(0)?;
-    entry.write(event);
-    entry.submit(wake);
-    Some(())
+fn send(context: &RawTracePointContext, slot: &mut Slot, wake: u64) {
+    let staged = usize::from(opaque(&slot.staged)) % STAGED;
+    let last = &slot.stage[staged];
+    let sent = if last.opened() {
+        (staged == 0 || output(&slot.stage[..staged], BPF_RB_NO_WAKEUP.into()))
+            && send_open(context, last, wake)
+    } else {
+        output(&slot.stage[..=staged], wake)
+    };
+    if !sent {
+        slot.refused = slot.serial;
+    }
+    slot.staged = 0;
+}
+
+#[inline(always)]
+fn output(events: &[Event], wake: u64) -> bool {
+    EVENTS.output::<[Event]>(events, wake).is_ok()
 }
 
 /// The path is read at exit because the kernel has faulted its page in by then, and a probe cannot.
 #[inline(always)]
-fn send_open(context: &RawTracePointContext, event: Event, wake: u64) -> Option<()> {
-    let mut entry = EVENTS.reserve::<OpenEvent>(0)?;
+fn send_open(context: &RawTracePointContext, event: &Event, wake: u64) -> bool {
+    let Some(mut entry) = EVENTS.reserve::<OpenEvent>(0) else { return false };
     let open = entry.as_mut_ptr();
     // SAFETY: `open` points to a whole reserved `OpenEvent`. The helper ends the path with a NUL, even on failure.
     let length = unsafe {
-        (&raw mut (*open).event).write(event);
+        (&raw mut (*open).event).write(*event);
         bpf_probe_read_user_str((&raw mut (*open).path).cast(), PATH_BYTES as u32, event.offset as *const _)
     };
     entry.submit(wake);
     if (length as i32) < 0 {
         warn!(context, "could not read the path of descriptor {}: error {}", event.result, length as i32);
     }
-    Some(())
+    true
 }
 
 #[inline(always)]

@@ -5,8 +5,9 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
-use fadvise_trace_common::{Event, Lost, kind};
+use fadvise_trace_common::Event;
 
+use super::sequence::{Place, Sequence};
 use crate::model::{EndReason, File};
 use crate::probe::{Follow, Progress, clock};
 
@@ -29,8 +30,6 @@ pub struct Batch {
     pub events: Vec<Event>,
     /// One for each successful open among the events.
     pub opened: Vec<Opened>,
-    /// The startup process's events that earlier batches dropped. It adds to what the probes count.
-    pub dropped: Lost,
 }
 
 /// The state of the startup process once the events before it are in.
@@ -38,8 +37,8 @@ pub struct Batch {
 pub struct Mark {
     pub stamp: u64,
     pub progress: Option<Progress>,
-    /// All of its events that were lost so far.
-    pub lost: Lost,
+    /// How far its events have come. The worker has not had all of them if the last batch was dropped.
+    pub place: Place,
 }
 
 pub enum Message {
@@ -68,13 +67,6 @@ impl Messages {
     }
 }
 
-pub fn sum(one: Lost, other: Lost) -> Lost {
-    Lost {
-        events: one.events.wrapping_add(other.events),
-        prefetches: one.prefetches.wrapping_add(other.prefetches),
-    }
-}
-
 /// The sending end. It never waits.
 pub struct Feed {
     startup: Arc<Follow>,
@@ -82,55 +74,63 @@ pub struct Feed {
     sender: Sender<Message>,
     queued_bytes: Arc<AtomicUsize>,
     batch: Batch,
-    dropped: Lost,
-    /// What the probes had lost before the ring was last drained.
-    lost: Lost,
+    sequence: Sequence,
+    /// [`Follow::refused`] before the ring was last drained.
+    refused: u64,
 }
 
 impl Feed {
-    pub fn new(startup: Arc<Follow>, receiver: &Follow) -> (Self, Messages) {
-        let slots = [startup.index(), receiver.index()];
+    /// `startup` must have been started. `receiver` is the index of the walreceiver's slot.
+    pub fn new(startup: Arc<Follow>, receiver: u8) -> (Self, Messages) {
+        let (slots, sequence) = ([startup.index(), receiver], Sequence::new(startup.generation()));
         let ((sender, receiver), queued_bytes) = (channel(), Arc::<AtomicUsize>::default());
         let messages = Messages { receiver, queued_bytes: queued_bytes.clone() };
-        let (batch, dropped, lost) = Default::default();
-        (Self { startup, slots, sender, queued_bytes, batch, dropped, lost }, messages)
+        (
+            Self { startup, slots, sender, queued_bytes, batch: Batch::default(), sequence, refused: 0 },
+            messages,
+        )
     }
 
-    /// Whatever is lost by now was lost before the end of what the next drain brings.
     pub fn before_drain(&mut self) {
-        self.lost = self.startup.lost();
+        self.refused = self.startup.refused();
+    }
+
+    /// Takes a row of events from the ring.
+    #[inline]
+    pub fn push(&mut self, row: &[Event], path: Option<&str>) {
+        let of_startup = row.first().is_some_and(|event| event.slot == self.slots[0]);
+        let new = if of_startup { self.sequence.sent(row) } else { row };
+        self.add(new, path);
+    }
+
+    /// Takes the events that the startup process has not sent, and hands all over.
+    pub fn after_drain(&mut self) {
+        let staged = self.sequence.left_behind(self.startup.staged(), self.refused);
+        self.add(&staged, None);
+        self.flush();
     }
 
     #[inline]
-    pub fn push(&mut self, event: Event, path: Option<&str>) {
-        if let Some(path) = path {
-            self.batch.opened.push(match path {
-                "" => Opened::Unknown,
-                _ if path.ends_with(".conf") => Opened::Configuration,
-                _ => File::at(path, |_| None).map_or(Opened::Unknown, Opened::File),
-            });
-        }
-        if self.batch.events.is_empty() {
+    fn add(&mut self, events: &[Event], path: Option<&str>) {
+        if self.batch.events.len() + events.len() > BATCH {
+            self.flush();
             self.batch.events.reserve_exact(BATCH);
         }
-        self.batch.events.push(event);
-        if self.batch.events.len() == BATCH {
-            self.flush();
-        }
+        let opened = events.iter().filter(|event| event.opened()).map(|_| match path {
+            None | Some("") => Opened::Unknown,
+            Some(path) if path.ends_with(".conf") => Opened::Configuration,
+            Some(path) => File::at(path, |_| None).map_or(Opened::Unknown, Opened::File),
+        });
+        self.batch.opened.extend(opened);
+        self.batch.events.extend_from_slice(events);
     }
 
-    pub fn flush(&mut self) {
-        if self.batch.events.is_empty() {
-            return;
-        }
-        let mut batch = Batch { dropped: self.dropped, ..std::mem::take(&mut self.batch) };
-        if self.has_room() {
+    /// A batch for which there is no room leaves a gap in the serials.
+    fn flush(&mut self) {
+        let mut batch = std::mem::take(&mut self.batch);
+        if !batch.events.is_empty() && self.has_room() {
             batch.events.shrink_to_fit();
-            return self.send(Message::Batch(batch));
-        }
-        for event in batch.events.iter().filter(|event| event.slot == self.slots[0]) {
-            let prefetches = (event.kind == kind::PREFETCH).into();
-            self.dropped = sum(self.dropped, Lost { events: 1, prefetches });
+            self.send(Message::Batch(batch));
         }
     }
 
@@ -145,7 +145,7 @@ impl Feed {
     }
 
     fn mark(&self) -> Mark {
-        Mark { progress: self.startup.progress(), stamp: clock::now(), lost: sum(self.lost, self.dropped) }
+        Mark { progress: self.startup.progress(), stamp: clock::now(), place: self.sequence.place }
     }
 
     /// A worker that is too far behind for a tick does without it.

@@ -3,6 +3,7 @@
 mod descriptors;
 mod feed;
 mod observer;
+mod sequence;
 mod signals;
 mod translate;
 mod worker;
@@ -89,8 +90,9 @@ impl Tracer {
         let exit = readable(target.pidfd()).context(NO_RESOURCES)?;
         let lookup =
             self.login.as_ref().map(|login| Lookup::start(&Handle::current(), login, target.local()));
-        let (feed, messages) = Feed::new(startup.clone(), &receiver);
-        let observer = Observer::new(target, startup, receiver, probes.blind_to_disk.clone());
+        let receiver_slot = receiver.index();
+        let observer = Observer::new(target, startup.clone(), receiver, probes.blind_to_disk.clone());
+        let (feed, messages) = Feed::new(startup, receiver_slot);
         if self.traces.is_empty() {
             self.ticks.reset();
         }
@@ -136,12 +138,13 @@ impl Tracer {
 
     fn drain(&mut self) {
         self.traces.iter_mut().for_each(|trace| trace.feed.before_drain());
-        self.probes.drain(|event, path| {
-            if let Some(trace) = self.traces.iter_mut().find(|trace| trace.feed.slots.contains(&event.slot)) {
-                trace.feed.push(event, path);
+        self.probes.drain(|row, path| {
+            let owns = |trace: &&mut Trace| row.first().is_some_and(|it| trace.feed.slots.contains(&it.slot));
+            if let Some(trace) = self.traces.iter_mut().find(owns) {
+                trace.feed.push(row, path);
             }
         });
-        self.traces.iter_mut().for_each(|trace| trace.feed.flush());
+        self.traces.iter_mut().for_each(|trace| trace.feed.after_drain());
         self.probes.tidy();
     }
 }

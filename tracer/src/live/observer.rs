@@ -3,15 +3,13 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use fadvise_trace_common::kind;
-
 use super::feed::{Batch, Mark, Opened};
 use super::translate::{Item, Translator};
 use crate::model::{
     Call, CallInProgress, Clock, Evidence, Fact, File, Object, Observation, Operation, RecoveryPrefetch,
     Relation, SECOND, Sample, Settings, Source, Start, Storage, Tick, Time,
 };
-use crate::probe::{self, Follow, clock};
+use crate::probe::{self, Follow, Role, clock};
 use crate::target::{Identity, PRIVILEGES, Segments, Target};
 use crate::wal::Follower;
 
@@ -61,7 +59,7 @@ impl Observer {
     ) -> Self {
         startup.set_wait_event_address(target.wait_event_address());
         let asleep_in = target.blocked_in().map(|call| (call, target.wait_event()));
-        let generation = startup.start(target.identity(), u32::MAX, asleep_in);
+        let generation = startup.start(target.identity(), Role::Startup, asleep_in);
         // A page that is larger than a block can be in the cache with parts of it still unread.
         let whole_pages = rustix::param::page_size() <= target.server().sizes.block_bytes as usize;
         if whole_pages && target.reads_through_cache() {
@@ -142,7 +140,7 @@ impl Observer {
         let kept = self.samples.pop_front_if(|(taken, _)| *taken < mark.stamp + NEAR);
         let (at, sample) =
             (self.date(mark.stamp), if timely { Some(self.sample()) } else { kept.map(|it| it.1) });
-        if let Some(gap) = self.translator.gap(mark.lost, mark.stamp, &self.target) {
+        if let Some(gap) = self.translator.gap(mark.place, mark.stamp, &self.target) {
             emit(&Fact::Gap(gap).into());
         }
         let call = mark.progress.map(|progress| CallInProgress {
@@ -181,7 +179,7 @@ impl Observer {
         let receiver = self.target.walreceiver();
         if std::mem::replace(&mut self.followed_receiver, receiver) != receiver {
             self.receiver.stop();
-            let follow = |process| self.receiver.start(process, 1 << kind::WRITE | 1 << kind::SYNC, None);
+            let follow = |process| self.receiver.start(process, Role::Walreceiver, None);
             self.translator.receiver = receiver.map(|process| (self.receiver.index(), follow(process)));
         }
         // The address moves just after the process starts.

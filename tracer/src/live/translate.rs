@@ -1,9 +1,10 @@
 //! Turns the probes' events into calls on named files, and finds the gaps between them.
 
-use fadvise_trace_common::{Event, Lost, kind};
+use fadvise_trace_common::{Event, kind};
 
 use super::descriptors::Descriptors;
-use super::feed::{self, Batch, Opened};
+use super::feed::{Batch, Opened};
+use super::sequence::Place;
 use crate::model::{Call, Gap, Object, Operation, ReceiverCall, SECOND, Sizes, Time, WaitEvent};
 use crate::probe::clock::{self, Calendar};
 use crate::probe::{self, Progress};
@@ -30,7 +31,8 @@ pub struct Translator {
     listed: u64,
     /// Whether the last listing failed.
     pub unlisted: bool,
-    lost: Lost,
+    /// After the startup process's last event.
+    place: Place,
     /// Whether the process has opened a configuration file, and not yet gone back to replay.
     pub reloading: bool,
     probes_see_disk: bool,
@@ -48,7 +50,7 @@ impl Translator {
             descriptors: Descriptors::default(),
             listed: 0,
             unlisted: false,
-            lost: Lost::default(),
+            place: Place::default(),
             reloading: false,
             probes_see_disk,
         };
@@ -60,12 +62,12 @@ impl Translator {
     pub fn translate(&mut self, batch: &Batch, target: &Target, items: &mut Vec<Item>) {
         let mut opened = batch.opened.iter();
         for event in &batch.events {
-            let open = matches!(event.kind, kind::OPEN | kind::OPEN_AT) && event.result >= 0;
-            let opened = if open { opened.next().copied() } else { None };
+            let opened = if event.opened() { opened.next().copied() } else { None };
             if (event.slot, event.generation) == self.startup {
-                items.extend(
-                    self.gap(feed::sum(event.lost, batch.dropped), event.start, target).map(Item::Gap),
-                );
+                if event.serial != self.place.events {
+                    items.extend(self.gap(Place::before(event), event.start, target).map(Item::Gap));
+                }
+                self.place = Place::after(event);
                 self.startup_call(event, opened, target, items);
             } else if Some((event.slot, event.generation)) == self.receiver {
                 let (start, nanos) = self.span(event);
@@ -74,20 +76,15 @@ impl Translator {
         }
     }
 
-    /// The gap that ends at `stamp`, if more is `lost` than was known.
-    #[inline]
-    pub fn gap(&mut self, lost: Lost, stamp: u64, target: &Target) -> Option<Gap> {
-        // A tick's count can be older than that of the events before it.
-        let events = lost.events.wrapping_sub(self.lost.events);
-        if events as i32 <= 0 {
-            return None;
-        }
-        let prefetches = lost.prefetches.wrapping_sub(self.lost.prefetches);
-        (self.lost, self.reloading) = (lost, true);
+    /// The gap that ends at `stamp`, if the events before `place` have not all come.
+    pub fn gap(&mut self, place: Place, stamp: u64, target: &Target) -> Option<Gap> {
+        let events = place.events.checked_sub(self.place.events).filter(|&events| events > 0)?;
+        let prefetches = place.prefetches.wrapping_sub(self.place.prefetches);
+        (self.place, self.reloading) = (place, true);
         self.descriptors.forget();
         self.list(target);
         let at = self.calendar.date(stamp.max(self.began));
-        Some(Gap { at, events: events.into(), prefetches: prefetches.into() })
+        Some(Gap { at, events, prefetches: prefetches.into() })
     }
 
     /// What the call in progress at `stamp` is about.

@@ -5,12 +5,11 @@ use std::io;
 use std::os::fd::AsRawFd;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use fadvise_trace_common::kind;
 use rustix::fs::Advice;
 use rustix::process::Resource;
 use rustix::thread::CapabilitySet;
 
-use super::Probes;
+use super::{Probes, Role};
 use crate::target::Identity;
 
 /// The inode of the initial user namespace, which the kernel fixes.
@@ -67,13 +66,13 @@ pub fn check_probes() -> Result<()> {
     let own = Identity::own().and_then(|own| Ok((own, std::fs::File::open("/proc/self/stat")?)));
     let (own, file) = own.context("cannot find this process in /proc. Mount it. The kernel said")?;
     let follow = probes.slot().context("the probes have no free slot")?;
-    follow.start(own, 1 << kind::PREFETCH, None);
+    follow.start(own, Role::Startup, None);
     // The probes see the call even if it fails.
     let _ = rustix::fs::fadvise(&file, OFFSET, None, Advice::WillNeed);
-    let mut seen = false;
-    probes.drain(|event, _| seen |= (event.fd, event.offset) == (file.as_raw_fd(), OFFSET));
+    let mut events = follow.staged();
+    probes.drain(|row, _| events.extend(row));
     ensure!(
-        seen,
+        events.iter().any(|event| (event.fd, event.offset) == (file.as_raw_fd(), OFFSET)),
         "the probes are attached, but did not see a test call, as under an emulator or a sandbox. Run on the \
          host, or capture with strace and use `fadvise-trace report`"
     );

@@ -15,12 +15,12 @@ use aya::maps::{Map, MapData, RingBuf};
 use aya::programs::RawTracePoint;
 use aya::{Ebpf, EbpfLoader};
 use aya_log::{EbpfLogger, Level};
-use fadvise_trace_common::{Event, Layout, RING_BYTES};
+use fadvise_trace_common::{Event, Layout, OpenEvent, RING_BYTES};
 
 use self::diagnosis::explain;
 pub use self::layout::syscall;
 use self::slots::Table;
-pub use self::slots::{Follow, Progress};
+pub use self::slots::{Follow, Progress, Role};
 
 /// Built by `cargo xtask build-ebpf`.
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../probes.bpf.o");
@@ -97,18 +97,23 @@ impl Probes {
         self.table.take()
     }
 
-    /// Hands over the events that wait, each with its path if it is an open. It ends even if they keep coming.
+    /// Hands over the rows of events that wait, each of one process. An open comes alone, with its path.
+    /// It ends even if they keep coming.
     #[inline]
-    pub fn drain(&mut self, mut each: impl FnMut(Event, Option<&str>)) {
-        for _ in 0..RING_BYTES as usize / size_of::<Event>() {
-            let Some(item) = self.ring.next() else { return };
-            let Some((head, path)) = item.split_at_checked(size_of::<Event>()) else { continue };
-            #[expect(unsafe_code, reason = "the probes wrote this struct")]
-            // SAFETY: `head` has an `Event`'s size, and any bits are a valid one.
-            let event = unsafe { head.as_ptr().cast::<Event>().read_unaligned() };
+    pub fn drain(&mut self, mut each: impl FnMut(&[Event], Option<&str>)) {
+        let mut left = RING_BYTES as usize;
+        while left > 0
+            && let Some(record) = self.ring.next()
+        {
+            left = left.saturating_sub(record.len());
+            let is_open = record.len() == size_of::<OpenEvent>();
+            let (events, path) = record.split_at(if is_open { size_of::<Event>() } else { record.len() });
+            #[expect(unsafe_code, reason = "the probes wrote these structs")]
+            // SAFETY: any bits are a valid `Event`. The kernel aligns each record to 8 bytes, so none is left out.
+            let (_, events, _) = unsafe { events.align_to::<Event>() };
             let text =
                 || CStr::from_bytes_until_nul(path).ok().and_then(|path| path.to_str().ok()).unwrap_or("");
-            each(event, (!path.is_empty()).then(text));
+            each(events, is_open.then(text));
         }
     }
 

@@ -7,7 +7,7 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::{Ordering, fence};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use fadvise_trace_common::{BUCKETS, Lost, SLOTS, Shared, Slot, kind, stack_bucket};
+use fadvise_trace_common::{BUCKETS, Event, SLOTS, STAGED, Shared, Slot, kind, stack_bucket};
 use rustix::mm::{MapFlags, ProtFlags};
 
 use super::clock;
@@ -52,6 +52,15 @@ struct State {
 unsafe impl Send for Table {}
 // SAFETY: as above.
 unsafe impl Sync for Table {}
+
+/// Which calls of a process to report, and how soon.
+#[derive(Clone, Copy)]
+pub enum Role {
+    /// All of them, several at a time. The latest are found only with [`Follow::staged`].
+    Startup,
+    /// Its writes and syncs, each as it ends.
+    Walreceiver,
+}
 
 /// The call that a process is in.
 #[derive(Clone, Copy)]
@@ -137,14 +146,14 @@ impl Follow {
         self.index as u8
     }
 
-    /// Follows a process, for the calls whose bit is set in `kinds`. Returns the generation of its events.
+    /// Follows a process. Returns the generation of its events.
     ///
     /// `asleep_in` is the call that it is in now. That call is reported too when it ends, but only for its time,
     /// because the process may have gone on to another.
     pub fn start(
         &self,
         process: Identity,
-        kinds: u32,
+        role: Role,
         asleep_in: Option<((u16, [u64; 4]), WaitEvent)>,
     ) -> u16 {
         self.stop();
@@ -154,11 +163,16 @@ impl Follow {
         let ((number, [fd, _, _, offset]), WaitEvent(wait_event)) = asleep_in.unwrap_or_default();
         let generation = get!(table, slots[index].generation).wrapping_add(1);
         let device = process.namespace_device;
+        let (kinds, most_staged) = match role {
+            Role::Startup => (u8::MAX, STAGED as u8 - 1),
+            Role::Walreceiver => (1 << kind::WRITE | 1 << kind::SYNC, 0),
+        };
         let slot = Slot {
             namespace_device: u64::from(rustix::fs::major(device) << 20 | rustix::fs::minor(device)),
             namespace_inode: process.namespace_inode,
             wait_event_address: get!(table, slots[index].wait_event_address),
             kinds,
+            most_staged,
             bypasses_cache: 1,
             generation,
             start: asleep_in.map_or(0, |_| clock::now()),
@@ -198,24 +212,37 @@ impl Follow {
         set!(self.table, 0, slots[self.index].bypasses_cache);
     }
 
-    pub fn lost(&self) -> Lost {
-        get!(self.table, slots[self.index].lost)
+    pub fn generation(&self) -> u16 {
+        get!(self.table, slots[self.index].generation)
+    }
+
+    /// Each event with a lower serial than this has been lost, or is in the ring by now.
+    pub fn refused(&self) -> u64 {
+        let refused = get!(self.table, slots[self.index].refused);
+        fence(Ordering::Acquire);
+        refused
+    }
+
+    /// Some of the latest events, in no order. They include all that a blocked process has not sent.
+    pub fn staged(&self) -> Vec<Event> {
+        let stage = get!(self.table, slots[self.index].stage);
+        stage.into_iter().filter(|event| event.seal == event.checksum()).collect()
     }
 
     /// `None` between calls, and if calls follow each other too quickly to look at one.
     pub fn progress(&self) -> Option<Progress> {
-        let before = get!(self.table, slots[self.index].start);
+        let (table, index) = (&*self.table, self.index);
+        let start = get!(table, slots[index].start);
         fence(Ordering::Acquire);
-        let Slot { number, fd, offset, wait_event, .. } = get!(self.table, slots[self.index]);
-        fence(Ordering::Acquire);
-        let start = get!(self.table, slots[self.index].start);
-        (start != 0 && start == before).then_some(Progress {
+        let progress = Progress {
             start,
-            number,
-            fd,
-            offset,
-            wait_event: WaitEvent(wait_event),
-        })
+            number: get!(table, slots[index].number),
+            fd: get!(table, slots[index].fd),
+            offset: get!(table, slots[index].offset),
+            wait_event: WaitEvent(get!(table, slots[index].wait_event)),
+        };
+        fence(Ordering::Acquire);
+        (start != 0 && start == get!(table, slots[index].start)).then_some(progress)
     }
 }
 
