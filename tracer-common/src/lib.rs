@@ -9,7 +9,7 @@
 pub const SLOTS: usize = 128;
 
 /// The size of the tables that turn other processes away. One in this many pays for a search of the slots.
-pub const BUCKETS: usize = 4096;
+pub const BUCKETS: usize = 2048;
 
 /// System calls with a higher number than this are of kind [`kind::OTHER`].
 pub const SYSCALLS: usize = 512;
@@ -26,10 +26,15 @@ pub const WAKE_EVERY: u64 = 4096;
 /// The most events that go into the ring together. A trip to the ring costs more than all else that a call does.
 pub const STAGED: usize = 32;
 
-/// How many neighbouring registers the probes copy at once. One copy costs less than three.
-pub const REGISTERS: usize = 8;
+/// The offsets in `pt_regs` of a system call's first, second and fourth argument.
+pub mod arguments {
+    /// `di`, `si` and `r10`.
+    pub const X86_64: [u8; 3] = [112, 104, 56];
+    /// `x0`, `x1` and `x3`.
+    pub const AARCH64: [u8; 3] = [0, 8, 24];
+}
 
-/// How many wait events a slot remembers: for each descriptor, that of its reads and that of its prefetches.
+/// For how many descriptors a slot remembers wait events. Reading one costs more than two readings of the clock.
 pub const REMEMBERED: usize = 32;
 
 /// The bucket of a process's saved registers. They lie on its kernel stack, which is 16 KiB or more.
@@ -57,16 +62,14 @@ pub mod kind {
     pub const OPEN_AT: u8 = 7;
 }
 
-/// Where the running kernel keeps things. Read-only to the probes.
+/// Where the running kernel keeps things. It is set before the probes are attached.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Layout {
-    /// The offset in `pt_regs` of [`REGISTERS`] registers that include a system call's first four arguments.
-    pub registers: u32,
-    /// Which of those registers holds each argument.
-    pub arguments: [u8; 4],
     /// The offset of `ioac.read_bytes` in `task_struct`, or 0 if it is not known.
     pub read_bytes: u32,
+    /// One of [`arguments`].
+    pub arguments: [u8; 3],
     /// The [`kind`] of each system call.
     pub kinds: [u8; SYSCALLS],
 }
@@ -145,6 +148,18 @@ pub struct OpenEvent {
 
 const _: () = assert!(!size_of::<OpenEvent>().is_multiple_of(size_of::<Event>()));
 
+/// The wait events of the calls on one descriptor.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Remembered {
+    /// The descriptor.
+    pub fd: i32,
+    /// Those of a prefetch, a read and a write, or 0.
+    pub wait_events: [u32; 3],
+}
+
+const _: () = assert!(core::mem::offset_of!(Slot, remembered) == 64);
+
 /// One followed process. User space fills it in, and sets `tid` or `wanted_pid` last.
 ///
 /// What every call needs is in the first cache line.
@@ -172,24 +187,24 @@ pub struct Slot {
     pub number: u16,
     /// How often it has submitted pages to storage and then gone on to add more.
     pub splits: u16,
-    /// Its [`kind`].
+    /// Counts the uses of this slot.
+    pub generation: u16,
+    /// The [`kind`] of the call in progress.
     pub kind: u8,
     /// Not 0 once `read_bytes` is that of the call in progress.
     pub metered: u8,
-    /// Counts the uses of this slot.
-    pub generation: u16,
-    /// A bit for each [`kind`] to report.
-    pub kinds: u8,
+    /// Not 0 while its wait event is that of an earlier call.
+    pub recalled: u8,
+    /// Not 0 to report only writes and syncs, and to stage none of them.
+    pub is_receiver: u8,
     /// Not 0 if the process may read from disk without adding a page to the page cache.
     pub bypasses_cache: u8,
     /// How many events at the front of `stage` are yet to be sent.
     pub staged: u8,
-    /// How many may wait there: less than [`STAGED`].
-    pub most_staged: u8,
+    /// By descriptor.
+    pub remembered: [Remembered; REMEMBERED],
     /// The latest events. User space takes those that a process leaves behind when it blocks.
     pub stage: [Event; STAGED],
-    /// By descriptor and kind: the descriptor, and the wait event of its calls or 0.
-    pub wait_events: [[u32; 2]; REMEMBERED],
     /// The process's id in the initial pid namespace, or 0 while that is not known and after its exit.
     pub tid: u32,
     /// Its id in its own pid namespace, until the probes have met it and set `tid`; then 0.
@@ -207,6 +222,8 @@ pub struct Slot {
 }
 
 /// The memory that the probes and the tracer both map.
+///
+/// Replay pushes it out of the processor's caches between calls, so what a call needs lies close together.
 #[repr(C)]
 pub struct Shared {
     /// Not 0 while the probes have yet to meet some process.
@@ -215,10 +232,12 @@ pub struct Shared {
     pub slots_in_use: u32,
     /// Not 0 while some slot has a `wanted_pid`.
     pub searching_namespaces: u32,
+    /// Of the running kernel.
+    pub layout: Layout,
     /// Not 0 at the [`stack_bucket`] of each process that the probes have met.
     pub stacks: [u8; BUCKETS],
-    /// Not 0 at `tid % BUCKETS` for each followed process.
-    pub tids: [u8; BUCKETS],
     /// The followed processes.
     pub slots: [Slot; SLOTS],
+    /// Not 0 at `tid % BUCKETS` for each followed process.
+    pub tids: [u8; BUCKETS],
 }

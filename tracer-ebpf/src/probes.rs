@@ -13,23 +13,22 @@ use aya_ebpf::helpers::generated::{
 use aya_ebpf::helpers::{
     bpf_get_current_pid_tgid, bpf_ktime_get_ns, bpf_probe_read_kernel, bpf_probe_read_user,
 };
-use aya_ebpf::macros::{map, raw_tracepoint};
+use aya_ebpf::macros::{btf_tracepoint, map, raw_tracepoint};
 use aya_ebpf::maps::{Array, RingBuf};
-use aya_ebpf::programs::RawTracePointContext;
+use aya_ebpf::programs::{BtfTracePointContext, RawTracePointContext};
 use aya_log_ebpf::warn;
 use fadvise_trace_common::{
-    BUCKETS, Event, Layout, OpenEvent, PATH_BYTES, REGISTERS, REMEMBERED, RING_BYTES, SLOTS, STAGED,
-    SYSCALLS, Shared, Slot, WAKE_EVERY, kind, stack_bucket,
+    BUCKETS, Event, Layout, OpenEvent, PATH_BYTES, REMEMBERED, RING_BYTES, Remembered, SLOTS, STAGED, Shared,
+    Slot, WAKE_EVERY, arguments, kind, stack_bucket,
 };
 
 const POSIX_FADV_WILLNEED: u32 = 3;
+/// The arguments lie in so many registers at the start of `pt_regs`.
+const REGISTERS: usize = 16;
 
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "license")]
 static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
-
-#[unsafe(no_mangle)]
-static LAYOUT: Layout = Layout { registers: 0, arguments: [0; 4], read_bytes: 0, kinds: [0; SYSCALLS] };
 
 #[map]
 static SHARED: Array<Shared> = Array::with_max_entries(1, BPF_F_MMAPABLE);
@@ -37,18 +36,32 @@ static SHARED: Array<Shared> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 static EVENTS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 
+#[btf_tracepoint(function = "sys_enter")]
+fn enter_x86_64(context: BtfTracePointContext) -> u32 {
+    enter_typed(&context, arguments::X86_64);
+    0
+}
+
+#[btf_tracepoint(function = "sys_enter")]
+fn enter_aarch64(context: BtfTracePointContext) -> u32 {
+    enter_typed(&context, arguments::AARCH64);
+    0
+}
+
+/// In place of those two, for a kernel without BTF.
 #[raw_tracepoint]
 fn sys_enter(context: RawTracePointContext) -> u32 {
-    if let Some((_, slot)) = calling(context.arg(0)) {
-        enter(slot, context.arg(0), context.arg(1));
+    let registers = context.arg(0);
+    if let Some((_, slot, layout)) = calling(registers) {
+        enter(slot, layout, context.arg(1), || copy_arguments(registers, layout));
     }
     0
 }
 
 #[raw_tracepoint]
 fn sys_exit(context: RawTracePointContext) -> u32 {
-    if let Some((index, slot)) = calling(context.arg(0)).filter(|(_, slot)| slot.start != 0) {
-        exit(&context, index, slot);
+    if let Some((index, slot, layout)) = calling(context.arg(0)).filter(|(_, slot, _)| slot.start != 0) {
+        exit(&context, index, slot, layout);
     }
     0
 }
@@ -58,12 +71,13 @@ fn sys_exit(context: RawTracePointContext) -> u32 {
 #[raw_tracepoint]
 fn mm_filemap_add_to_page_cache(_: RawTracePointContext) -> u32 {
     match current() {
-        Some(slot) if slot.metered == 0 && reads(slot.kind) => meter(slot),
-        Some(slot) if slot.kind == kind::READ => {
-            let submitted = read_bytes();
+        Some((_, slot, layout)) if slot.metered == 0 && reads(slot.kind) => meter(slot, layout),
+        Some((_, slot, layout)) if slot.kind == kind::READ => {
+            let submitted = read_bytes(layout);
             slot.splits += u16::from(submitted != slot.submitted);
             slot.submitted = submitted;
         }
+        Some((_, slot, _)) if slot.kind == kind::WRITE => add_page(slot),
         _ => {}
     }
     0
@@ -72,7 +86,7 @@ fn mm_filemap_add_to_page_cache(_: RawTracePointContext) -> u32 {
 /// Lets go of a process as it dies, before its pid or its stack can be given to another.
 #[raw_tracepoint]
 fn sched_process_exit(_: RawTracePointContext) -> u32 {
-    if let Some(slot) = current() {
+    if let Some((_, slot, _)) = current() {
         (slot.tid, slot.registers, slot.start) = (0, 0, 0);
     }
     0
@@ -84,23 +98,21 @@ fn shared() -> Option<&'static mut Shared> {
     Some(unsafe { &mut *SHARED.get_ptr_mut(0)? })
 }
 
-/// The first slot in use that is `wanted`, with its index.
+/// A followed process: its slot's index, the slot, and what is needed to fill it in.
+type Found<'a> = (u8, &'a mut Slot, &'a Layout);
+
+/// The first slot in use that is `wanted`.
 #[inline(always)]
-fn find(shared: &mut Shared, wanted: impl Fn(&Slot) -> bool) -> Option<(u8, &mut Slot)> {
-    for (index, slot) in shared.slots.iter_mut().enumerate().take(SLOTS) {
-        if index as u32 >= shared.slots_in_use {
-            break;
-        }
-        if wanted(slot) {
-            return Some((index as u8, slot));
-        }
-    }
-    None
+fn find(shared: &mut Shared, wanted: impl Fn(&Slot) -> bool) -> Option<Found<'_>> {
+    // Left to itself, the compiler may count from before the map's start, which the verifier refuses.
+    let mut in_use = (0..SLOTS).take_while(|&index| index < shared.slots_in_use as usize);
+    let index = in_use.find(|index| wanted(&shared.slots[opaque(index) % SLOTS]))?;
+    Some((index as u8, &mut shared.slots[opaque(&index) % SLOTS], &shared.layout))
 }
 
 /// The slot of the process whose system call has these registers, if it is followed.
 #[inline(always)]
-fn calling(registers: u64) -> Option<(u8, &'static mut Slot)> {
+fn calling(registers: u64) -> Option<Found<'static>> {
     let shared = shared()?;
     if shared.searching != 0 {
         meet(shared, registers);
@@ -113,12 +125,12 @@ fn calling(registers: u64) -> Option<(u8, &'static mut Slot)> {
 
 /// The current process's slot, if it is followed.
 #[inline(always)]
-fn current() -> Option<&'static mut Slot> {
+fn current() -> Option<Found<'static>> {
     let (shared, tid) = (shared()?, bpf_get_current_pid_tgid() as u32);
     if shared.tids[tid as usize % BUCKETS] == 0 || tid == 0 {
         return None;
     }
-    find(shared, |slot| slot.tid == tid).map(|(_, slot)| slot)
+    find(shared, |slot| slot.tid == tid)
 }
 
 /// Learns the current process's registers and id, if some slot is waiting for it.
@@ -130,7 +142,7 @@ fn meet(shared: &mut Shared, registers: u64) {
     }
     let awaited =
         |slot: &Slot| slot.registers == 0 && (slot.tid == tid || slot.wanted_pid != 0 && is_wanted(slot));
-    if let Some((_, slot)) = find(shared, awaited) {
+    if let Some((_, slot, _)) = find(shared, awaited) {
         (slot.tid, slot.registers, slot.wanted_pid) = (tid, registers, 0);
         shared.tids[tid as usize % BUCKETS] = 1;
         shared.stacks[stack_bucket(registers)] = 1;
@@ -153,49 +165,64 @@ fn is_wanted(slot: &Slot) -> bool {
     ids.pid == slot.wanted_pid
 }
 
+/// With BTF a program reads the registers without a helper, at offsets that the verifier can see.
 #[inline(always)]
-fn enter(slot: &mut Slot, registers: u64, number: u64) {
-    let mut call = LAYOUT.kinds.get(number as usize).map_or(kind::OTHER, opaque);
-    if slot.kinds >> (call & 7) & 1 == 0 {
-        return;
+fn enter_typed(context: &BtfTracePointContext, offsets: [u8; 3]) {
+    let registers: u64 = context.arg(0);
+    // To the verifier a pointer is no number, and a negated one is.
+    if let Some((_, slot, layout)) = calling(opaque(&registers.wrapping_neg()).wrapping_neg()) {
+        // SAFETY: the verifier checks that `pt_regs` has a register there.
+        let read = |offset| opaque(unsafe { &*((registers + u64::from(offset)) as *const u64) });
+        enter(slot, layout, context.arg(1), || offsets.map(read));
     }
+}
+
+/// One copy of all the registers costs less than three of one.
+#[inline(always)]
+fn copy_arguments(registers: u64, layout: &Layout) -> [u64; 3] {
     let mut copy = MaybeUninit::<[u64; REGISTERS]>::uninit();
-    let from = registers + u64::from(opaque(&LAYOUT.registers));
     // SAFETY: the helper checks the address, and fills `copy`: with zeros if it fails.
     let copy = unsafe {
-        generated::bpf_probe_read_kernel(
-            copy.as_mut_ptr().cast(),
-            size_of_val(&copy) as u32,
-            from as *const _,
-        );
+        let size = size_of_val(&copy) as u32;
+        generated::bpf_probe_read_kernel(copy.as_mut_ptr().cast(), size, registers as *const _);
         copy.assume_init_ref()
     };
-    let argument = |index: usize| copy[usize::from(opaque(&LAYOUT.arguments[index])) % REGISTERS];
-    let first = argument(0);
+    layout.arguments.map(|offset| copy[opaque(&usize::from(offset / 8)) % REGISTERS])
+}
+
+/// `arguments` gives the call's first, second and fourth.
+#[inline(always)]
+fn enter(slot: &mut Slot, layout: &Layout, number: u64, arguments: impl FnOnce() -> [u64; 3]) {
+    let mut call = layout.kinds.get(number as usize).map_or(kind::OTHER, opaque);
+    if slot.is_receiver != 0 && !matches!(call, kind::WRITE | kind::SYNC) {
+        return;
+    }
+    let [first, second, fourth] = arguments();
     match call {
-        kind::READ | kind::WRITE => slot.offset = argument(3),
-        kind::PREFETCH if argument(3) as u32 != POSIX_FADV_WILLNEED => call = kind::OTHER,
-        kind::PREFETCH | kind::OPEN_AT => slot.offset = argument(1),
+        kind::READ | kind::WRITE => slot.offset = fourth,
+        kind::PREFETCH if fourth as u32 != POSIX_FADV_WILLNEED => call = kind::OTHER,
+        kind::PREFETCH | kind::OPEN_AT => slot.offset = second,
         kind::OPEN => slot.offset = first,
         _ => slot.offset = 0,
     }
     slot.fd = first as i32;
     slot.number = number as u16;
     slot.kind = call;
+    (slot.metered, slot.recalled, slot.splits) = (0, 0, 0);
     slot.wait_event = wait_event(slot);
-    (slot.metered, slot.splits) = (0, 0);
     if slot.bypasses_cache != 0 && reads(call) {
-        meter(slot);
+        meter(slot, layout);
     }
     // SAFETY: the helper takes no argument.
     slot.start = unsafe { bpf_ktime_get_ns() };
 }
 
 #[inline(always)]
-fn exit(context: &RawTracePointContext, index: u8, slot: &mut Slot) {
+fn exit(context: &RawTracePointContext, index: u8, slot: &mut Slot, layout: &Layout) {
     // SAFETY: the helper takes no argument.
     let end = unsafe { bpf_ktime_get_ns() };
-    let disk_bytes = if slot.metered != 0 { read_bytes().wrapping_sub(slot.read_bytes) as u32 } else { 0 };
+    let disk_bytes =
+        if slot.metered != 0 { read_bytes(layout).wrapping_sub(slot.read_bytes) as u32 } else { 0 };
     let event = &mut slot.stage[usize::from(slot.staged) % STAGED];
     *event = Event {
         start: slot.start,
@@ -219,7 +246,7 @@ fn exit(context: &RawTracePointContext, index: u8, slot: &mut Slot) {
     slot.serial += 1;
     slot.prefetches = slot.prefetches.wrapping_add(u32::from(slot.kind == kind::PREFETCH));
     let wakes = slot.serial % WAKE_EVERY == 1;
-    if wakes || slot.staged >= slot.most_staged || event.opened() {
+    if wakes || slot.is_receiver != 0 || usize::from(slot.staged) >= STAGED - 1 || event.opened() {
         send(context, slot, if wakes { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }.into());
     } else {
         slot.staged += 1;
@@ -271,37 +298,47 @@ fn reads(call: u8) -> bool {
 }
 
 #[inline(always)]
-fn meter(slot: &mut Slot) {
-    let read_bytes = read_bytes();
+fn meter(slot: &mut Slot, layout: &Layout) {
+    let read_bytes = read_bytes(layout);
     (slot.read_bytes, slot.submitted, slot.metered) = (read_bytes, read_bytes, 1);
 }
 
 #[inline(always)]
-fn read_bytes() -> u64 {
-    match opaque(&LAYOUT.read_bytes) {
+fn read_bytes(layout: &Layout) -> u64 {
+    match layout.read_bytes {
         0 => 0,
         // SAFETY: the helper takes no argument.
         offset => read_kernel(unsafe { bpf_get_current_task() } + u64::from(offset)),
     }
 }
 
-/// PostgreSQL reads a file under one wait event, and prefetches it under one, for as long as it is open.
+/// For as long as a file is open, PostgreSQL prefetches it under one wait event, reads it under one, and overwrites
+/// it under one. A write that extends it has another, and is found out when it adds a page: see [`add_page`].
 #[inline(always)]
 fn wait_event(slot: &mut Slot) -> u32 {
-    let fd = slot.fd as u32;
-    // The mask must come last: Linux 6.1's verifier loses the bounds of an index that is put together with an OR.
-    let index = |read: bool| opaque(&(2 * fd as usize + usize::from(read))) % REMEMBERED;
-    if slot.kind == kind::CLOSE {
-        (slot.wait_events[index(false)], slot.wait_events[index(true)]) = ([0; 2], [0; 2]);
+    let remembered = &mut slot.remembered[slot.fd as usize % REMEMBERED];
+    let kind = usize::from(slot.kind.wrapping_sub(kind::PREFETCH));
+    if slot.kind == kind::CLOSE || kind < 3 && remembered.fd != slot.fd {
+        *remembered = Remembered { fd: slot.fd, wait_events: [0; 3] };
     }
-    if !reads(slot.kind) {
+    let may_recall = slot.kind != kind::WRITE || slot.bypasses_cache == 0;
+    let Some(known) = remembered.wait_events.get_mut(kind).filter(|_| may_recall) else {
         return read_wait_event(slot.wait_event_address);
+    };
+    slot.recalled = u8::from(*known != 0);
+    if *known == 0 {
+        *known = read_wait_event(slot.wait_event_address);
     }
-    let remembered = &mut slot.wait_events[index(slot.kind == kind::READ)];
-    if remembered[0] != fd || remembered[1] == 0 {
-        *remembered = [fd, read_wait_event(slot.wait_event_address)];
+    *known
+}
+
+/// The write in progress adds a page, so it may be extending its file.
+#[inline(always)]
+fn add_page(slot: &mut Slot) {
+    if slot.recalled != 0 {
+        (slot.wait_event, slot.recalled) = (read_wait_event(slot.wait_event_address), 0);
     }
-    remembered[1]
+    slot.remembered[slot.fd as usize % REMEMBERED].wait_events[usize::from(kind::WRITE - kind::PREFETCH)] = 0;
 }
 
 #[inline(always)]
@@ -319,7 +356,7 @@ fn read_kernel(address: u64) -> u64 {
     unsafe { bpf_probe_read_kernel(address as *const u64) }.unwrap_or(0)
 }
 
-/// Reads a value that the compiler must not fold in, such as a field of [`LAYOUT`], which the loader sets.
+/// Reads a value so that the compiler can assume nothing about it.
 #[inline(always)]
 fn opaque<T: Copy>(field: &T) -> T {
     // SAFETY: a reference is valid to read.

@@ -1,28 +1,33 @@
-//! Finds where the running kernel keeps a task's count of bytes read, from its BTF.
+//! Finds a task's count of bytes read, and the type of `sys_enter`, in the running kernel's BTF.
 //!
 //! Rust has no CO-RE relocations, and aya does not show the members of a struct.
 
 const MAGIC: u32 = 0xEB9F;
+const POINTER: u32 = 2;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
+const TYPEDEF: u32 = 8;
+const SYS_ENTER: &str = "btf_trace_sys_enter";
 /// Bounds the search through anonymous members, which a damaged file could make endless.
 const MOST_DEPTH: u32 = 2;
 
-struct Btf<'a> {
+pub struct Btf<'a> {
     types: &'a [u8],
     strings: &'a [u8],
     /// Where each type starts. The first has id 1.
     starts: Vec<usize>,
 }
 
-/// The offset of `ioac.read_bytes` in `task_struct`.
-pub fn read_bytes_offset(btf: &[u8]) -> Option<u32> {
-    let btf = Btf::parse(btf)?;
-    let is_task = |&start: &usize| btf.kind(start) == Some(STRUCT) && btf.named(start, "task_struct");
-    let task = btf.starts.iter().copied().find(is_task)?;
-    let (accounting, outer) = btf.member(task, "ioac", MOST_DEPTH)?;
-    let (_, inner) = btf.member(accounting, "read_bytes", MOST_DEPTH)?;
-    outer.checked_add(inner)
+/// A BTF in which `sys_enter` has this id. That is all that aya wants of the kernel's, which takes it 35 ms to parse.
+pub fn with_only_sys_enter(id: u32) -> Vec<u8> {
+    let before = (1..id).flat_map(|_| [0, POINTER << 24, 0]);
+    file(&before.chain([1, TYPEDEF << 24, 0]).collect::<Vec<_>>(), format!("\0{SYS_ENTER}\0").as_bytes())
+}
+
+fn file(types: &[u32], strings: &[u8]) -> Vec<u8> {
+    let length = size_of_val(types) as u32;
+    let header = [MAGIC | 1 << 16, 24, 0, length, length, strings.len() as u32];
+    header.iter().chain(types).flat_map(|word| word.to_ne_bytes()).chain(strings.iter().copied()).collect()
 }
 
 fn word(bytes: &[u8], at: usize) -> Option<u32> {
@@ -30,7 +35,7 @@ fn word(bytes: &[u8], at: usize) -> Option<u32> {
 }
 
 impl<'a> Btf<'a> {
-    fn parse(bytes: &'a [u8]) -> Option<Self> {
+    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let field = |index: usize| word(bytes, 4 * index).map(|value| value as usize);
         let body =
             bytes.get(field(1)?..).filter(|_| word(bytes, 0).is_some_and(|it| it & 0xFFFF == MAGIC))?;
@@ -43,6 +48,23 @@ impl<'a> Btf<'a> {
             start += length;
         }
         Some(btf)
+    }
+
+    /// The offset of `ioac.read_bytes` in `task_struct`.
+    pub fn read_bytes_offset(&self) -> Option<u32> {
+        let task = self.starts[self.position(STRUCT, "task_struct")?];
+        let (accounting, outer) = self.member(task, "ioac", MOST_DEPTH)?;
+        let (_, inner) = self.member(accounting, "read_bytes", MOST_DEPTH)?;
+        outer.checked_add(inner)
+    }
+
+    /// The id of that tracepoint's type.
+    pub fn sys_enter(&self) -> Option<u32> {
+        Some(self.position(TYPEDEF, SYS_ENTER)? as u32 + 1)
+    }
+
+    fn position(&self, kind: u32, name: &str) -> Option<usize> {
+        self.starts.iter().position(|&start| self.kind(start) == Some(kind) && self.named(start, name))
     }
 
     fn kind(&self, start: usize) -> Option<u32> {
@@ -102,9 +124,11 @@ mod tests {
             &[1, STRUCT << 24 | 1, 0, 0, 3, anonymous_at * 8],
         ]
         .concat();
-        let length = 4 * types.len() as u32;
-        let header = [MAGIC | 1 << 16, 24, 0, length, length, strings.len() as u32];
-        header.iter().chain(&types).flat_map(|word| word.to_ne_bytes()).chain(*strings).collect()
+        file(&types, strings)
+    }
+
+    fn read_bytes_offset(bytes: &[u8]) -> Option<u32> {
+        Btf::parse(bytes)?.read_bytes_offset()
     }
 
     proptest! {
@@ -113,6 +137,11 @@ mod tests {
         #[test]
         fn the_offsets_of_nested_members_add_up(outer in 0..9000u32, inner in 0..9000u32) {
             prop_assert_eq!(read_bytes_offset(&kernel(outer, inner)), Some(outer + inner + 8));
+        }
+
+        #[test]
+        fn sys_enter_is_found_at_its_id(id in 1..300u32) {
+            prop_assert_eq!(Btf::parse(&with_only_sys_enter(id)).and_then(|btf| btf.sys_enter()), Some(id));
         }
 
         #[test]

@@ -46,7 +46,7 @@ pub fn check_privileges() -> Result<()> {
 
 /// Fails, with the cause and the remedy, if calls would come without the bytes that they read from disk.
 pub fn check_btf() -> Result<(), String> {
-    super::read_bytes_offset().map(drop)
+    super::KernelTypes::read().read_bytes.map(drop)
 }
 
 /// Says how far the kernel is locked down, and fails if no probe may read its memory.

@@ -2,16 +2,15 @@
 
 use std::sync::LazyLock;
 
-use fadvise_trace_common::{Layout, SYSCALLS, kind};
+use fadvise_trace_common::{Layout, SYSCALLS, arguments, kind};
 
 use crate::model::{Operation, Syscall};
 
-/// `di`, `si`, `dx` and `r10`, counted from `r10`.
+/// The probe that reads a call's arguments by the kernel's BTF, and where they are.
 #[cfg(target_arch = "x86_64")]
-const REGISTERS: (u32, [u8; 4]) = (56, [7, 6, 5, 0]);
-/// `x0` to `x3`.
+pub const ENTRY: (&str, [u8; 3]) = ("enter_x86_64", arguments::X86_64);
 #[cfg(target_arch = "aarch64")]
-const REGISTERS: (u32, [u8; 4]) = (0, [0, 1, 2, 3]);
+pub const ENTRY: (&str, [u8; 3]) = ("enter_aarch64", arguments::AARCH64);
 
 static NAMED: LazyLock<[Syscall; SYSCALLS]> = LazyLock::new(|| {
     std::array::from_fn(|number| {
@@ -36,6 +35,5 @@ pub fn layout(read_bytes: Option<u32>) -> Layout {
         (_, "openat" | "openat2") => kind::OPEN_AT,
         _ => kind::OTHER,
     };
-    let (registers, arguments) = REGISTERS;
-    Layout { registers, arguments, read_bytes: read_bytes.unwrap_or(0), kinds: NAMED.map(kind) }
+    Layout { arguments: ENTRY.1, read_bytes: read_bytes.unwrap_or(0), kinds: NAMED.map(kind) }
 }

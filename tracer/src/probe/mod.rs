@@ -12,10 +12,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use aya::maps::{Map, MapData, RingBuf};
-use aya::programs::RawTracePoint;
-use aya::{Ebpf, EbpfLoader};
+use aya::programs::{BtfTracePoint, RawTracePoint};
+use aya::{Btf, Ebpf, EbpfLoader, Endianness};
 use aya_log::{EbpfLogger, Level};
-use fadvise_trace_common::{Event, Layout, OpenEvent, RING_BYTES};
+use fadvise_trace_common::{Event, OpenEvent, RING_BYTES};
 
 use self::diagnosis::explain;
 pub use self::layout::syscall;
@@ -25,17 +25,9 @@ pub use self::slots::{Follow, Progress, Role};
 /// Built by `cargo xtask build-ebpf`.
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../probes.bpf.o");
 
-/// Each is named after its tracepoint. Exits come first, so that no call is begun that cannot be ended.
-const PROGRAMS: [&str; 4] = ["sched_process_exit", "mm_filemap_add_to_page_cache", "sys_exit", "sys_enter"];
+/// Each is named after its tracepoint. `sys_enter` comes last, so that no call is begun that cannot be ended.
+const PROGRAMS: [&str; 3] = ["sched_process_exit", "mm_filemap_add_to_page_cache", "sys_exit"];
 const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
-
-#[repr(transparent)]
-#[derive(Clone, Copy)]
-struct Global(Layout);
-
-#[expect(unsafe_code, reason = "aya copies the value's bytes into the kernel")]
-// SAFETY: a `Layout` is `repr(C)` and holds only integers, without padding.
-unsafe impl aya::Pod for Global {}
 
 /// Writes what the probes log to standard error.
 struct ProbeLog;
@@ -66,30 +58,32 @@ impl Probes {
     /// Loads and attaches them. They follow no process yet.
     pub fn load(verbose: bool) -> Result<Self> {
         diagnosis::check_privileges()?;
-        let offset = read_bytes_offset();
-        let (layout, level) =
-            (Global(layout::layout(offset.clone().ok())), if verbose { Level::Warn as u8 } else { 0 });
+        let KernelTypes { read_bytes, sys_enter } = KernelTypes::read();
+        let level = if verbose { Level::Warn as u8 } else { 0 };
         let mut ebpf = EbpfLoader::new()
             .btf(None)
-            .override_global("LAYOUT", &layout, true)
             .override_global(aya_log::LEVEL, &level, false)
             .load(OBJECT)
             .map_err(|error| explain("create the probes' maps", error))?;
         give_back_memory();
         let log = verbose.then(|| EbpfLogger::init_with_logger(&mut ebpf, ProbeLog)).transpose()?;
-        for name in PROGRAMS {
-            let program: &mut RawTracePoint =
-                ebpf.program_mut(name).context("a probe is missing")?.try_into()?;
-            program.load().map_err(|error| explain("load the probes", error))?;
-            program.attach(name).map_err(|error| explain(&format!("attach to {name}"), error))?;
-        }
         let Some(Map::Array(shared)) = ebpf.map("SHARED") else {
             anyhow::bail!("the probes' table is missing")
         };
-        let table = Table::map(shared.fd()).map_err(|error| explain("map the probes' table", error))?;
+        let table = Table::map(shared.fd(), layout::layout(read_bytes.clone().ok()))
+            .map_err(|error| explain("map the probes' table", error))?;
+        PROGRAMS.into_iter().try_for_each(|name| attach(&mut ebpf, name))?;
+        if let Err(error) =
+            sys_enter.context("the kernel's BTF lacks it").and_then(|id| attach_typed(&mut ebpf, id))
+        {
+            if verbose {
+                crate::output::say(&format!("probe: using the slower probe on sys_enter: {error}"));
+            }
+            attach(&mut ebpf, "sys_enter")?;
+        }
         let ring = RingBuf::try_from(ebpf.take_map("EVENTS").context("the probes' ring is missing")?)
             .map_err(|error| explain("map the probes' ring", error))?;
-        Ok(Self { _programs: ebpf, ring, table, log, blind_to_disk: offset.err() })
+        Ok(Self { _programs: ebpf, ring, table, log, blind_to_disk: read_bytes.err() })
     }
 
     /// `None` when every slot is taken.
@@ -133,6 +127,22 @@ impl AsFd for Probes {
     }
 }
 
+fn attach(ebpf: &mut Ebpf, name: &str) -> Result<()> {
+    let program: &mut RawTracePoint = ebpf.program_mut(name).context("a probe is missing")?.try_into()?;
+    program.load().map_err(|error| explain("load the probes", error))?;
+    program.attach(name).map_err(|error| explain(&format!("attach to {name}"), error))?;
+    Ok(())
+}
+
+/// Attaches the faster probe on `sys_enter`, which has this id in the kernel's BTF.
+fn attach_typed(ebpf: &mut Ebpf, id: u32) -> Result<()> {
+    let program: &mut BtfTracePoint =
+        ebpf.program_mut(layout::ENTRY.0).context("a probe is missing")?.try_into()?;
+    program.load("sys_enter", &Btf::parse(&btf::with_only_sys_enter(id), Endianness::default())?)?;
+    program.attach()?;
+    Ok(())
+}
+
 /// aya parses all of the kernel's BTF, and the allocator would keep those 15 MiB.
 #[expect(unsafe_code, reason = "only the C library can do this")]
 fn give_back_memory() {
@@ -143,15 +153,28 @@ fn give_back_memory() {
     };
 }
 
-/// Where a task's count of bytes read lies, or why that is not known.
-fn read_bytes_offset() -> Result<u32, String> {
-    let btf = std::fs::read(KERNEL_BTF).map_err(|error| {
-        format!(
-            "{KERNEL_BTF} cannot be read ({}). Mount /sys, or use a kernel with CONFIG_DEBUG_INFO_BTF.",
-            error.kind()
-        )
-    })?;
-    btf::read_bytes_offset(&btf).ok_or_else(|| {
-        "The kernel does not count a task's reads. Use one with CONFIG_TASK_IO_ACCOUNTING.".to_owned()
-    })
+/// What the probes need of the kernel's BTF.
+struct KernelTypes {
+    /// Where a task's count of bytes read lies, or why that is not known.
+    read_bytes: Result<u32, String>,
+    /// The id of that tracepoint's type.
+    sys_enter: Option<u32>,
+}
+
+impl KernelTypes {
+    fn read() -> Self {
+        let bytes = std::fs::read(KERNEL_BTF).map_err(|error| {
+            format!(
+                "{KERNEL_BTF} cannot be read ({}). Mount /sys, or use a kernel with CONFIG_DEBUG_INFO_BTF.",
+                error.kind()
+            )
+        });
+        let btf = bytes.as_deref().ok().and_then(btf::Btf::parse);
+        let uncounted = "The kernel does not count a task's reads. Use one with CONFIG_TASK_IO_ACCOUNTING.";
+        let lack = || bytes.as_ref().err().map_or(uncounted, String::as_str).to_owned();
+        Self {
+            read_bytes: btf.as_ref().and_then(btf::Btf::read_bytes_offset).ok_or_else(lack),
+            sys_enter: btf.as_ref().and_then(btf::Btf::sys_enter),
+        }
+    }
 }

@@ -7,7 +7,7 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::{Ordering, fence};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use fadvise_trace_common::{BUCKETS, Event, SLOTS, STAGED, Shared, Slot, kind, stack_bucket};
+use fadvise_trace_common::{BUCKETS, Event, Layout, SLOTS, Shared, Slot, kind, stack_bucket};
 use rustix::mm::{MapFlags, ProtFlags};
 
 use super::clock;
@@ -73,17 +73,19 @@ pub struct Progress {
 }
 
 impl Table {
-    pub fn map(map: impl AsFd) -> io::Result<Arc<Self>> {
+    pub fn map(map: impl AsFd, layout: Layout) -> io::Result<Arc<Self>> {
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: a new mapping, of an array whose one value is a `Shared`.
         let address = unsafe {
             rustix::mm::mmap(ptr::null_mut(), size_of::<Shared>(), access, MapFlags::SHARED, map, 0)
         }?;
-        Ok(Arc::new(Self {
+        let table = Self {
             shared: NonNull::new(address.cast()).ok_or(io::ErrorKind::AddrNotAvailable)?,
             global_pids: rustix::fs::stat("/proc/self/ns/pid").is_ok_and(|it| it.st_ino == INITIAL_NAMESPACE),
             state: Mutex::new(State { taken: [false; SLOTS], untidy: false }),
-        }))
+        };
+        set!(table, layout, layout);
+        Ok(Arc::new(table))
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -163,16 +165,11 @@ impl Follow {
         let ((number, [fd, _, _, offset]), WaitEvent(wait_event)) = asleep_in.unwrap_or_default();
         let generation = get!(table, slots[index].generation).wrapping_add(1);
         let device = process.namespace_device;
-        let (kinds, most_staged) = match role {
-            Role::Startup => (u8::MAX, STAGED as u8 - 1),
-            Role::Walreceiver => (1 << kind::WRITE | 1 << kind::SYNC, 0),
-        };
         let slot = Slot {
             namespace_device: u64::from(rustix::fs::major(device) << 20 | rustix::fs::minor(device)),
             namespace_inode: process.namespace_inode,
             wait_event_address: get!(table, slots[index].wait_event_address),
-            kinds,
-            most_staged,
+            is_receiver: matches!(role, Role::Walreceiver).into(),
             bypasses_cache: 1,
             generation,
             start: asleep_in.map_or(0, |_| clock::now()),
