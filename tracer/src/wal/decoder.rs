@@ -2,9 +2,10 @@
 
 use bytes::{BufMut, BytesMut};
 
+use super::checksum::Checksum;
 use super::page::Layout;
 use super::reader::Page;
-use super::record::{self, ALIGNMENT, Checksum, HEADER_BYTES, Header, MAX_HEADERS_BYTES};
+use super::record::{self, ALIGNMENT, HEADER_BYTES, Header, MAX_HEADERS_BYTES};
 use crate::model::{BlockId, Lsn, Observation, RecordKind, Reference, ReferenceFlags};
 
 /// The bytes at the decoder's position are no valid record.

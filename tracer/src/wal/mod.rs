@@ -4,6 +4,7 @@
 //! them into records, and `page` and `record` know the two formats. Nothing here opens a file or reads a
 //! clock.
 
+mod checksum;
 mod decoder;
 mod fault;
 mod follower;

@@ -2,6 +2,7 @@
 
 use bytes::Buf;
 
+use super::checksum::Checksum;
 use crate::model::{BlockId, Fork, Lsn, RecordKind, ReferenceFlags, Relation};
 
 pub const HEADER_BYTES: usize = 24;
@@ -30,17 +31,6 @@ const IMAGE_HAS_HOLE: u8 = 0x01;
 const IMAGE_APPLY: u8 = 0x02;
 /// pglz, lz4 or zstd.
 const IMAGE_COMPRESSED: u8 = 0x04 | 0x08 | 0x10;
-
-/// The CRC-32C of the bytes after a record's header, as far as they have been seen.
-#[derive(Clone, Copy, Default)]
-pub struct Checksum(u32);
-
-impl Checksum {
-    #[inline]
-    pub fn with(self, bytes: &[u8]) -> Self {
-        Self(crc32c::crc32c_append(self.0, bytes))
-    }
-}
 
 /// PostgreSQL's `XLogRecord`.
 #[derive(Clone, Copy)]
@@ -76,7 +66,7 @@ pub fn length(mut bytes: &[u8]) -> Option<usize> {
 
 /// Replaces `blocks` with the references of a record of `length` bytes, of which `head` holds at least the
 /// headers. `None` if they are malformed.
-#[inline]
+#[inline(always)]
 pub fn list_blocks(head: &[u8], length: usize, blocks: &mut Vec<(BlockId, ReferenceFlags)>) -> Option<()> {
     blocks.clear();
     let mut rest = Fields(head.get(HEADER_BYTES..)?);

@@ -1,0 +1,63 @@
+//! The CRC-32C of a WAL record.
+
+/// From this length on the crate's three streams at once are faster than one. Below it, the crate takes twice as
+/// long, as it goes byte by byte at both ends.
+#[cfg(target_arch = "x86_64")]
+const LONG_BYTES: usize = 768;
+
+/// Of the bytes after a record's header, as far as they have been seen.
+#[derive(Clone, Copy, Default)]
+pub struct Checksum(pub u32);
+
+impl Checksum {
+    #[inline]
+    pub fn with(self, bytes: &[u8]) -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if bytes.len() < LONG_BYTES && is_x86_feature_detected!("sse4.2") {
+            #[expect(
+                unsafe_code,
+                reason = "only a check at run time shows that the processor has the instruction"
+            )]
+            // SAFETY: it has.
+            return Self(unsafe { append_short(self.0, bytes) });
+        }
+        Self(crc32c::crc32c_append(self.0, bytes))
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "sse4.2")]
+fn append_short(before: u32, bytes: &[u8]) -> u32 {
+    use std::arch::x86_64::{_mm_crc32_u8, _mm_crc32_u16, _mm_crc32_u32, _mm_crc32_u64};
+
+    let (words, mut rest) = bytes.as_chunks();
+    let add_word = |crc, word: &[u8; 8]| _mm_crc32_u64(crc, u64::from_le_bytes(*word));
+    let mut crc = words.iter().fold(u64::from(!before), add_word) as u32;
+    if let Some((four, after)) = rest.split_first_chunk() {
+        (crc, rest) = (_mm_crc32_u32(crc, u32::from_le_bytes(*four)), after);
+    }
+    if let Some((two, after)) = rest.split_first_chunk() {
+        (crc, rest) = (_mm_crc32_u16(crc, u16::from_le_bytes(*two)), after);
+    }
+    !rest.first().map_or(crc, |&byte| _mm_crc32_u8(crc, byte))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded(256))]
+
+        #[test]
+        fn bytes_in_two_pieces_have_the_crates_checksum(
+            bytes in prop::collection::vec(any::<u8>(), 0..1200),
+            cut: prop::sample::Index,
+        ) {
+            let (front, back) = bytes.split_at(cut.index(bytes.len() + 1));
+            prop_assert_eq!(Checksum::default().with(front).with(back).0, crc32c::crc32c(&bytes));
+        }
+    }
+}
