@@ -2,12 +2,11 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use foldhash::HashMap;
-
 use super::column::{Columns, Tally, put, put_step};
 use super::context::{Context, line};
 use super::header::{Header, VERSION};
 use super::shape::Shape;
+use super::shapes::Shapes;
 use crate::model::{Fact, Lsn, Observation, Operation, SECOND, Time};
 
 /// Bounds what one damaged byte costs. Smaller chunks compress worse.
@@ -56,8 +55,7 @@ pub struct Encoder {
     header: Header,
     context: Context,
     columns: Columns<Vec<u8>>,
-    /// Each shape's number in this chunk, and its latest place.
-    shapes: HashMap<Shape, (u64, u64)>,
+    shapes: Shapes,
     previous: Previous,
     observations: u32,
     before: Tally,
@@ -74,7 +72,7 @@ impl Encoder {
             _ if !self.tracing => return,
             Observation::Call(call) => {
                 let (shape, place) = Shape::of_call(call);
-                let latest = Self::put_shape(&mut self.shapes, &mut self.columns, shape);
+                let latest = self.shapes.put(&mut self.columns, shape);
                 if let Some(place) = place {
                     put_step(&mut self.columns.places, latest, place);
                 }
@@ -84,13 +82,13 @@ impl Encoder {
                 self.reach(call.end());
             }
             Observation::ReceiverCall(call) => {
-                Self::put_shape(&mut self.shapes, &mut self.columns, Shape::of_receiver_call(call));
+                self.shapes.put(&mut self.columns, Shape::of_receiver_call(call));
                 Self::put_times(&mut self.columns, &mut self.previous.receiver_end, call.start, call.nanos);
                 self.reach(call.start.plus(call.nanos));
             }
             Observation::Reference(reference) => {
                 let Self { shapes, columns, previous, .. } = self;
-                let latest = Self::put_shape(shapes, columns, Shape::of_reference(reference));
+                let latest = shapes.put(columns, Shape::of_reference(reference));
                 put_step(&mut columns.blocks, latest, reference.block.number.into());
                 put_step(&mut columns.records, &mut previous.record, reference.record.0);
                 if reference.last_page.0 == previous.last_page {
@@ -103,22 +101,6 @@ impl Encoder {
             }
         }
         self.count(sealed);
-    }
-
-    /// Gives the shape's latest place.
-    #[inline]
-    fn put_shape<'a>(
-        shapes: &'a mut HashMap<Shape, (u64, u64)>,
-        columns: &mut Columns<Vec<u8>>,
-        shape: Shape,
-    ) -> &'a mut u64 {
-        let next = shapes.len() as u64 + 1;
-        let (number, place) = shapes.entry(shape).or_insert_with(|| {
-            shape.put(&mut columns.shapes);
-            (next, 0)
-        });
-        put(&mut columns.order, *number);
-        place
     }
 
     #[inline]
@@ -197,7 +179,7 @@ impl Encoder {
         let mut columns = std::mem::take(&mut self.columns);
         self.before.put(&mut columns.tallies);
         self.within.put(&mut columns.tallies);
-        let relations = self.shapes.drain().filter_map(|(shape, _)| shape.relation());
+        let relations = self.shapes.drain().filter_map(Shape::relation);
         self.context.put_names(relations, &mut columns.context);
 
         // The next chunk is likely to be much like this one.

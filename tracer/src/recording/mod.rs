@@ -16,6 +16,7 @@ mod recorder;
 mod scan;
 mod series;
 mod shape;
+mod shapes;
 mod size;
 
 pub use folder::Folder;

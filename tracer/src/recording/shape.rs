@@ -86,6 +86,14 @@ impl Shape {
         ])
     }
 
+    /// A quick hash, in which equal shapes agree and most others do not.
+    #[inline]
+    pub fn scatter(self) -> u8 {
+        let [head, outcome, wait_event, file] = self.0;
+        let mixed = head ^ outcome.rotate_left(7) ^ wait_event.rotate_left(13) ^ file.rotate_left(21);
+        (mixed.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 56) as u8
+    }
+
     pub fn from_bytes(bytes: &[u8; Self::BYTES]) -> Self {
         let (words, _) = bytes.as_chunks();
         Self(std::array::from_fn(|index| u64::from_le_bytes(words[index])))
