@@ -20,8 +20,9 @@ pub const PATH_BYTES: usize = 96;
 /// The size of the ring: about 130,000 events. It is mapped twice, so it counts double in resident memory.
 pub const RING_BYTES: u32 = 8 << 20;
 
-/// A process wakes the reader with its first event, and then after this many. A wake-up costs replay an interrupt.
-pub const WAKE_EVERY: u64 = 4096;
+/// A process wakes the reader with its first event, and then after this many: an eighth of the ring. A wake-up costs
+/// replay an interrupt.
+pub const WAKE_EVERY: u64 = 16384;
 
 /// The most events that go into the ring together. A trip to the ring costs more than all else that a call does.
 pub const STAGED: usize = 32;
@@ -148,14 +149,18 @@ pub struct OpenEvent {
 
 const _: () = assert!(!size_of::<OpenEvent>().is_multiple_of(size_of::<Event>()));
 
-/// The wait events of the calls on one descriptor.
+/// The wait events of the calls on one descriptor, or 0.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct Remembered {
     /// The descriptor.
     pub fd: i32,
-    /// Those of a prefetch, a read and a write, or 0.
-    pub wait_events: [u32; 3],
+    /// That of its prefetches.
+    pub prefetch: u32,
+    /// That of its reads.
+    pub read: u32,
+    /// That of its writes that add no page to the page cache.
+    pub write: u32,
 }
 
 const _: () = assert!(core::mem::offset_of!(Slot, remembered) == 64);

@@ -114,6 +114,8 @@ impl Feed {
     fn add(&mut self, events: &[Event], path: Option<&str>) {
         if self.batch.events.len() + events.len() > BATCH {
             self.flush();
+        }
+        if self.batch.events.is_empty() && !events.is_empty() {
             self.batch.events.reserve_exact(BATCH);
         }
         let opened = events.iter().filter(|event| event.opened()).map(|_| match path {

@@ -3,6 +3,7 @@
 mod btf;
 pub mod clock;
 pub mod diagnosis;
+mod hooks;
 mod layout;
 mod slots;
 
@@ -11,13 +12,13 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use aya::EbpfLoader;
 use aya::maps::{Map, MapData, RingBuf};
-use aya::programs::{BtfTracePoint, RawTracePoint};
-use aya::{Btf, Ebpf, EbpfLoader, Endianness};
 use aya_log::{EbpfLogger, Level};
 use fadvise_trace_common::{Event, OpenEvent, RING_BYTES};
 
 use self::diagnosis::explain;
+use self::hooks::Hooks;
 pub use self::layout::syscall;
 use self::slots::Table;
 pub use self::slots::{Follow, Progress, Role};
@@ -25,8 +26,6 @@ pub use self::slots::{Follow, Progress, Role};
 /// Built by `cargo xtask build-ebpf`.
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../probes.bpf.o");
 
-/// Each is named after its tracepoint. `sys_enter` comes last, so that no call is begun that cannot be ended.
-const PROGRAMS: [&str; 3] = ["sched_process_exit", "mm_filemap_add_to_page_cache", "sys_exit"];
 const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
 
 /// Writes what the probes log to standard error.
@@ -45,8 +44,7 @@ impl log::Log for ProbeLog {
 }
 
 pub struct Probes {
-    /// Keeps the programs attached.
-    _programs: Ebpf,
+    pub hooks: Hooks,
     ring: RingBuf<MapData>,
     table: Arc<Table>,
     log: Option<EbpfLogger<ProbeLog>>,
@@ -72,18 +70,11 @@ impl Probes {
         };
         let table = Table::map(shared.fd(), layout::layout(read_bytes.clone().ok()))
             .map_err(|error| explain("map the probes' table", error))?;
-        PROGRAMS.into_iter().try_for_each(|name| attach(&mut ebpf, name))?;
-        if let Err(error) =
-            sys_enter.context("the kernel's BTF lacks it").and_then(|id| attach_typed(&mut ebpf, id))
-        {
-            if verbose {
-                crate::output::say(&format!("probe: using the slower probe on sys_enter: {error}"));
-            }
-            attach(&mut ebpf, "sys_enter")?;
-        }
         let ring = RingBuf::try_from(ebpf.take_map("EVENTS").context("the probes' ring is missing")?)
             .map_err(|error| explain("map the probes' ring", error))?;
-        Ok(Self { _programs: ebpf, ring, table, log, blind_to_disk: read_bytes.err() })
+        let mut hooks = Hooks::load(ebpf, sys_enter, verbose)?;
+        hooks.attach()?;
+        Ok(Self { hooks, ring, table, log, blind_to_disk: read_bytes.err() })
     }
 
     /// `None` when every slot is taken.
@@ -125,22 +116,6 @@ impl AsFd for Probes {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.ring.as_fd()
     }
-}
-
-fn attach(ebpf: &mut Ebpf, name: &str) -> Result<()> {
-    let program: &mut RawTracePoint = ebpf.program_mut(name).context("a probe is missing")?.try_into()?;
-    program.load().map_err(|error| explain("load the probes", error))?;
-    program.attach(name).map_err(|error| explain(&format!("attach to {name}"), error))?;
-    Ok(())
-}
-
-/// Attaches the faster probe on `sys_enter`, which has this id in the kernel's BTF.
-fn attach_typed(ebpf: &mut Ebpf, id: u32) -> Result<()> {
-    let program: &mut BtfTracePoint =
-        ebpf.program_mut(layout::ENTRY.0).context("a probe is missing")?.try_into()?;
-    program.load("sys_enter", &Btf::parse(&btf::with_only_sys_enter(id), Endianness::default())?)?;
-    program.attach()?;
-    Ok(())
 }
 
 /// aya parses all of the kernel's BTF, and the allocator would keep those 15 MiB.

@@ -1,0 +1,78 @@
+//! Loads the programs, and puts them on their tracepoints and takes them off.
+
+use anyhow::{Context, Result};
+use aya::programs::links::FdLink;
+use aya::programs::{BtfTracePoint, Program, ProgramError, RawTracePoint};
+use aya::{Btf, Ebpf, Endianness};
+
+use super::diagnosis::explain;
+use super::{btf, layout};
+
+/// Each is named after its tracepoint. The entry comes after them, so that no call is begun that cannot be ended.
+const PROGRAMS: [&str; 3] = ["sched_process_exit", "mm_filemap_add_to_page_cache", "sys_exit"];
+const ENTRY: &str = "sys_enter";
+
+pub struct Hooks {
+    ebpf: Ebpf,
+    /// The program for `sys_enter`.
+    entry: &'static str,
+    /// Empty while nothing is attached.
+    links: Vec<FdLink>,
+}
+
+impl Hooks {
+    /// `sys_enter` is the id of that tracepoint's type, if the kernel has BTF.
+    pub fn load(ebpf: Ebpf, sys_enter: Option<u32>, verbose: bool) -> Result<Self> {
+        let mut hooks = Self { ebpf, entry: layout::ENTRY.0, links: Vec::new() };
+        PROGRAMS.into_iter().try_for_each(|name| hooks.load_raw(name))?;
+        if let Err(error) = hooks.load_typed_entry(sys_enter) {
+            if verbose {
+                crate::output::say(&format!("probe: using the slower program on {ENTRY}: {error}"));
+            }
+            hooks.entry = ENTRY;
+            hooks.load_raw(ENTRY)?;
+        }
+        Ok(hooks)
+    }
+
+    pub fn attach(&mut self) -> Result<()> {
+        if self.links.is_empty() {
+            let names = PROGRAMS.into_iter().chain([self.entry]);
+            self.links = names.map(|name| self.link(name)).collect::<Result<_>>()?;
+        }
+        Ok(())
+    }
+
+    /// From here on the programs cost the host nothing.
+    pub fn detach(&mut self) {
+        self.links.clear();
+    }
+
+    fn program(&mut self, name: &str) -> Result<&mut Program> {
+        self.ebpf.program_mut(name).context("a probe is missing")
+    }
+
+    fn load_raw(&mut self, name: &str) -> Result<()> {
+        let program: &mut RawTracePoint = self.program(name)?.try_into()?;
+        program.load().map_err(|error| explain("load the probes", error))
+    }
+
+    fn load_typed_entry(&mut self, id: Option<u32>) -> Result<()> {
+        let types = btf::with_only_sys_enter(id.context("the kernel's BTF does not describe it")?);
+        let program: &mut BtfTracePoint = self.program(self.entry)?.try_into()?;
+        Ok(program.load(ENTRY, &Btf::parse(&types, Endianness::default())?)?)
+    }
+
+    fn link(&mut self, name: &str) -> Result<FdLink> {
+        let (tracepoint, link) = match self.program(name)? {
+            Program::BtfTracePoint(program) => {
+                (ENTRY, program.attach().and_then(|id| program.take_link(id)).map(FdLink::from))
+            }
+            other => {
+                let program: &mut RawTracePoint = other.try_into()?;
+                (name, program.attach(name).and_then(|id| program.take_link(id)).map(FdLink::from))
+            }
+        };
+        link.map_err(|error: ProgramError| explain(&format!("attach to {tracepoint}"), error))
+    }
+}
