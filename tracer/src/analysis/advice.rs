@@ -1,7 +1,7 @@
 //! Says what to do. The commands are for people to run: the tool itself changes nothing.
 
 use super::Analyzer;
-use crate::model::{RecoveryPrefetch, Relation, Server, Walreceiver};
+use crate::model::{PREFETCH_SINCE, RecoveryPrefetch, Relation, Server, Walreceiver};
 use crate::names;
 use crate::quote::shell;
 use crate::report::{Advice, Figures, Limit, Report, Topic, Trend, Verdict};
@@ -123,7 +123,9 @@ fn limit_advice(server: &Server, figures: &Figures) -> Option<Advice> {
             say("Replay waits for the disk. Stop prefetch's needless reads before you buy more IOPS.", &[])
         }
         Limit::Disk
-            if figures.verdict == Verdict::Off && server.major >= Some(15) && reads_at_random(figures) =>
+            if figures.verdict == Verdict::Off
+                && server.major >= Some(PREFETCH_SINCE)
+                && reads_at_random(figures) =>
         {
             say(
                 "Replay waits for the disk, one block at a time. Unless the disk is at its limit, prefetch can overlap \

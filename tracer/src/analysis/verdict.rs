@@ -1,7 +1,7 @@
 //! The two judgements: whether prefetch does harm, and what limits replay. `docs/classes.md` states the rules.
 
 use super::totals::{Counts, Totals};
-use crate::model::{RecoveryPrefetch, SECOND, Settings};
+use crate::model::{PREFETCH_SINCE, RecoveryPrefetch, SECOND, Settings};
 use crate::report::{Class, Limit, Verdict};
 use crate::units::{per_second, share};
 
@@ -89,7 +89,7 @@ pub fn judge(totals: &Totals, context: &Context) -> Finding {
         return Finding::Harm(harm);
     }
     match () {
-        () if context.major.is_some_and(|major| major < 15) => Finding::NoPrefetchInVersion,
+        () if context.major.is_some_and(|major| major < PREFETCH_SINCE) => Finding::NoPrefetchInVersion,
         () if recovery_prefetch == Some(RecoveryPrefetch::Off) => Finding::SwitchedOff,
         () if maintenance_io_concurrency == Some(0) => Finding::NoConcurrency,
         () if direct_io == Some(true) => Finding::DirectIo,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::options::{Server, Sql};
-use crate::model::{Evidence, Fact, Observation, WalPage};
+use crate::model::{Evidence, Fact, Observation, PREFETCH_SINCE, WalPage};
 use crate::names::{self, Login};
 use crate::probe::diagnosis;
 use crate::quote::printable;
@@ -102,7 +102,7 @@ impl Checks {
         let lack =
             |wanted| missing.iter().find(|(evidence, _)| *evidence == wanted).map(|(_, why)| why.clone());
 
-        if target.server().major.is_some_and(|major| major < target::PREFETCH_SINCE) {
+        if target.server().major.is_some_and(|major| major < PREFETCH_SINCE) {
             print("skipped", "WAL", "this version does not prefetch; a trace still says what limits replay");
         } else {
             self.wanted("WAL", "the class of each prefetch that served no read", wal(target));

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::feed::{Batch, Mark, Opened};
 use super::translate::{Item, Translator};
 use crate::model::{
-    Call, CallInProgress, Clock, Evidence, Fact, File, Object, Observation, Operation, RecoveryPrefetch,
-    Relation, SECOND, Sample, Settings, Source, Start, Storage, Tick, Time,
+    Call, CallInProgress, Clock, Evidence, Fact, File, Object, Observation, Operation, PREFETCH_SINCE,
+    RecoveryPrefetch, Relation, SECOND, Sample, Settings, Source, Start, Storage, Tick, Time,
 };
 use crate::probe::{self, Follow, Role, clock};
 use crate::target::{Identity, PRIVILEGES, Segments, Target};
@@ -161,7 +161,7 @@ impl Observer {
     /// Whether there can be calls to classify. If not, reading the WAL would be for nothing.
     fn prefetches(&self) -> bool {
         self.settings.recovery_prefetch != Some(RecoveryPrefetch::Off)
-            && self.target.server().major.is_none_or(|major| major >= 15)
+            && self.target.server().major.is_none_or(|major| major >= PREFETCH_SINCE)
     }
 
     /// A tick that is handled late needs the state at its own time. `stamp` is where the stream is.

@@ -1,7 +1,7 @@
 //! Recognises a WAL page by the first bytes that strace shows of a read.
 
 use super::entry::unescaped;
-use crate::model::{Lsn, Sizes, WalPage};
+use crate::model::{Lsn, WalPage};
 
 /// The smallest WAL segment.
 const LEAST_SEGMENT_BYTES: u64 = 1 << 20;
@@ -24,14 +24,9 @@ impl Shown {
         &self.bytes[..self.length]
     }
 
-    /// The server's version, which a page's magic gives as it would at the start of any segment.
+    /// The server's version, by a page's magic.
     pub fn major(&self) -> Option<u32> {
-        const LONG_HEADER: u16 = 2;
-        let Sizes { wal_segment_bytes, wal_page_bytes, .. } = Sizes::default();
-        let (magic, flags) = ((self.field(0, 2) as u16).to_ne_bytes(), LONG_HEADER.to_ne_bytes());
-        let first =
-            [&magic[..], &flags, &[0; 28], &wal_segment_bytes.to_ne_bytes(), &wal_page_bytes.to_ne_bytes()];
-        crate::wal::identify(&first.concat())?.major
+        crate::wal::major_of(self.field(0, 2) as u16)
     }
 
     /// The page that this is the header of, if it is one and belongs at `offset` in a segment.

@@ -4,10 +4,7 @@ use std::io;
 
 use super::Target;
 use super::find::PRIVILEGES;
-use crate::model::{Evidence, Relation, Storage};
-
-/// The first major version with `recovery_prefetch`.
-pub const PREFETCH_SINCE: u32 = 15;
+use crate::model::{Evidence, PREFETCH_SINCE, Relation, Storage};
 
 impl Target {
     /// The cause and the remedy for each kind of evidence that is lacking.

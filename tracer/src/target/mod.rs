@@ -30,7 +30,6 @@ pub use census::startup_processes;
 use counters::{Cpu, reread};
 pub use find::{Choice, PRIVILEGES, data_directory_of, find};
 use memory::Memory;
-pub use missing::PREFETCH_SINCE;
 use process::Process;
 use program::Program;
 use receiver::{LocalEnd, Receiver};

@@ -18,5 +18,5 @@ mod tests;
 
 pub use follower::Follower;
 pub use names::record_name;
-pub use page::{Identity, identify};
+pub use page::{Identity, identify, major_of};
 pub use reader::Segments;

@@ -27,6 +27,11 @@ pub struct Identity {
     pub wal_page_bytes: u32,
 }
 
+/// The major version whose pages begin with `magic`.
+pub fn major_of(magic: u16) -> Option<u32> {
+    MAGICS.iter().find(|(known, _)| *known == magic).map(|&(_, major)| major)
+}
+
 /// Reads the long header at the start of a segment file, of which 40 bytes are enough.
 pub fn identify(first_page: &[u8]) -> Option<Identity> {
     let mut rest = first_page.get(SHORT_HEADER_BYTES..LONG_HEADER_BYTES)?;
@@ -80,7 +85,7 @@ impl Header {
     }
 
     pub fn major(&self) -> Option<u32> {
-        MAGICS.iter().find(|(magic, _)| *magic == self.magic).map(|&(_, major)| major)
+        major_of(self.magic)
     }
 
     /// The size of the header itself.
