@@ -6,15 +6,22 @@ use super::stats::{Spread, Unit};
 pub struct Goal {
     words: String,
     met: Option<bool>,
+    /// Whether other runs could well come out the other way.
+    close: bool,
 }
 
 impl Goal {
     pub fn new(words: impl Into<String>, met: impl Into<Option<bool>>) -> Self {
-        Self { words: words.into(), met: met.into() }
+        Self { words: words.into(), met: met.into(), close: false }
     }
 
     pub fn at_most(limit: f64, unit: Unit, value: f64) -> Self {
         Self::new(unit.show_round(limit), value <= limit)
+    }
+
+    pub fn median_at_most(limit: f64, unit: Unit, runs: Spread) -> Self {
+        let close = runs.bounds.is_some_and(|(low, high)| low <= limit && limit < high);
+        Self { close, ..Self::at_most(limit, unit, runs.median) }
     }
 
     pub fn at_least(limit: f64, unit: Unit, value: f64) -> Self {
@@ -23,7 +30,7 @@ impl Goal {
 
     fn show(&self) -> String {
         let outcome = self.met.map_or("not measured", |met| if met { "met" } else { "**missed**" });
-        format!("{}: {outcome}", self.words)
+        format!("{}: {outcome}{}", self.words, if self.close { ", within the noise" } else { "" })
     }
 }
 
@@ -39,7 +46,7 @@ impl Goals {
 
     /// Adds a figure whose median must be at most the first limit, and aims at the second.
     pub fn add_cost(&mut self, figure: &str, runs: Spread, unit: Unit, limits: [f64; 2]) {
-        let [must, aim] = limits.map(|limit| Goal::at_most(limit, unit, runs.median));
+        let [must, aim] = limits.map(|limit| Goal::median_at_most(limit, unit, runs));
         self.add(figure, runs.show(unit), &[must], &[aim]);
     }
 
@@ -66,6 +73,15 @@ fn table(columns: &[&str], rows: &[Vec<String>]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_outcome_that_noise_could_turn_says_so() {
+        let show =
+            |limit| Goal::median_at_most(limit, Unit::Count, Spread::of((1..=10).map(f64::from))).show();
+        let expected =
+            ["1: **missed**", "5: **missed**, within the noise", "6: met, within the noise", "9: met"];
+        assert_eq!([1.0, 5.0, 6.0, 9.0].map(show), expected);
+    }
 
     #[test]
     fn a_row_says_which_goals_were_met() {

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Sub;
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 use std::{fs, io};
@@ -11,8 +11,11 @@ use std::{fs, io};
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
+const BPF_PROG_LOAD: libc::c_long = 5;
+const BPF_RAW_TRACEPOINT_OPEN: libc::c_long = 17;
 const BPF_ENABLE_STATS: libc::c_long = 32;
-const BPF_STATS_RUN_TIME: u32 = 0;
+const BPF_STATS_RUN_TIME: u64 = 0;
+const BPF_PROG_TYPE_RAW_TRACEPOINT: u64 = 17;
 
 /// What a process has used, in all its threads.
 #[derive(Clone, Copy, Debug, Default)]
@@ -72,13 +75,32 @@ pub fn end_with_us(command: &mut Command) -> &mut Command {
 
 /// The kernel times all BPF programs until this descriptor is closed.
 pub fn enable_bpf_statistics() -> Result<OwnedFd> {
-    let attribute = BPF_STATS_RUN_TIME;
-    // SAFETY: the kernel reads just the size given.
-    let fd =
-        unsafe { libc::syscall(libc::SYS_bpf, BPF_ENABLE_STATS, &raw const attribute, size_of::<u32>()) };
-    ensure!(fd >= 0, "cannot switch on BPF statistics, which need Linux 5.8: {}", io::Error::last_os_error());
-    // SAFETY: the descriptor is new, and ours alone.
-    Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
+    bpf(BPF_ENABLE_STATS, &[BPF_STATS_RUN_TIME])
+        .context("cannot switch on BPF statistics, which need Linux 5.8")
+}
+
+/// A program that only returns runs as each system call begins and ends, until these descriptors are closed.
+pub fn attach_empty_programs() -> Result<Vec<OwnedFd>> {
+    // `r0 = 0` and `exit`.
+    let code = [0xB7u64, 0x95];
+    let kind_and_length = BPF_PROG_TYPE_RAW_TRACEPOINT | (code.len() as u64) << 32;
+    let mut held = Vec::new();
+    for name in [c"sys_enter", c"sys_exit"] {
+        let program = bpf(BPF_PROG_LOAD, &[kind_and_length, code.as_ptr() as u64, c"MIT".as_ptr() as u64])?;
+        held.push(bpf(BPF_RAW_TRACEPOINT_OPEN, &[name.as_ptr() as u64, program.as_raw_fd() as u64])?);
+        held.push(program);
+    }
+    Ok(held)
+}
+
+/// Runs a command that gives a descriptor. `attribute` is the front of its `bpf_attr`, in little-endian words.
+fn bpf(command: libc::c_long, attribute: &[u64]) -> io::Result<OwnedFd> {
+    // SAFETY: with the commands above the kernel only reads, and checks each address.
+    match unsafe { libc::syscall(libc::SYS_bpf, command, attribute.as_ptr(), size_of_val(attribute)) } {
+        ..0 => Err(io::Error::last_os_error()),
+        // SAFETY: the descriptor is new, and ours alone.
+        fd => Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) }),
+    }
 }
 
 /// How often and how long some BPF programs ran while statistics were on.

@@ -44,6 +44,9 @@ pub struct Args {
     /// How often each thing is measured
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..=1000))]
     runs: u32,
+    /// Further rounds of each replay without the peers, to tell small costs from noise
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    more_runs: u32,
     /// Leave out strace, perf trace and bpftrace
     #[arg(long)]
     no_peers: bool,

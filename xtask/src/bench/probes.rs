@@ -12,7 +12,7 @@ use super::stats::{Spread, Unit, interleave};
 use super::tool::Tool;
 use super::{Bench, say};
 
-const TOOLS: [Tool; 3] = [Tool::Tracer, Tool::BpftracePrinting, Tool::BpftraceCounting];
+const TOOLS: [Tool; 4] = [Tool::Tracer, Tool::EmptyProbes, Tool::BpftracePrinting, Tool::BpftraceCounting];
 
 /// Enough calls of a bystander to tell what one run costs it.
 const BYSTANDER_CALLS: u32 = 100_000;
@@ -48,8 +48,8 @@ pub fn run_time(bench: &mut Bench, stage: &Stage) -> Result<()> {
     let runs = interleave(bench.args.runs, &tools, |tool| measure(bench, stage, tool))?;
     let row = |(tool, runs): (&Tool, &Vec<Run>)| {
         let spread = |figure: fn(&Run) -> f64| Spread::of(runs.iter().map(figure));
-        // A peer's programs run only for the calls that it traces, which a bystander does not make.
-        let if_ours = |cell: String| if tool.is_peer() { String::new() } else { cell };
+        // Only the tracer counts all of replay's calls, which tells their runs from the others.
+        let if_ours = |cell: String| if tool.is_ours() { cell } else { String::new() };
         vec![
             tool.name().to_owned(),
             spread(|run| run.all.seconds / run.replay_cpu_seconds).show(Unit::Percent),
@@ -81,12 +81,12 @@ fn measure(bench: &Bench, stage: &Stage, tool: Tool) -> Result<Run> {
     let seen = attached.finish()?.seen;
 
     let (mut others, mut way_out_seconds) = (ProgramRuns::default(), 0.0);
-    if !tool.is_peer() {
+    if tool.is_ours() {
         // One program runs as a call begins, and one as it ends.
         let count = (all.count - 2.0 * seen.syscalls as f64).max(0.0);
         way_out_seconds = bystander.seconds / bystander.count;
         others = ProgramRuns { count, seconds: count * way_out_seconds };
     }
-    let calls = if tool.is_peer() { replay.calls } else { seen.syscalls } as f64;
+    let calls = if tool.is_ours() { seen.syscalls } else { replay.calls } as f64;
     Ok(Run { all, others, way_out_seconds, replay_cpu_seconds: replay.cpu_seconds, calls })
 }

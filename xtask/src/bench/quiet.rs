@@ -16,7 +16,7 @@ use crate::cluster::Pair;
 use crate::process::Run as _;
 
 /// The first is the base of all ratios.
-const TOOLS: [Tool; 3] = [Tool::Untraced, Tool::Tracer, Tool::BpftraceCounting];
+const TOOLS: [Tool; 4] = [Tool::Untraced, Tool::Tracer, Tool::EmptyProbes, Tool::BpftraceCounting];
 
 const GETPPID_CALLS: u32 = 2_000_000;
 
@@ -94,7 +94,7 @@ pub fn bystanders(bench: &mut Bench, pair: &Pair) -> Result<()> {
     };
     print_table("Other processes", &COLUMNS, &tools.iter().zip(&runs).map(row).collect::<Vec<_>>());
 
-    let (ours, bpftrace) = (slowdown(&runs[1]), runs.get(2).map(slowdown));
+    let (ours, bpftrace) = (slowdown(&runs[1]), runs.get(3).map(slowdown));
     bench.goals.add(
         "Another process's `getppid` loop, traced over untraced",
         ours.show(Unit::Ratio),

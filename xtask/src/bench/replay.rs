@@ -12,9 +12,10 @@ use super::tool::{Outcome, Tool, recording_in};
 use super::workload::Workload;
 use super::{Bench, say};
 
-/// The first is the base of all ratios.
-const TOOLS: [Tool; 7] = [
+/// The first is the base of all ratios, and the peers come last.
+const TOOLS: [Tool; 8] = [
     Tool::Untraced,
+    Tool::EmptyProbes,
     Tool::Tracer,
     Tool::Recorder,
     Tool::Strace,
@@ -23,10 +24,11 @@ const TOOLS: [Tool; 7] = [
     Tool::BpftraceCounting,
 ];
 
-const COLUMNS: [&str; 7] = [
+const COLUMNS: [&str; 8] = [
     "Tool",
     "Replay time",
     "Over untraced",
+    "That median, with 95% confidence",
     "Replay's CPU time, over untraced",
     "Tool's CPU time, of untraced replay's",
     "Calls seen, worst run",
@@ -54,7 +56,7 @@ pub fn time(bench: &mut Bench, stage: &Stage, workload: Workload) -> Result<()> 
     // The first run also warms the programs' own pages.
     stage.run(bench, Tool::Tracer, 1)?;
     let mut waldump = Vec::new();
-    let runs = interleave(rounds, &tools, |tool| {
+    let mut measure = |tool| {
         let (replay, outcome) = stage.run(bench, tool, 1)?;
         if tool == Tool::Untraced {
             waldump.push(stage.waldump_seconds()? / replay.cpu_seconds);
@@ -62,7 +64,12 @@ pub fn time(bench: &mut Bench, stage: &Stage, workload: Workload) -> Result<()> 
         let bytes =
             if tool == Tool::Recorder { fs::metadata(recording_in(stage.folder()))?.len() } else { 0 };
         Ok(Run { replay, outcome, bytes })
-    })?;
+    };
+    let mut runs = interleave(rounds, &tools, &mut measure)?;
+    let without_peers: Vec<Tool> = tools.iter().copied().take_while(|tool| !tool.is_peer()).collect();
+    for (runs, more) in runs.iter_mut().zip(interleave(bench.args.more_runs, &without_peers, measure)?) {
+        runs.extend(more);
+    }
     let untraced = &runs[0];
     let costs: Vec<Cost> =
         tools.iter().zip(&runs).map(|(&tool, runs)| Cost::new(tool, runs, untraced)).collect();
@@ -104,12 +111,17 @@ impl<'a> Cost<'a> {
         let seconds = Spread::of(self.runs.iter().map(|run| run.replay.seconds));
         let mut row = vec![self.tool.name().to_owned(), seconds.show(Unit::Milliseconds)];
         if self.tool != Tool::Untraced {
+            row.extend([
+                self.slowdown.show(Unit::Ratio),
+                self.slowdown.show_bounds(Unit::Ratio),
+                Spread::of_ratios(self.runs, untraced, |run| run.replay.cpu_seconds).show(Unit::Ratio),
+            ]);
+        }
+        if self.tool.sees_calls() {
             let seen = self.runs.iter().map(|run| run.outcome.seen.calls as f64 / run.replay.calls as f64);
             let missed =
                 self.runs.iter().map(|run| run.replay.fadvise.saturating_sub(run.outcome.seen.fadvise));
             row.extend([
-                self.slowdown.show(Unit::Ratio),
-                Spread::of_ratios(self.runs, untraced, |run| run.replay.cpu_seconds).show(Unit::Ratio),
                 self.cpu_share.show(Unit::Percent),
                 format!("{:.1}%", 100.0 * seen.fold(f64::INFINITY, f64::min)),
                 Unit::Count.show(missed.max().unwrap_or(0) as f64),
@@ -123,7 +135,7 @@ impl<'a> Cost<'a> {
 fn judge(bench: &mut Bench, name: &str, costs: &[Cost], waldump: Spread) {
     let loggers = costs.iter().filter(|cost| cost.tool.is_peer() && cost.tool != Tool::BpftraceCounting);
     let best_peer = loggers.map(|cost| cost.slowdown.median).reduce(f64::min);
-    for cost in costs.iter().filter(|cost| matches!(cost.tool, Tool::Tracer | Tool::Recorder)) {
+    for cost in costs.iter().filter(|cost| cost.tool.is_ours()) {
         let case = format!("{name}{}", if cost.tool == Tool::Recorder { ", with `--record`" } else { "" });
         let (slowdown, cpu) = (cost.slowdown.median, cost.cpu_share.median);
         let is_whole =
@@ -132,11 +144,11 @@ fn judge(bench: &mut Bench, name: &str, costs: &[Cost], waldump: Spread) {
             &format!("Replay time, traced over untraced: {case}"),
             cost.slowdown.show(Unit::Ratio),
             &[
-                Goal::at_most(1.05, Unit::Ratio, slowdown),
+                Goal::median_at_most(1.05, Unit::Ratio, cost.slowdown),
                 Goal::new("ahead of every peer that logs each call", best_peer.map(|peer| slowdown < peer)),
                 Goal::new("no call lost", cost.runs.iter().all(is_whole)),
             ],
-            &[Goal::at_most(1.01, Unit::Ratio, slowdown)],
+            &[Goal::median_at_most(1.01, Unit::Ratio, cost.slowdown)],
         );
         let under_waldump =
             format!("less than the {} of `pg_waldump --stats`", Unit::Percent.show(waldump.median));

@@ -95,7 +95,7 @@ impl Stage {
         let attached = tool.attach(bench, self.restore()?, self.folder())?;
         let (replay, _) = self.replay(repeats, || Ok(()))?;
         let outcome = attached.finish()?;
-        ensure!(tool == Tool::Untraced || outcome.seen.calls > 0, "{} saw no call of replay", tool.name());
+        ensure!(!tool.sees_calls() || outcome.seen.calls > 0, "{} saw no call of replay", tool.name());
         Ok((replay, outcome))
     }
 

@@ -8,6 +8,8 @@ pub struct Spread {
     pub low: f64,
     pub median: f64,
     pub high: f64,
+    /// Between these lies the true median, with 95% confidence. Fewer than six runs give none.
+    pub bounds: Option<(f64, f64)>,
 }
 
 impl Spread {
@@ -19,12 +21,22 @@ impl Spread {
             let at = |rank: f64| values.get(rank as usize).copied().unwrap_or(f64::NAN);
             at(rank.floor()) + rank.fract() * (at(rank.ceil()) - at(rank.floor()))
         };
-        Self { low: quantile(0.25), median: quantile(0.5), high: quantile(0.75) }
+        // Each run falls below the true median as a tossed coin does.
+        let count = values.len() as f64;
+        let outside = (((count + 1.0 - 1.96 * count.sqrt()) / 2.0) as usize).checked_sub(1);
+        let bounds = outside.map(|outside| (values[outside], values[values.len() - 1 - outside]));
+        Self { low: quantile(0.25), median: quantile(0.5), high: quantile(0.75), bounds }
     }
 
     /// Of each run over the base run of its own round, which cancels what drifts between rounds.
     pub fn of_ratios<T>(runs: &[T], base: &[T], figure: impl Fn(&T) -> f64) -> Self {
         Self::of(runs.iter().zip(base).map(|(run, base)| figure(run) / figure(base)))
+    }
+
+    pub fn show_bounds(self, unit: Unit) -> String {
+        self.bounds.map_or("too few runs".into(), |(low, high)| {
+            format!("{} to {}", unit.number(low), unit.show(high))
+        })
     }
 
     pub fn show(self, unit: Unit) -> String {
@@ -109,16 +121,31 @@ mod tests {
 
     #[test]
     fn quartiles_lie_between_the_runs() {
-        assert_eq!(Spread::of([4.0, 1.0, 3.0, 2.0]), Spread { low: 1.75, median: 2.5, high: 3.25 });
-        assert_eq!(Spread::of([5.0, 900.0, 1.0, 3.0, 2.0]), Spread { low: 2.0, median: 3.0, high: 5.0 });
-        assert_eq!(Spread::of([7.0]), Spread { low: 7.0, median: 7.0, high: 7.0 });
+        assert_eq!(
+            Spread::of([4.0, 1.0, 3.0, 2.0]),
+            Spread { low: 1.75, median: 2.5, high: 3.25, bounds: None }
+        );
+        assert_eq!(
+            Spread::of([5.0, 900.0, 1.0, 3.0, 2.0]),
+            Spread { low: 2.0, median: 3.0, high: 5.0, bounds: None }
+        );
+        assert_eq!(Spread::of([7.0]), Spread { low: 7.0, median: 7.0, high: 7.0, bounds: None });
         assert!(Spread::of([]).median.is_nan());
+    }
+
+    #[test]
+    fn the_medians_bounds_are_those_of_the_sign_test() {
+        let bounds = |runs: u32| Spread::of((1..=runs).map(f64::from)).bounds;
+        assert_eq!(
+            [5, 6, 10, 100].map(bounds),
+            [None, Some((1.0, 6.0)), Some((2.0, 9.0)), Some((40.0, 61.0))]
+        );
     }
 
     #[test]
     fn ratios_cancel_the_drift_between_rounds() {
         let ratios = Spread::of_ratios(&[2.0, 200.0, 20.0], &[1.0, 100.0, 10.0], |&run| run);
-        assert_eq!(ratios, Spread { low: 2.0, median: 2.0, high: 2.0 });
+        assert_eq!(ratios, Spread { low: 2.0, median: 2.0, high: 2.0, bounds: None });
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
+use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -39,6 +40,8 @@ const WITH_TRACEFS: &str =
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tool {
     Untraced,
+    /// Nothing but the kernel's way to a probe and back: the least that timing each call can cost.
+    EmptyProbes,
     Tracer,
     Recorder,
     Strace,
@@ -51,6 +54,7 @@ impl Tool {
     pub fn name(self) -> &'static str {
         match self {
             Self::Untraced => "untraced",
+            Self::EmptyProbes => "empty probes",
             Self::Tracer => "fadvise-trace",
             Self::Recorder => "fadvise-trace --record",
             Self::Strace => "strace",
@@ -61,16 +65,27 @@ impl Tool {
     }
 
     pub fn is_peer(self) -> bool {
-        !matches!(self, Self::Untraced | Self::Tracer | Self::Recorder)
+        self.sees_calls() && !self.is_ours()
+    }
+
+    pub fn is_ours(self) -> bool {
+        matches!(self, Self::Tracer | Self::Recorder)
+    }
+
+    pub fn sees_calls(self) -> bool {
+        !matches!(self, Self::Untraced | Self::EmptyProbes)
     }
 
     /// Returns once the tool sees the calls of `pid`. Its files go in `folder`.
     pub fn attach(self, bench: &Bench, pid: u32, folder: &Path) -> Result<Attached> {
         let output = folder.join("tool.out");
         let Some(mut command) = self.command(&bench.tracer, pid, &output, &recording_in(folder))? else {
+            let probes = (self == Self::EmptyProbes).then(kernel::attach_empty_programs).transpose();
+            let probes = probes.context("cannot attach empty probes")?;
             return Ok(Attached {
                 tool: self,
                 child: None,
+                probes,
                 output,
                 at_start: Usage::default(),
                 seconds: 0.0,
@@ -85,13 +100,13 @@ impl Tool {
             })?,
         }
         let (seconds, at_start) = (child.seconds(), Usage::so_far(child.pid())?);
-        Ok(Attached { tool: self, child: Some(child), output, at_start, seconds })
+        Ok(Attached { tool: self, child: Some(child), probes: None, output, at_start, seconds })
     }
 
     fn command(self, tracer: &Path, pid: u32, output: &Path, recording: &Path) -> Result<Option<Command>> {
         let (pid, calls) = (pid.to_string(), CALLS.map(|(name, _)| name).join(","));
         let mut command = match self {
-            Self::Untraced => return Ok(None),
+            Self::Untraced | Self::EmptyProbes => return Ok(None),
             Self::Tracer | Self::Recorder => Command::new(tracer),
             Self::Strace => Command::new("strace"),
             _ => {
@@ -165,6 +180,8 @@ fn is_polling(pid: u32) -> bool {
 pub struct Attached {
     tool: Tool,
     child: Option<Child>,
+    /// Those that we hold ourselves.
+    probes: Option<Vec<OwnedFd>>,
     output: PathBuf,
     at_start: Usage,
     /// From its start until it was attached.
@@ -180,7 +197,8 @@ pub struct Outcome {
 
 impl Attached {
     pub fn pid(&self) -> Result<u32> {
-        Ok(self.child.as_ref().context("nothing is attached")?.pid())
+        let own = self.probes.as_ref().map(|_| std::process::id());
+        self.child.as_ref().map(Child::pid).or(own).context("nothing is attached")
     }
 
     pub fn finish(self) -> Result<Outcome> {
