@@ -66,3 +66,113 @@ impl Sequence {
         event.generation == self.generation && event.serial >= self.place.events
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use fadvise_trace_common::STAGED;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const GENERATION: u16 = 7;
+
+    #[derive(Clone, Debug)]
+    enum Step {
+        /// The process ends a call of this kind. If that sends events, the ring may be full.
+        Call { kind: u8, full: bool },
+        /// The reader drains the ring.
+        Drain,
+        /// It looks at the stage. Calls may have come since the drain.
+        Look,
+    }
+
+    /// The probes, the ring and a reader.
+    struct Model {
+        made: Vec<Event>,
+        stage: [Event; STAGED],
+        staged: usize,
+        refused: u64,
+        /// The serials that found the ring full.
+        lost: Vec<u64>,
+        ring: Vec<Vec<Event>>,
+        refused_before_drain: u64,
+        sequence: Sequence,
+        /// Each with whether it came through the ring.
+        passed: Vec<(Event, bool)>,
+    }
+
+    impl Model {
+        fn new() -> Self {
+            let stale = Event { generation: GENERATION - 1, serial: 3, ..Event::default() };
+            Self {
+                made: Vec::new(),
+                stage: [stale; STAGED],
+                staged: 0,
+                refused: 0,
+                lost: Vec::new(),
+                ring: vec![vec![stale]],
+                refused_before_drain: 0,
+                sequence: Sequence::new(GENERATION),
+                passed: Vec::new(),
+            }
+        }
+
+        fn call(&mut self, kind: u8, full: bool) {
+            let Place { events: serial, prefetches } = self.made.last().map(Place::after).unwrap_or_default();
+            let event = Event { serial, prefetches, kind, generation: GENERATION, ..Event::default() };
+            self.made.push(event);
+            self.stage[self.staged] = event;
+            self.staged += 1;
+            if self.staged == STAGED || event.opened() {
+                let row = &self.stage[..std::mem::take(&mut self.staged)];
+                if full {
+                    self.lost.extend(row.iter().map(|event| event.serial));
+                    self.refused = serial + 1;
+                } else {
+                    self.ring.push(row.to_vec());
+                }
+            }
+        }
+
+        fn step(&mut self, step: &Step) {
+            match *step {
+                Step::Call { kind, full } => self.call(kind, full),
+                Step::Drain => {
+                    self.refused_before_drain = self.refused;
+                    for row in std::mem::take(&mut self.ring) {
+                        self.passed.extend(self.sequence.sent(&row).iter().map(|&event| (event, true)));
+                    }
+                }
+                Step::Look => {
+                    let found = self.sequence.left_behind(self.stage.to_vec(), self.refused_before_drain);
+                    self.passed.extend(found.into_iter().map(|event| (event, false)));
+                }
+            }
+        }
+    }
+
+    fn steps() -> impl Strategy<Value = Vec<Step>> {
+        let kind = prop_oneof![20 => Just(kind::PREFETCH), 20 => Just(kind::READ), 1 => Just(kind::OPEN_AT)];
+        let call = (kind, prop::bool::weighted(0.3)).prop_map(|(kind, full)| Step::Call { kind, full });
+        prop::collection::vec(prop_oneof![30 => call, 1 => Just(Step::Drain), 1 => Just(Step::Look)], 0..400)
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(256))]
+
+        #[test]
+        fn each_event_passes_once_and_in_order_unless_the_ring_refused_it(steps in steps()) {
+            let mut model = Model::new();
+            steps.iter().chain(&[Step::Drain, Step::Look]).for_each(|step| model.step(step));
+            let serials: Vec<u64> = model.passed.iter().map(|(event, _)| event.serial).collect();
+            prop_assert!(serials.is_sorted_by(|earlier, later| earlier < later));
+            for event in &model.made {
+                let passed = model.passed.iter().find(|(passed, _)| passed == event);
+                let whole = passed.is_some_and(|&(_, through_ring)| through_ring || !event.opened());
+                prop_assert!(whole || model.lost.contains(&event.serial), "{event:?}");
+            }
+            prop_assert!(model.passed.iter().all(|(event, _)| model.made.contains(event)));
+            prop_assert_eq!(model.sequence.place, model.made.last().map(Place::after).unwrap_or_default());
+        }
+    }
+}

@@ -250,3 +250,51 @@ impl Drop for Follow {
         self.table.lock().taken[self.index] = false;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// Each field is taken from the word in its place.
+    fn event(words: [u64; 14]) -> Event {
+        let [start, end, offset, serial, prefetches, fd, result, disk_bytes, wait_event, small @ ..] = words;
+        let [generation, splits, number, slot, kind] = small.map(|word| word as u16);
+        Event {
+            start,
+            end,
+            offset,
+            serial,
+            prefetches: prefetches as u32,
+            fd: fd as i32,
+            result: result as i32,
+            disk_bytes: disk_bytes as u32,
+            wait_event: wait_event as u32,
+            seal: 0,
+            generation,
+            splits,
+            number,
+            slot: slot as u8,
+            kind: kind as u8,
+        }
+    }
+
+    #[test]
+    fn an_empty_stage_holds_no_event() {
+        assert_ne!(Event::default().checksum(), Event::default().seal);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(1024))]
+
+        #[test]
+        fn a_half_written_event_has_neither_seal(old: [u64; 14], steps: [u8; 14], written: [bool; 14]) {
+            let new: [u64; 14] = std::array::from_fn(|at| old[at].wrapping_add(steps[at].into()));
+            let torn = event(std::array::from_fn(|at| if written[at] { new[at] } else { old[at] }));
+            for whole in [old, new].map(event) {
+                prop_assert_eq!(torn.checksum() == whole.checksum(), torn == whole);
+            }
+        }
+    }
+}

@@ -7,6 +7,7 @@ mod faults;
 mod hosts;
 
 mod postmortem;
+mod probes;
 
 mod scenarios;
 

@@ -202,6 +202,7 @@ impl Trace {
         kill_process(Pid::from_child(&self.child), Signal::INT)?;
         wait_for("the summary", 180, || Ok(self.child.try_wait()?.is_some()))?;
         ensure!(self.child.wait()?.success(), "the tracer failed: {}", self.said());
+        ensure!(!self.said().contains("probe:"), "the probes complained: {}", self.said());
         let output = fs::read_to_string(&self.stdout)?;
         let mut objects = output.lines().map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;
         let summary = objects.pop().context("the tracer printed nothing")?;

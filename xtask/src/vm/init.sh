@@ -16,7 +16,10 @@ check() (
     $busybox uname -srm
     set -- --mock /guest/mock-startup
     [ ! -d /usr/lib/postgresql ] || set -- "$@" --postgres /usr/lib/postgresql/*/bin
-    /guest/xtask exact /guest/fadvise-trace "$@"
+    /guest/xtask exact /guest/fadvise-trace "$@" || exit
+    # Without BTF the tracer takes another program, which this kernel's verifier must accept too.
+    $busybox mount -t tmpfs tmpfs /sys/kernel/btf &&
+        /guest/fadvise-trace doctor --no-sql | $busybox grep -E '^ok +probes'
 )
 
 check && echo "guest: passed"

@@ -12,6 +12,13 @@ use xtask::watch::{Host, Scrape};
 use super::{label, pair_on, touch_every_page};
 use crate::support::{PROGRAM, Traced, program, signal};
 
+/// How many programs a process keeps attached.
+fn hooks(pid: u32) -> Result<usize> {
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo"))?.flatten();
+    let texts = descriptors.flat_map(|entry| fs::read_to_string(entry.path()));
+    Ok(texts.filter(|text| text.contains("link_id:")).count())
+}
+
 #[test]
 fn it_waits_attaches_and_counts_on_across_restarts() -> Result<()> {
     let host = Host::new()?;
@@ -21,6 +28,7 @@ fn it_waits_attaches_and_counts_on_across_restarts() -> Result<()> {
     assert!(watch.address.ip().is_loopback());
     let mut before = watch.scrape()?;
     assert_eq!(before.sum("attached", ""), None);
+    wait_for("the probes to come off", 10, || Ok(hooks(watch.pid)? == 0))?;
 
     let calls = |scrape: &Scrape| scrape.sum("fadvise_calls_total", &label(&pair));
     for (round, shutdown) in [Shutdown::Fast, Shutdown::Immediate].into_iter().enumerate() {
@@ -42,10 +50,12 @@ fn it_waits_attaches_and_counts_on_across_restarts() -> Result<()> {
             prefetched > 1000.0 && calls(it) == calls(&idle).map(|earlier| earlier + prefetched)
         })?;
         assert_eq!(busy.sum("call_duration_seconds_count", r#"kind="fadvise""#), calls(&busy));
+        assert_eq!(hooks(watch.pid)?, 4);
 
         pair.standby.stop(shutdown)?;
         before = watch.until("the standby to be gone", |it| it.sum("attached", "") == Some(0.0))?;
         before.follows(&busy)?;
+        wait_for("the probes to come off", 10, || Ok(hooks(watch.pid)? == 0))?;
         for gauge in ["backlog_bytes", "drain_seconds", "walreceiver_up", "verdict", "limited_by"] {
             assert_eq!(before.sum(gauge, ""), None, "{gauge}");
         }
