@@ -159,8 +159,6 @@ pub struct Remembered {
     pub prefetch: u32,
     /// That of its reads.
     pub read: u32,
-    /// That of its writes that add no page to the page cache.
-    pub write: u32,
 }
 
 const _: () = assert!(core::mem::offset_of!(Slot, remembered) == 64);
@@ -198,8 +196,6 @@ pub struct Slot {
     pub kind: u8,
     /// Not 0 once `read_bytes` is that of the call in progress.
     pub metered: u8,
-    /// Not 0 while its wait event is that of an earlier call.
-    pub recalled: u8,
     /// Not 0 to report only writes and syncs, and to stage none of them.
     pub is_receiver: u8,
     /// Not 0 if the process may read from disk without adding a page to the page cache.

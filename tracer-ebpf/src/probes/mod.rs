@@ -15,7 +15,7 @@ use core::mem::MaybeUninit;
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
 use aya_ebpf::macros::{btf_tracepoint, raw_tracepoint};
 use aya_ebpf::programs::{BtfTracePointContext, RawTracePointContext};
-use fadvise_trace_common::{Layout, arguments, kind};
+use fadvise_trace_common::{Layout, arguments};
 
 /// The arguments lie in so many registers at the start of `pt_regs`.
 const REGISTERS: usize = 16;
@@ -58,10 +58,8 @@ fn sys_exit(context: RawTracePointContext) -> u32 {
 
 #[raw_tracepoint]
 fn mm_filemap_add_to_page_cache(_: RawTracePointContext) -> u32 {
-    match process::current() {
-        Some((_, slot, _)) if slot.kind == kind::WRITE => wait_event::page_added(slot),
-        Some((_, slot, layout)) => disk::page_added(slot, layout),
-        None => {}
+    if let Some((_, slot, layout)) = process::current() {
+        disk::page_added(slot, layout);
     }
     0
 }
@@ -79,8 +77,8 @@ fn sched_process_exit(_: RawTracePointContext) -> u32 {
 #[inline(always)]
 fn enter_typed(context: &BtfTracePointContext, offsets: [u8; 3]) {
     let registers: u64 = context.arg(0);
-    // To the verifier a pointer is no number, and a negated one is.
-    if let Some((_, slot, layout)) = process::calling(opaque(&registers.wrapping_neg()).wrapping_neg()) {
+    // To the verifier a pointer is no number, and one with its bytes swapped is. Negation trips a bug in Linux 6.17.
+    if let Some((_, slot, layout)) = process::calling(opaque(&registers.swap_bytes()).swap_bytes()) {
         // SAFETY: the verifier checks that `pt_regs` has a register there.
         let read = |offset| opaque(unsafe { &*((registers + u64::from(offset)) as *const u64) });
         call::enter(slot, layout, context.arg(1), || offsets.map(read));

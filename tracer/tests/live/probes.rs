@@ -23,7 +23,7 @@ fn writes_that_extend_a_file_and_those_that_do_not_have_their_own_wait_events() 
         let blocks = || anyhow::Ok(fs::metadata(pair.standby.data().join(&path))?.len() / 8192);
         let trace = Trace::json(&pair, &["--events"])?;
         let before = blocks()?;
-        // The second time, the pages that are overwritten must be added to the page cache too.
+        // The second time, the pages that are overwritten are not in the page cache.
         for _ in 0..2 {
             pair.primary.script(&["checkpoint", "update t set id = -id where id % 4 = 0"])?;
             pair.catch_up()?;
