@@ -84,7 +84,7 @@ impl Tracer {
         recorder: Option<Recorder>,
         audience: impl Audience,
     ) -> Result<Outcome> {
-        self.probes.hooks.attach()?;
+        self.probes.wake()?;
         let probes = &self.probes;
         let (startup, receiver) = (probes.slot().map(Arc::new).zip(probes.slot()))
             .with_context(|| format!("one tracer follows at most {} servers: start another", SLOTS / 2))?;
@@ -117,9 +117,7 @@ impl Tracer {
             _ = self.ticks.tick() => {
                 self.drain();
                 self.traces.iter().for_each(|trace| trace.feed.tick());
-                if self.traces.is_empty() {
-                    self.probes.hooks.detach();
-                }
+                self.probes.rest();
             }
             Ok(mut ready) = self.ring.readable() => {
                 ready.clear_ready();

@@ -44,7 +44,7 @@ impl log::Log for ProbeLog {
 }
 
 pub struct Probes {
-    pub hooks: Hooks,
+    hooks: Hooks,
     ring: RingBuf<MapData>,
     table: Arc<Table>,
     log: Option<EbpfLogger<ProbeLog>>,
@@ -75,6 +75,18 @@ impl Probes {
         let mut hooks = Hooks::load(ebpf, sys_enter, verbose)?;
         hooks.attach()?;
         Ok(Self { hooks, ring, table, log, blind_to_disk: read_bytes.err() })
+    }
+
+    /// Takes the programs off if no slot is taken. While one is, they must see its process exit.
+    pub fn rest(&mut self) {
+        if self.table.is_empty() {
+            self.hooks.detach();
+        }
+    }
+
+    /// Undoes [`Self::rest`].
+    pub fn wake(&mut self) -> Result<()> {
+        self.hooks.attach()
     }
 
     /// `None` when every slot is taken.

@@ -101,6 +101,10 @@ impl Table {
         Some(Follow { table: self.clone(), index })
     }
 
+    pub fn is_empty(&self) -> bool {
+        !self.lock().taken.contains(&true)
+    }
+
     /// Shortens the way out for other processes again, after a process was found or let go.
     pub fn tidy(&self) {
         let mut state = self.lock();
