@@ -46,17 +46,16 @@ impl Sequence {
 
     /// Those of the `staged` events that come next. The ring must have been drained since `refused` was read.
     ///
-    /// Below `refused`, what is lacking was lost. From there on it is in the ring or on its way, and so is the path
-    /// of an open.
+    /// Below `refused`, what is lacking was lost. From there on it is in the ring or on its way. An open comes only
+    /// through the ring, with its path.
     pub fn left_behind(&mut self, mut staged: Vec<Event>, refused: u64) -> Vec<Event> {
         staged.sort_unstable_by_key(|event| event.serial);
         staged.retain(|event| {
-            let is_next = event.serial <= self.place.events.max(refused);
-            let passes = self.is_new(event) && is_next && (event.serial < refused || !event.opened());
-            if passes {
+            let is_next = self.is_new(event) && event.serial <= self.place.events.max(refused);
+            if is_next && (event.serial < refused || !event.opened()) {
                 self.place = Place::after(event);
             }
-            passes
+            is_next && !event.opened()
         });
         staged
     }
@@ -167,11 +166,11 @@ mod tests {
             let serials: Vec<u64> = model.passed.iter().map(|(event, _)| event.serial).collect();
             prop_assert!(serials.is_sorted_by(|earlier, later| earlier < later));
             for event in &model.made {
-                let passed = model.passed.iter().find(|(passed, _)| passed == event);
-                let whole = passed.is_some_and(|&(_, through_ring)| through_ring || !event.opened());
-                prop_assert!(whole || model.lost.contains(&event.serial), "{event:?}");
+                prop_assert!(serials.contains(&event.serial) || model.lost.contains(&event.serial), "{event:?}");
             }
-            prop_assert!(model.passed.iter().all(|(event, _)| model.made.contains(event)));
+            for (event, through_ring) in &model.passed {
+                prop_assert!(model.made.contains(event) && (*through_ring || !event.opened()), "{event:?}");
+            }
             prop_assert_eq!(model.sequence.place, model.made.last().map(Place::after).unwrap_or_default());
         }
     }
