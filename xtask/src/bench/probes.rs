@@ -50,11 +50,12 @@ pub fn run_time(bench: &mut Bench, stage: &Stage) -> Result<()> {
         let spread = |figure: fn(&Run) -> f64| Spread::of(runs.iter().map(figure));
         // Only the tracer counts all of replay's calls, which tells their runs from the others.
         let if_ours = |cell: String| if tool.is_ours() { cell } else { String::new() };
+        let each_call = spread(|run| run.own_seconds() / run.calls).show(Unit::Nanoseconds);
         vec![
             tool.name().to_owned(),
             spread(|run| run.all.seconds / run.replay_cpu_seconds).show(Unit::Percent),
             if_ours(spread(|run| run.own_seconds() / run.replay_cpu_seconds).show(Unit::Percent)),
-            spread(|run| run.own_seconds() / run.calls).show(Unit::Nanoseconds),
+            if tool.sees_calls() { each_call } else { String::new() },
             if_ours(spread(|run| run.others.count / run.all.count).show(Unit::Percent)),
             if_ours(spread(|run| run.way_out_seconds).show(Unit::Nanoseconds)),
         ]
