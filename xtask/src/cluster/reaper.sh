@@ -32,6 +32,8 @@ done
 
 tries=0
 until [ ! -d "$cgroup" ] || rmdir "$cgroup" 2>&- || [ $((tries += 1)) -gt 200 ]; do
+    # A command that a server was started under can outlive it.
+    while read -r process; do kill -s KILL "$process" 2>&-; done <"$cgroup/cgroup.procs"
     sleep 0.05
 done
 rm -rf --one-file-system "$root" && [ ! -d "$cgroup" ]
