@@ -159,6 +159,10 @@ pub struct Remembered {
     pub prefetch: u32,
     /// That of its reads.
     pub read: u32,
+    /// That of its writes that begin below `written`.
+    pub overwrite: u32,
+    /// Its file is known to be at least this long.
+    pub written: u64,
 }
 
 const _: () = assert!(core::mem::offset_of!(Slot, remembered) == 64);

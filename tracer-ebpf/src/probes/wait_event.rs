@@ -1,7 +1,7 @@
 //! Finds PostgreSQL's wait event for a call, and reads it from the process only when it can have changed.
 //!
-//! For as long as a file is open, PostgreSQL prefetches it under one wait event and reads it under one. A write has
-//! one if it extends the file and another if not, so each is looked up.
+//! For as long as a file is open, PostgreSQL prefetches it under one wait event, reads it under one, and overwrites
+//! it under one. A write that extends it has another, and can only lie beyond all earlier writes.
 
 use aya_ebpf::helpers::bpf_probe_read_user;
 use fadvise_trace_common::{REMEMBERED, Remembered, Slot, kind};
@@ -9,14 +9,19 @@ use fadvise_trace_common::{REMEMBERED, Remembered, Slot, kind};
 #[inline(always)]
 pub fn of_call(slot: &mut Slot) -> u32 {
     let remembered = &mut slot.remembered[slot.fd as usize % REMEMBERED];
-    let reads = matches!(slot.kind, kind::PREFETCH | kind::READ);
-    if slot.kind == kind::CLOSE || reads && remembered.fd != slot.fd {
+    let transfers = matches!(slot.kind, kind::PREFETCH | kind::READ | kind::WRITE);
+    if slot.kind == kind::CLOSE || transfers && remembered.fd != slot.fd {
         *remembered = Remembered { fd: slot.fd, ..Remembered::default() };
     }
     let known = match slot.kind {
         kind::PREFETCH => &mut remembered.prefetch,
         kind::READ => &mut remembered.read,
-        _ => return read(slot.wait_event_address),
+        kind::WRITE if slot.offset < remembered.written => &mut remembered.overwrite,
+        _ => {
+            // Any other call may be a truncation.
+            remembered.written = if slot.kind == kind::WRITE { slot.offset + 1 } else { 0 };
+            return read(slot.wait_event_address);
+        }
     };
     if *known == 0 {
         *known = read(slot.wait_event_address);

@@ -23,27 +23,33 @@ fn writes_that_extend_a_file_and_those_that_do_not_have_their_own_wait_events() 
         let blocks = || anyhow::Ok(fs::metadata(pair.standby.data().join(&path))?.len() / 8192);
         let trace = Trace::json(&pair, &["--events"])?;
         let before = blocks()?;
-        // The second time, the pages that are overwritten are not in the page cache.
-        for _ in 0..2 {
-            pair.primary.script(&["checkpoint", "update t set id = -id where id % 4 = 0"])?;
-            pair.catch_up()?;
-            fixture::evict(&pair)?;
-        }
+        let grow = || pair.primary.script(&["checkpoint", "update t set id = -id where id % 4 = 0"]);
+        grow()?;
+        // It is cut, and grows again over blocks that have been written.
+        pair.primary.script(&[&format!("delete from t where ctid >= '({before},0)'"), "vacuum t"])?;
+        let cut_to: u64 = pair.primary.sql("select pg_relation_size('t') / 8192")?.parse()?;
+        pair.primary.sql(fixture::FILL)?;
+        grow()?;
+        pair.catch_up()?;
         let events = trace.settle()?.objects("event");
 
-        let (mut end, mut overwrites) = (before, 0);
+        let (mut end, mut overwrites, mut cuts) = (before, 0, 0);
         let is_write = |syscall: Option<&str>| syscall.is_some_and(|name| name.starts_with("pwrite"));
         for write in events.iter().filter(|it| it["path"] == *path && is_write(it["syscall"].as_str())) {
-            let extends = whole(&write["block"]) >= end;
+            let block = whole(&write["block"]);
+            if block == cut_to && end > cut_to + 100 && write["wait_event"] == "DataFileExtend" {
+                (end, cuts) = (cut_to, cuts + 1);
+            }
+            let extends = block >= end;
             assert_eq!(
                 write["wait_event"],
                 if extends { "DataFileExtend" } else { "DataFileWrite" },
                 "{write}"
             );
-            end = end.max(whole(&write["block"]) + whole(&write["result"]) / 8192);
+            end = end.max(block + whole(&write["result"]) / 8192);
             overwrites += u64::from(!extends);
         }
-        assert!(end == blocks()? && end > before + 100 && overwrites > 500, "{before} {end} {overwrites}");
+        assert!(end == blocks()? && cuts == 1 && overwrites > 500, "{end} {cuts} {overwrites}");
     }
     Ok(())
 }
