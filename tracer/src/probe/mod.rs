@@ -63,16 +63,17 @@ impl Probes {
             .override_global(aya_log::LEVEL, &level, false)
             .load(OBJECT)
             .map_err(|error| explain("create the probes' maps", error))?;
-        give_back_memory();
         let log = verbose.then(|| EbpfLogger::init_with_logger(&mut ebpf, ProbeLog)).transpose()?;
         let Some(Map::Array(shared)) = ebpf.map("SHARED") else {
             anyhow::bail!("the probes' table is missing")
         };
         let table = Table::map(shared.fd(), layout::layout(read_bytes.clone().ok()))
             .map_err(|error| explain("map the probes' table", error))?;
-        let ring = RingBuf::try_from(ebpf.take_map("EVENTS").context("the probes' ring is missing")?)
-            .map_err(|error| explain("map the probes' ring", error))?;
+        let ring = ebpf.take_map("EVENTS").context("the probes' ring is missing")?;
         let mut hooks = Hooks::load(ebpf, sys_enter, verbose)?;
+        // The ring is resident as soon as it is mapped, and would add to the peak.
+        give_back_memory();
+        let ring = RingBuf::try_from(ring).map_err(|error| explain("map the probes' ring", error))?;
         hooks.attach()?;
         Ok(Self { hooks, ring, table, log, blind_to_disk: read_bytes.err() })
     }
