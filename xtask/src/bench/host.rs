@@ -28,12 +28,19 @@ pub fn describe(bench: &Bench) -> Result<()> {
         versions.extend([version("strace")?, version("perf")?, version("bpftrace")?]);
     }
     let (runs, scale) = (bench.args.runs, bench.args.scale);
+    let more = match bench.args.more_runs {
+        0 => String::new(),
+        more => format!(" ({more} more of each replay without a peer)"),
+    };
     let rows = [
         ("Hardware", format!("{model}, {cores}, {memory:.0} GiB, {filesystem}")),
         ("Kernel", format!("Linux {}, clock source {}", system.release().to_string_lossy(), clock.trim())),
         ("Programs", versions.join(", ")),
         ("Load at the start", read("/proc/loadavg").split(' ').next().unwrap_or_default().to_owned()),
-        ("Figures", format!("The median of {runs} runs at scale {scale}, with the quartiles in brackets")),
+        (
+            "Figures",
+            format!("The median of {runs} runs{more} at scale {scale}, with the quartiles in brackets"),
+        ),
     ];
     print_table("Setup", &["What", "Which"], &rows.map(|(what, which)| vec![what.to_owned(), which]));
     Ok(())
