@@ -61,7 +61,7 @@ impl Compressor {
         let mut chunk = frame.finish()?;
         let (front, stored) = chunk.split_at_mut(Header::BYTES);
         let (stored_bytes, plain_bytes) = (stored.len() as u32, plain_bytes as u32);
-        let header = Header { stored_bytes, plain_bytes, checksum: crc32c::crc32c(stored), ..header };
+        let header = Header { stored_bytes, plain_bytes, checksum: crc_fast::crc32_iscsi(stored), ..header };
         front.copy_from_slice(&header.to_bytes());
         Ok(chunk)
     }

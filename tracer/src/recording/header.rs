@@ -65,7 +65,7 @@ impl Header {
         bytes.put_u32_le(self.stored_bytes);
         bytes.put_u32_le(self.plain_bytes);
         bytes.put_u32_le(self.checksum);
-        bytes.put_u32_le(crc32c::crc32c(&bytes));
+        bytes.put_u32_le(crc_fast::crc32_iscsi(&bytes));
         bytes
     }
 
@@ -73,7 +73,7 @@ impl Header {
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let (covered, mut checksum) = bytes.get(..Self::BYTES)?.split_at(Self::BYTES - 4);
         let mut fields = covered.strip_prefix(&MARKER)?;
-        (crc32c::crc32c(covered) == checksum.get_u32_le()).then(|| Self {
+        (crc_fast::crc32_iscsi(covered) == checksum.get_u32_le()).then(|| Self {
             version: fields.get_u16_le(),
             flags: fields.get_u16_le(),
             trace: fields.get_u64_le(),

@@ -94,7 +94,7 @@ impl<R: Read> Scanner<R> {
         let end = Header::BYTES + header.stored_bytes as usize;
         self.fill(end)?;
         let Some(payload) = self.buffer.get(Header::BYTES..end) else { return Ok(None) };
-        if crc32c::crc32c(payload) != header.checksum {
+        if crc_fast::crc32_iscsi(payload) != header.checksum {
             self.wasted += end as u64;
             return Ok(None);
         }

@@ -40,7 +40,7 @@ impl Control {
             };
             sizes.plausible().then_some((sizes, format + wal + 8))
         })?;
-        (end..CONTROL_BYTES).step_by(4).find(|&at| word(at) == Some(crc32c::crc32c(&bytes[..at])))?;
+        (end..CONTROL_BYTES).step_by(4).find(|&at| word(at) == Some(crc_fast::crc32_iscsi(&bytes[..at])))?;
         Some(Self {
             system_identifier: u64::from_ne_bytes(field(bytes, 0)?),
             catalog_version: word(12)?,

@@ -1,9 +1,10 @@
 //! The CRC-32C of a WAL record.
 
-/// From this length on the crate's three streams at once are faster than one. Below it, the crate takes twice as
-/// long, as it goes byte by byte at both ends.
+use crc_fast::{CrcAlgorithm, Digest};
+
+/// Below this length the processor's own instruction has finished before the crate has paid for its start.
 #[cfg(target_arch = "x86_64")]
-const LONG_BYTES: usize = 768;
+const LONG_BYTES: usize = 320;
 
 /// Of the bytes after a record's header, as far as they have been seen.
 #[derive(Clone, Copy, Default)]
@@ -21,7 +22,9 @@ impl Checksum {
             // SAFETY: it has.
             return Self(unsafe { append_short(self.0, bytes) });
         }
-        Self(crc32c::crc32c_append(self.0, bytes))
+        let mut digest = Digest::new_with_init_state(CrcAlgorithm::Crc32Iscsi, u64::from(!self.0));
+        digest.update(bytes);
+        Self(digest.finalize() as u32)
     }
 }
 
@@ -52,7 +55,7 @@ mod tests {
         #![proptest_config(crate::seeded(256))]
 
         #[test]
-        fn bytes_in_two_pieces_have_the_crates_checksum(
+        fn bytes_in_two_pieces_have_another_crates_checksum(
             bytes in prop::collection::vec(any::<u8>(), 0..1200),
             cut: prop::sample::Index,
         ) {

@@ -28,7 +28,7 @@ pub fn label(full: &str) -> String {
     if label.len() <= LABEL_BYTES {
         return label.into_owned();
     }
-    let checksum = format!("~{:08x}", crc32c::crc32c(full.as_bytes()));
+    let checksum = format!("~{:08x}", crc_fast::crc32_iscsi(full.as_bytes()));
     label[..label.floor_char_boundary(LABEL_BYTES - checksum.len())].to_owned() + &checksum
 }
 
