@@ -69,7 +69,9 @@ fn boot(architecture: Architecture, kernel: &Path, folder: &Path) -> Result<()> 
     };
     let mut qemu = packages::qemu(architecture)?
         .current_dir(folder)
-        .args(["-accel", "tcg", "-machine", machine, "-cpu", processor, "-smp", "2", "-m", "1536"])
+        // With a thread for each core, one can run a stale copy of the code that attaching a probe patches, and panic.
+        .args(["-accel", "tcg,thread=single"])
+        .args(["-machine", machine, "-cpu", processor, "-smp", "2", "-m", "1536"])
         .args(["-nodefaults", "-nic", "none", "-display", "none", "-no-reboot", "-serial", "file:console"])
         .args(["-drive", &format!("file={},format=raw,if=none,id=disk,cache=unsafe", image::DISK)])
         .args(["-device", "nvme,drive=disk,serial=1", "-initrd", image::INITRAMFS, "-kernel"])
