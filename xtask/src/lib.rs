@@ -13,5 +13,6 @@ pub mod scenario;
 pub mod soak;
 pub mod test;
 pub mod tools;
+pub mod versions;
 pub mod vm;
 pub mod watch;

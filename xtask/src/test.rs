@@ -25,7 +25,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     install()?;
-    let mut binaries = build(&["test", "--workspace", "--no-run"])?;
+    let mut binaries = build(&["test", "--workspace", "--features=fadvise-trace/live-tests", "--no-run"])?;
     binaries.retain(|binary| binary.is_test);
     // Quick results first.
     binaries.sort_by_key(|binary| (binary.name == SERIAL, binary.package.clone(), binary.name.clone()));

@@ -12,7 +12,7 @@ use crate::model::{Evidence, Fact, Observation, PREFETCH_SINCE, WalPage};
 use crate::names::{self, Login};
 use crate::probe::diagnosis;
 use crate::quote::printable;
-use crate::target::{self, Target};
+use crate::server::{self, Target};
 use crate::wal::Follower;
 use crate::{live, units};
 
@@ -46,7 +46,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
 
     let login = args.sql.login();
-    match target::find(&args.server.choice()) {
+    match server::find(&args.server.choice()) {
         Ok(mut target) => {
             checks.needed("target", Ok(identity(&target)));
             checks.inspect(&mut target, has_btf);

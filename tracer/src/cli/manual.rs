@@ -76,7 +76,7 @@ fn the_man_page_and_the_completions_are_those_of_the_command_line() -> Result<()
         ensure!(
             fs::read(&path).is_ok_and(|committed| committed == made),
             "the command line differs from tracer/deploy/{name}. To accept the change, run \
-             `{ACCEPT}=1 cargo test --bin fadvise-trace manual` and commit what it writes"
+             `{ACCEPT}=1 cargo test --lib manual` and commit what it writes"
         );
     }
     Ok(())

@@ -9,7 +9,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use super::moment::{self, Moment};
 use crate::model::Pid;
 use crate::names::Login;
-use crate::target::Choice;
+use crate::server::Choice;
 
 const AFTER_HELP: &str = "\
 With no --pid and no -D, the one recovering server on this host is traced. Tracing needs root, and changes nothing \

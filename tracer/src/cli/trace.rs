@@ -16,7 +16,7 @@ use crate::render::json::{self, Event};
 use crate::render::progress;
 use crate::render::text::{self, Style};
 use crate::report::{Interval, Note, Report, Verdict};
-use crate::target;
+use crate::server;
 
 const FAIL_ON_MATCHED: u8 = 3;
 /// Lines for `--events` are handed on in pieces of about this size.
@@ -27,7 +27,7 @@ const SAME_SIGNAL: Duration = Duration::from_secs(1);
 pub fn run(options: &Trace) -> Result<ExitCode> {
     diagnosis::check_privileges()?;
     let login = options.sql.login()?;
-    let target = target::find(&options.server.choice())?;
+    let target = server::find(&options.server.choice())?;
     let probes = Probes::load(options.verbose)?;
     let output = Output::start()?;
     let style = Style { colour: output::colourful(), timeline: false, verbose: options.verbose };

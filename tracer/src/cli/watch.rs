@@ -11,7 +11,7 @@ use super::options::{Server, Sql};
 use crate::live;
 use crate::probe::{Probes, diagnosis};
 use crate::recording::{Folder, parse_size};
-use crate::target::{self, Choice};
+use crate::server::{self, Choice};
 use crate::watch::{self, Plan};
 
 const AFTER_HELP: &str = "\
@@ -43,7 +43,7 @@ pub fn run(options: &Watch) -> Result<ExitCode> {
     diagnosis::check_privileges()?;
     let login = options.sql.login()?;
     let data_directory = match options.server.choice() {
-        Choice::Pid(pid) => Some(target::data_directory_of(pid)?),
+        Choice::Pid(pid) => Some(server::data_directory_of(pid)?),
         Choice::DataDirectory(path) => Some(path),
         Choice::Any => None,
     };

@@ -32,7 +32,7 @@ use crate::names::{Login, Lookup};
 use crate::probe::Probes;
 use crate::recording::Recorder;
 use crate::report::Report;
-use crate::target::Target;
+use crate::server::Target;
 
 /// The longest time between two ticks. Shorter shows changes sooner, and costs more on an idle standby.
 const LONGEST_TICK: Duration = Duration::from_millis(250);

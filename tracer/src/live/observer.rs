@@ -10,7 +10,7 @@ use crate::model::{
     RecoveryPrefetch, Relation, SECOND, Sample, Settings, Source, Start, Storage, Tick, Time,
 };
 use crate::probe::{self, Follow, Role, clock};
-use crate::target::{Identity, PRIVILEGES, Segments, Target};
+use crate::server::{Identity, PRIVILEGES, Segments, Target};
 use crate::wal::Follower;
 
 /// A sample serves a tick that is at most this far from it.

@@ -8,7 +8,7 @@ use super::sequence::Place;
 use crate::model::{Call, Gap, Object, Operation, ReceiverCall, SECOND, Sizes, Time, WaitEvent};
 use crate::probe::clock::{self, Calendar};
 use crate::probe::{self, Progress};
-use crate::target::Target;
+use crate::server::Target;
 
 pub enum Item {
     Call(Call),

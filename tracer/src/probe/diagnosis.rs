@@ -10,7 +10,7 @@ use rustix::process::Resource;
 use rustix::thread::CapabilitySet;
 
 use super::{Probes, Role};
-use crate::target::Identity;
+use crate::server::Identity;
 
 /// The inode of the initial user namespace, which the kernel fixes.
 const INITIAL_USER_NAMESPACE: u64 = 0xEFFF_FFFD;

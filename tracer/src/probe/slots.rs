@@ -12,7 +12,7 @@ use rustix::mm::{MapFlags, ProtFlags};
 
 use super::clock;
 use crate::model::WaitEvent;
-use crate::target::Identity;
+use crate::server::Identity;
 
 /// The inode of the initial pid namespace, which the kernel fixes.
 const INITIAL_NAMESPACE: u64 = 0xEFFF_FFFC;

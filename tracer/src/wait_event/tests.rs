@@ -6,7 +6,7 @@ use xtask::process::wait_for;
 
 use super::*;
 use crate::model::Pid;
-use crate::target::Target;
+use crate::server::Target;
 
 #[test]
 fn a_number_means_different_things_in_different_versions() {

@@ -31,7 +31,7 @@ use crate::names::Login;
 use crate::probe::Probes;
 use crate::recording::Folder;
 use crate::report::{Interval, Kind, Note, Report};
-use crate::target::Target;
+use crate::server::Target;
 
 /// How often the metrics are brought up to date.
 const INTERVAL: Duration = Duration::from_secs(1);

@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::journal::Journal;
 use crate::model::Pid;
-use crate::target::{self, Choice, Target};
+use crate::server::{self, Choice, Target};
 
 /// How often to list the host's processes. With `GRACE`, it bounds how much of a new server's replay is missed.
 const LOOK_EVERY: Duration = Duration::from_millis(400);
@@ -52,7 +52,7 @@ impl Scout {
         // Dropping a sender tells the process's thread that the process is gone.
         let mut known = HashMap::<Pid, Sender<()>>::new();
         while !self.offers.is_closed() {
-            let pids = target::startup_processes();
+            let pids = server::startup_processes();
             known.retain(|pid, _| pids.contains(pid));
             for pid in pids {
                 if known.contains_key(&pid) || known.len() == MOST_CANDIDATES {
@@ -88,7 +88,7 @@ impl Scout {
 
     fn offer(&self, pid: Pid) -> Result<()> {
         let target = match &self.data_directory {
-            Some(path) => target::find(&Choice::DataDirectory(path.clone()))?,
+            Some(path) => server::find(&Choice::DataDirectory(path.clone()))?,
             None => Target::open(pid)?,
         };
         let (answer, answered) = oneshot::channel();

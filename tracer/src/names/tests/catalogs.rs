@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use xtask::process::Run;
 
 use super::*;
-use crate::target::Target;
+use crate::server::Target;
 
 #[test]
 fn every_relation_of_a_standby_gets_its_name_in_every_version() -> Result<()> {

@@ -11,8 +11,8 @@ use xtask::cluster::Shutdown;
 
 use super::{assert_refused, pair, primary, target_of};
 use crate::model::Pid;
-use crate::target::find::only;
-use crate::target::{Choice, data_directory_of, find, startup_processes};
+use crate::server::find::only;
+use crate::server::{Choice, data_directory_of, find, startup_processes};
 
 #[test]
 fn any_process_or_path_of_a_standby_leads_to_its_startup_process() -> Result<()> {

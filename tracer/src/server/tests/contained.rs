@@ -9,7 +9,7 @@ use rustix::fs::{CWD, FileType, Mode, fstat, makedev, mknodat};
 
 use super::{lsn, make_fifo, pair, primary, sample_until, target_of};
 use crate::model::{Lsn, Pid, WalPage, Walreceiver};
-use crate::target::{Choice, Target, data_directory_of, find};
+use crate::server::{Choice, Target, data_directory_of, find};
 use crate::wal::Segments;
 
 /// Runs in the pair's folder, in new namespaces. The data directory, the WAL, the first socket and the program

@@ -10,8 +10,8 @@ use xtask::process::wait_for;
 
 use super::{lsn, pair, primary, sample_until, target_of};
 use crate::model::{Evidence, File, Pid, RecoveryPrefetch, Relation, Settings, Walreceiver};
-use crate::target::memory::Memory;
-use crate::target::{Target, program};
+use crate::server::memory::Memory;
+use crate::server::{Target, program};
 
 const ROWS: &str = "create table t as select generate_series(1, 60000) as n";
 

@@ -7,11 +7,11 @@ use std::process::{Command, Stdio};
 use anyhow::{Result, ensure};
 
 use crate::model::Pid;
-use crate::target::cgroup::{Limit, limits};
-use crate::target::mounts::Mount;
-use crate::target::process::Process;
-use crate::target::root::Root;
-use crate::target::storage::Survey;
+use crate::server::cgroup::{Limit, limits};
+use crate::server::mounts::Mount;
+use crate::server::process::Process;
+use crate::server::root::Root;
+use crate::server::storage::Survey;
 
 /// Runs `script`, which mounts `mnt`, and surveys a process that works there. Also returns the mount's source.
 fn survey(script: &str) -> Result<(Survey, String)> {

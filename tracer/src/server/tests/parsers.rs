@@ -7,15 +7,15 @@ use anyhow::{Context, Result};
 use proptest::prelude::*;
 
 use crate::model::{Lsn, Pid, Sizes};
-use crate::target::cgroup::{Limit, io_cgroup, parse_io_max, parse_throttle};
-use crate::target::counters::{parse_device, parse_schedstat};
-use crate::target::files::{Control, inner_uid, parse_lock_file, user_name};
-use crate::target::find::configuration_folders;
-use crate::target::mounts::Mount;
-use crate::target::process::{Stat, parse_syscall};
-use crate::target::program::Program;
-use crate::target::segments::last_of_run;
-use crate::target::title::{Role, Title};
+use crate::server::cgroup::{Limit, io_cgroup, parse_io_max, parse_throttle};
+use crate::server::counters::{parse_device, parse_schedstat};
+use crate::server::files::{Control, inner_uid, parse_lock_file, user_name};
+use crate::server::find::configuration_folders;
+use crate::server::mounts::Mount;
+use crate::server::process::{Stat, parse_syscall};
+use crate::server::program::Program;
+use crate::server::segments::last_of_run;
+use crate::server::title::{Role, Title};
 
 /// A control file with the float at `format`, the sizes of WAL at `wal` and the CRC at `crc`.
 fn control_file(control: &Control, (format, wal, crc): (usize, usize, usize)) -> Vec<u8> {

@@ -1,0 +1,31 @@
+//! Finds out why a PostgreSQL standby lags, and whether `recovery_prefetch` is to blame.
+//!
+//! This is the inside of the `fadvise-trace` program. It offers no API: anything here may change in any release.
+
+mod analysis;
+mod cli;
+mod live;
+mod logs;
+mod model;
+mod names;
+mod output;
+mod probe;
+mod quote;
+mod recording;
+mod render;
+mod report;
+mod server;
+mod units;
+mod wait_event;
+mod wal;
+mod watch;
+
+#[doc(hidden)]
+pub use cli::run;
+
+/// The settings of every property test: the same cases on each run.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(0x5EED), failure_persistence: None, ..Config::default() }
+}

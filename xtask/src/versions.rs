@@ -1,0 +1,21 @@
+//! Says which PostgreSQL versions a test runs on: one under `cargo xtask test`, and every one with `--full`.
+
+/// The version of every test that is not run in full.
+pub const USUAL: u32 = 18;
+
+/// `cargo xtask test --full` sets this variable for the tests.
+pub const FULL: &str = "FADVISE_TRACE_TEST_FULL";
+
+pub fn is_full() -> bool {
+    std::env::var_os(FULL).is_some()
+}
+
+/// The version for a test that holds on any. A full run spreads such tests over the versions.
+pub fn one(in_full: u32) -> u32 {
+    if is_full() { in_full } else { USUAL }
+}
+
+/// The versions for a test that must hold on each.
+pub fn each(in_full: impl IntoIterator<Item = u32>) -> Vec<u32> {
+    if is_full() { in_full.into_iter().collect() } else { vec![USUAL] }
+}
