@@ -4,6 +4,7 @@
 
 mod analysis;
 mod cli;
+mod explain;
 mod live;
 mod logs;
 mod model;

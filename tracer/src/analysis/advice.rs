@@ -1,8 +1,8 @@
 //! Says what to do. The commands are for people to run: the tool itself changes nothing.
 
 use super::Analyzer;
+use crate::explain::names_query;
 use crate::model::{PREFETCH_SINCE, RecoveryPrefetch, Relation, Server, Walreceiver};
-use crate::names;
 use crate::quote::shell;
 use crate::report::{Advice, Figures, Limit, Report, Topic, Trend, Verdict};
 use crate::units::duration;
@@ -224,5 +224,5 @@ fn names_advice(report: &Report) -> Option<Advice> {
     let top = report.relations.iter().take(QUERIED_RELATIONS);
     let unnamed: Vec<Relation> = top.filter(|it| it.name.is_none()).map(|it| it.relation).collect();
     let text = "To find the names, run this here or on the primary, in the database that it shows:";
-    (!unnamed.is_empty()).then(|| advise(Topic::Names, text, [names::query(&unnamed)]))
+    (!unnamed.is_empty()).then(|| advise(Topic::Names, text, [names_query(&unnamed)]))
 }

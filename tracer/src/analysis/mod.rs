@@ -56,6 +56,8 @@ pub trait Listener {
     fn call(&mut self, _: &Call, _: Option<&Fate>) {}
     /// A duration that goes into the latency figures.
     fn latency(&mut self, _: Kind, _: u64) {}
+    /// Some evidence is lacking, for this reason. `None` says that it is there again.
+    fn missing(&mut self, _: Evidence, _: Option<&str>) {}
 }
 
 impl Listener for () {}
@@ -183,7 +185,10 @@ impl Analyzer {
             }
             Fact::Settings { .. } => {}
             Fact::Storage(storage) => self.devices.describe(storage, self.start.server.sizes.block_bytes),
-            Fact::Missing { evidence, reason } => self.lack(*evidence, reason.as_ref()),
+            Fact::Missing { evidence, reason } => {
+                self.lack(*evidence, reason.as_ref());
+                listener.missing(*evidence, reason.as_deref());
+            }
             Fact::Name(name) if self.names.len() < MOST_RELATIONS => {
                 self.names.insert(name.relation, name.clone());
             }

@@ -1,4 +1,4 @@
-//! The SQL that we run, and the SQL that we offer.
+//! The SQL that we run.
 
 use anyhow::{Context, Result};
 use tokio_postgres::{Client, SimpleQueryMessage, SimpleQueryRow};
@@ -77,19 +77,6 @@ pub async fn names(client: &Client, relations: &[Relation]) -> Result<Vec<Relati
         Ok(RelationName { relation, database, schema: text(4)?, name: text(5)? })
     };
     select(client, &sql).await?.iter().map(read).collect()
-}
-
-/// One line of SQL for a person to paste. In any database it tells which database each relation belongs to, and
-/// in that one, its name. Empty if there are no relations.
-pub fn query(relations: &[Relation]) -> String {
-    if relations.is_empty() {
-        return String::new();
-    }
-    format!(
-        "SELECT datname, filenode, CASE WHEN db = 0 OR datname = current_database() \
-         THEN pg_filenode_relation(spc, filenode) END AS relation FROM {} LEFT JOIN pg_database ON oid = db;",
-        values(relations)
-    )
 }
 
 fn values(relations: &[Relation]) -> String {

@@ -2,7 +2,6 @@
 
 mod catalog;
 mod conninfo;
-mod local;
 mod login;
 mod passfile;
 mod queue;
@@ -14,15 +13,14 @@ mod worker;
 
 use std::collections::BTreeMap;
 
-pub use catalog::query;
 use foldhash::HashSet;
-pub use local::Local;
 pub use login::Login;
 use session::Route;
 use tokio::sync::mpsc;
 use worker::{Event, Worker};
 
 use crate::model::{Evidence, Fact, Relation};
+use crate::server::Local;
 
 /// Bounds the memory of what was asked for, at 13 bytes each. Past it, a relation may be looked up once more.
 const MAX_REMEMBERED: usize = 100_000;

@@ -6,6 +6,7 @@ mod counters;
 mod describe;
 mod files;
 mod find;
+mod local;
 mod memory;
 mod missing;
 mod mounts;
@@ -29,6 +30,7 @@ use anyhow::{Context, Result, ensure};
 pub use census::startup_processes;
 use counters::{Cpu, reread};
 pub use find::{Choice, PRIVILEGES, data_directory_of, find};
+pub use local::*;
 use memory::Memory;
 use process::Process;
 use program::Program;
@@ -42,7 +44,6 @@ use title::Role;
 use crate::model::{
     self, Lsn, Object, Pid, Sample, Server, Settings, Storage, WaitEvent, WalPage, Walreceiver,
 };
-use crate::names::Local;
 
 /// A process, as the probes recognise it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -267,27 +268,6 @@ impl Target {
                 Ok(WalPage { lsn: page.lsn, ..first })
             }
             _ => open.or(replayed).ok_or_else(|| "replay has no WAL open: try again once it has".to_owned()),
-        }
-    }
-
-    /// How to reach the server on its own socket.
-    pub fn local(&self) -> Local {
-        let Server { socket_directory, port, owner, system_identifier, .. } = self.server.clone();
-        let socket_path =
-            socket_directory.zip(port).map(|(folder, port)| format!("{folder}/.s.PGSQL.{port}"));
-        let (root, path) = (self.root.clone(), socket_path.clone());
-        Local {
-            open_socket: Arc::new(move || match &path {
-                Some(path) => root.handle(path),
-                None => root.file("postmaster.pid").and(Err(io::Error::other("postmaster.pid names none"))),
-            }),
-            socket_path,
-            port,
-            postmaster: self.postmaster.pid,
-            uid: self.root.owner.0,
-            gid: self.root.owner.1,
-            owner,
-            system_identifier,
         }
     }
 }

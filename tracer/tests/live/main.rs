@@ -6,6 +6,7 @@ mod faults;
 
 mod hosts;
 
+mod names;
 mod postmortem;
 mod probes;
 

@@ -215,3 +215,8 @@ pub fn whole(value: &Value) -> u64 {
 pub fn real(value: &Value) -> f64 {
     value.as_f64().unwrap_or_else(|| panic!("{value} is not a number"))
 }
+
+/// A summary's advice on one topic.
+pub fn advice<'a>(summary: &'a Value, topic: &str) -> Vec<&'a Value> {
+    summary["advice"].as_array().unwrap().iter().filter(|advice| advice["topic"] == topic).collect()
+}

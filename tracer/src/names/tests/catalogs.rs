@@ -54,7 +54,9 @@ fn every_relation_of_a_standby_gets_its_name_in_every_version() -> Result<()> {
 
         let (wide, shared) =
             (relation(&pair.standby, "other", "wide")?, relation(&pair.standby, "other", "pg_authid")?);
-        let pasted = |database, relation| pair.standby.script_in(database, &[&query(&[relation])]);
+        let pasted = |database, relation| {
+            pair.standby.script_in(database, &[&crate::explain::names_query(&[relation])])
+        };
         assert_eq!(pasted("other", wide)?, format!("other|{}|s.wide", wide.filenumber));
         assert_eq!(pasted("other", shared)?, format!("|{}|pg_authid", shared.filenumber));
         let copied = relation(&pair.standby, "other", "renamed")?;

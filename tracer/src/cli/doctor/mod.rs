@@ -1,5 +1,7 @@
 //! `fadvise-trace doctor`: tries each thing that a trace needs, and says what a failure costs and what cures it.
 
+mod names;
+
 use std::io::Write;
 use std::process::ExitCode;
 use std::sync::mpsc;
@@ -9,12 +11,11 @@ use anyhow::Result;
 
 use super::options::{Server, Sql};
 use crate::model::{Evidence, Fact, Observation, PREFETCH_SINCE, WalPage};
-use crate::names::{self, Login};
 use crate::probe::diagnosis;
 use crate::quote::printable;
 use crate::server::{self, Target};
+use crate::units;
 use crate::wal::Follower;
-use crate::{live, units};
 
 /// Bounds the wait for WAL from a starved disk.
 const WAL_PATIENCE: Duration = Duration::from_secs(10);
@@ -50,14 +51,14 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         Ok(mut target) => {
             checks.needed("target", Ok(identity(&target)));
             checks.inspect(&mut target, has_btf);
-            checks.sql(login, Some(&target))?;
+            checks.names(login, Some(&mut target))?;
         }
         Err(error) => {
             checks.needed("target", Err(error));
             for name in ["WAL", "memory", "disk reads", "device"] {
                 print("skipped", name, "there is no target");
             }
-            checks.sql(login, None)?;
+            checks.names(login, None)?;
         }
     }
 
@@ -132,19 +133,6 @@ impl Checks {
         let devices = list(&mut storage.iter().filter_map(|it| it.device.as_deref()));
         let seen = lack(Evidence::Device).map_or(Ok(format!("{devices}, and the limits on reads")), Err);
         self.wanted("device", "the device's load or limits", seen);
-    }
-
-    fn sql(&mut self, login: Result<Option<Login>>, target: Option<&Target>) -> Result<()> {
-        match (login, target) {
-            (Err(error), _) => drop(self.needed("SQL", Err(error))),
-            (Ok(None), _) => print("skipped", "SQL", "--no-sql was given"),
-            (Ok(Some(_)), None) => print("skipped", "SQL", "there is no target"),
-            (Ok(Some(login)), Some(target)) => {
-                let finding = live::block_on(async { Ok(names::check(&login, target.local()).await) })?;
-                self.wanted("SQL", "the names of relations", finding);
-            }
-        }
-        Ok(())
     }
 }
 
