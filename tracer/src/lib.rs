@@ -5,6 +5,9 @@
 mod analysis;
 mod cli;
 mod explain;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzz;
 mod live;
 mod logs;
 mod model;

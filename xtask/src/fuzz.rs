@@ -1,4 +1,4 @@
-//! Builds the fuzz targets in `tracer/fuzz` with stable Rust, and runs them under libFuzzer.
+//! Builds the fuzz targets in `tracer/src/fuzz` with stable Rust, and runs them under libFuzzer.
 
 use std::fs;
 use std::path::Path;
@@ -11,7 +11,7 @@ use crate::tools::apt;
 
 const TARGETS: [&str; 3] = ["wal", "recording", "logs"];
 
-/// What libFuzzer steers by. Only the last crate gets these, and it holds all of the tracer's code under test.
+/// What libFuzzer steers by. Every crate gets these, except build scripts and macros.
 const COVERAGE: [&str; 5] = [
     "-Cpasses=sancov-module",
     "-Cllvm-args=-sanitizer-coverage-level=3",
@@ -39,23 +39,28 @@ pub fn run(args: &Args) -> Result<()> {
         apt::install(&["g++"])?;
     }
     let folder = workspace().join("target/fuzz");
+    // The same versions as the tracer has. Cargo adds libFuzzer to the copy.
+    fs::copy(workspace().join("Cargo.lock"), workspace().join("tracer/fuzz/Cargo.lock"))?;
+    let host = Command::new("rustc").args(["--print", "host-tuple"]).output()?.stdout;
+    let host = str::from_utf8(&host)?.trim();
+    // With a target named, the flags stay away from what runs during the build.
     cargo()
-        .args(["rustc", "--locked", "--release", "--features=link", "--manifest-path=tracer/fuzz/Cargo.toml"])
+        .args(["build", "--release", "--manifest-path=tracer/fuzz/Cargo.toml", "--target", host])
         .arg("--target-dir")
         .arg(&folder)
-        .arg("--")
-        .args(COVERAGE)
+        .env("RUSTFLAGS", format!("--cfg=fuzzing {}", COVERAGE.join(" ")))
         .run()?;
+    let program = folder.join(host).join("release/fadvise-trace-fuzz");
     let chosen = |target: &&str| args.target.as_deref().is_none_or(|wanted| wanted == *target);
-    TARGETS.into_iter().filter(chosen).try_for_each(|target| fuzz(&folder, target, args.seconds))
+    TARGETS.into_iter().filter(chosen).try_for_each(|target| fuzz(&program, &folder, target, args.seconds))
 }
 
 /// The corpus stays in `folder`, so that the next run goes on from it.
-fn fuzz(folder: &Path, target: &str, seconds: u32) -> Result<()> {
-    let (program, corpus) = (folder.join("release/fadvise-trace-fuzz"), folder.join("corpus").join(target));
+fn fuzz(program: &Path, folder: &Path, target: &str, seconds: u32) -> Result<()> {
+    let corpus = folder.join("corpus").join(target);
     fs::create_dir_all(&corpus)?;
     eprintln!("Fuzzing {target} for {seconds} s");
-    Command::new(&program)
+    Command::new(program)
         .envs([("FUZZ_TARGET", target.as_ref()), ("FUZZ_CORPUS", corpus.as_os_str())])
         .args([format!("-max_total_time={seconds}"), format!("-timeout={HANG_SECONDS}")])
         .arg(format!("-dict={}", workspace().join("tracer/fuzz/words.dict").display()))

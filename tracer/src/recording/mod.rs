@@ -3,14 +3,14 @@
 //! Writing goes `recorder`, `encode`, `compress`, then `file` or `folder`. Reading goes `scan`, `compress`,
 //! `decode`, `reader`.
 
-mod column;
-mod compress;
+pub mod column;
+pub mod compress;
 mod context;
 mod decode;
 mod encode;
 mod file;
 mod folder;
-mod header;
+pub mod header;
 mod reader;
 mod recorder;
 mod scan;

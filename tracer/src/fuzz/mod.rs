@@ -1,20 +1,26 @@
-//! What the targets share: the cutting of an input, and the files that seeds are made of.
+//! The fuzz targets, and what they share: the cutting of an input, and the files that seeds are made of.
 
-pub mod logs;
-pub mod recording;
+mod logs;
+mod program;
+mod recording;
 mod report;
-pub mod wal;
+mod wal;
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+pub use program::{prepare, run};
+
 /// Stands between the parts of an input. Unlike a length, it stays right when the fuzzer inserts bytes.
 const PART: &[u8] = b"\n=part=\n";
 
-pub struct Target {
+const TARGETS: [Target; 3] = [wal::TARGET, recording::TARGET, logs::TARGET];
+
+struct Target {
+    name: &'static str,
     /// `None` if the input is too short to mean anything.
-    pub run: fn(&[u8]) -> Option<()>,
-    pub seeds: fn() -> Vec<Vec<u8>>,
+    run: fn(&[u8]) -> Option<()>,
+    seeds: fn() -> Vec<Vec<u8>>,
 }
 
 fn split<'a>(input: &'a [u8], separator: &'static [u8]) -> impl Iterator<Item = &'a [u8]> {
@@ -24,7 +30,7 @@ fn split<'a>(input: &'a [u8], separator: &'static [u8]) -> impl Iterator<Item = 
 }
 
 fn data(name: impl AsRef<Path>) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/data").join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data").join(name)
 }
 
 /// The content of each file in a folder of the tests' data, unpacked.
@@ -36,4 +42,12 @@ fn files(folder: &str) -> Vec<Vec<u8>> {
     };
     let paths = data(folder).read_dir().unwrap().map(|entry| entry.unwrap().path());
     paths.filter(|path| path.is_file()).map(unpacked).collect()
+}
+
+#[test]
+fn every_target_runs_its_seeds() {
+    for Target { name, run, seeds } in TARGETS {
+        let finished = seeds().iter().filter_map(|seed| run(seed)).count();
+        assert!(finished > 0, "no seed of {name} reaches the end of its target");
+    }
 }

@@ -10,7 +10,7 @@ use super::report::{Flags, Reporter};
 use super::{PART, Target, data, files, split};
 use crate::logs::{Options, decompressed, read};
 
-pub const TARGET: Target = Target { run, seeds };
+pub(super) const TARGET: Target = Target { name: "logs", run, seeds };
 
 /// Bounds a seed, since short inputs run faster.
 const SEED_BYTES: usize = 6000;

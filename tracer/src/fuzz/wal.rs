@@ -12,7 +12,7 @@ use super::{PART, Target, files, split};
 use crate::model::{Lsn, Observation, Sizes, WalPage};
 use crate::wal::{Follower, Segments, record_name};
 
-pub const TARGET: Target = Target { run, seeds };
+pub(super) const TARGET: Target = Target { name: "wal", run, seeds };
 
 const SEGMENT: u64 = 1 << 20;
 const RECORD_HEADER_BYTES: usize = 24;
@@ -76,7 +76,7 @@ impl Wal {
         self.begin_page(0)?;
         let (header, body) = record.split_at_mut(RECORD_HEADER_BYTES);
         (&mut header[8..]).put_u64_ne(std::mem::replace(&mut self.previous, self.position));
-        let checksum = crc32c::crc32c_append(crc32c::crc32c(body), &header[..20]);
+        let checksum = crc_fast::crc32_iscsi(&[body, &header[..20]].concat());
         (&mut header[20..]).put_u32_ne(checksum);
         let is_switch = (header[17], header[16] & 0xF0) == (0, 0x40);
 

@@ -2,25 +2,14 @@
 //!
 //! The target compresses each chunk and gives it its checksums. A part without columns is stored as it is.
 
-#![expect(clippy::duplicate_mod, reason = "the recording module keeps its format private")]
-
-#[expect(dead_code, reason = "the target needs only whole columns")]
-#[path = "../../../src/recording/column.rs"]
-mod column;
-#[path = "../../../src/recording/compress.rs"]
-mod compress;
-#[expect(dead_code, reason = "the target only copies headers")]
-#[path = "../../../src/recording/header.rs"]
-mod header;
-
-use self::column::Columns;
-use self::compress::{Compressor, Decompressor};
-use self::header::{Header, MARKER, SIGNATURE};
 use super::report::{Flags, Reporter};
 use super::{PART, Target, data, split};
 use crate::model::SECOND;
+use crate::recording::column::{self, Columns};
+use crate::recording::compress::{Compressor, Decompressor};
+use crate::recording::header::{Header, MARKER, SIGNATURE};
 
-pub const TARGET: Target = Target { run, seeds };
+pub(super) const TARGET: Target = Target { name: "recording", run, seeds };
 
 const COLUMN: &[u8] = b"\n=column=\n";
 /// The bytes of a header between its marker and its own checksum.
@@ -51,7 +40,7 @@ fn pack(part: &[u8], compressor: &mut Compressor) -> Option<Vec<u8>> {
         column.extend(bytes);
     }
     let mut bytes = [&MARKER, fields].concat();
-    bytes.extend(crc32c::crc32c(&bytes).to_le_bytes());
+    bytes.extend(crc_fast::crc32_iscsi(&bytes).to_le_bytes());
     let given = Header::parse(&bytes).unwrap();
     let mut chunk = compressor.pack(given, columns).unwrap();
     let right = Header::parse(&chunk).unwrap();
