@@ -118,6 +118,9 @@ pub struct RelationName {
     pub database: Option<String>,
     pub schema: String,
     pub name: String,
+    /// For a TOAST table or its index: the table that it serves, as `schema.table`.
+    #[serde(default)]
+    pub owner: Option<String>,
 }
 
 /// A place where calls of the startup process are missing from the stream.

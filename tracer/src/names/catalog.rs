@@ -74,7 +74,7 @@ pub async fn names(client: &Client, relations: &[Relation]) -> Result<Vec<Relati
             |column| anyhow::Ok(String::from_utf8_lossy(&hex::decode(field(row, column)?)?).into_owned());
         let relation = Relation { tablespace: number(0)?, database: number(1)?, filenumber: number(2)? };
         let database = (relation.database != 0).then_some(text(3)?);
-        Ok(RelationName { relation, database, schema: text(4)?, name: text(5)? })
+        Ok(RelationName { relation, database, schema: text(4)?, name: text(5)?, owner: None })
     };
     select(client, &sql).await?.iter().map(read).collect()
 }

@@ -112,6 +112,7 @@ impl Incident {
         [
             Fact::WalStart { lsn },
             Fact::Name(RelationName {
+                owner: None,
                 relation: relation(0),
                 database: Some(name()),
                 schema: "public".into(),

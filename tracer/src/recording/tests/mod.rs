@@ -39,7 +39,8 @@ fn relation(filenumber: u32) -> Relation {
 
 fn name(filenumber: u32) -> Observation {
     let (schema, name) = ("public".into(), format!("table\n\"{filenumber}"));
-    Fact::Name(RelationName { relation: relation(filenumber), database: None, schema, name }).into()
+    Fact::Name(RelationName { relation: relation(filenumber), database: None, schema, name, owner: None })
+        .into()
 }
 
 fn tick(at: Time) -> Observation {
