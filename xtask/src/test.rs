@@ -1,15 +1,12 @@
 //! Runs every test of the workspace: builds as the user, and runs as root.
 
-use std::ops::RangeInclusive;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
 
 use crate::process::{Executable, Run, build, cargo, ours_as_root};
 use crate::tools::{self, apt};
-
-/// The versions that the tracer supports, and the last one without prefetch.
-const POSTGRES: RangeInclusive<u32> = 14..=18;
+use crate::versions;
 
 /// The tests in this binary count a whole machine's events or load its disk, so they run one at a time.
 const SERIAL: &str = "live";
@@ -75,7 +72,8 @@ fn install() -> Result<()> {
         }
     }
     apt::install(&packages)?;
-    let servers = POSTGRES.map(tools::postgres).chain([tools::prometheus("promtool")]);
+    let servers =
+        versions::each(versions::ALL).into_iter().map(tools::postgres).chain([tools::prometheus("promtool")]);
     for error in servers.filter_map(Result::err) {
         eprintln!("warning: {error:#}");
     }

@@ -1,5 +1,13 @@
 //! Says which PostgreSQL versions a test runs on: one under `cargo xtask test`, and every one with `--full`.
 
+use std::ops::RangeInclusive;
+
+/// Every version that is tested. The first is the last one without prefetch.
+pub const ALL: RangeInclusive<u32> = 14..=19;
+
+/// The versions that prefetch during recovery, and whose WAL the tracer decodes.
+pub const PREFETCHING: RangeInclusive<u32> = *ALL.start() + 1..=*ALL.end();
+
 /// The version of every test that is not run in full.
 pub const USUAL: u32 = 18;
 

@@ -2,8 +2,10 @@
 
 pub mod apt;
 pub mod bpf;
+mod downloads;
 mod postgres;
 mod prometheus;
+mod unreleased;
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
@@ -13,6 +15,7 @@ use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
 
+pub use self::downloads::Downloads;
 pub use self::postgres::{any_postgres, install_package as debian_postgres, postgres};
 pub use self::prometheus::prometheus;
 use crate::process::{Run, on_path};

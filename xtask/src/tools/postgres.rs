@@ -1,16 +1,13 @@
 //! Finds or installs PostgreSQL's server programs.
 
 use std::io::{self, IsTerminal};
-use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::{apt, conda, folder, installed, lock};
+use super::{apt, conda, folder, install, installed, lock, unreleased};
 use crate::process::{Run, as_root, on_path};
-
-/// The versions that prefetch during recovery, and whose WAL the tracer decodes.
-const PREFETCHING: RangeInclusive<u32> = 15..=18;
+use crate::versions::{PREFETCHING, USUAL};
 
 const REPOSITORY_SCRIPT: &str = "/usr/share/postgresql-common/pgdg/apt.postgresql.org.sh";
 
@@ -20,7 +17,16 @@ pub fn postgres(major: u32) -> Result<PathBuf> {
         return Ok(bin);
     }
     if on_path("micromamba").is_some() {
-        return Ok(conda(&name(major), &[&format!("postgresql={major}")])?.join("bin"));
+        match conda(&name(major), &[&format!("postgresql={major}")]) {
+            Ok(prefix) => return Ok(prefix.join("bin")),
+            Err(error) => eprintln!("warning: {error:#}"),
+        }
+    }
+    if major > USUAL
+        && !apt::offers(&name(major))?
+        && let Some(mirror) = unreleased::mirror()
+    {
+        return Ok(install(&name(major), |prefix| unreleased::unpack(&mirror, major, prefix))?.join("bin"));
     }
     if !apt::offers(&name(major))? {
         offer_repository()?;
@@ -38,19 +44,21 @@ pub fn postgres(major: u32) -> Result<PathBuf> {
     })
 }
 
-/// The `bin` folder of some version that prefetches: the newest at hand, else one that can be installed.
+/// The `bin` folder of some version that prefetches: the newest at hand up to the usual one, else one that can be
+/// installed.
 pub fn any_postgres() -> Result<PathBuf> {
-    for major in PREFETCHING.rev() {
+    let majors = || (*PREFETCHING.start()..=USUAL).rev();
+    for major in majors() {
         if let Some(bin) = find(major)? {
             return Ok(bin);
         }
     }
-    for major in PREFETCHING.rev() {
+    for major in majors() {
         if on_path("micromamba").is_some() || apt::offers(&name(major))? {
             return postgres(major);
         }
     }
-    postgres(*PREFETCHING.end())
+    postgres(USUAL)
 }
 
 fn name(major: u32) -> String {

@@ -14,7 +14,9 @@ use anyhow::{Context, Result, ensure};
 use crate::dist::Architecture;
 use crate::process::wait_for;
 
-const SERIES: [&str; 2] = ["6.1", "6.12"];
+/// Each guest's series, and its exact release in Debian 12. The first is in the main archive, where it stays. The
+/// second is only in the security archive, which drops old releases in time.
+const KERNELS: [(&str, &str); 2] = [("6.1", "6.1.0-50"), ("6.12", "6.12.122+deb12")];
 /// Bounds the life of a guest that hangs.
 const PATIENCE_SECONDS: u64 = 900;
 /// `init.sh` prints this if the checks succeed.
@@ -34,18 +36,19 @@ pub fn run(args: &Args) -> Result<()> {
     let (mut booted, mut failed) = (0, Vec::new());
     for architecture in Architecture::ALL {
         let name = |series: &str| format!("{series}-{}", architecture.debian());
-        let chosen: Vec<&str> = SERIES.into_iter().filter(|series| name(series).contains(filter)).collect();
+        let chosen: Vec<_> =
+            KERNELS.into_iter().filter(|(series, _)| name(series).contains(filter)).collect();
         if chosen.is_empty() {
             continue;
         }
         // The guest borrows this machine's PostgreSQL.
         let standby = !args.no_standby && architecture == Architecture::host()?;
         let programs = image::Programs::build(architecture, standby)?;
-        for series in chosen {
+        for (series, release) in chosen {
             booted += 1;
             let (folder, began) = (tempfile::tempdir()?, Instant::now());
             eprintln!("Booting Linux {}", name(series));
-            let kernel = packages::kernel(series, architecture)?;
+            let kernel = packages::kernel(release, architecture)?;
             programs.pack(&kernel.join("bin/busybox"), folder.path())?;
             match boot(architecture, &kernel.join("vmlinuz"), folder.path()) {
                 Ok(()) => eprintln!("Linux {} passed in {} s", name(series), began.elapsed().as_secs()),

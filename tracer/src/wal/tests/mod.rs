@@ -2,6 +2,7 @@
 
 mod faults;
 mod following;
+#[cfg(feature = "live-tests")]
 mod waldump;
 mod writer;
 

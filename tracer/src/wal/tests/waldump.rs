@@ -6,6 +6,7 @@ use std::fs;
 use anyhow::{Context, Result};
 use xtask::cluster::{Options, Pair, Server, Shutdown};
 use xtask::process::wait_for;
+use xtask::versions;
 
 use super::{Files, SEGMENT, Trace, sizes};
 use crate::model::{File, Fork, Lsn, Reference, ReferenceFlags, WalPage};
@@ -236,7 +237,7 @@ fn a_timeline_switch_matches(pair: &Pair) -> Result<()> {
 }
 
 #[test]
-fn postgres_14_is_recognised() -> Result<()> {
+fn full_postgres_14_is_recognised() -> Result<()> {
     let pair = start(14)?;
     let last = end(&pair.primary)? - 1;
     let mut trace = Trace::new(sizes(PAGE as u32), 0);
@@ -246,21 +247,7 @@ fn postgres_14_is_recognised() -> Result<()> {
 }
 
 #[test]
-fn postgres_15() -> Result<()> {
-    references_match(15)
-}
-
-#[test]
-fn postgres_16() -> Result<()> {
-    references_match(16)
-}
-
-#[test]
-fn postgres_17() -> Result<()> {
-    references_match(17)
-}
-
-#[test]
-fn postgres_18() -> Result<()> {
-    references_match(18)
+fn each_version_is_decoded_as_pg_waldump_does() -> Result<()> {
+    let check = |major| references_match(major).with_context(|| format!("on PostgreSQL {major}"));
+    versions::each(versions::PREFETCHING).into_iter().try_for_each(check)
 }
