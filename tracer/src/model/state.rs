@@ -28,6 +28,10 @@ pub struct Server {
     pub cluster_name: Option<String>,
     /// The operating-system user that owns the data directory.
     pub owner: Option<String>,
+    /// That user's uid and gid, as the server knows them.
+    pub owner_ids: Option<(u32, u32)>,
+    /// Whether it took logins when the trace began.
+    pub takes_logins: Option<bool>,
     /// A primary that is recovering from a crash, not a standby.
     pub crash_recovery: bool,
     /// Whether `primary_conninfo` was set when the trace began.
@@ -191,6 +195,46 @@ pub struct Sample {
     /// Whether the process's title says that it waits for a recovery conflict.
     pub conflict: bool,
     pub devices: Vec<DeviceCounters>,
+    /// Only while the walreceiver streams.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub primary: Option<PrimaryMessage>,
+    /// Whether replay asks `restore_command` for each segment that it does not stream.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restores: Option<bool>,
+    /// While `restore_command` runs, whether any of its processes waits for a disk.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restore_waits_for_disk: Option<bool>,
+    /// While replay is paused, what resuming it would do, if that can be told.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pause: Option<Pause>,
+}
+
+/// The latest message from the server that this standby streams from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PrimaryMessage {
+    /// The end of that server's WAL when it sent the message.
+    pub wal_end: Lsn,
+    pub received_at: Time,
+}
+
+/// Why replay may be paused.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Pause {
+    /// Somebody asked for it, and resuming is safe.
+    Requested,
+    /// A recovery target is set, so resuming may end recovery.
+    RecoveryTarget,
+    /// These settings are below the primary's, so resuming shuts the server down.
+    SettingsTooLow(Vec<LowSetting>),
+}
+
+/// A setting that a hot standby must have at least as high as its primary.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LowSetting {
+    pub name: String,
+    pub standby: u32,
+    pub primary: u32,
 }
 
 /// The startup process's CPU time since it began, in nanoseconds.

@@ -25,7 +25,9 @@ pub fn server(process: &Process, root: &Root, memory: Option<&Memory>) -> Server
     let contained = process.differs_in("ns/mnt")
         && (process.differs_in("root") || process.differs_in("ns/pid") || !same_data());
     let host = (contained && process.differs_in("ns/uts")).then(|| hostname(process, root)).flatten();
-    let (port, socket_directory) = files::parse_lock_file(&root.text("postmaster.pid").unwrap_or_default());
+    let lock_file = root.text("postmaster.pid").unwrap_or_default();
+    let (port, socket_directory) = files::parse_lock_file(&lock_file);
+    let owner_ids = owner_ids(process, root);
     let titled_name = || Some(Title::parse(&process.text("cmdline").ok()?)?.cluster_name?.to_owned());
     let in_memory = |name| memory.is_some_and(|memory| memory.is_true(name));
     let standby = in_memory("StandbyMode")
@@ -42,7 +44,9 @@ pub fn server(process: &Process, root: &Root, memory: Option<&Memory>) -> Server
             .and_then(Memory::cluster_name)
             .or_else(titled_name)
             .filter(|name| !name.is_empty()),
-        owner: owner(process, root),
+        owner: owner_ids.and_then(|(uid, _)| files::user_name(&root.text("/etc/passwd").ok()?, uid)),
+        owner_ids,
+        takes_logins: files::is_ready(&lock_file),
         crash_recovery: !standby,
         has_primary: memory.and_then(|memory| memory.is_set("PrimaryConnInfo")),
         contained,
@@ -74,12 +78,12 @@ fn from_wal_header(process: &Process, root: &Root) -> Option<(u64, Sizes)> {
     })
 }
 
-fn owner(process: &Process, root: &Root) -> Option<String> {
-    let mut uid = root.owner.0;
-    if process.differs_in("ns/user") {
-        uid = files::inner_uid(&process.text("uid_map").ok()?, uid)?;
-    }
-    files::user_name(&root.text("/etc/passwd").ok()?, uid)
+fn owner_ids(process: &Process, root: &Root) -> Option<(u32, u32)> {
+    let inner = |map, id| match process.differs_in("ns/user") {
+        true => files::inner_uid(&process.text(map).ok()?, id),
+        false => Some(id),
+    };
+    inner("uid_map", root.owner.0).zip(inner("gid_map", root.owner.1))
 }
 
 /// Asks from a thread that enters the process's UTS namespace. Without `CAP_SYS_ADMIN`, reads the file that

@@ -7,6 +7,8 @@ use crate::model::Sizes;
 const CONTROL_READS: usize = 3;
 /// The sizes follow this number, which moves between versions.
 const FLOAT_FORMAT: f64 = 1_234_567.0;
+/// The primary's limits begin this many bytes before it.
+const LIMITS_BEFORE_FORMAT: usize = 28;
 /// PostgreSQL keeps the control data within one sector.
 const CONTROL_BYTES: usize = 512;
 
@@ -16,6 +18,9 @@ pub struct Control {
     pub system_identifier: u64,
     pub catalog_version: u32,
     pub sizes: Sizes,
+    /// The primary's `max_connections`, `max_worker_processes`, `max_wal_senders`, `max_prepared_transactions` and
+    /// `max_locks_per_transaction`, as far as replay has come.
+    pub primary_limits: [u32; 5],
 }
 
 impl Control {
@@ -41,7 +46,9 @@ impl Control {
             sizes.plausible().then_some((sizes, format + wal + 8))
         })?;
         (end..CONTROL_BYTES).step_by(4).find(|&at| word(at) == Some(crc_fast::crc32_iscsi(&bytes[..at])))?;
+        let limits = format.checked_sub(LIMITS_BEFORE_FORMAT)?;
         Some(Self {
+            primary_limits: std::array::from_fn(|index| word(limits + 4 * index).unwrap_or(0)),
             system_identifier: u64::from_ne_bytes(field(bytes, 0)?),
             catalog_version: word(12)?,
             sizes,
@@ -63,6 +70,11 @@ pub fn parse_lock_file(text: &str) -> (Option<u16>, Option<String>) {
     let mut lines = text.lines().skip(3);
     let port = lines.next().and_then(|port| port.trim().parse().ok());
     (port, lines.next().filter(|directory| !directory.is_empty()).map(str::to_owned))
+}
+
+/// Whether the status in `postmaster.pid` says that the server takes logins.
+pub fn is_ready(lock_file: &str) -> Option<bool> {
+    lock_file.lines().nth(7).map(|status| status.trim() == "ready")
 }
 
 pub fn user_name(passwd: &str, uid: u32) -> Option<String> {

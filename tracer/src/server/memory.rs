@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 use super::files::field;
 use super::process::Process;
 use super::program::{Program, search};
-use crate::model::{Lsn, RecoveryPrefetch, Settings, WaitEvent, WalPage};
+use crate::model::{Lsn, PrimaryMessage, RecoveryPrefetch, SECOND, Settings, Time, WaitEvent, WalPage};
 
 /// `AT_ENTRY` in the auxiliary vector.
 const ENTRY_POINT: u64 = 9;
@@ -20,12 +20,18 @@ const INDEX_KEY_BYTES: usize = 48;
 const DIRECT_DATA: u32 = 1;
 /// `WALRCV_STREAMING`, which a walreceiver enters before it connects.
 const WALRECEIVER_STREAMING: u32 = 2;
+/// The offsets of `flushedUpto`, `lastMsgReceiptTime` and `latestWalEnd` in `WalRcvData`.
+const FLUSHED_UP_TO: u64 = 48;
+const LAST_MESSAGE_RECEIPT: u64 = 80;
+const LATEST_WAL_END: u64 = 88;
+/// PostgreSQL's timestamps count from the year 2000.
+const POSTGRES_EPOCH: Time = Time(946_684_800 * SECOND);
 
 /// What differs between major versions. Offsets are in bytes.
 struct Layout {
     /// `B_STARTUP`.
     startup_type: u32,
-    /// Of `pid` in `WalRcvData`. The state follows it, and `flushedUpto` is at 48.
+    /// Of `pid` in `WalRcvData`. The state follows it.
     walreceiver_pid: u64,
     /// The name of the structure with the state of recovery.
     recovery: &'static str,
@@ -63,6 +69,8 @@ pub struct WalRcv {
     /// Whether it connects or streams, as opposed to starting, stopping or waiting for orders.
     pub active: bool,
     pub flushed: Lsn,
+    /// It outlasts the connection that it came on.
+    pub message: Option<PrimaryMessage>,
 }
 
 pub struct Memory {
@@ -124,9 +132,9 @@ impl Memory {
         Some(String::from_utf8_lossy(&bytes.collect::<Vec<_>>()).into_owned())
     }
 
-    /// Reads one byte of the command, which may hold a secret.
-    pub fn has_restore_command(&self) -> bool {
-        self.is_set("recoveryRestoreCommand") == Some(true)
+    /// Whether replay asks `restore_command` for segments. It does not in crash recovery, nor once redo is done.
+    pub fn restores(&self) -> Option<bool> {
+        Some(self.is_set("recoveryRestoreCommand")? && self.variable("InArchiveRecovery")? == [1])
     }
 
     /// Whether a setting's text is not empty. Only its first byte is read: it may hold a password.
@@ -158,10 +166,16 @@ impl Memory {
     pub fn walreceiver(&self) -> Option<WalRcv> {
         let (at, shared) = (self.layout.as_ref()?.walreceiver_pid, self.pointer("WalRcv")?);
         let pid_and_state: [u8; 8] = self.read(shared, at)?;
+        let word = |offset| self.read(shared, offset).map(u64::from_ne_bytes);
+        let message = word(LATEST_WAL_END).zip(word(LAST_MESSAGE_RECEIPT)).filter(|&(end, _)| end != 0);
         Some(WalRcv {
+            message: message.map(|(end, micros)| PrimaryMessage {
+                wal_end: Lsn(end),
+                received_at: POSTGRES_EPOCH.plus(micros.saturating_mul(1000)),
+            }),
             inner_pid: u32::from_ne_bytes(field(&pid_and_state, 0)?),
             active: u32::from_ne_bytes(field(&pid_and_state, 4)?) == WALRECEIVER_STREAMING,
-            flushed: Lsn(u64::from_ne_bytes(self.read(shared, 48)?)),
+            flushed: Lsn(word(FLUSHED_UP_TO)?),
         })
     }
 

@@ -6,6 +6,7 @@ mod counters;
 mod describe;
 mod files;
 mod find;
+mod holds;
 mod local;
 mod memory;
 mod missing;
@@ -179,7 +180,8 @@ impl Target {
                 reported
             }
         };
-        let cpu = self.cpu.times();
+        let (cpu, memory) = (self.cpu.times(), self.memory());
+        let waits_in = crate::wait_event::name(self.wait_event(), self.server.major).map(|name| name.event);
         Sample {
             cpu,
             replayed: replayed.map(|replayed| replayed.lsn),
@@ -188,6 +190,14 @@ impl Target {
             walreceiver: cpu.map(|_| state),
             conflict: reread(&self.title, Role::of) == Some(Role::Startup { conflict: true }),
             devices: self.survey.counters(),
+            primary: self.receiver.message().filter(|_| state == Walreceiver::Streaming),
+            restores: memory.and_then(Memory::restores),
+            restore_waits_for_disk: (waits_in == Some("RestoreCommand"))
+                .then(|| holds::children_wait_for_disk(&self.process))
+                .flatten(),
+            pause: memory
+                .filter(|_| waits_in == Some("RecoveryPause"))
+                .and_then(|memory| holds::pause(memory, &self.root)),
         }
     }
 
@@ -202,7 +212,7 @@ impl Target {
             .sample(replayed, sizes.wal_page_bytes, || Segments::new(self.root.clone(), sizes))?;
         // The segment just restored says nothing of how much more the archive holds.
         let restored = end.since(replayed.lsn) <= u64::from(sizes.wal_segment_bytes)
-            && self.memory().is_some_and(Memory::has_restore_command);
+            && self.memory().and_then(Memory::restores) == Some(true);
         (!restored).then_some(end)
     }
 

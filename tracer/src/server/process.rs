@@ -133,6 +133,8 @@ pub fn all() -> impl DoubleEndedIterator<Item = Process> {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Stat {
     pub comm: String,
+    /// Such as `D`, for a sleep that waits for a disk.
+    pub state: char,
     pub parent: Pid,
     pub user: u64,
     pub kernel: u64,
@@ -142,9 +144,9 @@ impl Stat {
     pub fn parse(text: &str) -> Option<Self> {
         let (comm, rest) = text.split_once('(')?.1.rsplit_once(')')?;
         let mut fields = rest.split_ascii_whitespace();
-        let parent = Pid(fields.nth(1)?.parse().ok()?);
+        let (state, parent) = (fields.next()?.chars().next()?, Pid(fields.next()?.parse().ok()?));
         let (user, kernel) = (fields.nth(9)?.parse().ok()?, fields.next()?.parse().ok()?);
-        Some(Self { comm: comm.to_owned(), parent, user, kernel })
+        Some(Self { comm: comm.to_owned(), state, parent, user, kernel })
     }
 }
 

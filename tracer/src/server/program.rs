@@ -13,10 +13,12 @@ use object::{NativeEndian, ReadCache};
 use super::process::Process;
 
 /// The variables that the tracer reads.
-const VARIABLES: [&str; 16] = [
+const VARIABLES: &[&str] = &[
     "ArchiveRecoveryRequested",
+    "InArchiveRecovery",
     "InRecovery",
     "MainLWLockArray",
+    "MaxConnections",
     "MyBackendType",
     "PostPortNumber",
     "StandbyMode",
@@ -24,8 +26,13 @@ const VARIABLES: [&str; 16] = [
     "cluster_name",
     "io_direct_flags",
     "maintenance_io_concurrency",
+    "max_locks_per_xact",
+    "max_prepared_xacts",
+    "max_wal_senders",
+    "max_worker_processes",
     "my_wait_event_info",
     "recoveryRestoreCommand",
+    "recoveryTarget",
     "PrimaryConnInfo",
     "recovery_prefetch",
     "wal_decode_buffer_size",
@@ -78,7 +85,7 @@ impl Program {
             .filter_map(|symbol| {
                 let name = names.get(symbol.st_name(endian) as usize..)?;
                 let length = memchr::memchr(0, &name[..name.len().min(MATCH_BYTES)])?;
-                let known = VARIABLES.into_iter().find(|known| known.as_bytes() == &name[..length])?;
+                let known = VARIABLES.iter().copied().find(|known| known.as_bytes() == &name[..length])?;
                 Some((known, symbol.st_value(endian)))
             })
             .collect();

@@ -8,7 +8,7 @@ use super::memory::{Memory, WalRcv};
 use super::process::Process;
 use super::segments::Segments;
 use super::title::Role;
-use crate::model::{File, Lsn, WalPage, Walreceiver};
+use crate::model::{File, Lsn, PrimaryMessage, WalPage, Walreceiver};
 
 /// Bounds how often all processes are listed to look for a walreceiver that shared memory does not announce.
 const LIST_EVERY: Duration = Duration::from_secs(1);
@@ -23,6 +23,7 @@ pub struct Receiver {
     listed: Option<(Instant, Option<u32>)>,
     /// The last position in shared memory, or else in a walreceiver's title.
     position: Option<Lsn>,
+    message: Option<PrimaryMessage>,
 }
 
 struct Running {
@@ -47,7 +48,13 @@ impl Receiver {
         let shared = memory.and_then(Memory::walreceiver);
         let state = self.state(postmaster, memory, shared, major);
         self.position = shared.map(|shared| shared.flushed).filter(|lsn| lsn.0 != 0).or(self.position);
+        self.message = shared.and_then(|shared| shared.message);
         (state, self.position)
+    }
+
+    /// As of the last sample.
+    pub fn message(&self) -> Option<PrimaryMessage> {
+        self.message
     }
 
     fn state(

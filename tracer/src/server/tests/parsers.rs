@@ -23,6 +23,7 @@ fn control_file(control: &Control, (format, wal, crc): (usize, usize, usize)) ->
     let mut put = |at: usize, value: &[u8]| bytes[at..at + value.len()].copy_from_slice(value);
     put(0, &control.system_identifier.to_ne_bytes());
     put(format, &1_234_567_f64.to_ne_bytes());
+    put(format - 28, &control.primary_limits.map(u32::to_ne_bytes).concat());
     let Sizes { block_bytes, segment_blocks, wal_page_bytes, wal_segment_bytes } = control.sizes;
     let words = [control.catalog_version, block_bytes, segment_blocks, 32, wal_page_bytes, wal_segment_bytes];
     for (at, word) in [12, format + 8, format + 12, format + 16, wal, wal + 4].into_iter().zip(words) {
@@ -77,11 +78,11 @@ proptest! {
 
     #[test]
     fn a_control_file_is_read_in_each_layout_unless_it_is_damaged(
-        system_identifier: u64, catalog_version: u32, block in 10..=15u32, segment in 20..=30u32,
+        system_identifier: u64, catalog_version: u32, primary_limits: [u32; 5], block in 10..=15u32, segment in 20..=30u32,
         layout in proptest::sample::select(&[(208, 224, 288), (208, 224, 292), (216, 236, 304)]), bit in 0..288 * 8usize,
     ) {
         let sizes = Sizes { block_bytes: 1 << block, wal_segment_bytes: 1 << segment, ..Sizes::default() };
-        let control = Control { system_identifier, catalog_version, sizes };
+        let control = Control { system_identifier, catalog_version, sizes, primary_limits };
         let mut bytes = control_file(&control, layout);
         prop_assert_eq!(Control::parse(&bytes), Some(control));
         prop_assert_eq!(Control::parse(&bytes[..bit / 8]), None);
@@ -130,7 +131,7 @@ proptest! {
     #[test]
     fn counters_are_read_whatever_the_process_is_called(comm in "[() 0-9S\n]{0,15}", parent: u32, user: u64, kernel: u32) {
         let stat = format!("9 ({comm}) S {parent} 9 9 0 -1 64 1 2 3 4 {user} {kernel} 5 6 20 0\n");
-        prop_assert_eq!(Stat::parse(&stat), Some(Stat { comm, parent: Pid(parent), user, kernel: kernel.into() }));
+        prop_assert_eq!(Stat::parse(&stat), Some(Stat { comm, state: 'S', parent: Pid(parent), user, kernel: kernel.into() }));
         prop_assert_eq!(parse_schedstat(&format!("{user} {kernel} 1\n")), Some((user, kernel.into())));
         prop_assert_eq!(parse_schedstat("0 0 0\n"), None);
         let device = parse_device("sda", &format!("  {user}  1 {kernel} 2")).map(|read| (read.reads, read.bytes));

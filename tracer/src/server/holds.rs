@@ -1,0 +1,62 @@
+//! Looks behind two waits of the startup process: a pause, and a run of `restore_command`.
+
+use rustix::fs::Dir;
+
+use super::files::Control;
+use super::memory::Memory;
+use super::process::{Process, Stat};
+use super::root::Root;
+use crate::model::{LowSetting, Pause, Pid};
+
+/// The settings in [`Control::primary_limits`], each with its variable.
+const LIMITS: [(&str, &str); 5] = [
+    ("max_connections", "MaxConnections"),
+    ("max_worker_processes", "max_worker_processes"),
+    ("max_wal_senders", "max_wal_senders"),
+    ("max_prepared_transactions", "max_prepared_xacts"),
+    ("max_locks_per_transaction", "max_locks_per_xact"),
+];
+/// Bounds the processes of one command that are looked at, and the threads of each.
+const MOST_TASKS: usize = 32;
+
+/// `None` unless all that could make resuming dangerous can be read.
+///
+/// Replay writes the primary's new limits to `pg_control` before it compares them with its own, and pauses.
+pub fn pause(memory: &Memory, root: &Root) -> Option<Pause> {
+    let mut low = Vec::new();
+    for ((name, variable), primary) in LIMITS.into_iter().zip(Control::read(root)?.primary_limits) {
+        let standby = memory.integer(variable)?;
+        low.extend((standby < primary).then(|| LowSetting { name: name.to_owned(), standby, primary }));
+    }
+    Some(match memory.integer("recoveryTarget")? {
+        _ if !low.is_empty() => Pause::SettingsTooLow(low),
+        0 => Pause::Requested,
+        _ => Pause::RecoveryTarget,
+    })
+}
+
+/// Whether any thread of any descendant waits for a disk. `None` if no child can be seen.
+pub fn children_wait_for_disk(process: &Process) -> Option<bool> {
+    let (mut unseen, mut waits) = (children(process, &process.pid.to_string()), None);
+    for _ in 0..MOST_TASKS {
+        let Some(pid) = unseen.pop() else { break };
+        let Ok(child) = Process::open(pid) else { continue };
+        for thread in threads(&child) {
+            let stat = child.text(&format!("task/{thread}/stat")).ok().as_deref().and_then(Stat::parse);
+            waits = waits.max(stat.map(|stat| stat.state == 'D'));
+            unseen.extend(children(&child, &thread));
+        }
+    }
+    waits
+}
+
+fn threads(process: &Process) -> impl Iterator<Item = String> {
+    let entries = process.file("task").ok().and_then(|folder| Dir::new(folder).ok()).into_iter().flatten();
+    let names = entries.flatten().map(|entry| entry.file_name().to_string_lossy().into_owned());
+    names.filter(|name| !name.starts_with('.')).take(MOST_TASKS)
+}
+
+fn children(process: &Process, thread: &str) -> Vec<Pid> {
+    let pids = process.text(&format!("task/{thread}/children")).unwrap_or_default();
+    pids.split_whitespace().filter_map(|pid| pid.parse().ok().map(Pid)).take(MOST_TASKS).collect()
+}
