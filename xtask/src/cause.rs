@@ -49,7 +49,7 @@ impl Cause {
         Self::CpuBound,
     ];
 
-    /// What `pg_stat_activity` shows for the startup process, on PostgreSQL 15 and later.
+    /// What `pg_stat_activity` shows for the startup process, on PostgreSQL 15 to 18.
     pub fn wait_event(self) -> Option<&'static str> {
         match self {
             Self::SnapshotConflict => Some("RecoveryConflictSnapshot"),
@@ -60,6 +60,11 @@ impl Cause {
             Self::Pause => Some("RecoveryPause"),
             Self::CpuBound => None,
         }
+    }
+
+    /// The same on any version from 15 on.
+    pub fn wait_event_on(self, major: u32) -> Option<&'static str> {
+        if self == Self::BufferPinConflict && major >= 19 { Some("BufferCleanup") } else { self.wait_event() }
     }
 
     /// Returns once the standby is in that state.
@@ -84,7 +89,7 @@ impl Cause {
             Self::Pause => pair.queue(|| pair.primary.sql(UPDATE)).map(|_| None)?,
             Self::CpuBound => cpu_bound(&pair).map(|()| None)?,
         };
-        if let Some(event) = self.wait_event() {
+        if let Some(event) = self.wait_event_on(pair.primary.major()?) {
             pair.wait_for_event(event)?;
         }
         Ok(Staged { blocker, pair })

@@ -11,7 +11,7 @@ use xtask::{bench, demo, dist, ebpf, fuzz, soak, test, vm};
 enum Chore {
     /// Reproduce the incident on a throwaway standby, trace it, and fix it
     Demo(demo::Args),
-    /// Run every test, the live ones included, as root
+    /// Run the tests, the live ones included, as root
     Test(test::Args),
     /// Measure what tracing costs, beside strace, perf trace and bpftrace
     Bench(bench::Args),

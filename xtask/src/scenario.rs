@@ -4,7 +4,7 @@
 //! # use xtask::{cluster::Options, scenario::{self, Setup}};
 //! # fn main() -> anyhow::Result<()> {
 //! let setup = Setup { scale: 2, iops: Some(500), ..Setup::default() };
-//! let (pair, backlog) = scenario::named("update-5pct")?.queue(Options::new(xtask::tools::postgres(18)?), &setup)?;
+//! let (pair, backlog) = scenario::named("update-5pct")?.queue(Options::new(xtask::tools::postgres(xtask::versions::USUAL)?), &setup)?;
 //! let truth = pair.replay(&backlog)?;
 //! # Ok(()) }
 //! ```
@@ -21,7 +21,7 @@ pub struct Scenario {
     pub about: &'static str,
     /// For both servers.
     pub settings: Settings<'static>,
-    /// Creates the data, before the standby is cloned.
+    /// Creates the data, before the standby is cloned. Tests copy its result, so it must change nothing else.
     pub load: Step,
     /// Writes the WAL to be replayed. It follows a checkpoint.
     pub workload: Step,
@@ -115,9 +115,11 @@ impl Scenario {
         tell: impl Fn(&str),
     ) -> Result<(Pair, Backlog)> {
         tell("Starting a primary");
-        let pair = options.settings(self.settings).start()?;
-        tell(&format!("Loading data at scale {}", setup.scale));
-        (self.load)(&pair, setup.scale)?;
+        let pair =
+            options.settings(self.settings).start_loaded((self.name, self.about, setup.scale), |pair| {
+                tell(&format!("Loading data at scale {}", setup.scale));
+                (self.load)(pair, setup.scale).map(drop)
+            })?;
 
         tell("Cloning a standby");
         let mut settings = Vec::new();

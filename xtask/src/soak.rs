@@ -90,7 +90,7 @@ pub fn run(args: &Args) -> Result<()> {
 /// The pair's WAL is recycled, and its table is much larger than the standby's buffers.
 fn pair(host: &Host) -> Result<Pair> {
     let settings = [("wal_keep_size", "128MB"), ("max_wal_size", "64MB")];
-    let pair = Options::new(tools::postgres(18)?).settings(&settings).start()?;
+    let pair = Options::new(tools::postgres(crate::versions::USUAL)?).settings(&settings).start()?;
     pair.pgbench(&["--initialize", "--quiet", "--scale=1", "--fillfactor=50"])?;
     host.clone_standby(&pair, &[("shared_buffers", "1MB")])?;
     Ok(pair)

@@ -11,6 +11,12 @@ pub const PREFETCHING: RangeInclusive<u32> = *ALL.start() + 1..=*ALL.end();
 /// The version of every test that is not run in full.
 pub const USUAL: u32 = 18;
 
+/// The last version, which may not be released yet.
+pub const NEWEST: u32 = *ALL.end();
+
+/// For a test that takes too long to run on each version.
+pub const SOME: [u32; 3] = [*PREFETCHING.start(), USUAL, NEWEST];
+
 /// `cargo xtask test --full` sets this variable for the tests.
 pub const FULL: &str = "FADVISE_TRACE_TEST_FULL";
 
@@ -25,5 +31,7 @@ pub fn one(in_full: u32) -> u32 {
 
 /// The versions for a test that must hold on each.
 pub fn each(in_full: impl IntoIterator<Item = u32>) -> Vec<u32> {
-    if is_full() { in_full.into_iter().collect() } else { vec![USUAL] }
+    let mut majors = if is_full() { in_full.into_iter().collect() } else { vec![USUAL] };
+    majors.dedup();
+    majors
 }

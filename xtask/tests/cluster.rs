@@ -3,8 +3,9 @@
 use std::path::Path;
 
 use anyhow::Result;
-use xtask::cluster::{Pair, Shutdown};
+use xtask::cluster::{Options, Pair, Shutdown};
 use xtask::tools;
+use xtask::versions::{self, NEWEST, one};
 
 fn is_running(pid: u32) -> bool {
     Path::new(&format!("/proc/{pid}/cwd")).exists()
@@ -12,7 +13,7 @@ fn is_running(pid: u32) -> bool {
 
 #[test]
 fn a_cold_replay_is_counted_and_nothing_is_left() -> Result<()> {
-    let pair = Pair::new(tools::postgres(18)?)?;
+    let pair = Pair::new(tools::postgres(one(NEWEST))?)?;
     pair.pgbench(&["-i", "-q"])?;
     pair.clone_standby(&[])?;
     let update = "update pgbench_accounts set abalance = 1 where aid % 20 = 0";
@@ -34,7 +35,7 @@ fn a_cold_replay_is_counted_and_nothing_is_left() -> Result<()> {
 
 #[test]
 fn a_server_in_its_own_pid_namespace_is_found_and_stopped() -> Result<()> {
-    let pair = Pair::new(tools::postgres(14)?)?;
+    let pair = Pair::new(tools::postgres(one(14))?)?;
     pair.base_backup(&[])?;
     pair.standby.start_under(&["unshare", "--pid", "--fork", "--mount-proc"])?;
     assert_eq!(pair.replay(&pair.queue(|| pair.primary.sql("create table t ()"))?)?.counters.prefetch, 0);
@@ -48,5 +49,21 @@ fn a_server_in_its_own_pid_namespace_is_found_and_stopped() -> Result<()> {
 
     pair.standby.configure(&[("shared_buffers", "plenty")])?;
     assert!(pair.standby.start().is_err_and(|error| error.to_string().contains("plenty")));
+    Ok(())
+}
+
+#[test]
+fn a_copy_of_a_template_has_its_data_and_is_another_cluster() -> Result<()> {
+    for major in versions::each(versions::ALL) {
+        let options = Options::new(tools::postgres(major)?);
+        let first =
+            options.start_loaded("seven", |pair| pair.primary.sql("create table t as select 7").map(drop))?;
+        let copy = options.start_loaded("seven", |_| panic!("the data was loaded again"))?;
+        copy.clone_standby(&[])?;
+        copy.catch_up()?;
+        assert_eq!(copy.standby.sql("table t")?, "7");
+        let identifier = "select system_identifier from pg_control_system()";
+        assert_ne!(first.primary.sql(identifier)?, copy.primary.sql(identifier)?);
+    }
     Ok(())
 }

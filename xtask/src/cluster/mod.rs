@@ -2,7 +2,7 @@
 //!
 //! ```no_run
 //! # fn main() -> anyhow::Result<()> {
-//! let pair = xtask::cluster::Pair::new(xtask::tools::postgres(18)?)?;
+//! let pair = xtask::cluster::Pair::new(xtask::tools::postgres(xtask::versions::USUAL)?)?;
 //! pair.primary.sql("create table t as select generate_series(1, 1000) as n")?;
 //! pair.clone_standby(&[("recovery_prefetch", "on")])?;
 //! let backlog = pair.queue(|| pair.primary.script(&["checkpoint", "update t set n = n + 1"]))?;
@@ -15,12 +15,15 @@ mod cgroup;
 mod server;
 mod session;
 mod site;
+mod template;
 mod truth;
 
 use std::ffi::OsStr;
+use std::hash::Hash;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
+use std::{env, fs};
 
 use anyhow::Result;
 
@@ -28,11 +31,16 @@ pub use self::cgroup::Reads;
 pub use self::server::{Server, Shutdown};
 pub use self::session::Session;
 use self::site::Site;
+pub use self::template::FOLDER_VARIABLE as TEMPLATES_VARIABLE;
+use self::template::Template;
 pub use self::truth::{Counters, Meter, Truth};
 use crate::process::{Run, wait_for};
 
 /// Bounds every wait for a server, in seconds: long enough for a loaded machine, and no test hangs for good.
 const PATIENCE: u64 = 600;
+
+const INITDB: [&str; 5] =
+    ["--username=postgres", "--auth=trust", "--no-sync", "--locale=C", "--encoding=UTF8"];
 
 /// Server settings, as names and unquoted values.
 pub type Settings<'a> = &'a [(&'a str, &'a str)];
@@ -72,14 +80,62 @@ impl Options {
 
     /// Creates and starts the primary.
     pub fn start(&self) -> Result<Pair> {
+        let pair = self.empty()?;
+        self.initialize(&pair)?;
+        self.launch(&pair)?;
+        Ok(pair)
+    }
+
+    /// Creates and starts a primary with what `load` puts in its data directory. A later call in this build of this
+    /// program, with the same options and `name`, may get a copy instead.
+    pub fn start_loaded(&self, name: impl Hash, load: impl FnOnce(&Pair) -> Result<()>) -> Result<Pair> {
+        let programs = [self.bin.join("postgres"), env::current_exe()?];
+        let Some(template) = Template::of(&programs, (&self.initdb, &self.settings, name))? else {
+            let pair = self.start()?;
+            return load(&pair).map(|()| pair);
+        };
+        let pair = self.empty()?;
+        let (primary, data) = (&pair.primary, pair.primary.data());
+        if !template.copy_to(data)? {
+            self.initialize(&pair)?;
+            let settings = data.join("postgresql.auto.conf");
+            let pristine = fs::read(&settings)?;
+            self.launch(&pair)?;
+            load(&pair)?;
+            // The checkpoint at shutdown then removes the WAL of the load.
+            primary.configure(&[("wal_keep_size", "0"), ("wal_recycle", "off")])?;
+            primary.reload()?;
+            primary.wait_until("current_setting('wal_recycle') = 'off'")?;
+            primary.stop(Shutdown::Fast)?;
+            fs::write(settings, pristine)?;
+            template.keep(data)?;
+        }
+        self.launch(&pair)?;
+        Ok(pair)
+    }
+
+    fn empty(&self) -> Result<Pair> {
         let site = Arc::new(Site::create(&self.bin, &self.parent)?);
-        let primary = Server::new(&site, "primary", 5501);
-        let standby = Server::new(&site, "standby", 5502);
-        site.command("initdb")
-            .args(["--username=postgres", "--auth=trust", "--no-sync", "--locale=C", "--encoding=UTF8"])
-            .args(&self.initdb)
-            .arg(primary.data())
-            .text()?;
+        Ok(Pair {
+            primary: Server::new(&site, "primary", 5501),
+            standby: Server::new(&site, "standby", 5502),
+            site,
+        })
+    }
+
+    /// Makes the primary's data directory.
+    fn initialize(&self, pair: &Pair) -> Result<()> {
+        let programs = ["postgres", "initdb"].map(|name| self.bin.join(name));
+        let data = pair.primary.data();
+        let initdb = || pair.command("initdb").args(INITDB).args(&self.initdb).arg(data).text().map(drop);
+        match Template::of(&programs, (INITDB, &self.initdb))? {
+            Some(template) if template.copy_to(data)? => Ok(()),
+            Some(template) => initdb().and_then(|()| template.keep(data)),
+            None => initdb(),
+        }
+    }
+
+    fn launch(&self, Pair { primary, site, .. }: &Pair) -> Result<()> {
         primary.configure(&[
             ("listen_addresses", ""),
             ("unix_socket_directories", &site.root.to_string_lossy()),
@@ -93,8 +149,7 @@ impl Options {
         ])?;
         primary
             .configure(&self.settings.iter().map(|(name, value)| (&**name, &**value)).collect::<Vec<_>>())?;
-        primary.start()?;
-        Ok(Pair { primary, standby, site })
+        primary.start()
     }
 }
 

@@ -4,10 +4,10 @@ pub mod exact;
 mod image;
 mod packages;
 
-use std::fs;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Instant;
+use std::{fs, panic, thread};
 
 use anyhow::{Context, Result, ensure};
 
@@ -44,20 +44,27 @@ pub fn run(args: &Args) -> Result<()> {
         // The guest borrows this machine's PostgreSQL.
         let standby = !args.no_standby && architecture == Architecture::host()?;
         let programs = image::Programs::build(architecture, standby)?;
-        for (series, release) in chosen {
-            booted += 1;
+        booted += chosen.len();
+        let guest = |series: &str, release: &str| {
             let (folder, began) = (tempfile::tempdir()?, Instant::now());
-            eprintln!("Booting Linux {}", name(series));
             let kernel = packages::kernel(release, architecture)?;
+            eprintln!("Booting Linux {}", name(series));
             programs.pack(&kernel.join("bin/busybox"), folder.path())?;
-            match boot(architecture, &kernel.join("vmlinuz"), folder.path()) {
-                Ok(()) => eprintln!("Linux {} passed in {} s", name(series), began.elapsed().as_secs()),
-                Err(error) => {
+            boot(architecture, &kernel.join("vmlinuz"), folder.path())?;
+            eprintln!("Linux {} passed in {} s", name(series), began.elapsed().as_secs());
+            anyhow::Ok(())
+        };
+        // Each guest keeps one core busy.
+        thread::scope(|scope| {
+            let guests =
+                chosen.iter().map(|&(series, release)| (series, scope.spawn(move || guest(series, release))));
+            for (series, guest) in Vec::from_iter(guests) {
+                if let Err(error) = guest.join().unwrap_or_else(|panic| panic::resume_unwind(panic)) {
                     eprintln!("Linux {} failed: {error:#}", name(series));
                     failed.push(name(series));
                 }
             }
-        }
+        });
     }
     ensure!(booted > 0, "no guest has `{filter}` in its name: they are named like 6.12-arm64");
     ensure!(failed.is_empty(), "failed on Linux {}", failed.join(", "));
@@ -89,7 +96,7 @@ fn boot(architecture: Architecture, kernel: &Path, folder: &Path) -> Result<()> 
     let status = qemu.wait()?;
     let console = fs::read(folder.join("console")).unwrap_or_default();
     let console = String::from_utf8_lossy(&console);
-    console.lines().for_each(|line| eprintln!("  {line}"));
+    eprint!("{}", String::from_iter(console.lines().flat_map(|line| ["  ", line, "\n"])));
     ended?;
     ensure!(status.success(), "QEMU failed ({status})");
     ensure!(console.lines().any(|line| line == PASSED), "its console, above, says why");
