@@ -12,7 +12,7 @@ use percent_encoding::percent_decode_str;
 pub struct Parameters(pub BTreeMap<&'static str, String>);
 
 /// The keywords that matter to us, each with its environment variable.
-pub const KEYWORDS: [(&str, &str); 20] = [
+pub const KEYWORDS: [(&str, &str); 25] = [
     ("host", "PGHOST"),
     ("hostaddr", "PGHOSTADDR"),
     ("port", "PGPORT"),
@@ -28,6 +28,11 @@ pub const KEYWORDS: [(&str, &str); 20] = [
     ("sslkey", "PGSSLKEY"),
     ("gssencmode", "PGGSSENCMODE"),
     ("ssl_min_protocol_version", "PGSSLMINPROTOCOLVERSION"),
+    ("ssl_max_protocol_version", "PGSSLMAXPROTOCOLVERSION"),
+    ("sslcertmode", "PGSSLCERTMODE"),
+    ("sslnegotiation", "PGSSLNEGOTIATION"),
+    ("sslsni", "PGSSLSNI"),
+    ("min_protocol_version", "PGMINPROTOCOLVERSION"),
     ("require_auth", "PGREQUIREAUTH"),
     ("requirepeer", "PGREQUIREPEER"),
     ("service", "PGSERVICE"),
@@ -36,7 +41,7 @@ pub const KEYWORDS: [(&str, &str); 20] = [
 ];
 
 /// Keywords that an application's string may hold, and that neither choose a server nor protect the login.
-const IGNORED: [&str; 14] = [
+const IGNORED: [&str; 13] = [
     "application_name",
     "client_encoding",
     "connect_timeout",
@@ -46,9 +51,8 @@ const IGNORED: [&str; 14] = [
     "keepalives_idle",
     "keepalives_interval",
     "load_balance_hosts",
+    "max_protocol_version",
     "sslcompression",
-    "sslnegotiation",
-    "sslsni",
     "target_session_attrs",
     "tcp_user_timeout",
 ];
@@ -76,6 +80,13 @@ impl Parameters {
     fn set(&mut self, keyword: &str, value: String, remedy: &str) -> Result<()> {
         if IGNORED.contains(&keyword) {
             return Ok(());
+        }
+        if keyword == "requiressl" {
+            return self.set(
+                "sslmode",
+                if value.starts_with('1') { "require" } else { "prefer" }.into(),
+                remedy,
+            );
         }
         let Some((keyword, _)) = KEYWORDS.iter().find(|(known, _)| *known == keyword) else {
             bail!("it has a keyword that is unknown or not supported; {remedy}");

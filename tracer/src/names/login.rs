@@ -16,15 +16,19 @@ const DEFAULT_PORT: u16 = 5432;
 const DEFAULT_ROLE: &str = "postgres";
 
 /// The values of the keywords that take one of a few.
-const CHOICES: [(&str, &[&str]); 4] = [
+const CHOICES: [(&str, &[&str]); 8] = [
     ("sslmode", &["disable", "allow", "prefer", "require", "verify-ca", "verify-full"]),
     ("channel_binding", &["disable", "prefer", "require"]),
     ("gssencmode", &["disable", "prefer"]),
-    ("ssl_min_protocol_version", &["TLSv1", "TLSv1.1", "TLSv1.2"]),
+    ("sslcertmode", &["disable", "allow", "require"]),
+    ("sslnegotiation", &["postgres", "direct"]),
+    ("ssl_min_protocol_version", &["TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3"]),
+    ("ssl_max_protocol_version", &["TLSv1.2", "TLSv1.3"]),
+    ("min_protocol_version", &["3.0"]),
 ];
 
 /// Keywords that we cannot honour. To ignore one would weaken the login, or send it elsewhere.
-const UNSUPPORTED: [&str; 5] = ["require_auth", "requirepeer", "service", "sslcrl", "sslcrldir"];
+const UNSUPPORTED: [&str; 3] = ["require_auth", "requirepeer", "service"];
 
 /// The user's settings for logging in. Not `Debug`: they may hold a password.
 #[derive(Clone)]
@@ -61,7 +65,11 @@ pub enum Address {
 impl Login {
     /// Fails only for a bad `dsn`. A bad variable costs the names, and is reported when one is wanted.
     pub fn new(dsn: Option<&str>) -> Result<Self> {
-        Self::with_environment(dsn, |name| std::env::var(name).ok())
+        Self::with_environment(dsn, |name| {
+            // A service may have no HOME. libpq then asks for the account's, and so does this.
+            let value = if name == "HOME" { std::env::home_dir()?.into() } else { std::env::var_os(name)? };
+            Some(value.to_string_lossy().into_owned())
+        })
     }
 
     pub(super) fn with_environment(
@@ -77,6 +85,9 @@ impl Login {
             if let Some(value) = variable(name) {
                 parameters.0.entry(keyword).or_insert(value);
             }
+        }
+        if variable("PGREQUIRESSL").is_some_and(|value| value.starts_with('1')) {
+            parameters.0.entry("sslmode").or_insert("require".into());
         }
         let own = variable("HOME").map(|path| Home { path: path.into(), owner: None });
         let sudo = variable("SUDO_UID").and_then(|uid| {
@@ -94,6 +105,10 @@ impl Login {
     pub(super) fn addresses(&self, local: &Local) -> Result<Vec<Address>> {
         let mut addresses = validate(&self.parameters).context("a PG* variable cannot be used")?;
         for address in &mut addresses {
+            ensure!(
+                self.get("sslcertmode") != Some("require") || matches!(address, Address::Tcp { .. }),
+                "sslcertmode=require needs TLS, which a Unix socket does not have"
+            );
             if matches!(address, Address::Unix { .. }) && local.socket_path == Some(address.to_string()) {
                 *address = Address::Own;
             }
@@ -133,7 +148,7 @@ impl Login {
         };
         let key = Key { hosts: &hosts, port, database, user };
         let mut outcome = Ok(None);
-        for file in self.files("passfile", ".pgpass", true) {
+        for file in self.files("passfile", ".pgpass") {
             match file.map(|bytes| passfile::find(&bytes, &key)) {
                 Ok(None) => {}
                 Ok(password) => return Ok(password),
@@ -144,12 +159,7 @@ impl Login {
     }
 
     /// The contents of the file that `keyword` names, or else of each home's `default`. May block.
-    pub(super) fn files(
-        &self,
-        keyword: &str,
-        default: &str,
-        secret: bool,
-    ) -> impl Iterator<Item = Result<Vec<u8>>> {
+    pub(super) fn files(&self, keyword: &str, default: &str) -> impl Iterator<Item = Result<Vec<u8>>> {
         let named = self.get(keyword);
         let places = match named {
             Some(path) => vec![(PathBuf::from(path), None)],
@@ -161,7 +171,12 @@ impl Login {
                     owner.is_none_or(|uid| uid == metadata.uid()),
                     "the user who ran sudo does not own it"
                 );
-                ensure!(!secret || metadata.mode() & 0o077 == 0, "others have access to it (chmod 600 it)");
+                let forbidden = match keyword {
+                    "sslkey" if metadata.uid() == 0 => 0o037,
+                    "sslkey" | "passfile" => 0o077,
+                    _ => 0,
+                };
+                ensure!(metadata.mode() & forbidden == 0, "others have access to it (chmod 600 it)");
                 Ok(())
             });
             let contents =
@@ -189,7 +204,13 @@ fn validate(parameters: &Parameters) -> Result<Vec<Address>> {
         bail!("{keyword} is not supported; leave it out, and give host, port and user in --dsn");
     }
     for (keyword, choices) in CHOICES {
-        let known = parameters.get(keyword).is_none_or(|value| choices.contains(&value));
+        let known = match parameters.0.get(keyword) {
+            Some(value) if keyword.starts_with("ssl_") => {
+                value.is_empty() || choices.iter().any(|choice| choice.eq_ignore_ascii_case(value))
+            }
+            // An empty value would hide a stricter variable.
+            value => value.is_none_or(|value| choices.contains(&&**value)),
+        };
         ensure!(known, "{keyword} must be one of {}", choices.join(", "));
     }
     let list = |keyword| parameters.get(keyword).map_or(Vec::new(), |list| list.split(',').collect());

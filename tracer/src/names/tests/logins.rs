@@ -4,6 +4,7 @@ use std::net::TcpListener;
 use std::process::Command;
 
 use xtask::process::Run;
+use xtask::versions::one;
 
 use super::*;
 
@@ -30,7 +31,7 @@ fn create_reader(server: &Server) -> Result<String> {
 
 #[test]
 fn peer_authentication_sees_the_owner_and_no_other_thread_changes() -> Result<()> {
-    let pair = start(15, &[])?;
+    let pair = start(one(15), &[])?;
     let table = relation(&pair.primary, "postgres", "t")?;
     let owner = Command::new("stat").args(["-c", "%U"]).arg(pair.primary.data()).text()?;
     fs::write(pair.primary.data().join("pg_ident.conf"), format!("owner {owner} postgres\n"))?;
@@ -52,7 +53,7 @@ fn peer_authentication_sees_the_owner_and_no_other_thread_changes() -> Result<()
 
 #[test]
 fn an_abstract_socket_is_found_in_the_servers_network_namespace() -> Result<()> {
-    let pair = start(18, &[])?;
+    let pair = start(one(18), &[])?;
     let table = relation(&pair.primary, "postgres", "t")?;
     let directory = format!("@{}", pair.root().display());
     pair.primary.stop(Shutdown::Fast)?;
@@ -66,7 +67,7 @@ fn an_abstract_socket_is_found_in_the_servers_network_namespace() -> Result<()> 
 
 #[test]
 fn a_password_comes_from_the_dsn_a_variable_or_a_file() -> Result<()> {
-    let pair = start(18, &[])?;
+    let pair = start(one(18), &[])?;
     let table = relation(&pair.primary, "postgres", "t")?;
     create_reader(&pair.primary)?;
     admit(&pair.primary, "local all all scram-sha-256\n")?;
@@ -100,7 +101,7 @@ fn a_password_comes_from_the_dsn_a_variable_or_a_file() -> Result<()> {
 
 #[test]
 fn the_primary_gives_names_and_another_cluster_does_not() -> Result<()> {
-    let (pair, other) = (start(16, &[])?, start(16, &[])?);
+    let (pair, other) = (start(one(16), &[])?, start(one(16), &[])?);
     let table = relation(&pair.primary, "postgres", "t")?;
     assert_eq!(relation(&other.primary, "postgres", "t")?, table);
     pair.primary.sql("create role reader login")?;
@@ -123,7 +124,7 @@ fn the_primary_gives_names_and_another_cluster_does_not() -> Result<()> {
 
 #[test]
 fn tls_verifies_what_sslmode_asks_for_and_never_downgrades() -> Result<()> {
-    let pair = start(15, &[])?;
+    let pair = start(one(15), &[])?;
     let server = &pair.primary;
     create_reader(server)?;
     let root = pair.root().display();
@@ -151,19 +152,34 @@ fn tls_verifies_what_sslmode_asks_for_and_never_downgrades() -> Result<()> {
     assert_eq!(checked(&with(""), &local), Ok(format!("logged in as reader on 127.0.0.1 port {port}")));
     assert_refused(&with("sslmode=require"), &local, "does not support TLS");
     assert_refused(&with("channel_binding=require"), &local, "channel binding");
+    assert_refused(&with("requiressl=1"), &local, "does not support TLS");
+    assert_refused(&with("sslnegotiation=direct"), &local, "needs sslmode=require");
+    let identity = format!("sslcert={root}/postgres.crt sslkey={root}/postgres.key");
+    assert_refused(&with(&format!("sslcertmode=require {identity}")), &local, "does not support TLS");
 
-    for (setting, file) in
-        [("ssl_cert_file", "server.crt"), ("ssl_key_file", "server.key"), ("ssl_ca_file", "ca.crt")]
-    {
+    for (setting, file) in [("ssl_cert_file", "server.crt"), ("ssl_key_file", "server.key")] {
         server.configure(&[("ssl", "on"), (setting, &format!("{root}/{file}"))])?;
     }
+    server.configure(&[("ssl_max_protocol_version", "TLSv1.2")])?;
+    admit(server, "hostssl all reader 127.0.0.1/32 scram-sha-256\n")?;
+    assert_refused(&with("ssl_min_protocol_version=TLSv1.3"), &local, "ProtocolVersion");
+    assert_refused(&with(&format!("sslcertmode=require {identity}")), &local, "did not ask for our");
+
+    server.configure(&[("ssl_max_protocol_version", ""), ("ssl_ca_file", &format!("{root}/ca.crt"))])?;
     admit(server, "hostssl all reader 127.0.0.1/32 scram-sha-256\nhostssl all postgres 127.0.0.1/32 cert\n")?;
+    revoke_server(pair.root())?;
+    fs::set_permissions(pair.root().join("postgres.key"), fs::Permissions::from_mode(0o640))?;
+    let verified = format!("sslmode=verify-ca sslrootcert={root}/ca.crt");
     for accepted in [
         String::new(),
         "sslmode=require channel_binding=require".into(),
-        format!("sslmode=verify-ca sslrootcert={root}/ca.crt"),
+        "ssl_min_protocol_version=tlsv1.3 sslsni=0".into(),
+        verified.clone(),
+        format!("{verified} sslcrl={root}/empty.crl"),
         format!("sslmode=verify-full sslrootcert={root}/ca.crt host=db.test"),
-        format!("user=postgres sslcert={root}/postgres.crt sslkey={root}/postgres.key"),
+        format!("user=postgres {identity}"),
+        format!("user=postgres {identity} sslcertmode=require"),
+        format!("user=postgres {identity} sslcertmode=require ssl_max_protocol_version=TLSv1.2"),
     ] {
         assert_eq!(checked(&with(&accepted), &local).err(), None, "{accepted}");
     }
@@ -180,5 +196,38 @@ fn tls_verifies_what_sslmode_asks_for_and_never_downgrades() -> Result<()> {
         &local,
         "not valid for name",
     );
+    assert_refused(
+        &with(&format!("user=postgres {identity} sslcertmode=disable")),
+        &local,
+        "client certificate",
+    );
+    std::os::unix::fs::chown(pair.root().join("postgres.key"), Some(1), None)?;
+    assert_refused(&with(&identity), &local, "chmod 600");
+
+    assert_refused(&with(&format!("{verified} sslcrl={root}/.postgresql/root.crl")), &local, "Revoked");
+    assert_refused(&with(&format!("{verified} sslcrldir={root}/.postgresql")), &local, "Revoked");
+    assert_refused(&with(&format!("{verified} sslcrl={root}/ca.crt")), &local, "not in PEM");
+    let at_home =
+        login(&format!("hostaddr=127.0.0.1 port={port} {verified}"), &[("HOME", &root.to_string())])?;
+    assert_refused(&at_home, &local, "Revoked");
+    Ok(())
+}
+
+/// Has the authority in `folder` write `empty.crl`, and a `.postgresql/root.crl` that lists the server.
+fn revoke_server(folder: &Path) -> Result<()> {
+    fs::create_dir(folder.join(".postgresql"))?;
+    let settings = "[ca]\ndefault_ca=it\n[it]\ndatabase=index\ncrlnumber=number\ndefault_md=sha256\n\
+        default_crl_days=2\ncertificate=ca.crt\nprivate_key=ca.key\n";
+    for (name, contents) in [("ca.cnf", settings), ("index", ""), ("number", "01\n")] {
+        fs::write(folder.join(name), contents)?;
+    }
+    for arguments in [
+        "ca -config ca.cnf -gencrl -out empty.crl",
+        "ca -config ca.cnf -revoke server.crt",
+        "ca -config ca.cnf -gencrl -out .postgresql/root.crl",
+        "rehash .postgresql",
+    ] {
+        Command::new("openssl").current_dir(folder).args(arguments.split(' ')).text()?;
+    }
     Ok(())
 }

@@ -44,6 +44,9 @@ fn a_bad_dsn_is_explained_without_its_password() {
         ("host=a,b port=1,2,3", "one for each host"),
         ("hostaddr=s3cr", "IP address"),
         ("gssencmode=require", "gssencmode must be one of"),
+        ("sslmode=''", "sslmode must be one of"),
+        ("ssl_max_protocol_version=TLSv1.1", "ssl_max_protocol_version must be one of"),
+        ("min_protocol_version=3.2", "min_protocol_version must be one of"),
         ("service=s3cr", "service is not supported"),
     ] {
         let error = login(dsn, &[]).err().expect(dsn);
@@ -53,6 +56,17 @@ fn a_bad_dsn_is_explained_without_its_password() {
             "{message}"
         );
     }
+}
+
+#[test]
+fn requiressl_counts_where_libpq_counts_it() {
+    let mode = |dsn, variables: &[_]| login(dsn, variables).unwrap().get("sslmode").map(str::to_owned);
+    let required = ("PGREQUIRESSL", "1");
+    assert_eq!(mode("", &[required]).unwrap(), "require");
+    assert_eq!(mode("", &[("PGREQUIRESSL", "0")]), None);
+    assert_eq!(mode("", &[required, ("PGSSLMODE", "verify-ca")]).unwrap(), "verify-ca");
+    assert_eq!(mode("sslmode=disable requiressl=1", &[]).unwrap(), "require");
+    assert_eq!(mode("postgres://?requiressl=0", &[required]).unwrap(), "prefer");
 }
 
 #[test]
