@@ -1,0 +1,38 @@
+//! Stops a command line that has a password in the wrong place, before an error or a file's name can show it.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+const SPLIT: &str = "the value of --dsn is followed by another word, which is not shown in case it is a password. \
+    Put the whole value in quotes, after any subcommand: --dsn 'host=HOST user=USER'";
+const MISPLACED: &str = "an argument looks like a connection string, and is not shown in case it holds a \
+    password. Give it in quotes after --dsn; `report` takes none";
+
+/// The usage error for `arguments`, which lack the program's name.
+pub fn check(arguments: impl IntoIterator<Item = OsString>) -> Result<(), &'static str> {
+    let mut words = arguments.into_iter().map(|word| word.to_string_lossy().into_owned()).peekable();
+    let mut flags = true;
+    while let Some(word) = words.next() {
+        flags &= word != "--";
+        if flags && (word == "--dsn" || word.starts_with("--dsn=")) {
+            words.next_if(|value| word == "--dsn" && !value.starts_with('-'));
+            if words.peek().is_some_and(|next| !next.starts_with('-')) {
+                return Err(SPLIT);
+            }
+        } else if is_connection_string(&word) && !Path::new(&word).exists() {
+            return Err(MISPLACED);
+        }
+    }
+    Ok(())
+}
+
+fn is_connection_string(word: &str) -> bool {
+    let word = word.to_ascii_lowercase();
+    let assigns = word.split("password").skip(1).any(|rest| rest.trim_start().starts_with('='));
+    // `user:password@host`, which is also how a URI with a password reads.
+    let logs_in = word.split_once(':').is_some_and(|(before, after)| {
+        let user = before.rsplit('=').next().unwrap_or(before);
+        after.contains('@') && (after.starts_with("//") || !user.contains(['/', '-']))
+    });
+    assigns || logs_in || word.contains("postgres://") || word.contains("postgresql://")
+}
