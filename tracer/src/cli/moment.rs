@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use jiff::civil::{self, DateTime};
-use jiff::tz::TimeZone;
+use jiff::tz::Offset;
 use jiff::{Span, SpanRelativeTo, Timestamp};
 
 use crate::model::{Clock, SECOND, Start, Time};
@@ -37,37 +37,37 @@ pub fn length(text: &str) -> Result<Duration, String> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Moment {
     Date(Time),
-    /// Nanoseconds since midnight.
-    TimeOfDay(u64),
+    /// Nanoseconds since midnight: in UTC if a zone was given, and else by the trace's own clock.
+    TimeOfDay {
+        nanos: u64,
+        zoned: bool,
+    },
     /// Nanoseconds since the start of the trace.
     Offset(u64),
 }
 
 impl Moment {
     pub fn parse(text: &str) -> Result<Self, String> {
+        const FORMS: &str =
+            "give a time such as 2026-10-20T04:32:00Z, '2026-10-20 06:32:00 +02', 04:32 (UTC) or +5m";
         let text = text.trim();
-        let moment = match text.strip_prefix('+') {
-            Some(offset) => any_length(offset).map(|length| Self::Offset(length.as_nanos() as u64)),
-            None => {
-                let text = text.strip_suffix("UTC").unwrap_or(text).trim_end();
-                Self::date(text).or_else(|| Self::time_of_day(text))
-            }
-        };
-        moment.ok_or_else(|| "give a time such as 2026-10-20T04:32:00Z, 04:32 (UTC) or +5m".to_owned())
-    }
-
-    fn date(text: &str) -> Option<Self> {
-        let in_utc = || TimeZone::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
-        let timestamp = text.parse::<Timestamp>().ok().or_else(in_utc)?;
-        Some(Self::Date(Time(timestamp.as_nanosecond().clamp(0, u64::MAX.into()) as u64)))
-    }
-
-    fn time_of_day(text: &str) -> Option<Self> {
-        let text = text.strip_suffix('Z').unwrap_or(text);
-        // An offset from UTC would be dropped without a word.
-        let colon = text.find(':').filter(|_| !text.contains(['+', '-']))?;
-        let time: civil::Time = format!("{}{text}", if colon == 1 { "0" } else { "" }).parse().ok()?;
-        Some(Self::TimeOfDay(time.duration_since(civil::Time::midnight()).as_nanos() as u64))
+        if let Some(offset) = text.strip_prefix('+') {
+            return Ok(Self::Offset(any_length(offset).ok_or(FORMS)?.as_nanos() as u64));
+        }
+        let date = |at: Timestamp| Self::Date(Time(at.as_nanosecond().clamp(0, u64::MAX.into()) as u64));
+        if let Ok(timestamp) = text.parse() {
+            return Ok(date(timestamp));
+        }
+        let (local, zone) = split_zone(text);
+        if let Ok(local) = local.parse::<DateTime>() {
+            return Ok(date(offset(zone)?.to_timestamp(local).or(Err(FORMS))?));
+        }
+        let colon = local.find(':').filter(|_| !local.contains('-')).ok_or(FORMS)?;
+        let time: civil::Time =
+            format!("{}{local}", if colon == 1 { "0" } else { "" }).parse().or(Err(FORMS))?;
+        let time = time.wrapping_sub(offset(zone)?.duration_since(Offset::UTC));
+        let nanos = time.duration_since(civil::Time::midnight()).as_nanos() as u64;
+        Ok(Self::TimeOfDay { nanos, zoned: !zone.is_empty() })
     }
 
     /// A time of day is the first from `earliest` on.
@@ -78,7 +78,10 @@ impl Moment {
             }
             (Self::Offset(nanos), _) => Ok(start.at.plus(nanos)),
             (Self::Date(time), Clock::Utc) => Ok(time),
-            (Self::TimeOfDay(nanos), Clock::Utc | Clock::TimeOfDay) => {
+            (Self::TimeOfDay { zoned: true, .. }, Clock::TimeOfDay) => {
+                bail!("this log does not say which zone its times are in. Give the time as the log shows it")
+            }
+            (Self::TimeOfDay { nanos, .. }, Clock::Utc | Clock::TimeOfDay) => {
                 Ok(earliest.plus((nanos + DAY - earliest.0 % DAY) % DAY))
             }
             (Self::Date(_), Clock::TimeOfDay) => {
@@ -87,6 +90,34 @@ impl Moment {
             (_, Clock::Relative) => bail!("this log has only relative times. Give a time such as +5m"),
         }
     }
+}
+
+/// Splits off all that follows the date and the time, which jiff would drop without a word.
+fn split_zone(text: &str) -> (&str, &str) {
+    let begins_zone = |&(at, character): &(usize, char)| match character {
+        '0'..='9' | ':' | '.' | ',' => false,
+        '[' => true,
+        ' ' if !text[at + 1..].starts_with(|next: char| next.is_ascii_digit()) => true,
+        'T' | 't' | ' ' if !text[..at].contains(':') => false,
+        _ => text[..at].contains([':', 'T', 't', ' ']),
+    };
+    let (local, zone) = text.split_at(text.char_indices().find(begins_zone).map_or(text.len(), |(at, _)| at));
+    (local, zone.trim_start())
+}
+
+/// Reads `-05`, `+0530`, `+05:30`, or a name of UTC.
+fn offset(zone: &str) -> Result<Offset, String> {
+    if ["", "Z", "UTC", "GMT"].iter().any(|name| name.eq_ignore_ascii_case(zone)) {
+        return Ok(Offset::UTC);
+    }
+    let midnight = format!("1970-01-01T00:00{zone}").parse::<Timestamp>().ok();
+    let seconds = midnight.filter(|_| zone.starts_with(['+', '-'])).map(|at| -at.as_second() as i32);
+    seconds.and_then(|seconds| Offset::from_seconds(seconds).ok()).ok_or_else(|| {
+        format!(
+            "{zone} is not an offset from UTC, and a zone's name can stand for several. Give the offset, \
+             such as -05 or +0530"
+        )
+    })
 }
 
 #[cfg(test)]
@@ -116,6 +147,14 @@ mod tests {
             ("2026-10-21", "2026-10-21T00:00:00Z"),
             ("2026-10-21 04:32", "2026-10-21T04:32:00Z"),
             ("2026-10-21 04:32:01.250 UTC", "2026-10-21T04:32:01.25Z"),
+            ("2026-12-28 18:48:00.000 -05", "2026-12-28T23:48:00Z"),
+            ("2026-12-28 18:48:00.123 +0530", "2026-12-28T13:18:00.123Z"),
+            ("2026-12-28 18:48:00 +05:45", "2026-12-28T13:03:00Z"),
+            ("2026-12-28 18:48:00 GMT", "2026-12-28T18:48:00Z"),
+            ("2026-12-28 +02", "2026-12-27T22:00:00Z"),
+            ("18:55 -05", "2026-10-20T23:55:00Z"),
+            ("04:32+02:00", "2026-10-21T02:32:00Z"),
+            ("23:55Z", "2026-10-20T23:55:00Z"),
             ("2026-10-21T04:32:00+02:00", "2026-10-21T02:32:00Z"),
         ] {
             assert_eq!(
@@ -124,9 +163,25 @@ mod tests {
                 "{text}"
             );
         }
-        for text in ["", "5m", "25:00", "04:32+02:00", "+-1s", "+inf", "yesterday", "2026-13-01"] {
+        for text in ["", "5m", "25:00", "+-1s", "+inf", "yesterday", "2026-13-01"] {
             assert!(Moment::parse(text).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn no_zone_is_dropped_or_guessed() {
+        for time in ["2026-12-28 18:48:00.000", "2026-12-28T18", "18:48"] {
+            for zone in
+                [" IST", " CST", " Europe/Paris", "[Europe/Paris]", " UTC+2", "+02 UTC", " +99", " PM"]
+            {
+                let error = Moment::parse(&format!("{time}{zone}")).unwrap_err();
+                assert!(error.contains("Give the offset"), "{time}{zone}: {error}");
+            }
+        }
+        let (at, clock) = (Time(0), Clock::TimeOfDay);
+        let start = Start { at, clock, source: Source::Strace, timed: true, server: Server::default() };
+        assert_eq!(Moment::parse("0:01").unwrap().place(&start, at).unwrap(), Time(60 * SECOND));
+        assert!(Moment::parse("0:01 UTC").unwrap().place(&start, at).is_err());
     }
 
     proptest! {
@@ -136,6 +191,15 @@ mod tests {
         fn a_printed_time_reads_back(nanos: u64) {
             let text = timestamp(Time(nanos), Clock::Utc, 9).unwrap();
             prop_assert_eq!(Moment::parse(&text), Ok(Moment::Date(Time(nanos))));
+        }
+
+        #[test]
+        fn a_time_in_postgresqls_log_reads_back(second in 86_400..4_000_000_000i64, quarters in -48..=56i32) {
+            let local = Timestamp::from_second(second + i64::from(quarters) * 900).unwrap().strftime("%F %T.000");
+            let (sign, minutes) = (if quarters < 0 { '-' } else { '+' }, quarters.abs() * 15);
+            let text = format!("{local} {sign}{:02}{:02}", minutes / 60, minutes % 60);
+            let short = text.strip_suffix("00").unwrap_or(&text);
+            prop_assert_eq!(Moment::parse(short), Ok(Moment::Date(Time(second as u64 * SECOND))));
         }
 
         #[test]
