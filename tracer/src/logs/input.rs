@@ -2,7 +2,8 @@
 
 use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read};
 
-use anyhow::{Context, bail};
+use anyhow::bail;
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 
 /// The memory that one line takes. A page under `strace -s 8192 -xx` is 32 KiB.
@@ -13,14 +14,13 @@ const BUFFER_BYTES: usize = 64 << 10;
 const ESCAPE: u8 = 0x1b;
 const NO_BREAK_SPACE: &str = "\u{A0}";
 
-/// Unpacks `input` if it starts like gzip. A truncated file gives what it holds.
+/// Unpacks `input` if it starts like gzip. A file that is cut or damaged gives what it holds, and then an error.
 pub fn decompressed<'a>(input: impl BufRead + 'a) -> anyhow::Result<Box<dyn BufRead + 'a>> {
     let (head, input) = peeked(input)?;
     if !head.starts_with(b"\x1f\x8b") {
         return Ok(Box::new(input));
     }
-    let unpacked = BufReader::with_capacity(BUFFER_BYTES, UntilCut(MultiGzDecoder::new(input)));
-    Ok(Box::new(peeked(unpacked).context("the gzip data is damaged")?.1))
+    Ok(Box::new(BufReader::with_capacity(BUFFER_BYTES, Gzip(Ok(MultiGzDecoder::new(input))))))
 }
 
 /// The first bytes of `input`, and all of it.
@@ -32,34 +32,22 @@ fn peeked(mut input: impl BufRead) -> anyhow::Result<(Vec<u8>, impl BufRead)> {
     }
 }
 
-/// Ends quietly where its input was cut off.
-struct UntilCut<R>(R);
+/// Repeats its error, so that a look at a file's beginning cannot use it up.
+struct Gzip<R>(Result<MultiGzDecoder<R>, &'static str>);
 
-impl<R: Read> Read for UntilCut<R> {
+impl<R: BufRead> Read for Gzip<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        match self.0.read(buffer) {
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => Ok(0),
-            other => other,
-        }
-    }
-}
-
-/// Reads UTF-16 as UTF-8.
-struct Utf16<R> {
-    input: R,
-    unit: fn([u8; 2]) -> u16,
-    decoded: Cursor<String>,
-}
-
-impl<R: Read> Read for Utf16<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.decoded.fill_buf()?.is_empty() {
-            let mut bytes = Vec::new();
-            self.input.by_ref().take(BUFFER_BYTES as u64).read_to_end(&mut bytes)?;
-            let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(self.unit).collect();
-            self.decoded = Cursor::new(String::from_utf16_lossy(&units));
-        }
-        self.decoded.read(buffer)
+        let decoder = self.0.as_mut().map_err(|fault| io::Error::new(ErrorKind::InvalidData, *fault))?;
+        self.0 = Err(match decoder.read(buffer) {
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
+                "the gzip file is cut short; copy it again"
+            }
+            Err(error) if error.kind() == ErrorKind::InvalidInput => {
+                "the gzip file is damaged, perhaps also in what was read; copy it again"
+            }
+            other => return other,
+        });
+        self.read(buffer)
     }
 }
 
@@ -78,22 +66,18 @@ pub struct Lines<'a> {
     line: Vec<u8>,
     number: u64,
     after_return: bool,
+    /// Whether a line had a NUL byte. A log can have some, after a crash or a rotation.
+    pub binary: bool,
 }
 
 impl<'a> Lines<'a> {
-    /// Refuses what is not text.
+    /// Refuses archives and the like.
     pub fn new(input: impl BufRead + 'a) -> anyhow::Result<Self> {
         let (head, input) = peeked(input)?;
-        let utf16 = |input, unit| BufReader::new(Utf16 { input, unit, decoded: Cursor::default() });
-        let input: Box<dyn BufRead> = match head[..] {
-            [0xFF, 0xFE, ..] => Box::new(utf16(input, u16::from_le_bytes)),
-            [0xFE, 0xFF, ..] => Box::new(utf16(input, u16::from_be_bytes)),
-            _ => {
-                require_text(&head)?;
-                Box::new(input)
-            }
-        };
-        Ok(Self { input, line: Vec::new(), number: 0, after_return: false })
+        refuse_packed(&head)?;
+        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).build(input);
+        let input = Box::new(BufReader::with_capacity(BUFFER_BYTES, text));
+        Ok(Self { input, line: Vec::new(), number: 0, after_return: false, binary: false })
     }
 
     /// Of a line longer than [`LONGEST_LINE`], each piece comes as a line, with the same number.
@@ -104,8 +88,10 @@ impl<'a> Lines<'a> {
             return Ok(None);
         }
         self.number += u64::from(ended);
-        if memchr::memchr2(ESCAPE, NO_BREAK_SPACE.as_bytes()[0], &self.line).is_some() {
-            self.line = plain(&String::from_utf8_lossy(&self.line)).into();
+        if memchr::memchr3(0, ESCAPE, NO_BREAK_SPACE.as_bytes()[0], &self.line).is_some() {
+            self.binary |= self.line.contains(&0);
+            let text = String::from_utf8_lossy(&self.line).replace(NO_BREAK_SPACE, " ");
+            self.line = anstream::adapter::strip_str(&text).to_string().into();
         }
         let text = self.line.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&self.line).trim_ascii();
         Ok(Some(Line { number, text, ended }))
@@ -138,16 +124,7 @@ impl<'a> Lines<'a> {
     }
 }
 
-/// `line` without a terminal's colours, and with the spaces that a web page has replaced.
-fn plain(line: &str) -> String {
-    let mut pieces = line.split(char::from(ESCAPE));
-    let first = pieces.next().into_iter();
-    let rest =
-        pieces.map(|piece| piece.split_once(|it: char| it.is_ascii_alphabetic()).map_or("", |it| it.1));
-    first.chain(rest).collect::<String>().replace(NO_BREAK_SPACE, " ")
-}
-
-fn require_text(head: &[u8]) -> anyhow::Result<()> {
+fn refuse_packed(head: &[u8]) -> anyhow::Result<()> {
     const PACKED: [(&[u8], &str, &str); 6] = [
         (b"\x28\xb5\x2f\xfd", "zstd", "zstd -dc"),
         (b"\xfd7zXZ", "xz", "xz -dc"),
@@ -164,9 +141,6 @@ fn require_text(head: &[u8]) -> anyhow::Result<()> {
     }
     if head.get(257..262) == Some(b"ustar") {
         bail!("this is a tar archive; unpack it with `tar -xf FILE`, and name one file in it");
-    }
-    if head.contains(&0) {
-        bail!("this is a binary file, not text from strace, perf trace or ls; {}", super::CAPTURE);
     }
     Ok(())
 }

@@ -40,6 +40,7 @@ pub fn parse(input: impl BufRead) -> anyhow::Result<Listing> {
             line.number
         );
     }
+    ensure!(!listing.is_empty() || !lines.binary, "it is not text; {REMEDY}");
     ensure!(!listing.is_empty(), "it has no line like `8 -> /path`; {REMEDY}");
     Ok(listing)
 }

@@ -1,6 +1,7 @@
 //! Reads the logs that strace and `perf trace` make of a startup process.
 //!
-//! `input` cuts a file into lines, `strace` and `perf` know their syntax, and `parser` joins them into calls.
+//! `input` cuts a file into lines, and `prefix` takes off what other tools have put before them. `strace` and
+//! `perf` know their syntax, and `parser` joins them into calls.
 //! From a log's beginning, `survey` picks the startup process and `rehearsal` checks the WAL and the listing.
 //! `stream` then turns every line into observations.
 
@@ -11,6 +12,7 @@ mod input;
 mod listing;
 mod parser;
 mod perf;
+mod prefix;
 mod rehearsal;
 mod shortfalls;
 mod strace;
@@ -20,7 +22,6 @@ mod survey;
 mod tablespaces;
 #[cfg(test)]
 mod tests;
-mod wal_dir;
 
 use std::cell::Cell;
 use std::io::BufRead;
@@ -29,11 +30,12 @@ use std::path::PathBuf;
 
 use anyhow::bail;
 pub use input::decompressed;
-use input::{Line, Lines};
+use input::{LONGEST_LINE, Line, Lines};
+use prefix::Prefix;
 use survey::{Startup, Survey};
-use wal_dir::WalDir;
 
 use crate::model::{Observation, Server};
+use crate::wal::WalDir;
 
 /// The memory that the beginning of a log takes while the startup process is sought in it.
 const BEGINNING_BYTES: usize = 16 << 20;
@@ -73,7 +75,7 @@ pub fn read(
     let mut broken = beginning.broken;
     while wanted.get() && broken.is_none() {
         match lines.next() {
-            Ok(Some(line)) => _ = stream.add(line, emit),
+            Ok(Some(line)) => _ = stream.add(Line { text: beginning.prefix.strip(line.text), ..line }, emit),
             Ok(None) => break,
             Err(error) => broken = Some(error),
         }
@@ -108,6 +110,8 @@ struct Beginning {
     text: Vec<u8>,
     /// Each line's place in `text`, its number, and whether it has an ending.
     lines: Vec<(Range<usize>, u64, bool)>,
+    /// What stood before each line.
+    prefix: Prefix,
     /// The lines before these, which showed other processes or an idle one.
     passed_lines: u64,
     /// Whether the input goes on.
@@ -122,6 +126,7 @@ impl Beginning {
         loop {
             let mut beginning = Self { passed_lines, ..Self::default() };
             beginning.more = beginning.fill(lines);
+            beginning.strip_prefix()?;
             let mut survey = Survey::default();
             beginning.lines().for_each(|line| survey.add(line));
             match (survey.startup(), &beginning.broken, beginning.lines.last()) {
@@ -130,6 +135,9 @@ impl Beginning {
                 (None, None, Some((_, last, _))) if beginning.more && survey.has_calls() => {
                     passed_lines = *last
                 }
+                _ if lines.binary && !survey.has_calls() => {
+                    bail!("this is a binary file, not text from strace or perf trace; {CAPTURE}")
+                }
                 _ => return survey.refuse(),
             }
         }
@@ -137,14 +145,25 @@ impl Beginning {
 
     /// Says whether the input goes on.
     fn fill(&mut self, lines: &mut Lines) -> bool {
-        while self.text.len() + size_of_val(&self.lines[..]) < BEGINNING_BYTES {
+        let mut bytes = 0;
+        while bytes + size_of_val(&self.lines[..]) < BEGINNING_BYTES {
             let Ok(Some(line)) = lines.next().map_err(|error| self.broken = Some(error)) else {
                 return false;
             };
             self.lines.push((self.text.len()..self.text.len() + line.text.len(), line.number, line.ended));
             self.text.extend_from_slice(line.text);
+            // Endless space or NUL bytes leave no text, and must end this too.
+            bytes += if line.ended { line.text.len() } else { LONGEST_LINE };
         }
         true
+    }
+
+    fn strip_prefix(&mut self) -> anyhow::Result<()> {
+        self.prefix = Prefix::learn(self.lines.iter().map(|(place, ..)| &self.text[place.clone()]))?;
+        for (place, ..) in &mut self.lines {
+            place.start = place.end - self.prefix.strip(&self.text[place.clone()]).len();
+        }
+        Ok(())
     }
 
     fn lines(&self) -> impl Iterator<Item = Line<'_>> {

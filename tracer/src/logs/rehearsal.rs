@@ -10,9 +10,8 @@ use super::listing::Listing;
 use super::stream::Stream;
 use super::survey::Startup;
 use super::tablespaces::Tablespaces;
-use super::wal_dir::WalDir;
 use crate::model::{BlockId, Call, Fact, Object, Observation, Operation, WalPage};
-use crate::wal::Segments;
+use crate::wal::{Segments, WalDir};
 
 /// The reads of WAL that are checked, if they come with enough prefetches. Their pages are decoded twice.
 const CHECKED_READS: u32 = 256;

@@ -121,7 +121,7 @@ fn arguments(text: &[u8]) -> Option<([&[u8]; 4], &[u8])> {
             b'(' | b'[' | b'{' => depth += 1,
             byte @ (b',' | b')') if depth == 0 => {
                 if let Some(argument) = arguments.get_mut(count) {
-                    *argument = text[start..at].trim_ascii();
+                    *argument = unnamed(text[start..at].trim_ascii());
                 }
                 if byte == b')' {
                     return Some((arguments, &text[at + 1..]));
@@ -133,6 +133,11 @@ fn arguments(text: &[u8]) -> Option<([&[u8]; 4], &[u8])> {
         }
         at += 1;
     }
+}
+
+/// An argument without the `name=` that `-N` puts before it.
+fn unnamed(argument: &[u8]) -> &[u8] {
+    span(argument, |byte| byte.is_ascii_lowercase() || byte == b'_').1.strip_prefix(b"=").unwrap_or(argument)
 }
 
 /// The distance from a string's opening quote to its closing one.

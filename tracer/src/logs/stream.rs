@@ -4,14 +4,14 @@ use super::descriptors::Descriptors;
 use super::entry::Action;
 use super::input::Line;
 use super::parser::{Event, Logged, Parser};
+use super::prefix::holds_call;
 use super::shortfalls::Shortfalls;
 use super::survey::Startup;
-use super::wal_dir::WalDir;
 use crate::model::{
     Call, Clock, EndReason, Evidence, Fact, Gap, Lsn, Object, Observation, Operation, Start, Time, WaitEvent,
     WalPage,
 };
-use crate::wal::Follower;
+use crate::wal::{Follower, WalDir};
 
 /// The other processes that are counted.
 const MOST_OTHERS: usize = 1 << 16;
@@ -33,7 +33,7 @@ pub struct Trace {
     /// Whether the log shows its reads. If not, they may have been filtered out.
     reads: bool,
     /// The unreadable lines since the last call of any process. Those before the first and after the last are
-    /// only text around the log.
+    /// only text around the log, unless they hold calls.
     unreadable: Option<Unreadable>,
     /// Whether any process has made a call.
     begun: bool,
@@ -45,6 +45,8 @@ struct Unreadable {
     lines: u64,
     /// Whether they may have opened or closed a file.
     descriptors: bool,
+    /// Whether any is a call in another form.
+    calls: bool,
 }
 
 /// The WAL beside a log.
@@ -136,19 +138,24 @@ impl Trace {
         self.shortfalls.at_start(self.wal.is_some()).for_each(emit);
     }
 
-    pub fn end(&self, emit: &mut impl FnMut(Observation)) {
+    pub fn end(&mut self, emit: &mut impl FnMut(Observation)) {
+        if self.unreadable.as_ref().is_some_and(|unreadable| unreadable.calls) {
+            self.resume(self.now.unwrap_or(self.start.at), emit);
+        }
         self.shortfalls.at_end(&self.descriptors, self.reads).for_each(&mut *emit);
         emit(Fact::End { at: self.now.unwrap_or(self.start.at), reason: EndReason::EndOfInput }.into());
     }
 
     fn skip(&mut self, line: Line) {
-        if !self.begun {
+        let calls =
+            self.unreadable.as_ref().is_some_and(|it| it.calls) || (line.ended && holds_call(line.text));
+        if !self.begun && !calls {
             return;
         }
-        let fresh = Unreadable { first: line.number, last: 0, lines: 0, descriptors: false };
+        let fresh = Unreadable { first: line.number, last: 0, lines: 0, descriptors: false, calls };
         let unreadable = self.unreadable.get_or_insert(fresh);
         unreadable.lines += u64::from(unreadable.last != line.number);
-        unreadable.last = line.number;
+        (unreadable.last, unreadable.calls) = (line.number, calls);
         // A mark such as `[...]` stands for any calls.
         let has = |part: &str| memchr::memmem::find(line.text, part.as_bytes()).is_some();
         unreadable.descriptors |=

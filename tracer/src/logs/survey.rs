@@ -30,6 +30,7 @@ enum Remark {
     OtherText,
     Listing,
     Attached,
+    Altered,
     Refused,
     Summary,
 }
@@ -77,6 +78,9 @@ impl Survey {
             Event::Call(call) => {
                 self.processes.entry(call.pid).or_insert_with(|| Process::new(&call)).add(&call)
             }
+            Event::Unreadable if self.processes.is_empty() && is_like_a_call(line.text) => {
+                self.remark = self.remark.max(Remark::Altered)
+            }
             _ if self.processes.is_empty() => self.remark = self.remark.max(remark(line.text)),
             _ => {}
         }
@@ -122,6 +126,10 @@ impl Survey {
             (0, Remark::Attached) => {
                 bail!("the log is empty: no call finished while it was taken. {STALLED} {CAPTURE}")
             }
+            (0, Remark::Altered) => bail!(
+                "its calls are in a form that cannot be read, as within JSON or CSV; take out their text, or \
+                 {CAPTURE}"
+            ),
             (0, Remark::Refused) => bail!("the log has no calls, because strace could not attach; {CAPTURE}"),
             (0, Remark::Summary) => bail!(
                 "this is a summary from `strace -c` or `perf trace -s`, which lacks the calls themselves; \
@@ -136,6 +144,10 @@ impl Survey {
             ),
         }
     }
+}
+
+fn is_like_a_call(text: &[u8]) -> bool {
+    ["pread64(", "fadvise64("].iter().any(|name| memchr::memmem::find(text, name.as_bytes()).is_some())
 }
 
 fn remark(text: &[u8]) -> Remark {

@@ -54,6 +54,8 @@ struct Stream<'a, F> {
     started: bool,
     /// The bytes since the latest chunk that could not be read.
     unreadable: u64,
+    /// Why the file is not whole, if that is known.
+    fault: Option<String>,
 }
 
 #[derive(Default)]
@@ -81,8 +83,14 @@ struct Trace {
 
 impl<'a, F: FnMut(&Observation) -> ControlFlow<()>> Reader<'a, F> {
     pub fn new(from: Option<Time>, each: &'a mut F) -> anyhow::Result<Self> {
-        let stream =
-            Stream { each, from: from.unwrap_or_default(), trace: None, started: false, unreadable: 0 };
+        let stream = Stream {
+            each,
+            from: from.unwrap_or_default(),
+            trace: None,
+            started: false,
+            unreadable: 0,
+            fault: None,
+        };
         Ok(Self { decompressor: Decompressor::new()?, stream, skipped: None })
     }
 
@@ -96,6 +104,7 @@ impl<'a, F: FnMut(&Observation) -> ControlFlow<()>> Reader<'a, F> {
         loop {
             let stored = scanner.next()?;
             self.stream.unreadable += std::mem::take(&mut scanner.unreadable);
+            self.stream.fault = scanner.fault.take().or(self.stream.fault.take());
             progress(scanner.position);
             let Some(stored) = stored else { return Ok(Continue(())) };
             let early = stored.header.last.plus(LEAD) < self.stream.from && !self.stream.started;
@@ -117,7 +126,8 @@ impl<'a, F: FnMut(&Observation) -> ControlFlow<()>> Reader<'a, F> {
         }
         ensure!(
             self.stream.started,
-            "the recording holds nothing that can be read: its trace never began, or it is damaged throughout"
+            "the recording holds nothing that can be read: {}",
+            self.stream.fault.as_deref().unwrap_or("its trace never began, or it is damaged throughout")
         );
         _ = self.stream.end_trace();
         Ok(())
@@ -216,9 +226,15 @@ impl<F: FnMut(&Observation) -> ControlFlow<()>> Stream<'_, F> {
     fn end_trace(&mut self) -> ControlFlow<()> {
         let Some(trace) = self.trace.take().filter(|trace| trace.started) else { return Continue(()) };
         let at = trace.latest.last;
+        let fault = self.fault.take();
         if trace.end.is_none() {
-            let cause = "it was cut short, goes on in another file, or is still being written";
+            let cause = fault
+                .as_deref()
+                .unwrap_or("it was cut short, goes on in another file, or is still being written");
             (self.each)(&lack(&format!("anything after {} ({cause})", moment(at))))?;
+        } else if let Some(fault) = fault {
+            let reason = Some(format!("the recording is not as it was written: {fault}"));
+            (self.each)(&Fact::Missing { evidence: Evidence::Input, reason }.into())?;
         } else if self.damaged() {
             (self.each)(&lack(&format!("{} unreadable bytes after {}", self.unreadable, moment(at))))?;
         }

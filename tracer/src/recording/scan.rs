@@ -8,14 +8,31 @@ use bytes::{Buf, Bytes, BytesMut};
 use super::header::{Header, MARKER, MAX_PAYLOAD_BYTES, SIGNATURE, VERSION, WATCH_SIGNATURE};
 
 const READ_BYTES: usize = 64 << 10;
+const CONVERTED: &str = "its line endings were converted, as if it were text; copy it again in binary mode";
 
 /// Whether a file that starts with these bytes is a recording. The more bytes, the more damage it sees past.
 pub fn is_recording(first_bytes: &[u8]) -> bool {
-    is_signed(first_bytes) || first_bytes.windows(Header::BYTES).any(|bytes| Header::parse(bytes).is_some())
+    is_signed(first_bytes)
+        || is_converted(first_bytes)
+        || first_bytes.windows(Header::BYTES).any(|bytes| Header::parse(bytes).is_some())
 }
 
 fn is_signed(bytes: &[u8]) -> bool {
     bytes.starts_with(SIGNATURE) || bytes.starts_with(WATCH_SIGNATURE)
+}
+
+/// Whether `bytes` start with a signature whose line ending was changed.
+fn is_converted(bytes: &[u8]) -> bool {
+    [SIGNATURE, WATCH_SIGNATURE].iter().any(|signature| {
+        let rest = bytes.strip_prefix(&signature[..signature.len() - b"\r\n\x1a".len()]);
+        rest.is_some_and(|rest| rest.starts_with(b"\n\x1a") || rest.starts_with(b"\r\r\n\x1a"))
+    })
+}
+
+/// Whether there are several line feeds, each after a return. By chance, one in 256 is.
+fn has_only_crlf(payload: &[u8]) -> bool {
+    let mut feeds = memchr::memchr_iter(b'\n', payload);
+    feeds.clone().nth(2).is_some() && feeds.all(|at| payload[..at].ends_with(b"\r"))
 }
 
 /// A chunk whose checksums hold.
@@ -37,6 +54,8 @@ pub struct Scanner<R> {
     pub unreadable: u64,
     /// How many bytes were checksummed in vain.
     wasted: u64,
+    /// What was done to the file, if that shows, and the remedy.
+    pub fault: Option<String>,
 }
 
 impl<R: Read> Scanner<R> {
@@ -49,6 +68,7 @@ impl<R: Read> Scanner<R> {
             position: 0,
             unreadable: 0,
             wasted: 0,
+            fault: None,
         }
     }
 
@@ -65,6 +85,9 @@ impl<R: Read> Scanner<R> {
                 }
                 self.pass(SIGNATURE.len());
                 continue;
+            }
+            if is_converted(&self.buffer) {
+                self.fault = Some(CONVERTED.into());
             }
             if let Some(stored) = self.chunk()? {
                 self.begun = true;
@@ -95,6 +118,9 @@ impl<R: Read> Scanner<R> {
         self.fill(end)?;
         let Some(payload) = self.buffer.get(Header::BYTES..end) else { return Ok(None) };
         if crc_fast::crc32_iscsi(payload) != header.checksum {
+            if has_only_crlf(payload) {
+                self.fault = Some(CONVERTED.into());
+            }
             self.wasted += end as u64;
             return Ok(None);
         }
@@ -117,6 +143,10 @@ impl<R: Read> Scanner<R> {
             self.buffer.truncate(held + result.as_ref().unwrap_or(&0));
             match result.as_ref().map_err(io::Error::kind) {
                 Ok(0) | Err(ErrorKind::UnexpectedEof) => self.ended = true,
+                // What unpacks the file can go no further.
+                Err(ErrorKind::InvalidData) => {
+                    (self.ended, self.fault) = (true, result.err().map(|it| it.to_string()))
+                }
                 Err(ErrorKind::Interrupted) => {}
                 _ => _ = result.context("cannot read the recording")?,
             }

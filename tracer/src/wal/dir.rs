@@ -1,15 +1,15 @@
 //! Reads WAL segments from a `pg_wal` or an archive.
 
 use std::fs;
-use std::io::{self, BufRead, BufReader, ErrorKind, Read};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
+use flate2::read::MultiGzDecoder;
 
-use super::decompressed;
+use super::{Identity, Segments, identify};
 use crate::model::{File, Sizes, WalPage};
-use crate::wal::{Identity, Segments, identify};
 
 const SUFFIXES: [&str; 5] = ["", ".gz", ".partial", ".gz.partial", ".partial.gz"];
 const NAME_LENGTH: usize = 24;
@@ -32,7 +32,7 @@ struct Segment {
 
 enum Content {
     Plain(fs::File),
-    Packed { unpacked: Box<dyn BufRead>, position: u64 },
+    Packed { unpacked: Box<MultiGzDecoder<fs::File>>, position: u64 },
 }
 
 impl WalDir {
@@ -81,10 +81,7 @@ impl Content {
         if file.read_at(&mut magic, 0)? < magic.len() || &magic != b"\x1f\x8b" {
             return Ok(Self::Plain(file));
         }
-        Ok(Self::Packed {
-            unpacked: decompressed(BufReader::new(file)).map_err(io::Error::other)?,
-            position: 0,
-        })
+        Ok(Self::Packed { unpacked: Box::new(MultiGzDecoder::new(file)), position: 0 })
     }
 
     fn reaches(&self, offset: u64) -> bool {
@@ -95,10 +92,16 @@ impl Content {
         match self {
             Self::Plain(file) => file.read_at(buffer, offset),
             Self::Packed { unpacked, position } => {
-                *position += io::copy(&mut unpacked.take(offset - *position), &mut io::sink())?;
-                let read = io::copy(&mut unpacked.take(buffer.len() as u64), &mut buffer)?;
-                *position += read;
-                Ok(read as usize)
+                let wanted = buffer.len();
+                let copied = io::copy(&mut unpacked.take(offset - *position), &mut io::sink())
+                    .and_then(|_| io::copy(&mut unpacked.take(wanted as u64), &mut buffer));
+                let read = wanted - buffer.len();
+                *position = offset + read as u64;
+                match copied {
+                    // A short read tells the caller that the segment is cut.
+                    Err(error) if error.kind() != ErrorKind::UnexpectedEof => Err(error),
+                    _ => Ok(read),
+                }
             }
         }
     }

@@ -11,7 +11,7 @@ use crate::model::{Clock, Pid, ReferenceFlags, Source};
 
 const FULLEST: &str = "strace-f-ttt-T-y.txt";
 const MIXED: &str = "strace-f-t-y-all-processes.txt.gz";
-const LOGS: [(&str, Source, Clock, bool); 7] = [
+pub const LOGS: [(&str, Source, Clock, bool); 7] = [
     ("strace.txt", Source::Strace, Clock::None, false),
     (FULLEST, Source::Strace, Clock::Utc, true),
     ("strace-tt-T-yy-xx-i-n-raw-C.txt", Source::Strace, Clock::TimeOfDay, true),
@@ -71,6 +71,16 @@ fn every_flavour_gives_the_same_replay() {
 }
 
 #[test]
+fn the_names_of_arguments_change_nothing() {
+    let log = capture("strace-N-ttt-T-y.txt");
+    let names = ["(fd=", "(dirfd=", " pathname=", " buf=", " offset=", " advice="];
+    let plain = names.iter().fold(log.clone(), |log, name| log.replace(name, &name[..1]));
+    assert_eq!(seen(&log), seen(plain));
+    let prefetched = seen(&log).objects(Operation::Prefetch);
+    assert_eq!(prefetched.iter().filter(|object| matches!(object, Object::Block(_))).count(), 15);
+}
+
+#[test]
 fn each_prefetch_follows_the_image_that_makes_it_needless() {
     let (mut images, mut covered) = (Vec::new(), 0);
     for observation in replay(observe(capture("perf.txt"), &with_archive()).unwrap()) {
@@ -124,13 +134,14 @@ fn a_log_as_people_save_it_gives_the_same_observations() {
         let log = capture(name);
         let marked = format!("\u{FEFF}{}", log.replace('\n', "\r\n"));
         let (first, second) = log.as_bytes().split_at(log.len() / 2);
-        let variants: [Vec<u8>; 9] = [
+        let variants: [Vec<u8>; 10] = [
             marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
             marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
             marked.into(),
             log.replace('\n', "\r").into(),
             log.replace('\n', "  \n\n    ").into(),
             log.trim_end().into(),
+            format!("{}{log}", "\0".repeat(5000)).into(),
             log.replace(" = ", "\u{A0}\x1b[31m=\x1b[m ").into(),
             format!("INC-7: lag (again) = 3 h\n\n```console\n$ sudo strace -p 1\n{log}^C\n```\nAny ideas?")
                 .into(),
@@ -153,9 +164,36 @@ fn a_cut_off_log_gives_the_calls_before_the_cut() {
         assert!(whole.starts_with(&seen.calls()), "{cut}");
         assert_eq!(seen.missing(Evidence::Input), "");
     }
-    let packed = gzip(log.as_bytes());
-    let calls = seen(&packed[..packed.len() * 9 / 10]).calls();
-    assert!(whole.starts_with(&calls) && (20..whole.len()).contains(&calls.len()));
+}
+
+#[test]
+fn a_gzip_file_that_is_cut_or_damaged_gives_what_it_holds_and_says_so() {
+    let log = capture(FULLEST);
+    let (whole, packed) = (seen(&log).calls(), gzip(log.as_bytes()));
+    for cut in (2..packed.len()).rev().step_by(7) {
+        match observe(&packed[..cut], &Options::default()) {
+            Ok(seen) => assert!(whole.starts_with(&seen.calls()) && seen.says("gzip file is cut")),
+            Err(error) => assert!(error.to_string().contains("cut short") && cut < packed.len() / 2, "{cut}"),
+        }
+    }
+    let cut = seen(&packed[..packed.len() * 9 / 10]);
+    assert!((20..whole.len()).contains(&cut.calls().len()));
+    assert!(cut.missing(Evidence::Input).contains("the gzip file is cut short"));
+    let mut damaged = packed.clone();
+    damaged[packed.len() - 6] ^= 1;
+    assert_eq!(seen(&damaged).calls(), whole);
+    assert!(seen(&damaged).missing(Evidence::Input).contains("the gzip file is damaged"));
+}
+
+#[test]
+fn a_gzipped_segment_that_is_cut_is_named() {
+    let (_folder, options) = archive(|name, bytes| {
+        *bytes = gzip(bytes);
+        bytes.truncate(if name == SEGMENTS[1] { bytes.len() / 20 } else { usize::MAX });
+        format!("{name}.gz")
+    });
+    let seen = observe(capture(FULLEST), &options).unwrap();
+    assert!(seen.missing(Evidence::Wal).contains(&format!("{} is cut short", SEGMENTS[1])));
 }
 
 #[test]

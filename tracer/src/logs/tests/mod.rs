@@ -4,6 +4,7 @@ mod captures;
 mod descriptors;
 mod generated;
 mod lines;
+mod prefixes;
 
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
@@ -70,6 +71,10 @@ impl Seen {
         self.facts()
             .filter_map(|fact| if let Fact::Gap(gap) = fact { Some(gap.events) } else { None })
             .collect()
+    }
+
+    fn says(&self, part: &str) -> bool {
+        self.facts().any(|fact| matches!(fact, Fact::Missing { reason: Some(it), .. } if it.contains(part)))
     }
 
     /// The last word on `wanted`, or an empty one.

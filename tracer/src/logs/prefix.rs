@@ -1,0 +1,171 @@
+//! Finds what another tool has put before every line of a log, and takes it off.
+//!
+//! The tool does not matter. A prefix is so many words and then so many marks: `Dec 29 04:32:01 db1 strace[7]:`
+//! is six words and a colon. It is the shortest after which most lines read as calls, unless that would take
+//! a line number for a pid, or split a date.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::bail;
+
+use super::entry::{Body, Head, span};
+use super::{perf, strace};
+use crate::model::{Source, Syscall};
+
+/// The calls from which a prefix is learnt.
+const SAMPLE: usize = 1000;
+/// Bounds the work on a line that holds no call.
+const MOST_WORDS: usize = 32;
+const MOST_MARKS: usize = 8;
+/// Dates and times, with `9` for a digit and `a` for a letter. A prefix never ends within one.
+const INSEPARABLE: [&str; 13] = [
+    "99:99:99 ",
+    "99:99:99.",
+    "99:99:99,",
+    "99+99:99 ",
+    "99-99:99 ",
+    "9-99-99 99:99:99",
+    "9/99/99 99:99:99",
+    "9/9999 99:99:99",
+    "9.9999 99:99:99",
+    "a 99 99:99:99",
+    "a. 99 99:99:99",
+    "a  9 99:99:99",
+    "a 9 99:99:99",
+];
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Prefix {
+    words: usize,
+    marks: usize,
+}
+
+impl Prefix {
+    /// Refuses lines whose prefixes name several sources: their calls could not be told apart.
+    pub fn learn<'a>(lines: impl Iterator<Item = &'a [u8]> + Clone) -> anyhow::Result<Self> {
+        let mut least_words = 0;
+        let prefix = loop {
+            let mut votes = BTreeMap::<Self, Vec<&[u8]>>::new();
+            let shortest = |line| Some((Self::shortest(line, least_words)?, line));
+            for (prefix, line) in lines.clone().filter_map(shortest).take(SAMPLE) {
+                votes.entry(prefix).or_default().push(prefix.strip(line));
+            }
+            match votes.into_iter().rev().max_by_key(|(_, calls)| calls.len()) {
+                Some((prefix, calls)) if numbered(&calls) => least_words = prefix.words + 1,
+                winner => break winner.map(|(prefix, _)| prefix).unwrap_or_default(),
+            }
+        };
+        let split = lines.filter(|_| prefix.words > 0).map(|line| (line, prefix.strip(line)));
+        let mut prefixes = split
+            .filter(|(line, rest)| rest.len() < line.len() && is_call(rest))
+            .map(|(line, rest)| line[..line.len() - rest.len()].trim_ascii());
+        if let Some(first) = prefixes.next()
+            && let Some(other) = prefixes.find(|other| !names(other).eq(names(first)))
+        {
+            let [first, other] =
+                [first, other].map(|text| String::from_utf8_lossy(&text[..text.len().min(200)]));
+            bail!(
+                "this is several logs in one: some lines begin like `{first}`, and some like `{other}`; keep \
+                 the lines of one, with grep"
+            );
+        }
+        Ok(prefix)
+    }
+
+    /// A line that lacks the prefix stays as it is.
+    pub fn strip(self, line: &[u8]) -> &[u8] {
+        self.after(line).unwrap_or(line)
+    }
+
+    fn after(self, mut text: &[u8]) -> Option<&[u8]> {
+        for _ in 0..self.words {
+            text = after_word(text)?;
+        }
+        if self.words > 0 && self.marks == 0 && !text.first().is_none_or(|byte| blank(*byte)) {
+            return None;
+        }
+        for _ in 0..self.marks {
+            let (mark, rest) = span(text, blank).1.split_first()?;
+            text = (!mark.is_ascii_alphanumeric()).then_some(rest)?;
+        }
+        Some(span(text, blank).1)
+    }
+
+    fn shortest(line: &[u8], least_words: usize) -> Option<Self> {
+        let last = memchr::memrchr(b'(', line)?;
+        // After a quotation mark, the call is a string in some other format, and has that format's escapes.
+        let last = last.min(memchr::memchr(b'"', line).unwrap_or(last));
+        let cuts = |words| {
+            let cut = move |prefix: Self| Some((prefix, line.len() - prefix.after(line)?.len()));
+            (0..=MOST_MARKS).filter_map(move |marks| cut(Self { words, marks }))
+        };
+        let mut cuts = (least_words..=MOST_WORDS).flat_map(cuts).take_while(|(_, cut)| *cut <= last);
+        Some(cuts.find(|(_, cut)| is_call(&line[*cut..]) && !splits_time(line, *cut))?.0)
+    }
+}
+
+/// Whether `line` shows a call, after any prefix.
+pub fn holds_call(line: &[u8]) -> bool {
+    Prefix::shortest(line, 0).is_some()
+}
+
+/// A mail's quotes may be of any depth, so they count as space.
+fn blank(byte: u8) -> bool {
+    byte.is_ascii_whitespace() || byte == b'>'
+}
+
+/// What follows the first word. A number ends at a hyphen, as in the context lines of `grep -n`.
+fn after_word(text: &[u8]) -> Option<&[u8]> {
+    let text = &text[text.iter().position(u8::is_ascii_alphanumeric)?..];
+    match span(text, |byte| byte.is_ascii_digit()).1 {
+        rest @ [b'-', ..] => Some(rest),
+        rest => Some(span(rest, |byte| byte.is_ascii_alphanumeric() || b"._-/+[]@,".contains(&byte)).1),
+    }
+}
+
+/// Whether `text` is a whole call of the kernel's, with nothing foreign before it.
+fn is_call(text: &[u8]) -> bool {
+    // strace's own brackets hold a pid, a call's number or an address.
+    let foreign = text.strip_prefix(b"[").is_some_and(|inside| {
+        let rest = span(inside, |byte| byte.is_ascii_hexdigit() || b" ?".contains(&byte)).1;
+        !inside.starts_with(b"pid ") && (!rest.starts_with(b"] ") || rest.starts_with(b"] [pid "))
+    });
+    let entry = match perf::head(text).or_else(|| strace::head(text)) {
+        Some(Head { source: Source::Strace, body: Body::Whole(body), .. }) => strace::entry(body),
+        Some(Head { body: Body::Whole(body), .. }) => perf::entry(body),
+        _ => None,
+    };
+    !foreign && entry.is_some_and(|entry| entry.syscall != Syscall::UNKNOWN)
+}
+
+/// Whether what reads as the pids of `calls` are line numbers. A process makes many calls, and no tab follows it.
+fn numbered(calls: &[&[u8]]) -> bool {
+    let leading = calls.iter().filter(|text| text[0].is_ascii_digit());
+    let pids: BTreeSet<_> = leading.filter_map(|text| strace::head(text)?.pid).collect();
+    let tab = span(calls[0], |byte| byte.is_ascii_digit()).1.starts_with(b"\t");
+    (tab || pids.len() >= 3) && pids.len() * 4 > calls.len() * 3
+}
+
+fn splits_time(line: &[u8], cut: usize) -> bool {
+    let shaped = |byte: &u8| match byte {
+        b'0'..=b'9' => b'9',
+        b'\t' => b' ',
+        _ if byte.is_ascii_alphabetic() || !byte.is_ascii() => b'a',
+        _ => *byte,
+    };
+    INSEPARABLE.iter().any(|shape| {
+        // `grep -Hn` can make `strace.4711:10:29 ` of a file's name, a line's number and a pid.
+        let whole =
+            |at: &usize| !shape.starts_with("99:") || !line[..*at].last().is_some_and(u8::is_ascii_digit);
+        let mut starts = ((cut + 1).saturating_sub(shape.len())..cut).filter(whole);
+        starts.any(|at| line[at..].iter().take(shape.len()).map(shaped).eq(shape.bytes()))
+    })
+}
+
+/// The words of a prefix that name a host, a pod, a program or a file, and not a month or a zone.
+fn names(prefix: &[u8]) -> impl Iterator<Item = &[u8]> {
+    prefix.split(|byte| blank(*byte) || *byte == b':').filter(|word| match word {
+        [b'A'..=b'Z', rest @ ..] if rest.iter().all(u8::is_ascii_alphabetic) => false,
+        _ => word.iter().any(u8::is_ascii_lowercase),
+    })
+}
