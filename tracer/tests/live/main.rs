@@ -1,4 +1,4 @@
-//! The built program, with real probes, against real servers. `cargo xtask test` runs these as root, one at a time.
+//! The built program, with real probes, against real servers. `cargo xtask test` runs these as root.
 
 mod doctor;
 
@@ -9,8 +9,12 @@ mod hosts;
 mod names;
 mod postmortem;
 mod probes;
+#[path = "../recorded/program.rs"]
+mod program;
 
 mod scenarios;
+#[path = "../recorded/states.rs"]
+mod states;
 
 mod support;
 

@@ -11,8 +11,11 @@ use serde_json::Value;
 use xtask::cluster::Pair;
 use xtask::oracle;
 use xtask::scenario::{self, Scenario, Setup};
+use xtask::versions::{self, NEWEST, USUAL, one};
 
-use crate::support::{PROGRAM, Trace, Traced, idle_pair, postgres, program, real, report, signal, whole};
+use crate::support::{
+    BRISK, PROGRAM, Trace, Traced, copy_of_program, postgres, program, real, report, signal, unpacked, whole,
+};
 
 const SMALL: Setup = Setup { scale: 2, prefetch: true, iops: None, cold: true, standby: &[] };
 const ROW_MARKER: &str = "RowDataMarker";
@@ -41,22 +44,21 @@ fn json(path: &Path, arguments: &[&str]) -> Result<Value> {
 
 #[test]
 fn a_recording_is_small_and_gives_anyone_the_live_summary() -> Result<()> {
-    let (pair, backlog) = scenario::named("update-5pct")?.queue(postgres(18)?, &Setup::default())?;
+    let (pair, backlog) = scenario::named("update-5pct")?.queue(postgres(USUAL)?, &Setup::default())?;
     let (path, owner) = (pair.root().join("trace"), pair.root().metadata()?);
     let sudo = [("SUDO_UID", owner.uid().to_string()), ("SUDO_GID", owner.gid().to_string())];
     let trace = Trace::start(
         program().envs(sudo).args(["--format=json", &record(&pair), "-D"]).arg(pair.standby.data()),
     )?;
     pair.replay(&backlog)?;
-    let live = trace.settle()?;
+    let live = trace.finish()?;
     let (summary, file) = (live.summary(), path.metadata()?);
     assert_eq!((file.mode() & 0o777, file.uid()), (0o600, owner.uid()));
     let calls = whole(&summary["fadvise"]["total"])
         + summary["pread"].as_object().unwrap().values().map(whole).sum::<u64>();
     assert!(file.len() <= 16 * calls, "{} bytes for {calls} calls", file.len());
 
-    let (copy, before) = (pair.root().join("fadvise-trace"), fs::read(&path)?);
-    fs::copy(PROGRAM, &copy)?;
+    let (copy, before) = (copy_of_program(&pair)?, fs::read(&path)?);
     let mut as_owner = Command::new(copy);
     std::os::unix::process::CommandExt::uid(&mut as_owner, owner.uid());
     let reported = Traced::of(as_owner.args(["report", "--format=json"]).arg(&path))?;
@@ -70,21 +72,14 @@ fn a_recording_is_small_and_gives_anyone_the_live_summary() -> Result<()> {
 
 #[test]
 fn no_row_and_no_password_is_kept_and_a_hostile_name_stays_text() -> Result<()> {
-    let (pair, backlog) = HOSTILE.queue(postgres(18)?, &SMALL)?;
+    let (pair, backlog) = HOSTILE.queue(postgres(one(NEWEST))?, &SMALL)?;
     let dsn = format!("--dsn={} password={PASSWORD_MARKER}", pair.standby.dsn());
     let trace = Trace::json(&pair, &[&record(&pair), &dsn, "--events"])?;
     pair.replay(&backlog)?;
     let (live, path) = (trace.settle()?, pair.root().join("trace"));
     assert_eq!(live.summary()["relations"][0]["name"], "public.<b>'\"|`\x1b[2J");
 
-    let (recording, mut texts) = (fs::read(&path)?, vec![live.stdout, live.stderr]);
-    let dictionary = include_bytes!("../../src/recording/dictionary.txt");
-    let mut unpacked = recording.clone();
-    for (at, _) in recording.windows(4).enumerate().filter(|(_, magic)| magic == b"\x28\xb5\x2f\xfd") {
-        let mut frame = zstd::Decoder::with_dictionary(&recording[at..], dictionary)?.single_frame();
-        std::io::Read::read_to_end(&mut frame, &mut unpacked)?;
-    }
-    let unpacked = String::from_utf8_lossy(&unpacked);
+    let (unpacked, mut texts) = (unpacked(&fs::read(&path)?)?, vec![live.stdout, live.stderr]);
     assert!(unpacked.contains("<b>'"), "the chunks were not unpacked");
     assert!(!unpacked.contains(ROW_MARKER) && !unpacked.contains(PASSWORD_MARKER));
     for format in ["text", "markdown", "html"] {
@@ -99,7 +94,7 @@ fn no_row_and_no_password_is_kept_and_a_hostile_name_stays_text() -> Result<()> 
 
 #[test]
 fn a_killed_tracer_leaves_all_but_the_last_two_seconds() -> Result<()> {
-    let (pair, backlog) = scenario::named("update-5pct")?.queue(postgres(17)?, &SMALL)?;
+    let (pair, backlog) = scenario::named("update-5pct")?.queue(postgres(one(17))?, &SMALL)?;
     let trace = Trace::json(&pair, &[&record(&pair)])?;
     let calls = pair.replay(&backlog)?.counters.prefetch;
     for _ in 0..3 {
@@ -113,14 +108,14 @@ fn a_killed_tracer_leaves_all_but_the_last_two_seconds() -> Result<()> {
         (&summary["fadvise"]["total"], &summary["end_reason"]),
         (&calls.into(), &"end_of_input".into())
     );
-    assert!(real(&summary["seconds"]) >= traced - 2.0);
+    assert!(calls > 1000 && real(&summary["seconds"]) >= traced - 2.0);
     assert!(summary["missing"].as_array().unwrap().iter().any(|missing| missing["what"] == "input"));
     Ok(())
 }
 
 #[test]
 fn a_full_disk_ends_the_recording_and_not_the_trace() -> Result<()> {
-    let (pair, backlog) = scenario::named("update-5pct")?.queue(postgres(18)?, &SMALL)?;
+    let (pair, backlog) = scenario::named("update-5pct")?.queue(postgres(one(16))?, &SMALL)?;
     let folder = tempfile::tempdir()?;
     let script = r#"mount -t tmpfs -o size=8k tmpfs "$1" && exec "$0" --format=json --no-sql --record "$1/trace" -D "$2""#;
     let mut contained = Command::new("unshare");
@@ -129,6 +124,7 @@ fn a_full_disk_ends_the_recording_and_not_the_trace() -> Result<()> {
     )?;
     let calls = pair.replay(&backlog)?.counters.prefetch;
     let traced = trace.settle()?;
+    assert!(calls > 1000);
     assert_eq!(traced.summary()["fadvise"]["total"], calls);
     assert_eq!(
         traced.stderr.lines().filter(|line| line.starts_with("warning")).count(),
@@ -140,37 +136,17 @@ fn a_full_disk_ends_the_recording_and_not_the_trace() -> Result<()> {
 }
 
 #[test]
-fn a_range_is_taken_as_people_write_it() -> Result<()> {
-    let pair = idle_pair(18)?;
-    let whole = Trace::json(&pair, &[&record(&pair), "--duration=3s"])?.wait()?.summary();
-    let (path, start) = (pair.root().join("trace"), whole["start"].as_str().unwrap());
-    assert_eq!(json(&path, &["--from=+1s", "--to=+2.5s"])?["seconds"], 1.5);
-    let later = json(&path, &["--from=+1s"])?["start"].as_str().unwrap().to_owned();
-    for (from, to) in [(start, &later[..]), (&start[11..16], &later[11..23])] {
-        let seconds = real(&json(&path, &["--from", from, "--to", to])?["seconds"]);
-        assert!((seconds - 1.0).abs() < 0.002, "{from} to {to} gave {seconds} s");
-    }
-    for (range, words) in
-        [(["--from=+1h", "--to=+2h"], "nothing was traced"), (["--from=+2s", "--to=+1s"], "not after")]
-    {
-        let run = report(&path, &range)?;
-        assert!(run.status == Some(1) && run.stderr.contains(words), "{run:?}");
-    }
-    Ok(())
-}
-
-#[test]
 fn an_strace_log_with_its_wal_gives_the_classes_of_a_live_trace() -> Result<()> {
     let busy = Setup { standby: &[("shared_buffers", "1MB")], ..SMALL };
-    for (name, major, setup) in
-        [("update-5pct", 15, SMALL), ("update-5pct-no-fpw", 18, SMALL), ("random", 18, busy)]
-    {
+    let cases = [("random", USUAL, busy), ("update-5pct", 15, SMALL), ("update-5pct-no-fpw", NEWEST, SMALL)];
+    for (name, major, setup) in cases.into_iter().take(if versions::is_full() { cases.len() } else { 1 }) {
         let (pair, backlog) = scenario::named(name)?.queue(postgres(major)?, &setup)?;
-        let trace = Trace::json(&pair, &["--no-sql"])?;
+        let trace = Trace::json(&pair, &["--no-sql", BRISK])?;
         oracle::replay(&pair, &backlog)?;
-        let (live, log) = (trace.settle()?.summary(), pair.root().join("strace.txt"));
+        let (live, log) = (trace.finish()?.summary(), pair.root().join("strace.txt"));
         let with_wal = json(&log, &["--wal-dir", pair.primary.data().join("pg_wal").to_str().unwrap()])?;
         let (without, total) = (json(&log, &[])?, whole(&live["fadvise"]["total"]));
+        assert!(total > 100, "{name}: only {total} calls");
         for (class, count) in live["fadvise"].as_object().unwrap() {
             assert!(
                 whole(&with_wal["fadvise"][class]).abs_diff(whole(count)) <= total / 200,

@@ -3,13 +3,14 @@
 use std::fs;
 
 use anyhow::Result;
+use xtask::versions::{self, USUAL};
 
 use crate::hosts::fixture::{self, path_of};
-use crate::support::{Trace, whole};
+use crate::support::{BRISK, Trace, whole};
 
 #[test]
 fn a_kernel_with_btf_takes_the_faster_program() -> Result<()> {
-    let pair = fixture::pair(18, &[])?;
+    let pair = fixture::pair(USUAL, &[])?;
     let said = Trace::json(&pair, &["--verbose"])?.stop()?.stderr;
     assert!(said.contains("tracing") && !said.contains("probe:"), "{said}");
     Ok(())
@@ -17,11 +18,11 @@ fn a_kernel_with_btf_takes_the_faster_program() -> Result<()> {
 
 #[test]
 fn writes_that_extend_a_file_and_those_that_do_not_have_their_own_wait_events() -> Result<()> {
-    for major in [15, 18] {
+    for major in versions::each(versions::SOME) {
         let pair = fixture::pair(major, &[("shared_buffers", "1MB")])?;
         let path = path_of(&pair, "t")?;
         let blocks = || anyhow::Ok(fs::metadata(pair.standby.data().join(&path))?.len() / 8192);
-        let trace = Trace::json(&pair, &["--events"])?;
+        let trace = Trace::json(&pair, &["--events", BRISK])?;
         let before = blocks()?;
         let grow = || pair.primary.script(&["checkpoint", "update t set id = -id where id % 4 = 0"]);
         grow()?;
@@ -31,7 +32,7 @@ fn writes_that_extend_a_file_and_those_that_do_not_have_their_own_wait_events() 
         pair.primary.sql(fixture::FILL)?;
         grow()?;
         pair.catch_up()?;
-        let events = trace.settle()?.objects("event");
+        let events = trace.finish()?.objects("event");
 
         let (mut end, mut overwrites, mut cuts) = (before, 0, 0);
         let is_write = |syscall: Option<&str>| syscall.is_some_and(|name| name.starts_with("pwrite"));

@@ -1,15 +1,20 @@
 //! The classes, disk reads and verdicts of real workloads, against what PostgreSQL, the kernel and the oracle say.
 
+mod recordings;
+
 use anyhow::Result;
 use serde_json::Value;
-use xtask::cluster::{Meter, Pair, Truth};
+use xtask::cluster::{Meter, Options, Pair, Truth};
 use xtask::oracle::{self, Answer};
 use xtask::scenario::{self, Scenario, Setup};
+use xtask::versions::{self, NEWEST, PREFETCHING, USUAL, one};
 
-use crate::support::{Trace, Traced, postgres, real, whole};
+use crate::hosts::fixture::items;
+use crate::states::{self, assert_complete, assert_incident, assert_reads_match};
+use crate::support::{BRISK, RING, Trace, Traced, postgres, whole};
 
 /// The oracle's strace makes replay slow, so most scenarios run small.
-const SMALL: Setup = Setup { scale: 3, prefetch: true, iops: None, cold: true, standby: &[] };
+const SMALL: Setup = Setup { scale: states::SCALE, prefetch: true, iops: None, cold: true, standby: &[] };
 
 /// Every kind of index, and each kind of change.
 const MIXED: Scenario = Scenario {
@@ -39,35 +44,25 @@ const MIXED: Scenario = Scenario {
     },
 };
 
-/// A scan that changes every other page or so. Whether readahead keeps going depends on the kernel.
-const SPARSE: Scenario = Scenario {
-    name: "sparse",
-    about: "update most rows of a table with one in each page",
-    settings: &[("full_page_writes", "off")],
-    load: |pair, scale| (scenario::named("row-per-page")?.load)(pair, scale),
-    workload: |pair, _| pair.primary.sql("update wide set n = n + 1 where hashint4(id) % 2 = 0"),
-};
-
-fn trace(scenario: &Scenario, major: u32, setup: &Setup) -> Result<(Value, Truth)> {
-    let (pair, backlog) = scenario.queue(postgres(major)?, setup)?;
-    let trace = Trace::json(&pair, &["--no-sql"])?;
+/// Traces a whole replay, and requires that no call was missed. All of it fits in the ring, so that holds however
+/// long the tracer waits for a CPU.
+fn trace(scenario: &Scenario, server: &Options, setup: &Setup, arguments: &[&str]) -> Result<(Value, Truth)> {
+    let (pair, backlog) = scenario.queue(server.clone(), setup)?;
+    let trace = Trace::json(&pair, &[&["--no-sql", BRISK], arguments].concat())?;
     let truth = pair.replay(&backlog)?;
-    let summary = trace.settle()?.summary();
-    assert_eq!(summary["lost_events"], 0);
-    assert_eq!(summary["fadvise"]["total"], truth.counters.prefetch, "{} on {major}", scenario.name);
-    assert_eq!([&summary["fadvise"]["pending"], &summary["fadvise"]["unknown"]], [0, 0]);
+    let summary = trace.finish()?.summary();
+    let syscalls: u64 = items(&summary["syscalls"]).map(|syscall| whole(&syscall["calls"])).sum();
+    let what = format!("{} on {}", scenario.name, pair.primary.major()?);
+    assert!(
+        syscalls + whole(&summary["lost_events"]) < RING,
+        "{what} is too large: a slow tracer could lose events"
+    );
+    assert_complete(&summary, truth.counters.prefetch, &what);
     Ok((summary, truth))
 }
 
-/// The cgroup also counts what the server's other processes read, such as the catalogs for our own queries.
-#[track_caller]
-fn assert_reads_match(summary: &Value, truth: &Truth) {
-    let ours = whole(&summary["disk"]["relation_reads"]) + whole(&summary["disk"]["wal_reads"]);
-    let kernel = truth.reads.expect("the standby has no cgroup to count its reads").count;
-    assert!(
-        ours.abs_diff(kernel) <= (kernel / 50).max(60),
-        "{ours} disk reads, and the kernel counted {kernel}"
-    );
+fn kernel_reads(truth: &Truth) -> u64 {
+    truth.reads.expect("the standby has no cgroup to count its reads").count
 }
 
 /// The oracle's classes are those of the last calls, if it saw more than the trace did.
@@ -76,9 +71,9 @@ fn assert_classes_match(traced: &Traced, answer: &Answer, what: &str) {
     let calls: Vec<_> =
         traced.objects("event").into_iter().filter(|event| event["class"].is_string()).collect();
     let pairs = || calls.iter().rev().zip(answer.calls.iter().rev());
-    assert!(
-        calls.len() <= answer.calls.len() && pairs().all(|(call, (block, _))| call["block"] == block.number)
-    );
+    assert_eq!(traced.summary()["fadvise"]["total"], calls.len(), "{what}: not every call was printed");
+    assert!((100..=answer.calls.len()).contains(&calls.len()), "{what}: {} calls", calls.len());
+    assert!(pairs().all(|(call, (block, _))| call["block"] == block.number), "{what}: the blocks differ");
     let wrong: Vec<_> = pairs().filter(|(call, (_, class))| call["class"] != class.name()).collect();
     assert!(
         wrong.len() <= calls.len() / 100,
@@ -91,32 +86,34 @@ fn assert_classes_match(traced: &Traced, answer: &Answer, what: &str) {
 
 fn check_against_oracle(scenario: &Scenario, major: u32, setup: &Setup) -> Result<Answer> {
     let (pair, backlog) = scenario.queue(postgres(major)?, setup)?;
-    let trace = Trace::json(&pair, &["--events", "--no-sql"])?;
+    let trace = Trace::json(&pair, &["--events", "--no-sql", BRISK])?;
     let (truth, answer) = oracle::replay(&pair, &backlog)?;
-    let traced = trace.settle()?;
+    let traced = trace.finish()?;
     let (summary, what) = (traced.summary(), format!("{} on {major}", scenario.name));
     assert_eq!(summary["fadvise"]["total"], truth.counters.prefetch, "{what}");
+    assert_eq!(summary["fadvise"]["total"], answer.calls.len(), "{what}");
     assert_eq!(summary["pread"]["relation"], answer.relation_reads, "{what}");
     assert_classes_match(&traced, &answer, &what);
-    assert_reads_match(&summary, &truth);
+    assert_reads_match(&summary, kernel_reads(&truth));
     Ok(answer)
 }
 
 #[test]
-fn every_scenario_agrees_with_the_oracle_on_15() -> Result<()> {
-    scenario::ALL.iter().try_for_each(|scenario| check_against_oracle(scenario, 15, &SMALL).map(drop))
-}
-
-#[test]
-fn every_scenario_agrees_with_the_oracle_on_18() -> Result<()> {
-    scenario::ALL.iter().try_for_each(|scenario| check_against_oracle(scenario, 18, &SMALL).map(drop))
+fn every_scenario_agrees_with_the_oracle() -> Result<()> {
+    for major in versions::each(versions::SOME) {
+        scenario::ALL
+            .iter()
+            .try_for_each(|scenario| check_against_oracle(scenario, major, &SMALL).map(drop))?;
+    }
+    Ok(())
 }
 
 #[test]
 fn evicted_images_and_any_look_ahead_agree_with_the_oracle() -> Result<()> {
-    for (major, concurrency, decode_buffer) in
-        [(15, "1", "512kB"), (16, "1000", "8MB"), (17, "200", "64kB"), (18, "16", "512kB")]
-    {
+    let look_aheads = [("1", "512kB"), ("1000", "8MB"), ("200", "64kB"), ("16", "512kB")];
+    for major in versions::each(PREFETCHING) {
+        let (concurrency, decode_buffer) =
+            look_aheads[(major - PREFETCHING.start()) as usize % look_aheads.len()];
         let standby = &[
             ("shared_buffers", "512kB"),
             ("maintenance_io_concurrency", concurrency),
@@ -131,11 +128,11 @@ fn evicted_images_and_any_look_ahead_agree_with_the_oracle() -> Result<()> {
 #[test]
 fn a_trace_that_begins_in_mid_replay_agrees_with_the_oracle() -> Result<()> {
     let setup = Setup { standby: &[("shared_buffers", "1MB")], iops: Some(100), ..SMALL };
-    let (pair, backlog) = scenario::named("update-5pct")?.queue(postgres(18)?, &setup)?;
+    let (pair, backlog) = scenario::named("update-5pct")?.queue(postgres(USUAL)?, &setup)?;
     let meter = Meter::start(&pair.standby)?;
     let attach = |pair: &Pair| {
         xtask::process::wait_for("some replay", 60, || Ok(meter.read()?.counters.prefetch > 200))?;
-        let trace = Trace::json(pair, &["--events", "--no-sql"]);
+        let trace = Trace::json(pair, &["--events", "--no-sql", BRISK]);
         pair.standby.limit_read_iops(None)?;
         trace
     };
@@ -144,7 +141,7 @@ fn a_trace_that_begins_in_mid_replay_agrees_with_the_oracle() -> Result<()> {
         let trace = attach(&pair);
         (replay.join().unwrap(), trace)
     });
-    let ((_, answer), traced) = (replayed?, trace?.settle()?);
+    let ((_, answer), traced) = (replayed?, trace?.finish()?);
     let total = whole(&traced.summary()["fadvise"]["total"]);
     assert!((1000..answer.calls.len() as u64).contains(&total), "{total} calls were traced");
     assert_classes_match(&traced, &answer, "mid-replay");
@@ -152,73 +149,43 @@ fn a_trace_that_begins_in_mid_replay_agrees_with_the_oracle() -> Result<()> {
 }
 
 #[test]
-fn the_incident_is_harmful_with_and_without_a_cap() -> Result<()> {
-    for (major, iops) in [(15, None), (18, None), (18, Some(4000))] {
-        let (summary, truth) =
-            trace(scenario::named("update-5pct")?, major, &Setup { iops, ..Setup::default() })?;
-        assert_eq!(summary["verdict"], "harmful");
-        assert!(whole(&summary["disk"]["wasted_reads"]).abs_diff(19_100) < 200, "{}", summary["disk"]);
-        assert!(whole(&summary["disk"]["estimated_reads_without_prefetch"]) < 100);
-        assert_eq!(summary["devices"][0]["read_iops_limit"] == 4000, iops.is_some());
-        assert!(summary["record_types"][0]["name"].as_str().unwrap().starts_with("Heap"));
-        assert!(whole(&summary["relations"][0]["disk"]["wasted_reads"]) > 16_000);
+fn the_incident_is_harmful_under_a_cap() -> Result<()> {
+    let (summary, _) = trace(
+        scenario::named("update-5pct")?,
+        &postgres(one(16))?,
+        &Setup { iops: Some(states::CAP), ..SMALL },
+        &[],
+    )?;
+    assert_incident(&summary, SMALL.scale, true);
+    Ok(())
+}
+
+#[test]
+fn full_the_incident_is_harmful_where_the_table_outgrows_shared_buffers() -> Result<()> {
+    for (major, iops) in [(15, None), (USUAL, None), (USUAL, Some(states::CAP)), (NEWEST, None)] {
+        let setup = Setup { iops, ..Setup::default() };
+        let (summary, truth) = trace(scenario::named("update-5pct")?, &postgres(major)?, &setup, &[])?;
+        assert_incident(&summary, setup.scale, iops.is_some());
         if iops.is_none() {
-            assert_reads_match(&summary, &truth);
+            assert_reads_match(&summary, kernel_reads(&truth));
         }
     }
     Ok(())
 }
 
 #[test]
-fn without_images_a_scan_is_converted_and_random_reads_are_not() -> Result<()> {
-    for major in [15, 18] {
-        let (scan, truth) =
-            trace(scenario::named("update-5pct-no-fpw")?, major, &Setup { iops: Some(3000), ..SMALL })?;
-        let ceiling = real(&scan["devices"][0]["readahead_bytes"]) / 8192.0;
-        assert_eq!((&scan["verdict"], &scan["fadvise"]["fpi_covered"]), (&"harmful".into(), &0.into()));
-        assert!(
-            (0.85 * ceiling..=ceiling).contains(&real(&scan["conversion"]["ratio"])),
-            "{}",
-            scan["conversion"]
-        );
-        assert!(real(&scan["conversion"]["sequential_share"]) > 0.95);
-        assert_reads_match(&scan, &truth);
-
-        let (random, _) = trace(scenario::named("random-no-fpw")?, major, &SMALL)?;
-        assert!(real(&random["conversion"]["ratio"]) < 1.5, "{}", random["conversion"]);
-        assert_eq!(random["verdict"], "helpful");
-    }
-    Ok(())
-}
-
-#[test]
-fn the_estimate_is_near_a_run_with_prefetch_off() -> Result<()> {
-    for scenario in scenario::ALL.iter().chain([&SPARSE, &MIXED]) {
-        let (on, _) = trace(scenario, 18, &SMALL)?;
-        let (off, truth) = trace(scenario, 18, &Setup { prefetch: false, ..SMALL })?;
-        assert_eq!(off["verdict"], "off");
-        assert_reads_match(&off, &truth);
-        let [estimate, real] =
-            [&on["disk"]["estimated_reads_without_prefetch"], &off["disk"]["relation_reads"]].map(whole);
-        let near = estimate.abs_diff(real) <= 100 || estimate.max(real) <= 2 * estimate.min(real);
-        assert!(near, "{}: estimated {estimate}, and it took {real}", scenario.name);
-    }
-    Ok(())
-}
-
-#[test]
 fn a_standby_that_keeps_up_has_its_calls_decided_as_they_come() -> Result<()> {
-    let pair = postgres(18)?.start()?;
+    let pair = postgres(one(NEWEST))?.start()?;
     pair.pgbench(&["--initialize", "--quiet", "--scale=2"])?;
     pair.clone_standby(&[])?;
     pair.catch_up()?;
-    let (meter, trace) = (Meter::start(&pair.standby)?, Trace::json(&pair, &[])?);
+    let (meter, trace) = (Meter::start(&pair.standby)?, Trace::json(&pair, &[BRISK])?);
     pair.primary.sql("checkpoint")?;
     pair.pgbench(&["--no-vacuum", "--rate=200", "--transactions=400"])?;
     // WAL that trickles in leaves little to look ahead at, so some must come at once.
     pair.primary.sql("update pgbench_accounts set abalance = 1 where aid % 50 = 0")?;
     pair.catch_up()?;
-    let traced = trace.settle()?;
+    let traced = trace.finish()?;
     let (calls, intervals) = (&traced.summary()["fadvise"], traced.objects("interval"));
     assert!(whole(&calls["total"]) > 50);
     assert_eq!(calls["total"], meter.read()?.counters.prefetch);

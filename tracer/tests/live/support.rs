@@ -1,27 +1,28 @@
-//! Runs the program, and reads what it prints.
+//! Starts servers and traces, and follows what a trace prints.
 
-use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, Read};
-use std::process::{Child, Command, Output, Stdio};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
 use rustix::process::{Pid, Signal};
 use serde_json::Value;
 use xtask::cluster::{Options, Pair};
-use xtask::process::wait_for;
+use xtask::process::{Run, wait_for};
 
-pub const PROGRAM: &str = env!("CARGO_BIN_EXE_fadvise-trace");
+pub use crate::program::{PROGRAM, Traced, program, real, report, whole};
 
-/// The program, without the variables that would send its SQL elsewhere.
-pub fn program() -> Command {
-    let mut command = Command::new(PROGRAM);
-    for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"PG")) {
-        command.env_remove(name);
-    }
-    command
-}
+/// Makes the waits for an interval short.
+pub const BRISK: &str = "--interval=250ms";
+
+/// The events that fit in the ring.
+pub const RING: u64 = 131_072;
+
+const INTERVAL: &str = r#"{"type":"interval""#;
 
 /// How to make a pair of this major version.
 pub fn postgres(major: u32) -> Result<Options> {
@@ -34,6 +35,13 @@ pub fn idle_pair(major: u32) -> Result<Pair> {
     pair.clone_standby(&[])?;
     pair.catch_up()?;
     Ok(pair)
+}
+
+/// A copy of the program that the servers' user can run. `cp` makes it: were it open for writing here, a child of
+/// another test could inherit that, and running the copy would fail.
+pub fn copy_of_program(pair: &Pair) -> Result<PathBuf> {
+    Command::new("cp").arg(PROGRAM).arg(pair.root()).run()?;
+    Ok(pair.root().join("fadvise-trace"))
 }
 
 /// The lines that a child has written so far.
@@ -115,7 +123,7 @@ impl Trace {
         let arrived = wait_for(what, 120, || {
             for line in &self.stdout.lines.lock().unwrap()[seen..] {
                 seen += 1;
-                if line.starts_with(r#"{"type":"interval""#) {
+                if line.starts_with(INTERVAL) {
                     found = serde_json::from_str(line)?;
                     if wanted(&found) {
                         return Ok(true);
@@ -128,7 +136,34 @@ impl Trace {
         Ok(found)
     }
 
-    /// Waits until replay has been idle for long enough that every call is decided, and stops the trace.
+    /// Waits until the trace has caught up with the present, and has given a class to each call.
+    pub fn await_classes(&self) -> Result<()> {
+        let (now, mut seen, mut waiting) = (Timestamp::now(), 0, 0);
+        wait_for("the class of each call", 120, || {
+            for line in &self.stdout.lines.lock().unwrap()[seen..] {
+                seen += 1;
+                if line.starts_with(INTERVAL) {
+                    let interval: Value = serde_json::from_str(line)?;
+                    for (name, count) in interval["fadvise"].as_object().context("no calls")? {
+                        waiting += count.as_i64().unwrap_or(0) * if name == "total" { 1 } else { -1 };
+                    }
+                    let start: Timestamp = interval["start"].as_str().context("no start")?.parse()?;
+                    if waiting == 0 && start + Duration::from_secs_f64(real(&interval["seconds"])) > now {
+                        return Ok(true);
+                    }
+                }
+            }
+            Ok(false)
+        })
+    }
+
+    /// Stops the trace as soon as each call has its class. Names may be lacking.
+    pub fn finish(self) -> Result<Traced> {
+        self.await_classes()?;
+        self.stop()
+    }
+
+    /// Like [`Self::finish`], but first leaves the time that names take, which no interval shows.
     pub fn settle(self) -> Result<Traced> {
         let quiet = std::cell::Cell::new(0.0);
         self.interval("a quiet standby", |interval| {
@@ -165,55 +200,28 @@ impl Drop for Trace {
     }
 }
 
-/// What a run printed, and how it ended.
-#[derive(Debug)]
-pub struct Traced {
-    pub status: Option<i32>,
-    pub stdout: String,
-    pub stderr: String,
-}
-
 impl Traced {
-    pub fn of(command: &mut Command) -> Result<Self> {
-        let Output { status, stdout, stderr } = command.output()?;
-        Ok(Self {
-            status: status.code(),
-            stdout: String::from_utf8(stdout)?,
-            stderr: String::from_utf8(stderr)?,
-        })
-    }
-
     /// The objects of one type. Every line must be JSON.
     pub fn objects(&self, r#type: &str) -> Vec<Value> {
         let objects = self.stdout.lines().map(|line| serde_json::from_str::<Value>(line).expect(line));
         objects.filter(|object| object["type"] == r#type).collect()
     }
-
-    pub fn summary(&self) -> Value {
-        let last = self.stdout.lines().last().unwrap_or_else(|| panic!("no output: {}", self.stderr));
-        let summary: Value = serde_json::from_str(last).expect(last);
-        assert_eq!(summary["type"], "summary");
-        summary
-    }
-}
-
-/// Runs `fadvise-trace report`.
-pub fn report(path: impl AsRef<OsStr>, arguments: &[&str]) -> Result<Traced> {
-    Traced::of(program().arg("report").arg(path).args(arguments))
 }
 
 pub fn signal(pid: u32, signal: Signal) -> Result<()> {
     Ok(rustix::process::kill_process(Pid::from_raw(pid.try_into()?).context("not a pid")?, signal)?)
 }
 
-#[track_caller]
-pub fn whole(value: &Value) -> u64 {
-    value.as_u64().unwrap_or_else(|| panic!("{value} is not a count"))
-}
-
-#[track_caller]
-pub fn real(value: &Value) -> f64 {
-    value.as_f64().unwrap_or_else(|| panic!("{value} is not a number"))
+/// A recording, followed by the plain text of each of its chunks.
+pub fn unpacked(recording: &[u8]) -> Result<String> {
+    let dictionary = include_bytes!("../../src/recording/dictionary.txt");
+    let mut unpacked = recording.to_vec();
+    for (at, _) in recording.windows(4).enumerate().filter(|(_, magic)| magic == b"\x28\xb5\x2f\xfd") {
+        zstd::Decoder::with_dictionary(&recording[at..], dictionary)?
+            .single_frame()
+            .read_to_end(&mut unpacked)?;
+    }
+    Ok(String::from_utf8_lossy(&unpacked).into_owned())
 }
 
 /// A summary's advice on one topic.

@@ -6,49 +6,34 @@ use std::process::Command;
 use anyhow::Result;
 use rustix::process::Signal;
 use xtask::scenario::{self, Setup};
+use xtask::versions::{NEWEST, USUAL, one};
 
-use crate::support::{PROGRAM, Trace, Traced, idle_pair, postgres, program, real, signal, whole};
+use crate::support::{
+    PROGRAM, Trace, Traced, copy_of_program, idle_pair, postgres, program, real, signal, whole,
+};
 
 #[track_caller]
-fn assert_refused(command: &mut Command, status: i32, words: &str) {
+fn assert_refused(command: &mut Command, words: &str) {
     let run = Traced::of(command).unwrap();
-    assert!(run.status == Some(status) && run.stdout.is_empty() && run.stderr.contains(words), "{run:?}");
-}
-
-#[test]
-fn wrong_usage_is_status_2() {
-    for (arguments, words) in [
-        (&["--pid=0"][..], "--pid"),
-        (&["--pid=1", "-D", "/"], "cannot be used with"),
-        (&["--duration=soon"], "such as 500ms"),
-        (&["--duration=0"], "such as 500ms"),
-        (&["--interval=1ms"], "100ms or more"),
-        (&["--fail-on=sunny"], "harmful"),
-        (&["--no-sql", "--dsn=x"], "cannot be used with"),
-        (&["report"], "<PATH>"),
-        (&["report", "x", "--from=noon"], "+5m"),
-    ] {
-        assert_refused(program().args(arguments), 2, words);
-    }
+    assert!(run.status == Some(1) && run.stdout.is_empty() && run.stderr.contains(words), "{run:?}");
 }
 
 #[test]
 fn what_cannot_be_traced_gets_one_message_with_the_remedy() -> Result<()> {
-    let pair = idle_pair(18)?;
+    let pair = idle_pair(USUAL)?;
     let pid = |pid: u32| format!("--pid={pid}");
-    assert_refused(program().arg(pid(i32::MAX as u32)), 1, "no process");
-    assert_refused(program().arg(pid(std::process::id())), 1, "not part of a running PostgreSQL");
-    assert_refused(program().arg(pid(pair.primary.postmaster_pid()?)), 1, "primary");
-    let copy = pair.root().join("fadvise-trace");
-    std::fs::copy(PROGRAM, &copy)?;
+    assert_refused(program().arg(pid(i32::MAX as u32)), "no process");
+    assert_refused(program().arg(pid(std::process::id())), "not part of a running PostgreSQL");
+    assert_refused(program().arg(pid(pair.primary.postmaster_pid()?)), "primary");
+    let copy = copy_of_program(&pair)?;
     let owner = std::os::unix::fs::MetadataExt::uid(&pair.root().metadata()?);
-    assert_refused(Command::new(copy).uid(owner).arg(pid(pair.standby.startup_pid()?)), 1, "sudo");
+    assert_refused(Command::new(copy).uid(owner).arg(pid(pair.standby.startup_pid()?)), "sudo");
     Ok(())
 }
 
 #[test]
 fn a_server_is_found_by_any_of_its_processes_and_by_its_directory() -> Result<()> {
-    let pair = idle_pair(15)?;
+    let pair = idle_pair(one(15))?;
     let pids = [pair.standby.postmaster_pid()?, pair.standby.pid_of("checkpointer")?];
     for target in pids
         .map(|pid| format!("--pid={pid}"))
@@ -63,7 +48,7 @@ fn a_server_is_found_by_any_of_its_processes_and_by_its_directory() -> Result<()
 
 #[test]
 fn each_way_to_end_gives_the_summary_and_status_0() -> Result<()> {
-    let pair = idle_pair(18)?;
+    let pair = idle_pair(USUAL)?;
     for sent in [Signal::INT, Signal::TERM, Signal::HUP] {
         let trace = Trace::json(&pair, &[])?;
         signal(trace.pid(), sent)?;
@@ -80,7 +65,7 @@ fn each_way_to_end_gives_the_summary_and_status_0() -> Result<()> {
 
 #[test]
 fn it_behaves_in_a_pipe_and_at_a_terminal() -> Result<()> {
-    let pair = idle_pair(18)?;
+    let pair = idle_pair(USUAL)?;
     let trace = format!("'{PROGRAM}' --no-sql --interval=100ms --pid={}", pair.standby.startup_pid()?);
     let bash = |script: String| {
         Traced::of(Command::new("bash").args(["-o", "pipefail", "-c", &script]).env("TERM", "xterm"))
@@ -98,15 +83,20 @@ fn it_behaves_in_a_pipe_and_at_a_terminal() -> Result<()> {
         (format!("NO_COLOR=1 script -qec \"{trace} --duration=200ms\" /dev/null"), false),
     ] {
         let run = bash(script)?;
-        assert!(run.stdout.contains("REPLAY KEEPS UP") && run.stdout.contains('\x1b') == coloured, "{run:?}");
+        assert!(
+            run.status == Some(0)
+                && run.stdout.contains("standby")
+                && run.stdout.contains('\x1b') == coloured,
+            "{run:?}"
+        );
     }
     Ok(())
 }
 
 #[test]
 fn a_harmful_run_prints_each_call_and_fails_on_request() -> Result<()> {
-    let (pair, backlog) =
-        scenario::named("update-5pct")?.queue(postgres(18)?, &Setup { scale: 1, ..Setup::default() })?;
+    let (pair, backlog) = scenario::named("update-5pct")?
+        .queue(postgres(one(NEWEST))?, &Setup { scale: 1, ..Setup::default() })?;
     let json = Trace::json(&pair, &["--events", "--fail-on=harmful"])?;
     let text = Trace::text(&pair, &["--events"])?;
     let calls = pair.replay(&backlog)?.counters.prefetch;
@@ -121,8 +111,10 @@ fn a_harmful_run_prints_each_call_and_fails_on_request() -> Result<()> {
     );
     let wasted =
         json.objects("interval").iter().map(|interval| whole(&interval["disk"]["wasted_reads"])).sum::<u64>();
+    assert!(calls > 1000 && wasted > 1000, "{calls} calls wasted {wasted} reads");
     assert_eq!(summary["disk"]["wasted_reads"], wasted);
     assert_eq!(text.lines().filter(|line| line.contains(" fadvise64 base/")).count() as u64, calls);
-    assert!(text.ends_with("Undo     ALTER SYSTEM RESET recovery_prefetch; then reload.\n"));
+    let after_the_calls = text.rsplit(" fadvise64 base/").next().unwrap();
+    assert!(after_the_calls.contains("RESET recovery_prefetch"), "{after_the_calls}");
     Ok(())
 }

@@ -6,13 +6,14 @@ use anyhow::Result;
 use rustix::process::Signal;
 use xtask::cluster::{Pair, Shutdown};
 use xtask::process::{Run, wait_for};
+use xtask::versions::{NEWEST, USUAL, one};
 
 use super::while_stopped;
 use crate::hosts::fixture::{self, JSON, assert_all, prefetches, replay, trace, under};
-use crate::support::{Trace, postgres, signal};
+use crate::support::{BRISK, Trace, postgres, signal};
 
 fn ends_with_an_exact_summary(end: impl FnOnce(&Pair) -> Result<()>) -> Result<()> {
-    let pair = fixture::pair(18, &[])?;
+    let pair = fixture::pair(one(NEWEST), &[])?;
     let trace = trace(pair.standby.startup_pid()?)?;
     let calls = replay(&pair)?;
     end(&pair)?;
@@ -42,7 +43,7 @@ fn a_killed_startup_process_ends_the_trace() -> Result<()> {
 /// The tracer is stopped meanwhile, so only the probes can notice that the process has gone.
 #[test]
 fn a_process_that_reuses_the_pid_is_not_traced() -> Result<()> {
-    let pair = fixture::primary(postgres(18)?)?;
+    let pair = fixture::primary(postgres(USUAL)?)?;
     pair.base_backup(&[])?;
     let outlive = r#""$@"; exec sleep 600"#;
     pair.standby.start_under(&[
@@ -86,8 +87,8 @@ fn a_process_that_reuses_the_pid_is_not_traced() -> Result<()> {
 
 #[test]
 fn a_new_timeline_is_followed() -> Result<()> {
-    let pair = fixture::pair(17, &[("wal_retrieve_retry_interval", "100ms")])?;
-    let (before, trace) = (prefetches(&pair.standby)?, Trace::json(&pair, &["--events"])?);
+    let pair = fixture::pair(one(17), &[("wal_retrieve_retry_interval", "100ms")])?;
+    let (before, trace) = (prefetches(&pair.standby)?, Trace::json(&pair, &["--events", BRISK])?);
     pair.primary.script(&["checkpoint", "delete from t where id % 20 = 0 and id < 15000"])?;
     pair.catch_up()?;
     pair.primary.stop(Shutdown::Fast)?;
@@ -96,7 +97,7 @@ fn a_new_timeline_is_followed() -> Result<()> {
     pair.primary.sql("select pg_promote()")?;
     replay(&pair)?;
 
-    let traced = trace.settle()?;
+    let traced = trace.finish()?;
     assert_all(&traced.summary(), "fpi_covered", prefetches(&pair.standby)? - before);
     assert_eq!(fixture::reason(&traced.summary(), "wal"), "");
     assert!(["pg_wal/00000001", "pg_wal/00000002"].iter().all(|timeline| traced.stdout.contains(timeline)));

@@ -8,18 +8,16 @@ use rustix::process::Signal;
 use serde_json::Value;
 use xtask::cluster::{Backlog, Pair};
 use xtask::process::wait_for;
+use xtask::versions::{USUAL, one};
 
 use super::while_stopped;
 use crate::hosts::fixture::{self, assert_all, assert_traced, prefetches, relation, trace};
-use crate::support::{Trace, postgres, signal, whole};
-
-/// The events that fit in the ring.
-const RING: u64 = 131_072;
+use crate::support::{RING, Trace, postgres, signal, whole};
 
 /// A paused standby with a backlog of about 80,000 prefetches. Those on `hot` are used, because its images are
 /// long gone from the few buffers, and each comes with a read and a write. Those on `cold` are covered by an image.
 fn flood() -> Result<(Pair, Backlog)> {
-    let pair = fixture::primary(postgres(17)?)?;
+    let pair = fixture::primary(postgres(one(17))?)?;
     pair.primary.script(&[
         "create table cold as table t",
         "create table hot (n int, pad char(790)) with (fillfactor = 10)",
@@ -61,7 +59,7 @@ fn a_full_ring_is_counted_misclassifies_nothing_and_recovers() -> Result<()> {
         trace.interval("the end of the flood", caught_up)?;
     }
     fixture::replay(&pair)?;
-    let (stopped, control) = (stopped.settle()?.summary(), control.settle()?.summary());
+    let (stopped, control) = (stopped.finish()?.summary(), control.finish()?.summary());
 
     let calls = prefetches(&pair.standby)? - before;
     assert_eq!([&stopped, &control].map(|summary| whole(&summary["fadvise"]["total"])), [calls; 2]);
@@ -105,13 +103,14 @@ fn replay_does_not_wait_for_a_blocked_stdout() -> Result<()> {
     let summary: Value =
         serde_json::from_str(str::from_utf8(&output.stdout)?.lines().last().unwrap_or_default())?;
     assert_eq!(summary["fadvise"]["total"], prefetches(&pair.standby)? - before);
-    assert_eq!(right_and_wrong(&summary, &pair, "cold", "fpi_covered")?.1, 0);
+    let (right, wrong) = right_and_wrong(&summary, &pair, "cold", "fpi_covered")?;
+    assert!(right > 0 && wrong == 0, "{}", relation(&summary, &pair, "cold")?);
     Ok(())
 }
 
 #[test]
 fn a_killed_tracer_leaves_nothing_loaded() -> Result<()> {
-    let pair = fixture::pair(18, &[])?;
+    let pair = fixture::pair(USUAL, &[])?;
     let trace = Trace::json(&pair, &[])?;
     let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", trace.pid()))?;
     let text: String = descriptors.flatten().flat_map(|entry| fs::read_to_string(entry.path())).collect();
@@ -133,12 +132,13 @@ fn a_killed_tracer_leaves_nothing_loaded() -> Result<()> {
 
 #[test]
 fn two_tracers_both_count_exactly() -> Result<()> {
-    let pair = fixture::pair(16, &[])?;
+    let pair = fixture::pair(one(16), &[])?;
     fixture::evict(&pair)?;
     let other = Trace::json(&pair, &[])?;
-    let one = assert_traced(&pair, Trace::json(&pair, &[])?)?;
+    let first = assert_traced(&pair, Trace::json(&pair, &[])?)?;
     let other = other.stop()?.summary();
-    assert_all(&other, "fpi_covered", whole(&one["fadvise"]["total"]));
-    assert_eq!(one["disk"]["wasted_bytes"], other["disk"]["wasted_bytes"]);
+    assert_all(&other, "fpi_covered", whole(&first["fadvise"]["total"]));
+    assert!(whole(&first["disk"]["wasted_bytes"]) > 0);
+    assert_eq!(first["disk"]["wasted_bytes"], other["disk"]["wasted_bytes"]);
     Ok(())
 }

@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::Value;
 use xtask::cluster::Pair;
+use xtask::versions::{USUAL, one};
 
 use super::while_stopped;
 use crate::hosts::fixture::{self, FEWEST_CALLS, assert_traced, prefetches, reason, relation, trace};
@@ -28,7 +29,7 @@ fn spoiled(pair: &Pair, spoil: impl FnOnce(&Path) -> Result<()>) -> Result<Strin
     pair.catch_up()?;
     let covered = prefetches(&pair.standby)? - before;
 
-    let summary = trace.settle()?.summary();
+    let summary = trace.finish()?.summary();
     let counts =
         |figures: &Value| ["total", "unknown", "fpi_covered"].map(|it| whole(&figures["fadvise"][it]));
     assert!(unknown.min(covered) >= FEWEST_CALLS);
@@ -39,7 +40,7 @@ fn spoiled(pair: &Pair, spoil: impl FnOnce(&Path) -> Result<()>) -> Result<Strin
 
 /// A pair with two tables. The standby cannot see what is in the folder `outside`.
 fn two_tables(recycle: &str) -> Result<Pair> {
-    let pair = fixture::primary(postgres(17)?)?;
+    let pair = fixture::primary(postgres(one(17))?)?;
     pair.primary.script(&["create table later as table t", "vacuum later"])?;
     pair.base_backup(&[])?;
     pair.standby.configure(&[("wal_keep_size", "0"), ("wal_recycle", recycle)])?;
@@ -86,13 +87,13 @@ fn a_link_in_place_of_a_segment_does_not_lead_out_of_the_servers_root() -> Resul
 #[test]
 fn a_trace_does_without_pg_control() -> Result<()> {
     for fifo in [true, false] {
-        let pair = fixture::primary(postgres(18)?.initdb(&["--wal-segsize=2"]))?;
+        let pair = fixture::primary(postgres(USUAL)?.initdb(&["--wal-segsize=2"]))?;
         pair.base_backup(&[])?;
         let outside = fixture::folder(&pair, "outside")?;
         fixture::start_after_mounting(&pair, "mount -t tmpfs none outside")?;
         let (control, kept) = (pair.standby.data().join("global/pg_control"), pair.root().join("kept"));
         // Another cluster's, whose segment size would lead the decoder astray.
-        let other = postgres(18)?.start()?;
+        let other = postgres(USUAL)?.start()?;
         fs::copy(other.primary.data().join("global/pg_control"), outside.join("pg_control"))?;
         rustix::fs::chmod(outside.join("pg_control"), 0o644.into())?;
         if fifo {

@@ -6,6 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use xtask::cluster::Pair;
 use xtask::process::Run;
+use xtask::versions::USUAL;
 
 use super::fixture::{self, JSON, assert_all, assert_traced, items, relation, replay, trace, under};
 use crate::support::{Trace, postgres, real, whole};
@@ -13,7 +14,7 @@ use crate::support::{Trace, postgres, real, whole};
 /// Starts the standby in pid and mount namespaces, where its data and its first socket have paths under `inner`
 /// that exist nowhere else. `nested` adds user, pid and mount namespaces within those.
 fn contained(nested: bool) -> Result<Pair> {
-    let pair = fixture::primary(postgres(18)?)?;
+    let pair = fixture::primary(postgres(USUAL)?)?;
     pair.base_backup(&[])?;
     let inner = fixture::folder(&pair, "inner")?;
     let sockets = format!("{}/run, {}", inner.display(), pair.root().display());
@@ -112,7 +113,7 @@ fn a_container_that_shares_only_the_pid_namespace_sees_everything() -> Result<()
 /// As under systemd's `ProtectSystem`.
 #[test]
 fn a_tracer_with_its_own_mounts_does_not_take_the_host_for_a_container() -> Result<()> {
-    let pair = fixture::pair(18, &[])?;
+    let pair = fixture::pair(USUAL, &[])?;
     fixture::evict(&pair)?;
     let trace = Trace::start(under(&["unshare", "--mount"]).args(JSON).arg("-D").arg(pair.standby.data()))?;
     let advice = assert_traced(&pair, trace)?["advice"].to_string();
@@ -121,14 +122,14 @@ fn a_tracer_with_its_own_mounts_does_not_take_the_host_for_a_container() -> Resu
 }
 
 #[test]
-fn a_server_whose_program_was_replaced_is_read_from_the_one_that_runs() -> Result<()> {
-    let pair = fixture::primary(postgres(17)?)?;
+fn full_a_server_whose_program_was_replaced_is_read_from_the_one_that_runs() -> Result<()> {
+    let pair = fixture::primary(postgres(USUAL - 1)?)?;
     pair.base_backup(&[])?;
     let (program, copy) = (pair.bin().join("postgres"), pair.root().join("postgres"));
     std::fs::copy(&program, &copy)?;
     fixture::start_after_mounting(&pair, &format!("mount --bind postgres {}", program.display()))?;
     let pid = pair.standby.startup_pid()?;
-    let newer = xtask::tools::postgres(18)?.join("postgres");
+    let newer = xtask::tools::postgres(USUAL)?.join("postgres");
     Command::new("nsenter")
         .args([&format!("-t{pid}"), "--mount", "mount", "--bind"])
         .args([newer, program])

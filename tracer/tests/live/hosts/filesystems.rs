@@ -9,6 +9,7 @@ use rustix::thread::UnshareFlags;
 use serde_json::Value;
 use xtask::cluster::{Meter, Truth};
 use xtask::process::{Run, wait_for};
+use xtask::versions::one;
 
 use super::fixture::{self, assert_traced, reason, trace};
 use crate::support::{postgres, whole};
@@ -31,7 +32,7 @@ fn with_own_mounts(work: impl FnOnce(&Path) -> Result<()> + Send) -> Result<()> 
 
 /// Traces a standby in `folder` whose table is not cached.
 fn cold_replay(folder: &Path) -> Result<(Value, Truth)> {
-    let pair = fixture::primary(postgres(17)?.parent(folder))?;
+    let pair = fixture::primary(postgres(one(17))?.parent(folder))?;
     pair.clone_standby(&[])?;
     pair.catch_up()?;
     fixture::evict(&pair)?;

@@ -9,13 +9,13 @@ use serde_json::Value;
 use xtask::cluster::{Options, Pair, Server, Settings};
 use xtask::process::Run;
 
-use crate::support::{PROGRAM, Trace, postgres, program, whole};
+use crate::support::{BRISK, PROGRAM, Trace, postgres, program, whole};
 
 /// Fills about 500 pages of `t`.
 pub const FILL: &str = "insert into t select id, '' from generate_series(1, 30000) id";
 /// The fewest calls that [`delete`] causes: about one for each page.
 pub const FEWEST_CALLS: u64 = 400;
-pub const JSON: [&str; 2] = ["--format=json", "--interval=250ms"];
+pub const JSON: [&str; 2] = ["--format=json", BRISK];
 /// The capabilities that a full trace needs, as `setpriv` names them.
 pub const CAPABILITIES: &str = "+bpf,+perfmon,+sys_ptrace,+dac_read_search";
 

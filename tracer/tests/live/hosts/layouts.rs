@@ -5,13 +5,14 @@ use std::process::Stdio;
 
 use anyhow::Result;
 use xtask::cluster::Shutdown;
+use xtask::versions::{NEWEST, one};
 
 use super::fixture::{self, FEWEST_CALLS, assert_all, assert_traced, path_of, prefetches, relation, trace};
-use crate::support::{Trace, Traced, postgres, program, whole};
+use crate::support::{BRISK, Trace, Traced, postgres, program, whole};
 
 #[test]
 fn a_tablespace_and_a_linked_pg_wal_are_followed() -> Result<()> {
-    let pair = postgres(16)?.start()?;
+    let pair = postgres(one(16))?.start()?;
     let (theirs, ours) = (fixture::folder(&pair, "space")?, pair.root().join("a space"));
     pair.primary.sql(&format!("create tablespace space location '{}'", theirs.display()))?;
     fixture::create(&pair.primary, "tablespace space")?;
@@ -32,14 +33,14 @@ fn a_tablespace_and_a_linked_pg_wal_are_followed() -> Result<()> {
 
 #[test]
 fn a_tablespace_created_during_the_trace_is_measured_from_its_first_call() -> Result<()> {
-    let pair = postgres(17)?.start()?;
+    let pair = postgres(one(17))?.start()?;
     let space = fixture::folder(&pair, "space")?;
     fixture::folder(&pair, "other")?;
     pair.base_backup(&[])?;
     pair.standby.configure(&[("shared_buffers", "1MB")])?;
     fixture::start_after_mounting(&pair, "mount --bind other space")?;
 
-    let (before, trace) = (prefetches(&pair.standby)?, Trace::json(&pair, &["--events"])?);
+    let (before, trace) = (prefetches(&pair.standby)?, Trace::json(&pair, &["--events", BRISK])?);
     pair.primary.sql(&format!("create tablespace space location '{}'", space.display()))?;
     fixture::create(&pair.primary, "tablespace space")?;
     fixture::replay(&pair)?;
@@ -51,15 +52,16 @@ fn a_tablespace_created_during_the_trace_is_measured_from_its_first_call() -> Re
     assert_eq!(table["name"], "public.t");
     assert!(whole(&table["fadvise"]["fpi_covered"]) >= FEWEST_CALLS / 2, "{table}");
     let events = traced.objects("event");
-    let mut unmeasured = events.iter().filter(|it| it["class"].is_string() && it["disk_bytes"].is_null());
-    assert_eq!(unmeasured.next(), None);
+    let calls: Vec<_> = events.iter().filter(|it| it["class"].is_string()).collect();
+    assert_eq!(summary["fadvise"]["total"], calls.len());
+    assert_eq!(calls.iter().find(|call| call["disk_bytes"].is_null()), None);
     Ok(())
 }
 
 #[test]
 fn blocks_past_the_first_gibibyte_meet_their_records() -> Result<()> {
     const BLOCKS: u64 = 131_072;
-    let pair = postgres(17)?.start()?;
+    let pair = postgres(one(17))?.start()?;
     pair.primary.sql("create table t (id int, pad char(100))")?;
     pair.base_backup(&[])?;
     // A hole reads as pages that were never used.
@@ -76,10 +78,10 @@ fn blocks_past_the_first_gibibyte_meet_their_records() -> Result<()> {
     pair.standby.start()?;
     pair.catch_up()?;
 
-    let (before, trace) = (prefetches(&pair.standby)?, Trace::json(&pair, &["--events"])?);
+    let (before, trace) = (prefetches(&pair.standby)?, Trace::json(&pair, &["--events", BRISK])?);
     pair.primary.sql(&format!("delete from t where id % 20 = 0 and ctid > '({BLOCKS},0)'"))?;
     pair.catch_up()?;
-    let traced = trace.settle()?;
+    let traced = trace.finish()?;
     let summary = traced.summary();
     assert_all(&summary, "fpi_covered", prefetches(&pair.standby)? - before);
     let path = &relation(&summary, &pair, "t")?["path"];
@@ -92,7 +94,7 @@ fn blocks_past_the_first_gibibyte_meet_their_records() -> Result<()> {
 
 #[test]
 fn small_segments_with_compressed_images_are_decoded() -> Result<()> {
-    let options = postgres(15)?.initdb(&["--wal-segsize=1"]).settings(&[("wal_compression", "pglz")]);
+    let options = postgres(one(15))?.initdb(&["--wal-segsize=1"]).settings(&[("wal_compression", "pglz")]);
     let pair = options.start()?;
     // The blanks compress and the digests do not, so the images fill several segments.
     let table = "create table t as select id, md5(id::text) || md5(-id || 'a') || md5(id || 'b') as pad, repeat(' ', 99) \
@@ -110,7 +112,7 @@ fn small_segments_with_compressed_images_are_decoded() -> Result<()> {
 #[test]
 fn titles_do_not_mislead() -> Result<()> {
     for (name, updated) in [("east 1: main db", "on"), ("", "on"), ("", "off")] {
-        let pair = fixture::primary(postgres(18)?)?;
+        let pair = fixture::primary(postgres(one(NEWEST))?)?;
         pair.primary.script(&["create role startup login", "create database recovering"])?;
         pair.clone_standby(&[("cluster_name", name), ("update_process_title", updated)])?;
         pair.catch_up()?;

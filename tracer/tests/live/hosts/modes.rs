@@ -4,6 +4,7 @@ use std::fs;
 
 use anyhow::Result;
 use xtask::cluster::Shutdown;
+use xtask::versions::{NEWEST, USUAL, one};
 
 use super::fixture::{self, FEWEST_CALLS, assert_all, items, prefetches, reason, relation, trace};
 use crate::support::{postgres, whole};
@@ -12,7 +13,7 @@ const NO_IMAGES: [(&str, &str); 1] = [("full_page_writes", "off")];
 
 #[test]
 fn without_hot_standby_only_the_names_are_lost() -> Result<()> {
-    let pair = fixture::primary(postgres(18)?)?;
+    let pair = fixture::primary(postgres(USUAL)?)?;
     pair.clone_standby(&[("hot_standby", "off"), ("wal_receiver_status_interval", "1")])?;
     let catch_up = || {
         pair.primary
@@ -34,7 +35,7 @@ fn without_hot_standby_only_the_names_are_lost() -> Result<()> {
 
 #[test]
 fn a_primary_in_crash_recovery_is_traced_to_its_end() -> Result<()> {
-    let pair = fixture::primary(postgres(18)?)?;
+    let pair = fixture::primary(postgres(USUAL)?)?;
     fixture::delete(&pair.primary)?;
     pair.primary.stop(Shutdown::Immediate)?;
     // The server reads this file just before replay, so it waits there until the probes are live.
@@ -58,7 +59,7 @@ fn a_primary_in_crash_recovery_is_traced_to_its_end() -> Result<()> {
 #[test]
 fn wal_from_restore_command_is_decoded() -> Result<()> {
     let archiving = [("archive_mode", "on"), ("archive_command", "cp %p ../next && mv ../next ../%f")];
-    let pair = fixture::primary(postgres(17)?.initdb(&["--wal-segsize=1"]).settings(&archiving))?;
+    let pair = fixture::primary(postgres(one(17))?.initdb(&["--wal-segsize=1"]).settings(&archiving))?;
     pair.clone_standby(&[
         ("primary_conninfo", ""),
         ("restore_command", "cp ../%f %p"),
@@ -81,7 +82,7 @@ fn wal_from_restore_command_is_decoded() -> Result<()> {
 
 #[test]
 fn direct_io_turns_prefetch_off_and_every_read_goes_to_disk() -> Result<()> {
-    let pair = fixture::primary(postgres(18)?.settings(&NO_IMAGES))?;
+    let pair = fixture::primary(postgres(one(NEWEST))?.settings(&NO_IMAGES))?;
     pair.clone_standby(&[("debug_io_direct", "data")])?;
     pair.catch_up()?;
     let trace = trace(pair.standby.startup_pid()?)?;
@@ -98,7 +99,7 @@ fn direct_io_turns_prefetch_off_and_every_read_goes_to_disk() -> Result<()> {
 }
 
 #[test]
-fn postgresql_14_has_no_prefetch_and_is_triaged() -> Result<()> {
+fn full_postgresql_14_has_no_prefetch_and_is_triaged() -> Result<()> {
     let pair = fixture::primary(postgres(14)?.settings(&NO_IMAGES))?;
     pair.clone_standby(&[])?;
     let backlog = pair.queue(|| fixture::delete(&pair.primary))?;
