@@ -2,14 +2,49 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
+use std::num::NonZeroU64;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::anyhow;
-use rustix::fs::{CWD, Mode, OFlags};
+use rustix::fs::{Advice, CWD, Mode, OFlags};
 
 use super::header::{Header, SIGNATURE};
 use super::recorder::{Failure, Sink};
+
+/// The server may share the disk, and stops if it is full. So recordings leave it this part,
+const SPARED_PART: u64 = 20;
+/// or this much, if that is less.
+const MOST_SPARED_BYTES: u64 = 1_000_000_000;
+/// A file's end stays in the page cache, up to this much, so that appending reads nothing back.
+const CACHED_BYTES: u64 = 2 << 20;
+
+/// Appends, unless that takes the last of the file system's space.
+pub fn append(file: &mut File, bytes: &[u8]) -> io::Result<()> {
+    // Some file systems give no size.
+    if let Ok(disk) = rustix::fs::fstatvfs(&*file)
+        && disk.f_blocks > 0
+    {
+        let spared = (disk.f_blocks.saturating_mul(disk.f_frsize) / SPARED_PART).min(MOST_SPARED_BYTES);
+        if disk.f_bavail.saturating_mul(disk.f_frsize) < spared + bytes.len() as u64 {
+            let spared = crate::units::bytes(spared as f64);
+            return Err(io::Error::other(format!(
+                "No space left but the last {spared}, which the server may need: free some, or record to \
+                 another disk"
+            )));
+        }
+    }
+    file.write_all(bytes)
+}
+
+/// Makes a file durable, and leaves the page cache to the server.
+pub fn sync(file: &File) -> io::Result<()> {
+    file.sync_data()?;
+    if let Some(done) = NonZeroU64::new(file.metadata()?.len() / CACHED_BYTES * CACHED_BYTES) {
+        _ = rustix::fs::fadvise(file, 0, Some(done), Advice::DontNeed);
+    }
+    Ok(())
+}
 
 /// Creates a private file. It neither replaces anything nor follows a link.
 pub fn create_private(folder: impl AsFd, path: &Path) -> io::Result<File> {
@@ -50,12 +85,12 @@ impl SingleFile {
             _ => anyhow!("cannot record to {}: {error}", path.display()),
         };
         let mut file = create_private(CWD, path).map_err(cannot)?;
-        file.write_all(SIGNATURE).map_err(cannot).inspect_err(|_| _ = std::fs::remove_file(path))?;
+        append(&mut file, SIGNATURE).map_err(cannot).inspect_err(|_| _ = std::fs::remove_file(path))?;
         Ok(Self { file, path: path.to_owned(), linked: false })
     }
 
     fn sync(&mut self) -> io::Result<()> {
-        self.file.sync_data()?;
+        sync(&self.file)?;
         if !std::mem::replace(&mut self.linked, true) {
             // Not every file system can sync a folder.
             _ = File::open(self.path.with_file_name(".")).and_then(|folder| folder.sync_all());
@@ -66,11 +101,13 @@ impl SingleFile {
 
 impl Sink for SingleFile {
     fn append(&mut self, _: &Header, chunk: &[u8], sync: bool) -> Result<(), Failure> {
-        self.file.write_all(chunk).and_then(|()| if sync { self.sync() } else { Ok(()) }).map_err(|error| {
-            let path = self.path.display();
-            Failure::Final(format!(
-                "cannot write {path}: {error}; the recording ends here, and the trace goes on"
-            ))
-        })
+        append(&mut self.file, chunk).and_then(|()| if sync { self.sync() } else { Ok(()) }).map_err(
+            |error| {
+                let path = self.path.display();
+                Failure::Final(format!(
+                    "cannot write {path}: {error}; the recording ends here, and the trace goes on"
+                ))
+            },
+        )
     }
 }

@@ -11,6 +11,7 @@ mod encode;
 mod file;
 mod folder;
 pub mod header;
+mod ledger;
 mod reader;
 mod recorder;
 mod scan;
@@ -21,7 +22,7 @@ mod size;
 
 pub use folder::Folder;
 pub use reader::read;
-pub use recorder::Recorder;
+pub use recorder::{Health, Recorder};
 pub use scan::is_recording;
 pub use series::{Series, list};
 pub use size::parse_size;

@@ -2,9 +2,9 @@
 
 use std::io;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
@@ -21,6 +21,9 @@ const QUEUE_BYTES: usize = 16 << 20;
 /// Bounds how long a stalled disk delays the end of a trace.
 const PATIENCE: Duration = Duration::from_secs(30);
 
+/// A disk that takes this long over what is queued counts as stalled.
+pub const STALL: Duration = Duration::from_secs(10);
+
 /// Where chunks go.
 pub trait Sink: Send + 'static {
     /// Stores a whole chunk, and with `sync` makes all so far durable.
@@ -35,32 +38,87 @@ pub enum Failure {
     Final(String),
 }
 
+/// Tells any thread how a recording fares.
+#[derive(Clone, Default)]
+pub struct Health(Arc<Progress>);
+
+#[derive(Default)]
+struct Progress {
+    queued_bytes: AtomicUsize,
+    /// Never locked across a write.
+    storing: Mutex<Storing>,
+}
+
+#[derive(Default)]
+struct Storing {
+    /// When the thread took up the chunks that it is busy with.
+    since: Option<Instant>,
+    /// Why the latest chunk was not stored.
+    failure: Option<String>,
+}
+
+impl Health {
+    /// Whether what is observed reaches the disk, and in time.
+    pub fn is_good(&self, now: Instant) -> bool {
+        let failed = self.storing().failure.is_some();
+        !failed && !self.is_stalled(now) && !self.is_full()
+    }
+
+    fn is_stalled(&self, now: Instant) -> bool {
+        self.storing().since.is_some_and(|since| now - since >= STALL)
+    }
+
+    fn is_full(&self) -> bool {
+        self.0.queued_bytes.load(Relaxed) > QUEUE_BYTES
+    }
+
+    fn storing(&self) -> MutexGuard<'_, Storing> {
+        self.0.storing.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Warns, unless the chunk before failed in the same way.
+    fn fail(&self, failure: String, warn: &Sender<String>) {
+        if self.storing().failure.replace(failure.clone()).as_ref() != Some(&failure) {
+            _ = warn.send(failure);
+        }
+    }
+}
+
+/// How far the disk has fallen behind.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Delay {
+    Stalled,
+    Dropping,
+}
+
 /// Writes one recording.
 pub struct Recorder {
     encoder: Encoder,
     queue: Queue,
     /// Closed when the thread has ended.
     warnings: Receiver<String>,
+    /// The worst that was told since the disk last kept up.
+    told: Option<Delay>,
 }
 
 struct Queue {
     chunks: Sender<(Sealed, usize)>,
-    bytes: Arc<AtomicUsize>,
+    health: Health,
+    /// Whether a chunk was dropped since that was last asked.
     dropped: bool,
-    warned: bool,
 }
 
 impl Queue {
     fn send(&mut self, mut sealed: Sealed) {
         let bytes = sealed.columns.all().iter().map(|column| column.capacity()).sum();
-        if self.bytes.load(Relaxed) > QUEUE_BYTES && sealed.urgency != Urgency::Edge {
+        if self.health.is_full() && sealed.urgency != Urgency::Edge {
             self.dropped = true;
             return;
         }
-        self.bytes.fetch_add(bytes, Relaxed);
+        self.health.0.queued_bytes.fetch_add(bytes, Relaxed);
         if self.chunks.send((sealed, bytes)).is_err() {
             // The thread has ended, and has said why.
-            self.bytes.store(0, Relaxed);
+            self.health.0.queued_bytes.store(0, Relaxed);
         }
     }
 }
@@ -74,17 +132,22 @@ impl Recorder {
     pub(super) fn to(sink: impl Sink) -> anyhow::Result<Self> {
         let (chunks, queued) = mpsc::channel();
         let (warn, warnings) = mpsc::channel();
-        let queue = Queue { chunks, bytes: Arc::default(), dropped: false, warned: false };
-        let bytes = Arc::clone(&queue.bytes);
+        let queue = Queue { chunks, health: Health::default(), dropped: false };
+        let health = queue.health.clone();
         std::thread::Builder::new()
             .name("recorder".into())
             .spawn(move || {
-                if let Err(error) = store(sink, queued, &bytes, &warn) {
-                    _ = warn.send(format!("the recording has ended: cannot compress it: {error}"));
+                if let Err(error) = store(sink, queued, &health, &warn) {
+                    health.fail(format!("the recording has ended: cannot compress it: {error}"), &warn);
                 }
+                health.storing().since = None;
             })
             .context("cannot start the thread that writes the recording")?;
-        Ok(Self { encoder: Encoder::default(), queue, warnings })
+        Ok(Self { encoder: Encoder::default(), queue, warnings, told: None })
+    }
+
+    pub fn health(&self) -> Health {
+        self.queue.health.clone()
     }
 
     #[inline]
@@ -92,12 +155,24 @@ impl Recorder {
         self.encoder.push(observation, &mut |sealed| self.queue.send(sealed));
     }
 
-    /// What has gone wrong since the last call. Each trouble is told once.
+    /// What has gone wrong since the last call. Each trouble is told once for as long as it lasts.
     pub fn warning(&mut self) -> Option<String> {
-        self.warnings.try_recv().ok().or_else(|| {
-            (self.queue.dropped && !std::mem::replace(&mut self.queue.warned, true)).then(|| {
-                "the disk is too slow for the recording, which will have holes: record to another".into()
-            })
+        self.warnings.try_recv().ok().or_else(|| self.delay())
+    }
+
+    fn delay(&mut self) -> Option<String> {
+        let Queue { health, dropped, .. } = &mut self.queue;
+        let (delay, outcome) = if std::mem::take(dropped) {
+            (Delay::Dropping, "will have holes")
+        } else if health.is_stalled(Instant::now()) {
+            (Delay::Stalled, "waits in memory for now")
+        } else {
+            self.told.take_if(|_| health.storing().since.is_none());
+            return None;
+        };
+        (self.told < Some(delay)).then(|| {
+            self.told = Some(delay);
+            format!("the disk is too slow for the recording, which {outcome}: record to another")
         })
     }
 
@@ -124,26 +199,28 @@ impl Recorder {
 fn store(
     mut sink: impl Sink,
     queued: Receiver<(Sealed, usize)>,
-    queued_bytes: &AtomicUsize,
+    health: &Health,
     warn: &Sender<String>,
 ) -> io::Result<()> {
     let mut compressor = Compressor::new()?;
     while let Ok(first) = queued.recv() {
+        health.storing().since = Some(Instant::now());
         // One sync serves all that has piled up behind the last, or a slow disk would never catch up.
         let mut batch = std::iter::once(first).chain(queued.try_iter()).collect::<Vec<_>>().into_iter();
         let is_due = batch.as_slice().iter().any(|(sealed, _)| sealed.urgency != Urgency::Full);
         while let Some((Sealed { header, columns, .. }, bytes)) = batch.next() {
             let chunk = compressor.pack(header, columns)?;
-            queued_bytes.fetch_sub(bytes, Relaxed);
+            health.0.queued_bytes.fetch_sub(bytes, Relaxed);
             match sink.append(&header, &chunk, is_due && batch.len() == 0) {
-                Ok(()) => {}
-                Err(Failure::Passing(warning)) => _ = warn.send(warning),
+                Ok(()) => health.storing().failure = None,
+                Err(Failure::Passing(warning)) => health.fail(warning, warn),
                 Err(Failure::Final(warning)) => {
-                    _ = warn.send(warning);
+                    health.fail(warning, warn);
                     return Ok(());
                 }
             }
         }
+        health.storing().since = None;
     }
     Ok(())
 }

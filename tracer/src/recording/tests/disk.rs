@@ -1,15 +1,13 @@
-//! The recorder's file, and disks that are full or stalled.
+//! The recorder's file, and disks that are stalled.
 
 use std::fs;
-use std::os::unix::fs::{MetadataExt, symlink};
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::os::unix::fs::symlink;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 
 use super::*;
-use crate::recording::recorder::{Failure, Sink};
-use crate::recording::{Folder, Recorder, list};
+use crate::recording::Recorder;
+use crate::recording::recorder::{Failure, STALL, Sink};
 
 pub fn write(recorder: &mut Recorder, stream: &[Observation]) {
     stream.iter().for_each(|observation| recorder.write(observation));
@@ -24,79 +22,6 @@ pub fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
         assert!(Instant::now() < deadline, "waited in vain for {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
-}
-
-/// Runs the calling test again, as if under sudo and with a private disk of 256 KiB. Gives that disk in the second run.
-fn small_disk() -> Option<PathBuf> {
-    const VARIABLE: &str = "FADVISE_TRACE_TEST_DISK";
-    if let Some(disk) = std::env::var_os(VARIABLE) {
-        return Some(disk.into());
-    }
-    let disk = tempfile::tempdir().unwrap();
-    let script = format!(r#"mount -t tmpfs -o size=256k tmpfs "${VARIABLE}" && exec "$@""#);
-    let output = Command::new("unshare")
-        .args(["--mount", "--propagation", "private", "sh", "-c", &script, "sh"])
-        .arg(std::env::current_exe().unwrap())
-        .args(["--exact", std::thread::current().name().unwrap()])
-        .env(VARIABLE, disk.path())
-        .envs([("SUDO_UID", "4242"), ("SUDO_GID", "4343")])
-        .output()
-        .expect("this test needs unshare");
-    let said = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success() && said.contains(" 1 passed"), "as root, with a private mount: {said}");
-    None
-}
-
-#[test]
-fn recordings_belong_to_the_sudo_user_alone() {
-    let Some(disk) = small_disk() else { return };
-    let stream = trace("a", 0..3, 5);
-    let folder = Folder::open(&disk.join("kept"), 1 << 20).unwrap();
-    for mut recorder in [Recorder::create(&disk.join("one")).unwrap(), folder.recorder(&server("a")).unwrap()]
-    {
-        write(&mut recorder, &stream);
-        assert_eq!(recorder.finish(), None);
-    }
-    let rights = |path: &Path| path.metadata().map(|it| (it.uid(), it.gid(), it.mode() & 0o777)).unwrap();
-    assert_eq!(rights(&disk.join("kept")), (4242, 4343, 0o700));
-    for path in [disk.join("one"), disk.join("kept/a-20261020T043224Z-000.fadvise")] {
-        assert_eq!(rights(&path), (4242, 4343, 0o600));
-        assert_eq!(read(&fs::read(path).unwrap(), None).unwrap(), stream);
-    }
-}
-
-#[test]
-fn a_full_disk_ends_the_recording_with_one_warning() {
-    let Some(disk) = small_disk() else { return };
-    let stream = trace("a", 0..60, 400);
-    let (early, late) = stream.split_at(stream.len() - 5000);
-    let mut recorder = Recorder::create(&disk.join("one")).unwrap();
-    write(&mut recorder, early);
-    assert!(wait_for("a warning", || recorder.warning()).contains("No space left"));
-    write(&mut recorder, late);
-    assert_eq!(recorder.finish(), None);
-
-    let got = read(&fs::read(disk.join("one")).unwrap(), None).unwrap();
-    assert!(got.len() > 10_000 && stream.starts_with(&got[..got.len() - 2]));
-    assert!(note(&got).unwrap().contains("cut short"));
-    assert!(Recorder::create(&disk.join("two")).is_err() && !disk.join("two").exists());
-}
-
-#[test]
-fn a_folder_resumes_when_the_disk_has_room_again() {
-    let Some(disk) = small_disk() else { return };
-    assert!(fs::write(disk.join("ballast"), vec![1; 1 << 20]).is_err());
-    let stream = trace("a", 0..60, 1);
-    let mut recorder = Folder::open(&disk, 1 << 20).unwrap().recorder(&server("a")).unwrap();
-    write(&mut recorder, &stream[..100]);
-    assert!(wait_for("a warning", || recorder.warning()).contains("No space left"));
-    fs::remove_file(disk.join("ballast")).unwrap();
-    write(&mut recorder, &stream[100..]);
-    assert_eq!(recorder.finish(), None);
-
-    assert_eq!(disk.read_dir().unwrap().count(), 1);
-    let series = list(&disk).unwrap().remove(0);
-    assert!(series.first <= at(10_000) && series.last == at(60_000), "{series:?}");
 }
 
 #[test]
@@ -144,20 +69,34 @@ fn a_stalled_disk_costs_counted_chunks_and_never_holds_up_the_trace() {
     let ((opener, gate), (chunks, stored)) = (channel(), channel());
     let mut recorder = Recorder::to(Stalled { gate, chunks }).unwrap();
     recorder.write(&start("a", at(0)));
-    let mut written = 0;
-    while recorder.warning().is_none() {
+    let (health, mut written) = (recorder.health(), 0);
+    while !recorder.warning().is_some_and(|warning| warning.contains("holes")) {
         let block = BlockId { relation: relation(written as u32), ..BlockId::default() };
         recorder.write(&prefetch(at(0).plus(written), 1, block));
         written += 1;
         assert!(written < 1_000_000, "the queue has no bound");
     }
+    assert!(!health.is_good(Instant::now()));
     recorder.write(&Fact::End { at: at(1), reason: EndReason::Signal }.into());
     drop(opener);
     assert_eq!(recorder.finish(), None);
+    assert!(health.is_good(Instant::now()));
 
     let got = read(&stored.iter().flatten().collect::<Vec<_>>(), None).unwrap();
     let Some(Fact::Gap(gap)) = facts(&got).find(|fact| matches!(fact, Fact::Gap(_))) else {
         panic!("no gap")
     };
     assert_eq!(events(&got).len() as u64 + gap.events, written);
+}
+
+#[test]
+fn a_stalled_disk_shows_long_before_the_queue_is_full() {
+    let ((opener, gate), (chunks, _stored)) = (channel(), channel());
+    let mut recorder = Recorder::to(Stalled { gate, chunks }).unwrap();
+    let health = recorder.health();
+    assert!(health.is_good(Instant::now() + STALL));
+    write(&mut recorder, &trace("a", 0..3, 1));
+    wait_for("a stall", || (!health.is_good(Instant::now() + STALL)).then_some(()));
+    drop(opener);
+    wait_for("its end", || health.is_good(Instant::now() + STALL).then_some(()));
 }

@@ -125,8 +125,34 @@ fn a_series_survives_files_that_grow_or_vanish() {
 #[test]
 fn a_useless_size_and_a_second_watch_are_refused() {
     let dir = tempfile::tempdir().unwrap();
-    let refusal = |keep| Folder::open(dir.path(), keep).err().unwrap().to_string();
+    let refusal = |keep| format!("{:#}", Folder::open(dir.path(), keep).err().unwrap());
     assert!(refusal(500).contains("1MB or more"));
     let _first = Folder::open(dir.path(), KEEP).unwrap();
     assert!(refusal(KEEP).contains("its own folder"));
+}
+
+#[test]
+fn a_removed_folder_is_created_again() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("kept");
+    let folder = Folder::open(&path, KEEP).unwrap();
+    let mut standbys =
+        ["a", "b"].map(|label| (folder.recorder(&server(label)).unwrap(), trace(label, 0..20, 1)));
+    let mut due = 0;
+    for (recorder, stream) in &mut standbys {
+        let half = stream.iter().position(|it| *it == tick(at(10_000))).unwrap();
+        write(recorder, &stream[..=half]);
+        stream.drain(..=half);
+        due += 1;
+        let written = || list(&path).ok()?.iter().filter(|it| it.last >= at(9000)).nth(due - 1).map(drop);
+        wait_for("the first half", written);
+    }
+    wait_for("the removal", || fs::remove_dir_all(&path).ok());
+    for (mut recorder, stream) in standbys {
+        write(&mut recorder, &stream);
+        assert_eq!(recorder.finish(), None);
+    }
+    let kept = Vec::from_iter(list(&path).unwrap().into_iter().map(|it| (it.label, it.last)));
+    assert_eq!(kept, ["a", "b"].map(|label| (label.to_owned(), at(20_000))));
+    assert!(folder.lost().is_none() && Folder::open(&path, KEEP).is_err());
 }

@@ -3,6 +3,8 @@
 mod damage;
 mod disk;
 mod folder;
+#[cfg(feature = "live-tests")]
+mod mounted;
 mod round_trip;
 
 use std::ops::ControlFlow;
