@@ -1,6 +1,6 @@
 //! Tells which of the host's processes are postmasters and startup processes.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Mutex, PoisonError};
 
 use super::files;
@@ -56,10 +56,12 @@ pub fn postmaster_above(process: &Process) -> Option<Process> {
 /// Every process with a child that PostgreSQL has given a title.
 pub fn postmasters() -> Vec<Process> {
     let children = process::all().filter(|process| has_postgres_name(process) == Some(true));
-    let mut found: Vec<Process> = children.filter_map(|child| postmaster_above(&child)).collect();
-    found.sort_unstable_by_key(|postmaster| postmaster.pid);
-    found.dedup_by_key(|postmaster| postmaster.pid);
-    found
+    // Each holds a descriptor, and a server can have more children than we may open files.
+    let mut found = BTreeMap::new();
+    for postmaster in children.filter_map(|child| postmaster_above(&child)) {
+        found.insert(postmaster.pid, postmaster);
+    }
+    found.into_values().collect()
 }
 
 pub fn has_title(process: &Process) -> bool {

@@ -28,6 +28,17 @@ pub enum Choice {
     Any,
 }
 
+impl Choice {
+    /// Whether a process is known to be in another data directory than the one chosen.
+    pub fn excludes(&self, pid: Pid) -> bool {
+        let (Self::DataDirectory(path), Ok(postmaster)) = (self, open(pid).and_then(postmaster_of)) else {
+            return false;
+        };
+        let is_readable = Root::of(&postmaster).and_then(|root| root.handle("global")).is_ok();
+        is_readable && !works_in(&postmaster, path) && !calls_it(&postmaster, path)
+    }
+}
+
 pub fn find(choice: &Choice) -> Result<Target> {
     match choice {
         Choice::Pid(pid) => {

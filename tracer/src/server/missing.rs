@@ -59,6 +59,7 @@ impl Target {
         let name = if folder == "." { "the data directory" } else { folder };
         Some(match error.kind() {
             io::ErrorKind::PermissionDenied => format!("no permission to look at {name}: {PRIVILEGES}"),
+            io::ErrorKind::Unsupported => format!("cannot look at {name}: {error}"),
             _ => format!("cannot look at {name} ({error}): check that the server can"),
         })
     }
@@ -73,8 +74,8 @@ impl Target {
                 whereabouts(&volume.storage)
             ));
         }
-        let hidden = "the server's cgroup is not visible from here, so a limit on its reads would go unseen: \
-                      run on the host, or in its cgroup namespace";
+        let hidden = "the server's cgroup, or one above it, is not visible from here, so a limit on its reads \
+                      could go unseen: run on the host, or in the host's pid namespace";
         (!self.survey.sees_cgroup).then(|| hidden.to_owned())
     }
 
@@ -88,6 +89,12 @@ impl Target {
             return Some(reason);
         }
         let volume = self.survey.volumes.iter().find(|volume| !volume.charged)?;
+        if matches!(volume.storage.filesystem.as_deref(), Some("nfs" | "nfs4")) {
+            return Some(format!(
+                "{}, whose reads this kernel may not charge to the process that asks: use Linux 6.3 or later",
+                whereabouts(&volume.storage)
+            ));
+        }
         Some(format!(
             "{}, whose reads are not known to be charged to the process that asks: see the storage's \
              own statistics",

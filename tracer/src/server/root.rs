@@ -1,11 +1,13 @@
 //! Opens files that the server's user controls, without leaving the server's root, blocking or touching a device.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Dir, FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{Dir, DirEntry, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 use super::process::Process;
@@ -18,6 +20,8 @@ const TABLESPACES: usize = 1024;
 const LOOKUPS: usize = 16;
 /// proc, sysfs, debugfs, tracefs and securityfs: reading one of their regular files can block or have effects.
 const KERNEL_FILESYSTEMS: [u32; 5] = [0x9FA0, 0x6265_6572, 0x6462_6720, 0x7472_6163, 0x7363_6673];
+const NO_OPENAT2: &str = "the openat2 system call is refused here. Allow it in the seccomp profile, take \
+    RestrictSUIDSGID out of the systemd unit, or use Linux 5.6 or later";
 
 /// The files as one process sees them. A relative path starts at its working directory, which for PostgreSQL
 /// is the data directory.
@@ -53,8 +57,11 @@ impl Root {
             found => found,
         };
         found.map_err(|errno| match errno {
-            Errno::NOSYS => {
-                io::Error::other("openat2 is not available: it needs Linux 5.6, and seccomp must allow it")
+            // The lookup of a root fails only if the call itself is refused.
+            Errno::NOSYS | Errno::PERM
+                if resolve(&self.root, Path::new("/"), ResolveFlags::IN_ROOT).is_err() =>
+            {
+                io::Error::new(io::ErrorKind::Unsupported, NO_OPENAT2)
             }
             errno => errno.into(),
         })
@@ -87,11 +94,23 @@ impl Root {
         Ok(String::from_utf8_lossy(&self.bytes(path)?).into_owned())
     }
 
+    /// What a folder holds, if it can be listed.
+    fn entries(&self, path: impl AsRef<Path>) -> impl Iterator<Item = DirEntry> {
+        let folder = self.handle(path).and_then(|folder| Ok(Dir::new(reopen(&folder, OFlags::DIRECTORY)?)?));
+        folder.into_iter().flatten().map_while(Result::ok)
+    }
+
+    /// The folders in a folder, on a file system that lists the type of each entry.
+    pub fn folders(&self, path: &Path) -> impl Iterator<Item = PathBuf> {
+        self.entries(path).filter(|entry| entry.file_type() == FileType::Directory).filter_map(|entry| {
+            let name = OsStr::from_bytes(entry.file_name().to_bytes());
+            (name != "." && name != "..").then(|| path.join(name))
+        })
+    }
+
     /// The oid and the folder of each tablespace but the two built in, in the order of their oids.
     pub fn tablespaces(&self) -> impl Iterator<Item = (u32, OwnedFd)> {
-        let links =
-            self.handle("pg_tblspc").and_then(|links| Ok(Dir::new(reopen(&links, OFlags::DIRECTORY)?)?));
-        let entries = links.into_iter().flatten().take(TABLESPACES).flatten();
+        let entries = self.entries("pg_tblspc").take(TABLESPACES);
         let mut oids: Vec<u32> =
             entries.filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok()).collect();
         oids.sort_unstable();

@@ -51,6 +51,21 @@ impl Segments {
         Some(Lsn(last_page).max(from.lsn))
     }
 
+    /// `page`, unless replay rests at the start of a segment: a switch leaves the pages before that empty, and
+    /// the segment itself may not have come yet. Then it is the last page that was written.
+    pub fn last_written(&mut self, page: WalPage) -> WalPage {
+        let (segment, bytes) =
+            (u64::from(self.sizes.wal_segment_bytes), u64::from(self.sizes.wal_page_bytes));
+        let at = |lsn| WalPage { lsn: Lsn(lsn), ..page };
+        let boundary = page.lsn.0.saturating_add(1) / segment * segment;
+        match boundary.checked_sub(segment) {
+            Some(first) if page.lsn.0 <= boundary && !self.holds(at(page.lsn.0 / bytes * bytes)) => {
+                at(last_of_run(first, bytes, |lsn| lsn < boundary && self.holds(at(lsn))))
+            }
+            _ => page,
+        }
+    }
+
     fn holds(&mut self, page: WalPage) -> bool {
         let mut header = [0; 16];
         crate::wal::Segments::read(self, page, &mut header).is_ok()

@@ -1,6 +1,7 @@
 //! Finds the file system, the disk, the readahead size and the limits behind each tablespace.
 
 use std::fs::{self, File};
+use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
@@ -12,13 +13,14 @@ use super::root::{Root, filesystem_magic};
 use crate::model::{DeviceCounters, Pid, Relation, Storage};
 
 /// The file systems whose reads are charged to the task that asks, or that have no disk, by `statfs` magic.
-const CHARGED: [(u32, &str); 6] = [
+const CHARGED: [(u32, &str); 7] = [
     (0xEF53, "ext4"),
     (0x5846_5342, "xfs"),
     (0x9123_683E, "btrfs"),
     (0xF2F5_2010, "f2fs"),
     (0x0102_1994, "tmpfs"),
     (0x8584_58F6, "ramfs"),
+    (0x6969, "nfs"),
 ];
 /// Bounds the depth of devices stacked on one another.
 const STACKED_DEVICES: usize = 8;
@@ -27,7 +29,7 @@ const STACKED_DEVICES: usize = 8;
 #[derive(Default)]
 pub struct Survey {
     pub volumes: Vec<Volume>,
-    /// Whether the server's cgroup could be found.
+    /// Whether the server's cgroup could be found, with all above it that can limit it.
     pub sees_cgroup: bool,
     counters: Vec<(String, File)>,
 }
@@ -56,17 +58,18 @@ impl Survey {
         let mut views = vec![(&own_mounts[..], root)];
         views.extend(others.iter().map(|(mounts, root)| (&mounts[..], root)));
 
-        let limits = match process.text("cgroup") {
-            Ok(membership) if !membership.is_empty() => cgroup::limits(&membership, &views),
-            _ => Some(Vec::new()),
+        let (limits, sees_cgroup) = match process.text("cgroup") {
+            Ok(membership) if !membership.is_empty() => cgroup::limits(process.pid, &membership, &views),
+            // A kernel may have no cgroups.
+            other => (Vec::new(), other.err().is_none_or(|error| error.kind() == io::ErrorKind::NotFound)),
         };
-        let mut survey = Self { sees_cgroup: limits.is_some(), ..Self::default() };
+        let mut survey = Self { sees_cgroup, ..Self::default() };
         let data = root.handle(".").map(|folder| (Relation::DEFAULT_TABLESPACE, folder));
         let device = |folder: &OwnedFd| rustix::fs::fstat(folder).ok().map(|stat| stat.st_dev);
         let apart = |wal: &OwnedFd| data.as_ref().is_ok_and(|(_, data)| device(data) != device(wal));
         let wal = root.handle("pg_wal").ok().filter(apart).map(|folder| (Storage::WAL, folder));
         for (tablespace, folder) in data.into_iter().chain(root.tablespaces()).chain(wal) {
-            survey.add(tablespace, folder, &views, limits.as_deref().unwrap_or(&[]));
+            survey.add(tablespace, folder, &views, &limits);
         }
         survey
     }
@@ -77,8 +80,9 @@ impl Survey {
         let top = mount_of(&folder);
         let folder = top.and_then(|mount| upper_layer(mount, &folder, views)).unwrap_or(folder);
         let mount = mount_of(&folder);
-        let charged =
-            CHARGED.iter().find(|(magic, _)| filesystem_magic(&folder).is_ok_and(|found| found == *magic));
+        let (found, release) = (filesystem_magic(&folder).ok(), release());
+        let charged = CHARGED.iter().find(|(magic, _)| found == Some(*magic));
+        let charged = charged.filter(|(_, name)| *name != "nfs" || charges_nfs(&release));
 
         let number = rustix::fs::fstat(&folder).map_or(0, |stat| stat.st_dev);
         let number = format!("{}:{}", rustix::fs::major(number), rustix::fs::minor(number));
@@ -106,7 +110,7 @@ impl Survey {
                 .or(charged.map(|(_, name)| *name))
                 .map(str::to_owned),
             device,
-            large_folios: charged.is_some_and(|(_, name)| has_large_folios(name)),
+            large_folios: charged.is_some_and(|(_, name)| has_large_folios(name, &release)),
             readahead_bytes: kibibytes.and_then(|size| size.checked_mul(1024)),
             read_iops_limit: limits().filter_map(|limit| limit.iops).min(),
             read_bytes_limit: limits().filter_map(|limit| limit.bytes).min(),
@@ -166,13 +170,23 @@ fn only_slave(disk: &Path) -> Option<PathBuf> {
     first.clone().filter(|_| slaves.all(|slave| slave == first))
 }
 
-/// The kernel shows this nowhere, so it goes by release. Only the estimate of reads without prefetch uses it.
-fn has_large_folios(filesystem: &str) -> bool {
+/// The numbers of the kernel's release.
+fn release() -> Vec<u32> {
     let release = rustix::system::uname().release().to_string_lossy().into_owned();
-    let version: Vec<u32> = release.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
+    release.split(['.', '-', '+']).map_while(|part| part.parse().ok()).collect()
+}
+
+/// Linux 5.18 stopped charging NFS's readahead, and 6.3, 6.2.9 and 6.1.22 do so again. A distribution's older
+/// kernel may have taken over the fault without the fix, so it is not trusted.
+pub fn charges_nfs(release: &[u32]) -> bool {
+    release >= &[6, 2, 9] || release >= &[6, 1, 22] && release < &[6, 2]
+}
+
+/// The kernel shows this nowhere, so it goes by release. Only the estimate of reads without prefetch uses it.
+fn has_large_folios(filesystem: &str, release: &[u32]) -> bool {
     match filesystem {
-        "xfs" => version[..] >= [5, 18][..],
-        "ext4" => version[..] >= [6, 16][..],
+        "xfs" => release >= &[5, 18],
+        "ext4" => release >= &[6, 16],
         _ => false,
     }
 }

@@ -2,18 +2,38 @@
 
 use std::fs;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rustix::process::Signal;
 use xtask::cluster::Pair;
+use xtask::versions::one;
 
 use crate::hosts::fixture::{self, CAPABILITIES, after_mounting, only, under};
 use crate::support::{Trace, Traced, idle_pair, signal};
 
-const CHECKS: [&str; 10] =
-    ["privileges", "BTF", "lockdown", "probes", "target", "WAL", "memory", "disk reads", "device", "SQL"];
+const CHECKS: [&str; 11] = [
+    "privileges",
+    "BTF",
+    "lockdown",
+    "probes",
+    "target",
+    "WAL",
+    "descriptors",
+    "memory",
+    "disk reads",
+    "device",
+    "SQL",
+];
 
 fn doctor(wrapper: &[String], pair: &Pair) -> Result<Traced> {
     Traced::of(under(wrapper).args(["doctor", "-D"]).arg(pair.standby.data()))
+}
+
+/// A wrapper under which `openat2` fails with this error, as it does under some seccomp filters.
+pub fn without_openat2(errno: &str) -> Vec<String> {
+    let inject = format!("--inject=openat2:error={errno}");
+    ["strace", "-Df", "--seccomp-bpf", "--output=/dev/null", "--trace=openat2", &inject]
+        .map(str::to_owned)
+        .into()
 }
 
 /// The status and the text of a check's line.
@@ -46,13 +66,23 @@ fn a_healthy_host_passes_every_check() -> Result<()> {
         assert_finds(&said, 0, &[("target", "ok", &format!("startup pid {}", pair.standby.startup_pid()?))]);
         assert!(!line(&said, "WAL").1.starts_with("decoded 0 "), "{}", said.stdout);
     }
+
+    // Replay now rests at the start of a segment, behind pages that are empty.
+    let end = pair.primary.sql("select pg_switch_wal()")?;
+    pair.wait_replayed(&end)?;
+    assert_finds(&doctor(&[], &pair)?, 0, &[]);
+    Ok(())
+}
+
+#[test]
+fn full_a_version_without_prefetch_needs_no_wal() -> Result<()> {
     assert_finds(&doctor(&[], &idle_pair(14)?)?, 0, &[("WAL", "skipped", "does not prefetch")]);
     Ok(())
 }
 
 #[test]
 fn a_trace_that_cannot_start_gives_the_same_diagnosis() -> Result<()> {
-    let pair = idle_pair(17)?;
+    let pair = idle_pair(one(17))?;
     let words = |text: &str| Vec::from_iter(text.split(' ').map(str::to_owned));
     let cases = [
         (only("+sys_ptrace,+dac_read_search"), "privileges", "CAP_BPF"),
@@ -83,6 +113,8 @@ fn a_trace_that_cannot_start_gives_the_same_diagnosis() -> Result<()> {
 #[test]
 fn a_trace_starts_with_the_fewest_descriptors_that_it_asks_for() -> Result<()> {
     let pair = fixture::pair(18, &[])?;
+    // More of the server's processes than the tracer may open files.
+    let _sessions = (0..64).map(|_| pair.standby.session()).collect::<Result<Vec<_>>>()?;
     for arguments in ["doctor", "--duration=1s"] {
         let refused =
             Traced::of(under(&["prlimit", "--nofile=16"]).args([arguments, "-D"]).arg(pair.standby.data()))?;
@@ -107,6 +139,42 @@ fn without_btf_only_disk_reads_are_lost() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn a_refused_openat2_is_named() -> Result<()> {
+    let pair = idle_pair(one(15))?;
+    for errno in ["ENOSYS", "EPERM"] {
+        let said =
+            Traced::of(under(&without_openat2(errno)).args(["doctor", "-D"]).arg(pair.standby.data()))?;
+        for check in ["WAL", "disk reads", "device"] {
+            let (status, text) = line(&said, check);
+            assert!(status == "warning" && text.contains("openat2") && text.contains("seccomp"), "{said:?}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn limits_are_found_from_a_cgroup_namespace() -> Result<()> {
+    let pair = idle_pair(one(18))?;
+    pair.standby.limit_read_iops(Some(54321))?;
+    let cgroup = pair.standby.cgroup()?;
+    let beside = tempfile::tempdir_in(cgroup.parent().context("no parent")?)?.keep();
+    let traces = [&*beside, cgroup].map(|cgroup| {
+        let procs = cgroup.join("cgroup.procs");
+        let wrapper =
+            ["sh", "-c", r#"echo $$ >"$0" && exec unshare --cgroup "$@""#, &procs.to_string_lossy()];
+        let arguments = ["--no-sql", "--duration=1s", "--format=json", "-D"];
+        Traced::of(under(&wrapper).args(arguments).arg(pair.standby.data()))
+    });
+    fs::remove_dir(beside)?;
+    for traced in traces {
+        let summary = traced?.summary();
+        assert!(summary.to_string().contains(r#""read_iops_limit":54321"#), "{summary}");
+        assert_eq!(fixture::reason(&summary, "device"), "");
+    }
+    Ok(())
+}
+
 /// A real lockdown lasts until the next boot, so this only shows the file that tells of one.
 #[test]
 fn lockdown_is_named() -> Result<()> {
@@ -124,7 +192,7 @@ fn lockdown_is_named() -> Result<()> {
 
 #[test]
 fn unreadable_wal_and_a_silent_server_are_warnings() -> Result<()> {
-    let pair = idle_pair(16)?;
+    let pair = idle_pair(one(16))?;
     let name = pair.primary.sql("select pg_walfile_name(pg_current_wal_lsn())")?;
     let (segment, kept) = (pair.standby.data().join("pg_wal").join(name), pair.root().join("kept"));
     fixture::replace_with_fifo(&segment, &kept)?;
@@ -138,8 +206,8 @@ fn unreadable_wal_and_a_silent_server_are_warnings() -> Result<()> {
     signal(postmaster, Signal::CONT)?;
     assert_finds(&said?, 0, &[("SQL", "warning", "no answer")]);
 
-    let lost =
-        ["WAL", "memory", "disk reads", "device", "SQL"].map(|it| (it, "warning", "CAP_DAC_READ_SEARCH"));
+    let lost = ["WAL", "descriptors", "memory", "disk reads", "device", "SQL"]
+        .map(|it| (it, "warning", "CAP_DAC_READ_SEARCH"));
     let pid = format!("--pid={}", pair.standby.startup_pid()?);
 
     assert_finds(&Traced::of(under(&only("+bpf,+perfmon,+sys_ptrace")).args(["doctor", &pid]))?, 0, &lost);

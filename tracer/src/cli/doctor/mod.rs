@@ -55,7 +55,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         }
         Err(error) => {
             checks.needed("target", Err(error));
-            for name in ["WAL", "memory", "disk reads", "device"] {
+            for name in ["WAL", "descriptors", "memory", "disk reads", "device"] {
                 print("skipped", name, "there is no target");
             }
             checks.names(login, None)?;
@@ -109,6 +109,12 @@ impl Checks {
             self.wanted("WAL", "the class of each prefetch that served no read", wal(target));
         }
 
+        let open = target
+            .descriptors()
+            .map(|open| format!("listed {}", units::counted(open.len() as u64, "open file")));
+        let unlisted = || format!("they cannot be listed: {}", server::PRIVILEGES);
+        self.wanted("descriptors", "the files that are already open", open.ok_or_else(unlisted));
+
         let in_memory = [
             (Evidence::Settings, "the settings"),
             (Evidence::WaitEvents, "wait events"),
@@ -158,6 +164,7 @@ fn wal(target: &Target) -> Finding {
     let (sizes, mut segments) = (target.server().sizes, target.segments());
     let (done, decoded) = mpsc::channel();
     let decode = move || {
+        let page = segments.last_written(page);
         let name = page.file_name(&sizes);
         let (mut references, mut fault) = (0, Some(not_written(page)));
         Follower::new(sizes).follow(page, &mut segments, &mut |observation| match observation {

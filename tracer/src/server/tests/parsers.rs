@@ -1,9 +1,7 @@
 //! Each parser reads back what the kernel or PostgreSQL would write, and survives anything else.
 
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use anyhow::{Context, Result};
 use proptest::prelude::*;
 
 use crate::model::{Lsn, Pid, Sizes};
@@ -13,8 +11,8 @@ use crate::server::files::{Control, inner_uid, parse_lock_file, user_name};
 use crate::server::find::configuration_folders;
 use crate::server::mounts::Mount;
 use crate::server::process::{Stat, parse_syscall};
-use crate::server::program::Program;
 use crate::server::segments::last_of_run;
+use crate::server::storage::charges_nfs;
 use crate::server::title::{Role, Title};
 
 /// A control file with the float at `format`, the sizes of WAL at `wal` and the CRC at `crc`.
@@ -35,19 +33,10 @@ fn control_file(control: &Control, (format, wal, crc): (usize, usize, usize)) ->
 }
 
 #[test]
-fn a_damaged_program_is_refused_or_read_without_harm() -> Result<()> {
-    let original = std::fs::read(xtask::tools::postgres(15)?.join("postgres"))?;
-    let file = tempfile::tempfile()?;
-    file.write_all_at(&original, 0)?;
-    let parse = || Program::parse(file.try_clone().ok()?).and_then(|program| program.version());
-    let version = parse().context("no version")?;
-    // The file's header, and the headers of its sections.
-    for at in (0..64).chain(original.len() - 2048..original.len()).step_by(7) {
-        file.write_all_at(&[0xFF], at as u64)?;
-        assert!(parse().is_none_or(|read| read == version), "at {at}");
-        file.write_all_at(&original[at..=at], at as u64)?;
-    }
-    Ok(())
+fn nfs_is_trusted_only_on_kernels_that_charge_its_reads() {
+    let trusted = [[6, 1, 22], [6, 2, 9], [6, 3, 0], [6, 12, 0], [7, 0, 0]];
+    let doubted = [[4, 18, 0], [5, 14, 0], [5, 19, 17], [6, 0, 30], [6, 1, 0], [6, 1, 21], [6, 2, 8]];
+    assert!(trusted.iter().all(|it| charges_nfs(it)) && !doubted.iter().any(|it| charges_nfs(it)));
 }
 
 proptest! {

@@ -1,4 +1,4 @@
-//! Surveys real file systems, each mounted in a private namespace, and cgroups laid out in a folder.
+//! Surveys real file systems, each mounted in a private namespace.
 
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -7,8 +7,6 @@ use std::process::{Command, Stdio};
 use anyhow::{Result, ensure};
 
 use crate::model::Pid;
-use crate::server::cgroup::{Limit, limits};
-use crate::server::mounts::Mount;
 use crate::server::process::Process;
 use crate::server::root::Root;
 use crate::server::storage::Survey;
@@ -95,29 +93,6 @@ fn reads_are_not_trusted_on_an_unknown_file_system() -> Result<()> {
         let volume = &survey.volumes[0];
         assert_eq!((volume.storage.filesystem.as_deref(), volume.charged), (Some(filesystem), charged));
         assert_eq!(volume.storage.device, None);
-    }
-    Ok(())
-}
-
-#[test]
-fn version_2_limits_come_from_every_ancestor_that_a_mount_shows() -> Result<()> {
-    let folder = tempfile::tempdir()?;
-    let write = |path: &str, text: &str| {
-        fs::create_dir_all(folder.path().join(path))?;
-        fs::write(folder.path().join(path).join("io.max"), text)
-    };
-    write(".", "8:0 rbps=1 riops=1\n")?;
-    write("mount", "8:0 rbps=max wbps=5 riops=300 wiops=max\n")?;
-    write("mount/pod/box", "8:16 rbps=1000 wbps=max riops=max wiops=2\n")?;
-    let line = format!("1 1 0:9 /.. {}/mount rw - cgroup2 cgroup2 rw", folder.path().display());
-    let (mounts, root) = (Vec::from_iter(Mount::parse(&line)), Root::of(&Process::own()?)?);
-    let expected = [
-        Limit { device: "8:16".into(), iops: None, bytes: Some(1000) },
-        Limit { device: "8:0".into(), iops: Some(300), bytes: None },
-    ];
-    assert_eq!(limits("1:cpu:/\n0::/../pod/box\n", &[(&mounts, &root)]), Some(expected.into()));
-    for elsewhere in ["0::/../../pod\n", "0::/../gone\n", "2:blkio:/\n0::/../pod/box\n"] {
-        assert_eq!(limits(elsewhere, &[(&mounts, &root)]), None, "{elsewhere}");
     }
     Ok(())
 }

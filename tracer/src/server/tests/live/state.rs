@@ -7,6 +7,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Signal, kill_process};
 use xtask::cluster::{Pair, Shutdown};
 use xtask::process::wait_for;
+use xtask::versions::{each, one};
 
 use super::{lsn, pair, primary, sample_until, target_of};
 use crate::model::{Evidence, File, Pid, RecoveryPrefetch, Relation, Settings, Walreceiver};
@@ -114,28 +115,10 @@ fn agrees_while(pair: &Pair, target: &mut Target, event: &str) -> Result<()> {
 }
 
 #[test]
-fn postgresql_14_agrees_with_sql() -> Result<()> {
-    agrees_with_sql(14)
-}
-
-#[test]
-fn postgresql_15_agrees_with_sql() -> Result<()> {
-    agrees_with_sql(15)
-}
-
-#[test]
-fn postgresql_16_agrees_with_sql() -> Result<()> {
-    agrees_with_sql(16)
-}
-
-#[test]
-fn postgresql_17_agrees_with_sql() -> Result<()> {
-    agrees_with_sql(17)
-}
-
-#[test]
-fn postgresql_18_agrees_with_sql() -> Result<()> {
-    agrees_with_sql(18)
+fn each_version_agrees_with_sql() -> Result<()> {
+    each(14..=18)
+        .into_iter()
+        .try_for_each(|major| agrees_with_sql(major).with_context(|| format!("on {major}")))
 }
 
 #[test]
@@ -190,7 +173,7 @@ fn a_walreceiver_that_gets_no_answer_is_connecting() -> Result<()> {
 
 #[test]
 fn after_a_restart_the_backlog_is_found_in_pg_wal() -> Result<()> {
-    let pair = pair(17, &[])?;
+    let pair = pair(one(17), &[])?;
     pair.standby.configure(&[("recovery_min_apply_delay", "1h")])?;
     pair.queue(|| pair.primary.script(&["create table first ()", "select pg_switch_wal()", ROWS]))?;
     pair.primary.stop(Shutdown::Immediate)?;
@@ -209,7 +192,7 @@ fn after_a_restart_the_backlog_is_found_in_pg_wal() -> Result<()> {
 
 #[test]
 fn a_primary_in_crash_recovery_is_told_from_a_standby() -> Result<()> {
-    let pair = primary(16)?;
+    let pair = primary(one(16))?;
     let start = lsn(&pair.primary, "pg_current_wal_flush_lsn")?;
     pair.primary.sql(ROWS)?;
     let end = lsn(&pair.primary, "pg_current_wal_flush_lsn")?;
@@ -232,7 +215,7 @@ fn a_primary_in_crash_recovery_is_told_from_a_standby() -> Result<()> {
 
 #[test]
 fn tablespaces_have_their_storage_and_their_descriptors() -> Result<()> {
-    let pair = primary(15)?;
+    let pair = primary(one(15))?;
     let (there, here) = (pair.root().join("space"), pair.root().join("space copy"));
     pair.primary.sql(&format!("copy (select) to program 'mkdir {}'", there.display()))?;
     pair.primary.sql(&format!("create tablespace space location '{}'", there.display()))?;

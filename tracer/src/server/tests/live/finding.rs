@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result};
 use rustix::process::Uid;
 use xtask::cluster::Shutdown;
+use xtask::versions::one;
 
 use super::{assert_refused, pair, primary, target_of};
 use crate::model::Pid;
@@ -58,7 +59,7 @@ fn any_process_or_path_of_a_standby_leads_to_its_startup_process() -> Result<()>
 
 #[test]
 fn each_failure_has_its_cause_and_its_remedy() -> Result<()> {
-    let pair = pair(15, &[])?;
+    let pair = pair(one(15), &[])?;
     let startup = Pid(pair.standby.startup_pid()?);
     assert_refused(find(&Choice::Pid(Pid(u32::MAX))), &["no process has pid 4294967295", "leave out --pid"]);
     assert_refused(
@@ -73,7 +74,7 @@ fn each_failure_has_its_cause_and_its_remedy() -> Result<()> {
         &[r"a\u{1b} is not the data directory"],
     );
     assert_refused(only(&[]), &["no PostgreSQL server is in recovery", "standby's host"]);
-    let line = format!("\n  sudo fadvise-trace --pid {startup}  # PostgreSQL 15.");
+    let line = format!("\n  sudo fadvise-trace --pid {startup}  # PostgreSQL {}", one(15));
     assert_refused(only(&[startup, startup]), &["several servers", &line, "/standby"]);
 
     let choices = [Choice::Pid(startup), Choice::DataDirectory(pair.standby.data().to_owned())];

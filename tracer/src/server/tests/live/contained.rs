@@ -1,14 +1,16 @@
 //! Inspects a standby in namespaces of its own, and one whose files are not what they should be.
 
 use std::fs;
-use std::os::unix::fs::{MetadataExt, symlink};
+use std::os::unix::fs::{FileExt, MetadataExt, symlink};
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use rustix::fs::{CWD, FileType, Mode, fstat, makedev, mknodat};
+use xtask::versions::one;
 
 use super::{lsn, make_fifo, pair, primary, sample_until, target_of};
 use crate::model::{Lsn, Pid, WalPage, Walreceiver};
+use crate::server::program::Program;
 use crate::server::{Choice, Target, data_directory_of, find};
 use crate::wal::Segments;
 
@@ -104,7 +106,7 @@ fn a_standby_in_nested_namespaces_is_seen_as_it_sees_itself() -> Result<()> {
 
 #[test]
 fn only_regular_files_that_the_server_may_read_are_opened() -> Result<()> {
-    let pair = pair(16, &[])?;
+    let pair = pair(one(16), &[])?;
     pair.pause()?;
     let intact = target_of(&pair.standby)?;
     let replayed = lsn(&pair.standby, "pg_last_wal_replay_lsn")?;
@@ -135,11 +137,27 @@ fn only_regular_files_that_the_server_may_read_are_opened() -> Result<()> {
             assert!(target.root.file(path.strip_prefix(data)?).is_err());
             assert_eq!(read_page(&target, replayed).1.is_err(), *path == segment);
             let server = target.server();
-            assert_eq!((server.major, server.sizes), (Some(16), sizes));
+            assert_eq!((server.major, server.sizes), (Some(one(16)), sizes));
             assert_eq!(server.system_identifier, intact.server().system_identifier);
             fs::remove_file(path)?;
         }
         fs::rename(pair.root().join("kept"), path)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_damaged_program_is_refused_or_read_without_harm() -> Result<()> {
+    let original = fs::read(xtask::tools::postgres(one(15))?.join("postgres"))?;
+    let file = tempfile::tempfile()?;
+    file.write_all_at(&original, 0)?;
+    let parse = || Program::parse(file.try_clone().ok()?).and_then(|program| program.version());
+    let version = parse().context("no version")?;
+    // The file's header, and the headers of its sections.
+    for at in (0..64).chain(original.len() - 2048..original.len()).step_by(7) {
+        file.write_all_at(&[0xFF], at as u64)?;
+        assert!(parse().is_none_or(|read| read == version), "at {at}");
+        file.write_all_at(&original[at..=at], at as u64)?;
     }
     Ok(())
 }
