@@ -114,3 +114,50 @@ tests:
       - eval_time: 10m
         alertname: TraceEventsAreBeingLost
         exp_alerts: []
+
+  - name: evidence that stays missing fires, also with short returns; a hiccup, names and the device do not
+    interval: 15s
+    input_series:
+      - { series: 'fadvise_trace_evidence_missing{standby="/blind",evidence="wal"}', values: 1x10 0 1x30 }
+      - { series: 'fadvise_trace_evidence_missing{standby="/blind",evidence="names"}', values: 1x40 }
+      - { series: 'fadvise_trace_evidence_missing{standby="/blind",evidence="device"}', values: 1x40 }
+      - { series: 'fadvise_trace_evidence_missing{standby="/hiccup",evidence="wal"}', values: 1x8 0x12 1x8 0x10 }
+    alert_rule_test:
+      - eval_time: 4m
+        alertname: TraceLacksEvidence
+        exp_alerts: []
+      - eval_time: 7m
+        alertname: TraceLacksEvidence
+        exp_alerts:
+          - exp_labels: { standby: /blind, evidence: wal, severity: warning }
+            exp_annotations:
+              summary: The trace of /blind lacks wal
+              description: Other alerts may stay silent when they should fire. The log of fadvise-trace has the cause and the remedy.
+
+  - name: a server that stays untraced fires; a late attach does not
+    interval: 15s
+    input_series:
+      - { series: 'fadvise_trace_untraced_servers{instance="refused"}', values: 1x40 }
+      - { series: 'fadvise_trace_untraced_servers{instance="late"}', values: 1x8 0x32 }
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: StandbyIsNotTraced
+        exp_alerts:
+          - exp_labels: { instance: refused, severity: warning }
+            exp_annotations:
+              summary: fadvise-trace cannot attach to a recovering server
+              description: That server has no metrics, alerts or recordings. The log of fadvise-trace has the cause and the remedy.
+
+  - name: a recording that keeps failing fires; one that resumes does not
+    interval: 15s
+    input_series:
+      - { series: 'fadvise_trace_recording_up{standby="/full"}', values: 0x10 1 0x30 }
+      - { series: 'fadvise_trace_recording_up{standby="/resumed"}', values: 0x8 1x32 }
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: RecordingIsFailing
+        exp_alerts:
+          - exp_labels: { standby: /full, severity: warning }
+            exp_annotations:
+              summary: The recording of /full does not reach its disk
+              description: The disk may be full, read-only or too slow. The log of fadvise-trace has the cause.

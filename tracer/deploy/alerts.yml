@@ -49,3 +49,31 @@ groups:
         annotations:
           summary: fadvise-trace is losing events of {{ $labels.standby }}
           description: Its counts are too low, and some calls are classed as unknown. Give it more CPU, or check that it can read the WAL in time.
+
+      # The figures hold without names and without the device's own counters.
+      - alert: TraceLacksEvidence
+        expr: avg_over_time(fadvise_trace_evidence_missing{evidence!~"names|device"}[2m]) > 0.5
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The trace of {{ $labels.standby }} lacks {{ $labels.evidence }}
+          description: Other alerts may stay silent when they should fire. The log of fadvise-trace has the cause and the remedy.
+
+      - alert: StandbyIsNotTraced
+        expr: fadvise_trace_untraced_servers > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: fadvise-trace cannot attach to a recovering server
+          description: That server has no metrics, alerts or recordings. The log of fadvise-trace has the cause and the remedy.
+
+      - alert: RecordingIsFailing
+        expr: avg_over_time(fadvise_trace_recording_up[2m]) < 0.5
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The recording of {{ $labels.standby }} does not reach its disk
+          description: The disk may be full, read-only or too slow. The log of fadvise-trace has the cause.

@@ -34,6 +34,7 @@ spec:
           ports:
             - name: metrics
               containerPort: 9754
+          # It fails only when a restart helps. Missing evidence and a failing recording have alerts.
           livenessProbe:
             httpGet:
               path: /healthz
@@ -44,6 +45,7 @@ spec:
             requests:
               cpu: 100m
               memory: 128Mi
+            # No limit on CPU: the server could wait for a lock that a throttled tracer holds.
             limits:
               memory: 1Gi
           securityContext:

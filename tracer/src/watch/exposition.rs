@@ -1,9 +1,9 @@
 //! Writes the metrics in Prometheus's text format. `docs/watch.md` lists them: their names and labels stay.
 
-use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use super::registry::Standby;
+use super::lacks::EVIDENCE;
+use super::registry::{Snapshot, Standby};
 use super::tally::{BOUNDS, CAUSES, Tally};
 use crate::model::Walreceiver;
 use crate::report::{Class, Figures, Kind, Limit, Trend, Verdict};
@@ -14,7 +14,7 @@ pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// One of a standby's series: its further labels, and its value if that is known.
 type Series = (String, Option<f64>);
 
-pub fn render(standbys: &BTreeMap<String, Standby>) -> String {
+pub fn render(Snapshot { at, standbys, untraced }: &Snapshot) -> String {
     let escape = |label: &str| label.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
     let mut page = Page {
         text: String::new(),
@@ -22,8 +22,17 @@ pub fn render(standbys: &BTreeMap<String, Standby>) -> String {
     };
     page.heading("build_info", "gauge", "Always 1, with the version of fadvise-trace.");
     let _ = writeln!(page.text, "fadvise_trace_build_info{{version=\"{}\"}} 1", env!("CARGO_PKG_VERSION"));
+    page.heading("untraced_servers", "gauge", "Recovering servers that were found and cannot be traced.");
+    let _ = writeln!(page.text, "fadvise_trace_untraced_servers {untraced}");
     page.family("attached", "gauge", "Whether the standby is being traced.", |it| {
         flag(Some(it.trace.is_some()))
+    });
+    page.family("evidence_missing", "gauge", "Whether the trace lacks this evidence.", |it| {
+        let series = it.lacking.into_iter().flatten().zip(EVIDENCE);
+        series.map(|(lacking, (_, word))| (label("evidence", word), Some(lacking.into())))
+    });
+    page.family("recording_up", "gauge", "Whether the recording reaches its disk.", |it| {
+        flag(it.recording.as_ref().map(|health| health.is_good(*at)))
     });
     counters(&mut page);
     gauges(&mut page);

@@ -6,6 +6,7 @@
 mod exposition;
 mod http;
 mod journal;
+mod lacks;
 mod registry;
 mod scout;
 mod tally;
@@ -22,15 +23,16 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::task::JoinSet;
 
 use self::journal::Journal;
+use self::lacks::Lacks;
 use self::registry::{Entry, Registry};
 use self::tally::Latencies;
 use crate::analysis::Listener;
 use crate::live::{Audience, Signals, Tracer};
-use crate::model::{EndReason, Pid};
+use crate::model::{EndReason, Evidence, Pid};
 use crate::names::Login;
 use crate::probe::Probes;
-use crate::recording::Folder;
-use crate::report::{Interval, Kind, Note, Report};
+use crate::recording::{Folder, Health, Recorder};
+use crate::report::{Interval, Kind, Note, Report, Verdict};
 use crate::server::Target;
 
 /// How often the metrics are brought up to date.
@@ -50,7 +52,7 @@ pub struct Plan {
     pub probes: Probes,
 }
 
-/// Watches until a signal comes.
+/// Watches until a signal comes, or until only a new start can bring the recordings back.
 pub async fn run(plan: Plan) -> Result<()> {
     let mut signals = Signals::catch()?;
     let (journal, registry) = (Journal::start()?, Registry::default());
@@ -58,7 +60,7 @@ pub async fn run(plan: Plan) -> Result<()> {
         journal.say(format!("listening on http://{}/metrics", listener.local_addr()?));
         http::start(listener, registry.clone())?;
     }
-    let mut offers = scout::start(plan.data_directory, journal.clone())?;
+    let mut offers = scout::start(plan.data_directory, journal.clone(), registry.clone())?;
     let mut watch = Watch {
         tracer: Tracer::new(plan.probes, INTERVAL, plan.login)?,
         folder: plan.folder,
@@ -67,7 +69,8 @@ pub async fn run(plan: Plan) -> Result<()> {
         followed: Vec::new(),
         traces: JoinSet::new(),
     };
-    loop {
+    let mut lost = None;
+    while lost.is_none() {
         watch.registry.beat(Instant::now());
         tokio::select! {
             biased;
@@ -76,6 +79,7 @@ pub async fn run(plan: Plan) -> Result<()> {
             Some((target, answer)) = offers.recv() => drop(answer.send(watch.attach(target))),
             () = watch.tracer.turn() => {}
         }
+        lost = watch.folder.as_ref().and_then(Folder::lost).map(str::to_owned);
     }
     watch.tracer.finish(EndReason::Signal);
     let ended = tokio::select! {
@@ -83,6 +87,9 @@ pub async fn run(plan: Plan) -> Result<()> {
         () = signals.again_after(SAME_SIGNAL) => false,
     };
     journal.settle();
+    if let Some(lost) = lost {
+        bail!(lost);
+    }
     if !ended {
         bail!("stopped while a trace still waited for its disk: its recording may lack its end");
     }
@@ -120,9 +127,12 @@ impl Watch {
         }
         let pidfd = target.pidfd().try_clone_to_owned().context("cannot keep a handle of the process")?;
         let recorder = self.folder.as_ref().map(|folder| folder.recorder(server)).transpose()?;
+        let recording = recorder.as_ref().map(Recorder::health);
         let reporter = Reporter {
-            entry: self.registry.enter(&label, server.crash_recovery, Instant::now())?,
+            entry: self.registry.enter(&label, server.crash_recovery, recording.clone(), Instant::now())?,
             latencies: Latencies::default(),
+            lacks: Lacks::default(),
+            recording: recording.map(|health| (health, true)),
             journal: self.journal.clone(),
         };
         let outcome = self.tracer.attach(target, recorder, reporter)?;
@@ -151,12 +161,29 @@ struct Reporter {
     entry: Entry,
     /// Those of the current interval, so that a call takes no lock.
     latencies: Latencies,
+    lacks: Lacks,
+    /// With whether it was good in the last interval.
+    recording: Option<(Health, bool)>,
     journal: Journal,
 }
 
 impl Listener for Reporter {
     fn interval(&mut self, interval: &Interval) {
-        self.entry.add(&interval.figures, &std::mem::take(&mut self.latencies), Instant::now());
+        let (figures, label, now) = (&interval.figures, &self.entry.label, Instant::now());
+        let lacking = self.lacks.lacking(figures.verdict != Verdict::Off);
+        self.entry.add(figures, &std::mem::take(&mut self.latencies), lacking, now);
+        self.lacks.news(label, now).into_iter().for_each(|line| self.journal.say(line));
+        // The recorder itself says what goes wrong.
+        if let Some((health, good)) = &mut self.recording
+            && !std::mem::replace(good, health.is_good(now))
+            && *good
+        {
+            self.journal.say(format!("{label}: the recording has resumed"));
+        }
+    }
+
+    fn missing(&mut self, evidence: Evidence, reason: Option<&str>) {
+        self.lacks.set(evidence, reason);
     }
 
     fn note(&mut self, note: &Note) {

@@ -7,8 +7,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use fadvise_trace_common::SLOTS;
 
+use super::lacks::Lacking;
 use super::tally::{Latencies, Tally};
 use crate::quote::printable;
+use crate::recording::Health;
 use crate::report::Figures;
 
 /// Bounds the series: twice the servers that the probes can follow. The standby gone longest makes room.
@@ -37,10 +39,23 @@ pub struct Standby {
     pub tally: Tally,
     /// The latest interval, while it holds.
     pub latest: Option<Figures>,
+    /// As of the latest interval of its present trace.
+    pub lacking: Option<Lacking>,
+    /// Of its present trace, if that is recorded.
+    pub recording: Option<Health>,
     /// The number of the trace that follows it.
     pub trace: Option<u64>,
     /// When it was last attached, measured or detached.
     changed: Instant,
+}
+
+/// What the metrics say at one moment.
+pub struct Snapshot {
+    pub at: Instant,
+    /// By label.
+    pub standbys: BTreeMap<String, Standby>,
+    /// How many recovering servers should be traced, and cannot be.
+    pub untraced: usize,
 }
 
 #[derive(Default)]
@@ -48,6 +63,8 @@ struct State {
     standbys: BTreeMap<String, Standby>,
     traces: u64,
     beat: Option<Instant>,
+    /// Each [`Untraced`] holds a clone.
+    untraced: Arc<()>,
 }
 
 /// Its lock is never held across anything that waits.
@@ -68,7 +85,13 @@ impl Registry {
     }
 
     /// Counts a standby as attached until the entry is dropped. Its counters go on from where they were.
-    pub fn enter(&self, label: &str, crash_recovery: bool, now: Instant) -> Result<Entry> {
+    pub fn enter(
+        &self,
+        label: &str,
+        crash_recovery: bool,
+        recording: Option<Health>,
+        now: Instant,
+    ) -> Result<Entry> {
         let State { standbys, traces, .. } = &mut *self.lock();
         if standbys.len() == MOST_STANDBYS && !standbys.contains_key(label) {
             let gone = standbys.iter().filter(|(_, standby)| standby.trace.is_none());
@@ -77,20 +100,31 @@ impl Registry {
         }
         *traces += 1;
         let tally = standbys.remove(label).map(|standby| standby.tally).unwrap_or_default();
-        standbys
-            .insert(label.to_owned(), Standby { tally, latest: None, trace: Some(*traces), changed: now });
+        standbys.insert(
+            label.to_owned(),
+            Standby { tally, latest: None, lacking: None, recording, trace: Some(*traces), changed: now },
+        );
         Ok(Entry { label: label.to_owned(), registry: self.clone(), trace: *traces, crash_recovery })
     }
 
-    /// The standbys by label, without what is out of date.
-    pub fn snapshot(&self, now: Instant) -> BTreeMap<String, Standby> {
-        let standbys = &mut self.lock().standbys;
+    pub fn untraced(&self) -> Untraced {
+        Untraced { _count: Arc::clone(&self.lock().untraced) }
+    }
+
+    /// Leaves out what is out of date.
+    pub fn snapshot(&self, now: Instant) -> Snapshot {
+        let State { standbys, untraced, .. } = &mut *self.lock();
         standbys.retain(|_, standby| {
             standby.latest.take_if(|_| now - standby.changed > FRESH_FOR);
             standby.trace.is_some() || now - standby.changed <= KEPT_FOR
         });
-        standbys.clone()
+        Snapshot { at: now, standbys: standbys.clone(), untraced: Arc::strong_count(untraced) - 1 }
     }
+}
+
+/// Counts a server as untraced until it is dropped.
+pub struct Untraced {
+    _count: Arc<()>,
 }
 
 /// One trace's place in the registry. After a restart, it may outlast the start of the next trace.
@@ -106,13 +140,14 @@ impl Entry {
         self.update(|standby| standby.tally.open(opening));
     }
 
-    pub fn add(&self, figures: &Figures, latencies: &Latencies, now: Instant) {
+    pub fn add(&self, figures: &Figures, latencies: &Latencies, lacking: Lacking, now: Instant) {
         // A primary that recovers from a crash has no walreceiver to miss.
         let walreceiver = figures.walreceiver.filter(|_| !self.crash_recovery);
         self.update(|standby| {
             standby.tally.add(figures, latencies);
             if standby.trace == Some(self.trace) {
                 (standby.latest, standby.changed) = (Some(Figures { walreceiver, ..figures.clone() }), now);
+                standby.lacking = Some(lacking);
             }
         });
     }
@@ -127,6 +162,7 @@ impl Drop for Entry {
         self.update(|standby| {
             if standby.trace == Some(self.trace) {
                 (standby.trace, standby.latest, standby.changed) = (None, None, Instant::now());
+                (standby.lacking, standby.recording) = (None, None);
             }
         });
     }

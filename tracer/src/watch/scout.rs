@@ -9,6 +9,7 @@ use anyhow::Result;
 use tokio::sync::{mpsc, oneshot};
 
 use super::journal::Journal;
+use super::registry::Registry;
 use crate::model::Pid;
 use crate::server::{self, Choice, Target};
 
@@ -29,10 +30,15 @@ struct Scout {
     data_directory: Option<PathBuf>,
     offers: mpsc::Sender<Offer>,
     journal: Journal,
+    registry: Registry,
 }
 
 /// Offers every recovering server, or only the one in `data_directory`, until it is taken.
-pub fn start(data_directory: Option<PathBuf>, journal: Journal) -> Result<mpsc::Receiver<Offer>> {
+pub fn start(
+    data_directory: Option<PathBuf>,
+    journal: Journal,
+    registry: Registry,
+) -> Result<mpsc::Receiver<Offer>> {
     journal.say(match &data_directory {
         None => "waiting for standbys on this host".to_owned(),
         Some(path) if path.is_dir() => format!("waiting for a standby in {}", path.display()),
@@ -42,7 +48,7 @@ pub fn start(data_directory: Option<PathBuf>, journal: Journal) -> Result<mpsc::
         ),
     });
     let (offers, taken) = mpsc::channel(1);
-    let scout = Scout { data_directory, offers, journal };
+    let scout = Scout { data_directory, offers, journal, registry };
     super::spawn("scout", move || scout.search())?;
     Ok(taken)
 }
@@ -74,11 +80,15 @@ impl Scout {
         if !outlives(GRACE) {
             return;
         }
-        let mut wait = RETRY.0;
+        let (mut wait, mut untraced) = (RETRY.0, None);
         while let Err(error) = self.offer(pid) {
             // A failure to open a process that was exiting is no news.
             if !outlives(wait) {
                 return;
+            }
+            let choice = self.data_directory.clone().map_or(Choice::Any, Choice::DataDirectory);
+            if untraced.is_none() && !choice.excludes(pid) {
+                untraced = Some(self.registry.untraced());
             }
             let cause = format!("{error:#}").replace('\n', " ");
             self.journal.say_once(format!("warning: not attached, and still trying: {cause}"));

@@ -4,14 +4,16 @@ use std::time::{Duration, Instant};
 
 use proptest::prelude::*;
 
+use super::lacks::{EVIDENCE, Lacking, Lacks, QUIET_FOR};
 use super::registry::{self, FRESH_FOR, KEPT_FOR, LABEL_BYTES, MOST_SILENCE, MOST_STANDBYS, Registry};
 use super::tally::{CAUSES, Latencies};
 use super::{exposition, http};
 use crate::analysis::Analyzer;
-use crate::model::{Clock, Server, Source, Start, Time, Walreceiver};
+use crate::model::{Clock, Evidence, Server, Source, Start, Time, Walreceiver};
 use crate::report::{Causes, Figures, Kind};
 
 const MOMENT: Duration = Duration::from_secs(1);
+const WHOLE: Lacking = [false; EVIDENCE.len()];
 
 /// An interval with so many used prefetches, a backlog, and a walreceiver that is down.
 fn figures(used: u64) -> Figures {
@@ -31,9 +33,10 @@ fn value(registry: &Registry, now: Instant, series: &str) -> Option<f64> {
 #[test]
 fn a_trace_that_ends_late_adds_its_counts_and_leaves_the_next_alone() {
     let (registry, now, none) = (Registry::default(), Instant::now(), Latencies::default());
-    let (old, new) = (registry.enter("a", false, now).unwrap(), registry.enter("a", false, now).unwrap());
-    new.add(&figures(2), &none, now);
-    old.add(&Figures { walreceiver: Some(Walreceiver::Streaming), ..figures(3) }, &none, now);
+    let (old, new) =
+        (registry.enter("a", false, None, now).unwrap(), registry.enter("a", false, None, now).unwrap());
+    new.add(&figures(2), &none, WHOLE, now);
+    old.add(&Figures { walreceiver: Some(Walreceiver::Streaming), ..figures(3) }, &none, WHOLE, now);
     drop(old);
     let value = |series| value(&registry, now, series);
     assert_eq!(value(r#"fadvise_calls_total{standby="a",class="used"}"#), Some(5.0));
@@ -43,9 +46,9 @@ fn a_trace_that_ends_late_adds_its_counts_and_leaves_the_next_alone() {
 #[test]
 fn what_is_unknown_or_out_of_date_is_absent() {
     let (registry, now) = (Registry::default(), Instant::now());
-    let (entry, mut blind) = (registry.enter("a", true, now).unwrap(), figures(1));
+    let (entry, mut blind) = (registry.enter("a", true, None, now).unwrap(), figures(1));
     blind.disk.relations.wasted_reads = None;
-    entry.add(&blind, &Latencies::default(), now);
+    entry.add(&blind, &Latencies::default(), WHOLE, now);
     for series in ["wasted_reads_total", "drain_seconds", "walreceiver_up"] {
         assert_eq!(value(&registry, now, series), None, "{series}");
     }
@@ -60,12 +63,12 @@ fn what_is_unknown_or_out_of_date_is_absent() {
 #[test]
 fn only_a_standby_that_is_gone_makes_room() {
     let (registry, now) = (Registry::default(), Instant::now());
-    let enter = |number: usize| registry.enter(&number.to_string(), false, now);
+    let enter = |number: usize| registry.enter(&number.to_string(), false, None, now);
     let mut entries: Vec<_> = (0..MOST_STANDBYS).map(|number| enter(number).unwrap()).collect();
     assert!(enter(MOST_STANDBYS).is_err());
     entries.remove(5);
     let _newcomer = enter(MOST_STANDBYS).unwrap();
-    let standbys = registry.snapshot(now);
+    let standbys = registry.snapshot(now).standbys;
     assert!(standbys.len() == MOST_STANDBYS && !standbys.contains_key("5"));
 }
 
@@ -75,7 +78,7 @@ fn a_bucket_holds_the_calls_up_to_its_bound() {
     for nanos in [1_000_000, 1_000_001, 60_000_000_000] {
         latencies[Kind::Sync as usize].record(nanos);
     }
-    registry.enter("a", false, now).unwrap().add(&figures(0), &latencies, now);
+    registry.enter("a", false, None, now).unwrap().add(&figures(0), &latencies, WHOLE, now);
     for (bound, calls) in [("0.0003", 0.0), ("0.001", 1.0), ("0.003", 2.0), ("10", 2.0), ("+Inf", 3.0)] {
         let series = format!(r#"call_duration_seconds_bucket{{standby="a",kind="sync",le="{bound}"}}"#);
         assert_eq!(value(&registry, now, &series), Some(calls), "{bound}");
@@ -99,10 +102,36 @@ fn each_cause_has_its_name_in_the_json() {
 }
 
 #[test]
+fn each_evidence_has_its_name_in_the_json() {
+    for (evidence, word) in EVIDENCE {
+        assert_eq!(serde_json::to_value(evidence).unwrap(), word);
+    }
+}
+
+#[test]
+fn evidence_that_comes_and_goes_is_told_once_a_minute() {
+    let (mut lacks, now) = (Lacks::default(), Instant::now());
+    let mut after = |reason, later| {
+        lacks.set(Evidence::Wal, reason);
+        assert_eq!((lacks.lacking(true)[0], lacks.lacking(false)), (reason.is_some(), WHOLE));
+        lacks.news("a", now + later).join("\n")
+    };
+    assert_eq!(after(Some("gone"), Duration::ZERO), "warning: a: the trace lacks wal: gone");
+    assert_eq!(after(None, MOMENT), "a: the trace has wal again");
+    for reason in [Some("gone"), None, Some("recycled")] {
+        assert_eq!(after(reason, 2 * MOMENT), "");
+    }
+    assert_eq!(after(Some("recycled"), QUIET_FOR), "warning: a: the trace lacks wal: recycled");
+    assert_eq!(after(Some("recycled"), 9 * QUIET_FOR), "");
+    lacks.set(Evidence::Names, Some("no login"));
+    assert_eq!(lacks.news("a", now), ["a: the trace lacks names: no login"]);
+}
+
+#[test]
 fn the_manual_lists_every_metric() {
     let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/watch.md")).unwrap();
     let listed = manual.lines().filter_map(|line| line.strip_prefix("| `fadvise_trace_")?.split('`').next());
-    let page = exposition::render(&Default::default());
+    let page = exposition::render(&Registry::default().snapshot(Instant::now()));
     let served =
         page.lines().filter_map(|line| line.strip_prefix("# TYPE fadvise_trace_")?.split(' ').next());
     assert_eq!(Vec::from_iter(listed), Vec::from_iter(served));
@@ -126,7 +155,7 @@ proptest! {
         let (label, registry, now) = (registry::label(&full), Registry::default(), Instant::now());
         prop_assert!(label.len() <= LABEL_BYTES);
         prop_assert_ne!(&label, &registry::label(&format!("{full}b")));
-        let _entry = registry.enter(&label, false, now).unwrap();
+        let _entry = registry.enter(&label, false, None, now).unwrap();
         let page = exposition::render(&registry.snapshot(now));
         let quoted = page.lines().find_map(|it| it.strip_prefix("fadvise_trace_attached{standby=")?.strip_suffix("} 1"));
         // For these characters, Prometheus's escapes are JSON's.

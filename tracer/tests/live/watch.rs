@@ -4,11 +4,14 @@ mod alerts;
 mod clients;
 mod recordings;
 mod restarts;
+mod troubles;
+mod unit;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use xtask::cluster::Pair;
+use xtask::versions::one;
 use xtask::watch::Host;
 
 use crate::support::postgres;
@@ -19,6 +22,13 @@ fn pair_on(host: &Host, major: u32) -> Result<Pair> {
     pair.pgbench(&["--initialize", "--quiet", "--scale=1"])?;
     host.clone_standby(&pair, &[("shared_buffers", "1MB")])?;
     pair.catch_up()?;
+    Ok(pair)
+}
+
+/// A pair with no table, for where a second standby only has to exist.
+fn idle_on(host: &Host) -> Result<Pair> {
+    let pair = postgres(one(15))?.start()?;
+    host.clone_standby(&pair, &[])?;
     Ok(pair)
 }
 

@@ -88,14 +88,14 @@ fn the_rules_pass_their_own_tests() -> Result<()> {
 }
 
 #[test]
-fn the_incident_alerts_for_its_standby_only() -> Result<()> {
-    let host = Host::new()?;
+fn full_the_incident_alerts_for_its_standby_only() -> Result<()> {
+    let (host, folder) = (Host::new()?, tempfile::tempdir()?);
     let (ill, well) = (postgres(18)?.start()?, pair_on(&host, 18)?);
     ill.pgbench(&["--initialize", "--quiet", "--scale=4"])?;
     host.clone_standby(&ill, &[("shared_buffers", "8MB")])?;
     let update = "update pgbench_accounts set abalance = abalance + 1 where aid % 20 = 0";
     ill.queue(|| ill.primary.script(&["checkpoint", update]))?;
-    let mut watch = host.watch(&[PROGRAM], &[])?;
+    let mut watch = host.watch(&[PROGRAM], &["--record-dir", &folder.path().to_string_lossy()])?;
     watch.await_attaches(2)?;
     let prometheus = Prometheus::scrape(watch.address)?;
     let await_alert = |name| {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rustix::process::Signal;
+use xtask::versions::one;
 use xtask::watch::{Host, exchange, get};
 
 use super::{pair_on, touch_every_page};
@@ -15,7 +16,7 @@ use crate::support::PROGRAM;
 #[test]
 fn bad_clients_stall_nothing() -> Result<()> {
     let host = Host::new()?;
-    let pair = pair_on(&host, 18)?;
+    let pair = pair_on(&host, one(18))?;
     let mut watch = host.watch(&[PROGRAM], &["--no-sql"])?;
     watch.await_attaches(1)?;
     let descriptors = || anyhow::Ok(fs::read_dir(format!("/proc/{}/fd", watch.pid))?.count());
@@ -41,9 +42,15 @@ fn bad_clients_stall_nothing() -> Result<()> {
     touch_every_page(&pair)?;
     let scrape = watch.until("the calls", |it| it.sum("fadvise_calls_total", "") > Some(1000.0))?;
     assert_eq!(scrape.sum("lost_events_total", ""), Some(0.0));
+    watch.stop(Signal::TERM)
+}
 
+#[test]
+fn full_a_silent_client_is_hung_up_on() -> Result<()> {
+    let host = Host::new()?;
+    let mut watch = host.watch(&[PROGRAM], &[])?;
     let mut silent = TcpStream::connect(watch.address)?;
     silent.set_read_timeout(Some(Duration::from_secs(120)))?;
-    assert_eq!(silent.read(&mut [0])?, 0, "a silent client is hung up on");
+    assert_eq!(silent.read(&mut [0])?, 0);
     watch.stop(Signal::TERM)
 }

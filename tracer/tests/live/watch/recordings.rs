@@ -9,9 +9,10 @@ use rustix::process::Signal;
 use serde_json::Value;
 use xtask::cluster::Shutdown;
 use xtask::process::wait_for;
+use xtask::versions::one;
 use xtask::watch::{Host, Watch, recorded_bytes};
 
-use super::{deployed, pair_on, touch_every_page};
+use super::{deployed, idle_on, pair_on, touch_every_page};
 use crate::support::{PROGRAM, report, whole};
 
 fn record(host: &Host, folder: &Path) -> Result<Watch> {
@@ -35,7 +36,7 @@ fn has(list: &Value, field: &str, wanted: &str) -> bool {
 #[test]
 fn a_report_reads_across_restarts_and_while_watch_writes() -> Result<()> {
     let (host, folder) = (Host::new()?, tempfile::tempdir()?);
-    let (pair, _other) = (pair_on(&host, 18)?, pair_on(&host, 18)?);
+    let (pair, _other) = (pair_on(&host, one(18))?, idle_on(&host)?);
     fs::write(pair.standby.data().join("pg_hba.conf"), "local all all peer\n")?;
     pair.standby.reload()?;
     let standby = format!("--standby={}", pair.standby.data().display());
@@ -75,7 +76,7 @@ fn a_report_reads_across_restarts_and_while_watch_writes() -> Result<()> {
 }
 
 #[test]
-fn the_folder_stays_within_its_size_and_keeps_foreign_files() -> Result<()> {
+fn full_the_folder_stays_within_its_size_and_keeps_foreign_files() -> Result<()> {
     let (host, folder) = (Host::new()?, tempfile::tempdir()?);
     let pair = pair_on(&host, 18)?;
     let foreign = ["notes.txt", "main-20200101T000000Z-000.fadvise"].map(|name| folder.path().join(name));

@@ -1,15 +1,15 @@
 //! `watch` waits for its server, and follows it through whatever happens to it.
 
 use std::fs;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::process::Signal;
 use xtask::cluster::{Meter, Shutdown};
 use xtask::process::wait_for;
+use xtask::versions::one;
 use xtask::watch::{Host, Scrape};
 
-use super::{label, pair_on, touch_every_page};
+use super::{idle_on, label, pair_on, touch_every_page};
 use crate::support::{PROGRAM, Traced, program, signal};
 
 /// How many programs a process keeps attached.
@@ -22,7 +22,7 @@ fn hooks(pid: u32) -> Result<usize> {
 #[test]
 fn it_waits_attaches_and_counts_on_across_restarts() -> Result<()> {
     let host = Host::new()?;
-    let pair = pair_on(&host, 18)?;
+    let pair = pair_on(&host, one(18))?;
     pair.standby.stop(Shutdown::Fast)?;
     let mut watch = host.watch(&[PROGRAM], &["-D", &pair.standby.data().to_string_lossy()])?;
     assert!(watch.address.ip().is_loopback());
@@ -32,11 +32,11 @@ fn it_waits_attaches_and_counts_on_across_restarts() -> Result<()> {
 
     let calls = |scrape: &Scrape| scrape.sum("fadvise_calls_total", &label(&pair));
     for (round, shutdown) in [Shutdown::Fast, Shutdown::Immediate].into_iter().enumerate() {
+        // What a start replays again makes no calls, so none is still undecided when the counting begins.
+        pair.standby.configure(&[("recovery_prefetch", "off")])?;
         host.start_standby(&pair)?;
         watch.await_attaches(round + 1)?;
         pair.catch_up()?;
-        // PostgreSQL publishes its count, and the tracer decides its last calls, once replay has been idle.
-        std::thread::sleep(Duration::from_secs(3));
         let idle = watch.until("an idle standby", |it| {
             it.sum("walreceiver_up", "") == Some(1.0) && it.sum("backlog_bytes", "") == Some(0.0)
         })?;
@@ -44,6 +44,9 @@ fn it_waits_attaches_and_counts_on_across_restarts() -> Result<()> {
         idle.follows(&before)?;
 
         let meter = Meter::start(&pair.standby)?;
+        pair.standby.configure(&[("recovery_prefetch", "on")])?;
+        pair.standby.reload()?;
+        pair.standby.wait_until("current_setting('recovery_prefetch') = 'on'")?;
         touch_every_page(&pair)?;
         let busy = watch.until("as many calls as PostgreSQL counts", |it| {
             let prefetched = meter.read().map_or(0.0, |truth| truth.counters.prefetch as f64);
@@ -56,7 +59,9 @@ fn it_waits_attaches_and_counts_on_across_restarts() -> Result<()> {
         before = watch.until("the standby to be gone", |it| it.sum("attached", "") == Some(0.0))?;
         before.follows(&busy)?;
         wait_for("the probes to come off", 10, || Ok(hooks(watch.pid)? == 0))?;
-        for gauge in ["backlog_bytes", "drain_seconds", "walreceiver_up", "verdict", "limited_by"] {
+        for gauge in
+            ["backlog_bytes", "drain_seconds", "walreceiver_up", "verdict", "limited_by", "evidence_missing"]
+        {
             assert_eq!(before.sum(gauge, ""), None, "{gauge}");
         }
     }
@@ -68,7 +73,7 @@ fn it_waits_attaches_and_counts_on_across_restarts() -> Result<()> {
 #[test]
 fn a_pid_stands_for_its_server_and_no_other() -> Result<()> {
     let host = Host::new()?;
-    let (pair, other) = (pair_on(&host, 15)?, pair_on(&host, 15)?);
+    let (pair, other) = (idle_on(&host)?, idle_on(&host)?);
     let lock_file = fs::read_to_string(pair.standby.data().join("postmaster.pid"))?;
     let mut watch = host.watch(&[PROGRAM], &["--pid", lock_file.lines().next().context("no pid")?])?;
     watch.await_attaches(1)?;
@@ -82,13 +87,14 @@ fn a_pid_stands_for_its_server_and_no_other() -> Result<()> {
 
     pair.standby.sql("select pg_promote()")?;
     watch.until("the promotion", |it| it.sum("attached", "") == Some(0.0))?;
+    assert!(watch.scrape()?.text.contains("fadvise_trace_untraced_servers 0"));
     watch.stop(Signal::INT)
 }
 
 #[test]
-fn a_namesake_is_refused_once_and_taken_when_the_label_is_free() -> Result<()> {
+fn full_a_namesake_is_refused_once_and_taken_when_the_label_is_free() -> Result<()> {
     let host = Host::new()?;
-    let (pair, namesake) = (pair_on(&host, 18)?, pair_on(&host, 18)?);
+    let (pair, namesake) = (idle_on(&host)?, idle_on(&host)?);
     namesake.standby.stop(Shutdown::Fast)?;
     let mut watch = host.watch(&[PROGRAM], &["--no-sql"])?;
     watch.await_attaches(1)?;
@@ -97,12 +103,16 @@ fn a_namesake_is_refused_once_and_taken_when_the_label_is_free() -> Result<()> {
     let script = format!(r#"mount --bind {own} {shared} && exec "$@" -D {shared}"#);
     host.start_standby_under(&namesake, &["unshare", "--mount", "sh", "-c", &script, "sh"])?;
     wait_for("a warning", 120, || Ok(!watch.said("warning").is_empty()))?;
-    // Long enough for another attempt.
-    std::thread::sleep(Duration::from_secs(2));
+    // By the tracer's own clock, this is long enough for another attempt.
+    let traced = |scrape: &Scrape| scrape.sum("replay_seconds_total", "").unwrap_or_default();
+    let warned = traced(&watch.scrape()?);
+    let later = watch.until("another attempt", |it| traced(it) > warned + 2.5)?;
+    assert!(later.text.contains("fadvise_trace_untraced_servers 1"));
     assert_eq!(watch.said("tracing").len(), 1);
 
     pair.standby.stop(Shutdown::Fast)?;
     watch.await_attaches(2)?;
+    watch.until("no untraced server", |it| it.text.contains("fadvise_trace_untraced_servers 0"))?;
     watch.stop(Signal::TERM)?;
     let warnings = watch.said("warning");
     assert!(warnings.len() == 1 && warnings[0].contains("both called"), "{warnings:?}");

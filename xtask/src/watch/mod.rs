@@ -1,5 +1,7 @@
 //! Runs `fadvise-trace watch` where it sees only our own standbys, and scrapes it.
 
+mod systemd;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::{ErrorKind, Read, Write};
@@ -12,6 +14,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
 
+pub use self::systemd::Systemd;
 use crate::cluster::{Pair, Settings};
 use crate::process::wait_for;
 
@@ -65,8 +68,7 @@ impl Host {
             ensure!(nsenter.try_wait()?.is_none(), "watch did not start: {}", said());
             Ok(said().contains("\nwaiting"))
         })?;
-        let address = said().split('/').nth(2).context("watch did not say where it listens")?.parse()?;
-        Ok(Watch { pid: child_of(&nsenter)?, nsenter, log, address })
+        Ok(Watch { pid: child_of(&nsenter)?, nsenter: Some(nsenter), address: address_in(&said())?, log })
     }
 }
 
@@ -77,6 +79,12 @@ impl Drop for Host {
     }
 }
 
+/// Where a log last says that `watch` listens.
+fn address_in(log: &str) -> Result<SocketAddr> {
+    let line = log.lines().rfind(|line| line.starts_with("listening"));
+    Ok(line.and_then(|line| line.split('/').nth(2)).context("watch did not say where it listens")?.parse()?)
+}
+
 fn child_of(parent: &Child) -> Result<u32> {
     let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", parent.id()))?;
     children.trim().parse().context("the process has ended")
@@ -84,7 +92,8 @@ fn child_of(parent: &Child) -> Result<u32> {
 
 /// A running `watch`. It ends with its [`Host`] at the latest.
 pub struct Watch {
-    nsenter: Child,
+    /// `None` where systemd started it.
+    nsenter: Option<Child>,
     log: NamedTempFile,
     /// In our own namespace.
     pub pid: u32,
@@ -128,7 +137,7 @@ impl Watch {
     /// Sends the signal, and requires status 0.
     pub fn stop(&mut self, signal: Signal) -> Result<()> {
         kill_process(Pid::from_raw(self.pid.try_into()?).context("0 is no pid")?, signal)?;
-        let status = self.nsenter.wait()?;
+        let status = self.nsenter.as_mut().context("systemd stops this one")?.wait()?;
         ensure!(status.success(), "watch ended with {status}:\n{}", self.said("").join("\n"));
         Ok(())
     }

@@ -1,0 +1,39 @@
+//! The shipped unit, under a real systemd.
+
+use std::fs;
+
+use anyhow::Result;
+use xtask::process::wait_for;
+use xtask::versions::one;
+use xtask::watch::Systemd;
+
+use super::{deployed, label, pair_on, touch_every_page};
+use crate::hosts::fixture::items;
+use crate::support::{PROGRAM, report};
+
+#[test]
+fn the_unit_sees_everything_and_outlives_its_folder() -> Result<()> {
+    let (systemd, mut watch) =
+        Systemd::boot(&fs::read_to_string(deployed("fadvise-trace.service"))?, PROGRAM)?;
+    let pair = pair_on(&systemd.host, one(17))?;
+    pair.standby.limit_read_iops(Some(54321))?;
+    watch.await_attaches(1)?;
+    touch_every_page(&pair)?;
+    let scrape = watch
+        .until("the calls", |it| it.sum("fadvise_calls_total", r#"class="fpi_covered""#) > Some(1000.0))?;
+    assert_eq!(scrape.sum("fadvise_calls_total", r#"class="unknown""#), Some(0.0));
+    watch.until("all evidence", |it| it.sum("evidence_missing", &label(&pair)) == Some(0.0))?;
+    assert_eq!(scrape.sum("recording_up", &label(&pair)), Some(1.0));
+    let recorded = || report(systemd.recordings(), &["--format=json"]);
+    wait_for("the name and the limit in the recording", 120, || {
+        let recorded = recorded()?;
+        Ok(recorded.stdout.contains(r#""read_iops_limit":54321"#)
+            && items(&recorded.summary()["relations"]).any(|it| it["name"] == "public.pgbench_accounts"))
+    })?;
+    assert_eq!(watch.said("warning"), [""; 0]);
+
+    wait_for("the removal", 120, || Ok(fs::remove_dir_all(systemd.recordings()).is_ok()))?;
+    systemd.await_starts(&mut watch, 2)?;
+    assert!(watch.said("fadvise-trace: ").concat().contains("was removed"), "{:#?}", watch.said(""));
+    wait_for("a new recording", 120, || Ok(recorded()?.status == Some(0)))
+}
