@@ -179,7 +179,7 @@ fn release() -> Vec<u32> {
 /// Linux 5.18 stopped charging NFS's readahead, and 6.3, 6.2.9 and 6.1.22 do so again. A distribution's older
 /// kernel may have taken over the fault without the fix, so it is not trusted.
 pub fn charges_nfs(release: &[u32]) -> bool {
-    release >= &[6, 2, 9] || release >= &[6, 1, 22] && release < &[6, 2]
+    release >= if release.starts_with(&[6, 2]) { &[6, 2, 9] } else { &[6, 1, 22] }
 }
 
 /// The kernel shows this nowhere, so it goes by release. Only the estimate of reads without prefetch uses it.

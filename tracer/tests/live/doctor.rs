@@ -114,7 +114,8 @@ fn a_trace_that_cannot_start_gives_the_same_diagnosis() -> Result<()> {
 fn a_trace_starts_with_the_fewest_descriptors_that_it_asks_for() -> Result<()> {
     let pair = fixture::pair(18, &[])?;
     // More of the server's processes than the tracer may open files.
-    let _sessions = (0..64).map(|_| pair.standby.session()).collect::<Result<Vec<_>>>()?;
+    let mut sessions = (0..64).map(|_| pair.standby.session()).collect::<Result<Vec<_>>>()?;
+    sessions.iter_mut().try_for_each(|session| session.sql("select").map(drop))?;
     for arguments in ["doctor", "--duration=1s"] {
         let refused =
             Traced::of(under(&["prlimit", "--nofile=16"]).args([arguments, "-D"]).arg(pair.standby.data()))?;

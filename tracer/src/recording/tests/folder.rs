@@ -138,13 +138,11 @@ fn a_removed_folder_is_created_again() {
     let folder = Folder::open(&path, KEEP).unwrap();
     let mut standbys =
         ["a", "b"].map(|label| (folder.recorder(&server(label)).unwrap(), trace(label, 0..20, 1)));
-    let mut due = 0;
-    for (recorder, stream) in &mut standbys {
+    for (others, (recorder, stream)) in standbys.iter_mut().enumerate() {
         let half = stream.iter().position(|it| *it == tick(at(10_000))).unwrap();
         write(recorder, &stream[..=half]);
         stream.drain(..=half);
-        due += 1;
-        let written = || list(&path).ok()?.iter().filter(|it| it.last >= at(9000)).nth(due - 1).map(drop);
+        let written = || list(&path).ok()?.iter().filter(|it| it.last >= at(9000)).nth(others).map(drop);
         wait_for("the first half", written);
     }
     wait_for("the removal", || fs::remove_dir_all(&path).ok());
