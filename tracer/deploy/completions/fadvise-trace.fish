@@ -31,10 +31,10 @@ complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l interval -d
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l format -d 'Text for people, or JSON Lines for programs' -r -f -a "text\t''
 json\t''"
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l record -d 'Also store the trace in a new file, for `fadvise-trace report`' -r -F
-complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l dsn -d 'Where to look up the names of relations [default: the PG* variables, else the server\'s own socket]' -r
+complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l dsn -d 'Where to ask for names that the catalog files lack, best the primary [default: the PG* variables, else the server\'s own socket]' -r
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l fail-on -d 'Exit with status 3 on this verdict' -r -f -a "harmful\t''"
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l events -d 'Also print a line for each fadvise, pread, pwrite and sync call'
-complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l no-sql -d 'Never log in; relations are shown by file only'
+complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l no-sql -d 'Never log in; names come from the catalog files only'
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l verbose -d 'Print longer tables, and what the probes log'
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -s h -l help -d 'Print help'
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -s V -l version -d 'Print version'
@@ -54,15 +54,15 @@ complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand report" -l s
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand report" -s h -l help -d 'Print help'
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand doctor" -l pid -d 'The startup process, the postmaster, or any of its children' -r
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand doctor" -s D -d 'The server\'s data directory' -r -F
-complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand doctor" -l dsn -d 'Where to look up the names of relations [default: the PG* variables, else the server\'s own socket]' -r
-complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand doctor" -l no-sql -d 'Never log in; relations are shown by file only'
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand doctor" -l dsn -d 'Where to ask for names that the catalog files lack, best the primary [default: the PG* variables, else the server\'s own socket]' -r
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand doctor" -l no-sql -d 'Never log in; names come from the catalog files only'
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand doctor" -s h -l help -d 'Print help'
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l pid -d 'The startup process, the postmaster, or any of its children' -r
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -s D -d 'The server\'s data directory' -r -F
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l listen -d 'Serve /metrics and /healthz here, such as 0.0.0.0:9754; a bare port means loopback' -r
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l record-dir -d 'Keep the newest recordings in this folder, for `fadvise-trace report`' -r -F
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l keep -d 'The most that the recordings take together; at least 1MB' -r
-complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l dsn -d 'Where to look up the names of relations [default: the PG* variables, else the server\'s own socket]' -r
-complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l no-sql -d 'Never log in; relations are shown by file only'
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l dsn -d 'Where to ask for names that the catalog files lack, best the primary [default: the PG* variables, else the server\'s own socket]' -r
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l no-sql -d 'Never log in; names come from the catalog files only'
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l verbose -d 'Print what the probes log'
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -s h -l help -d 'Print help'

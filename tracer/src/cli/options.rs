@@ -86,10 +86,10 @@ impl Server {
 
 #[derive(Args)]
 pub struct Sql {
-    /// Where to look up the names of relations [default: the PG* variables, else the server's own socket]
+    /// Where to ask for names that the catalog files lack, best the primary [default: the PG* variables, else the server's own socket]
     #[arg(long)]
     pub dsn: Option<String>,
-    /// Never log in; relations are shown by file only
+    /// Never log in; names come from the catalog files only
     #[arg(long, conflicts_with = "dsn")]
     pub no_sql: bool,
 }

@@ -28,7 +28,7 @@ pub use self::signals::Signals;
 pub use self::worker::Audience;
 use self::worker::Worker;
 use crate::model::EndReason;
-use crate::names::{Login, Lookup};
+use crate::names::{Calm, Login, Lookup, Sql};
 use crate::probe::Probes;
 use crate::recording::Recorder;
 use crate::report::Report;
@@ -89,15 +89,17 @@ impl Tracer {
         let (startup, receiver) = (probes.slot().map(Arc::new).zip(probes.slot()))
             .with_context(|| format!("one tracer follows at most {} servers: start another", SLOTS / 2))?;
         let exit = readable(target.pidfd()).context(NO_RESOURCES)?;
-        let lookup =
-            self.login.as_ref().map(|login| Lookup::start(&Handle::current(), login, target.local()));
+        let calm = Calm::new(target.server());
+        let sql = |login| Sql::start(&Handle::current(), login, target.local(), calm.permit.clone());
+        let lookup = Lookup::start(target.data_directory(), self.login.as_ref().map(sql));
         let receiver_slot = receiver.index();
         let observer = Observer::new(target, startup.clone(), receiver, probes.blind_to_disk.clone());
         let (feed, messages) = Feed::new(startup, receiver_slot);
         if self.traces.is_empty() {
             self.ticks.reset();
         }
-        let worker = Worker::open(observer, self.interval.as_nanos() as u64, recorder, lookup, audience);
+        let worker =
+            Worker::open(observer, self.interval.as_nanos() as u64, recorder, lookup, calm, audience);
         let (done, outcome) = oneshot::channel();
         let work = move || worker.run(&messages).map(|report| drop(done.send(report)));
         std::thread::Builder::new().name("follow".to_owned()).spawn(work).context(NO_RESOURCES)?;

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 use super::feed::{Message, Messages};
 use super::observer::Observer;
 use crate::analysis::{self, Analyzer, Listener};
-use crate::model::{Evidence, Fact, Observation};
-use crate::names::Lookup;
+use crate::model::{Fact, Observation, WaitEvent};
+use crate::names::{Calm, Lookup};
 use crate::output::say;
+use crate::probe::clock;
 use crate::recording::Recorder;
 use crate::report::Report;
 
@@ -20,8 +21,8 @@ const NAMING_GRACE: Duration = Duration::from_millis(250);
 
 /// Hears of a live trace's results.
 pub trait Audience: Listener + Send + 'static {
-    /// The trace has begun, with this state. `login` says how names are looked up.
-    fn begin(&mut self, _opening: &Report, _login: Option<&str>) {}
+    /// The trace has begun, with this state. `names` says how names are looked up.
+    fn begin(&mut self, _opening: &Report, _names: Option<&str>) {}
     /// All that is known for now has been said.
     fn flush(&mut self) {}
 }
@@ -31,6 +32,9 @@ struct Sink<A> {
     analyzer: Analyzer,
     recorder: Option<Recorder>,
     audience: A,
+    calm: Calm,
+    /// The moment of the tick that is being handled.
+    ticked: Instant,
 }
 
 impl<A: Audience> Sink<A> {
@@ -39,15 +43,30 @@ impl<A: Audience> Sink<A> {
         if let Some(recorder) = &mut self.recorder {
             recorder.write(observation);
         }
+        if let Observation::Fact(fact) = observation {
+            self.follow_state(fact);
+        }
         // A live analysis has no range to end.
         let _ = self.analyzer.observe(observation, &mut self.audience);
+    }
+
+    #[cold]
+    fn follow_state(&mut self, fact: &Fact) {
+        match fact {
+            Fact::Storage(storage) => self.calm.describe(storage),
+            Fact::Tick(tick) => {
+                let wait = tick.call.map_or(WaitEvent::default(), |call| call.wait_event);
+                self.calm.sample(self.ticked, tick.sample.as_ref(), wait);
+            }
+            _ => {}
+        }
     }
 }
 
 pub struct Worker<A> {
     observer: Observer,
     sink: Sink<A>,
-    lookup: Option<Lookup>,
+    lookup: Lookup,
 }
 
 impl<A: Audience> Worker<A> {
@@ -55,7 +74,8 @@ impl<A: Audience> Worker<A> {
         mut observer: Observer,
         interval: u64,
         mut recorder: Option<Recorder>,
-        lookup: Option<Lookup>,
+        lookup: Lookup,
+        calm: Calm,
         audience: A,
     ) -> Self {
         let start = observer.start();
@@ -64,14 +84,10 @@ impl<A: Audience> Worker<A> {
         if let Some(recorder) = &mut recorder {
             recorder.write(&Fact::Start(start).into());
         }
-        let mut sink = Sink { analyzer, recorder, audience };
+        let mut sink = Sink { analyzer, recorder, audience, calm, ticked: Instant::now() };
         observer.open(&mut |observation| sink.emit(observation));
-        if lookup.is_none() {
-            let reason = Some("--no-sql was given.".to_owned());
-            sink.emit(&Fact::Missing { evidence: Evidence::Names, reason }.into());
-        }
         if let Some(opening) = sink.analyzer.report() {
-            sink.audience.begin(&opening, lookup.as_ref().map(Lookup::describe).as_deref());
+            sink.audience.begin(&opening, Some(&lookup.describe()));
         }
         Self { observer, sink, lookup }
     }
@@ -87,6 +103,8 @@ impl<A: Audience> Worker<A> {
                 }
                 Message::Tick(mark) => {
                     self.take_names();
+                    self.sink.ticked =
+                        Instant::now() - Duration::from_nanos(clock::now().saturating_sub(mark.stamp));
                     self.observer.tick(&mark, &mut |observation| self.sink.emit(observation));
                     ticks += 1;
                     if active && named_at.is_none_or(|then| ticks - then >= NAMING_TICKS) {
@@ -110,14 +128,13 @@ impl<A: Audience> Worker<A> {
 
     /// Returns whether any relation has been seen.
     fn want_names(&mut self) -> bool {
-        let Some(lookup) = &mut self.lookup else { return true };
         let unnamed = self.sink.analyzer.unnamed(NAMED_RELATIONS);
-        unnamed.iter().flatten().for_each(|relation| lookup.want(*relation));
+        unnamed.iter().flatten().for_each(|relation| self.lookup.want(*relation));
         unnamed.is_some()
     }
 
     fn take_names(&mut self) {
-        for fact in self.lookup.as_mut().map(Lookup::poll).unwrap_or_default() {
+        for fact in self.lookup.poll() {
             self.sink.emit(&fact.into());
         }
     }
@@ -126,13 +143,12 @@ impl<A: Audience> Worker<A> {
         self.want_names();
         let deadline = Instant::now() + NAMING_GRACE;
         self.take_names();
-        while self.lookup.as_ref().is_some_and(Lookup::busy) {
-            if Instant::now() >= deadline {
-                let reason = Some("The server had not answered when the trace ended.".to_owned());
-                return self.sink.emit(&Fact::Missing { evidence: Evidence::Names, reason }.into());
-            }
+        while self.lookup.busy() && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(5));
             self.take_names();
+        }
+        if let Some(fact) = self.lookup.finish() {
+            self.sink.emit(&fact.into());
         }
     }
 }

@@ -1,8 +1,9 @@
 //! The SQL that we run.
 
 use anyhow::{Context, Result};
-use tokio_postgres::{Client, SimpleQueryMessage, SimpleQueryRow};
+use tokio_postgres::{SimpleQueryMessage, SimpleQueryRow};
 
+use super::session::Session;
 use crate::model::{Relation, RelationName};
 
 /// Goes before each query, in the same message, so that both are one transaction that ends without our help.
@@ -24,13 +25,13 @@ pub struct Database {
     pub current: bool,
 }
 
-pub async fn system_identifier(client: &Client) -> Result<u64> {
-    let rows = select(client, "SELECT system_identifier FROM pg_catalog.pg_control_system()").await?;
+pub async fn system_identifier(session: &Session) -> Result<u64> {
+    let rows = select(session, "SELECT system_identifier FROM pg_catalog.pg_control_system()").await?;
     Ok(field(rows.first().context("pg_control_system() gave no row")?, 0)?.parse::<i64>()?.cast_unsigned())
 }
 
 /// Those of the databases that exist. `oids` must not be empty.
-pub async fn databases(client: &Client, oids: &[u32]) -> Result<Vec<Database>> {
+pub async fn databases(session: &Session, oids: &[u32]) -> Result<Vec<Database>> {
     let oids = joined(oids, |oid| format!("'{oid}'"));
     let sql = format!(
         "SELECT oid, pg_catalog.encode(pg_catalog.namesend(datname), 'hex'), \
@@ -45,12 +46,12 @@ pub async fn databases(client: &Client, oids: &[u32]) -> Result<Vec<Database>> {
             current: field(row, 3)? == "t",
         })
     };
-    select(client, &sql).await?.iter().map(read).collect()
+    select(session, &sql).await?.iter().map(read).collect()
 }
 
 /// The names of those relations that are visible, and either shared or in the session's database. It locks none
 /// of them. `relations` must not be empty.
-pub async fn names(client: &Client, relations: &[Relation]) -> Result<Vec<RelationName>> {
+pub async fn names(session: &Session, relations: &[Relation]) -> Result<Vec<RelationName>> {
     let utf8 = |column| {
         format!(
             "pg_catalog.encode(CASE pg_catalog.getdatabaseencoding() \
@@ -59,13 +60,17 @@ pub async fn names(client: &Client, relations: &[Relation]) -> Result<Vec<Relati
         )
     };
     let sql = format!(
-        "SELECT spc, db, filenode, pg_catalog.encode(pg_catalog.namesend(datname), 'hex'), {}, {} FROM {} \
+        "SELECT spc, db, filenode, pg_catalog.encode(pg_catalog.namesend(datname), 'hex'), {}, {}, {} FROM {} \
          JOIN pg_catalog.pg_database d ON datname = pg_catalog.current_database() AND db::oid IN (0, d.oid), \
          LATERAL (SELECT relname, relnamespace FROM pg_catalog.pg_class \
          WHERE oid = pg_catalog.pg_filenode_relation(spc, filenode) LIMIT 1) c, \
-         LATERAL (SELECT nspname FROM pg_catalog.pg_namespace WHERE oid = relnamespace LIMIT 1) n",
+         LATERAL (SELECT nspname FROM pg_catalog.pg_namespace WHERE oid = relnamespace LIMIT 1) n \
+         LEFT JOIN LATERAL (SELECT relname AS owner, nspname AS owner_schema FROM pg_catalog.pg_class o \
+         JOIN pg_catalog.pg_namespace s ON s.oid = o.relnamespace WHERE n.nspname = 'pg_toast' \
+         AND o.oid = pg_catalog.substring(c.relname::text, '^pg_toast_([0-9]+)')::oid LIMIT 1) t ON true",
         utf8("nspname"),
         utf8("relname"),
+        format_args!("{} || '2e' || {}", utf8("owner_schema"), utf8("owner")),
         values(relations),
     );
     let read = |row: &SimpleQueryRow| {
@@ -74,9 +79,10 @@ pub async fn names(client: &Client, relations: &[Relation]) -> Result<Vec<Relati
             |column| anyhow::Ok(String::from_utf8_lossy(&hex::decode(field(row, column)?)?).into_owned());
         let relation = Relation { tablespace: number(0)?, database: number(1)?, filenumber: number(2)? };
         let database = (relation.database != 0).then_some(text(3)?);
-        Ok(RelationName { relation, database, schema: text(4)?, name: text(5)?, owner: None })
+        let owner = row.try_get(6)?.map(|_| text(6)).transpose()?;
+        Ok(RelationName { relation, database, schema: text(4)?, name: text(5)?, owner })
     };
-    select(client, &sql).await?.iter().map(read).collect()
+    select(session, &sql).await?.iter().map(read).collect()
 }
 
 fn values(relations: &[Relation]) -> String {
@@ -90,8 +96,9 @@ fn joined<T>(items: &[T], show: impl Fn(&T) -> String) -> String {
     items.iter().map(show).collect::<Vec<_>>().join(", ")
 }
 
-async fn select(client: &Client, sql: &str) -> Result<Vec<SimpleQueryRow>> {
-    let messages = client.simple_query(&format!("{GUARD} {sql}")).await.context("a query failed")?;
+async fn select(session: &Session, sql: &str) -> Result<Vec<SimpleQueryRow>> {
+    let messages =
+        session.client()?.simple_query(&format!("{GUARD} {sql}")).await.context("a query failed")?;
     let row = |message| if let SimpleQueryMessage::Row(row) = message { Some(row) } else { None };
     Ok(messages.into_iter().filter_map(row).collect())
 }

@@ -1,142 +1,165 @@
-//! Finds the names of relations through SQL, in the background.
+//! Finds the names of relations in the background: in the catalog files, and through SQL where those lack one.
 
+mod calm;
 mod catalog;
 mod conninfo;
+pub mod files;
 mod login;
 mod passfile;
 mod queue;
 mod reason;
 mod session;
 mod socket;
+mod sql;
+#[cfg(test)]
+mod tests;
 mod tls;
 mod worker;
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
-use foldhash::HashSet;
+pub use calm::{Calm, NotCalm, Permit, SPELL};
+use files::{Answer, Reader};
+use foldhash::HashMap;
 pub use login::Login;
-use session::Route;
-use tokio::sync::mpsc;
-use worker::{Event, Worker};
+pub use sql::{Sql, check};
 
 use crate::model::{Evidence, Fact, Relation};
-use crate::server::Local;
+use crate::server::{DataDirectory, Local};
 
-/// Bounds the memory of what was asked for, at 13 bytes each. Past it, a relation may be looked up once more.
-const MAX_REMEMBERED: usize = 100_000;
-/// Bounds the databases whose failures are remembered. Only one is shown at a time.
-const MAX_FAILURES: usize = 64;
+/// How long the files may take before SQL is asked too.
+const FILES_FIRST: Duration = Duration::from_secs(2);
 
-/// Looks names up on one server. No method blocks, and dropping it closes the connection.
+/// How far the search for a name has come.
+#[derive(Clone, Copy, PartialEq)]
+enum Search {
+    /// The files are being read, since then.
+    Reading(Instant),
+    /// They are taking long.
+    Slow,
+    /// They gave no name.
+    Lacking,
+}
+
+/// Looks names up for one server. No method blocks, and dropping it ends its work.
 pub struct Lookup {
-    description: String,
-    task: tokio::task::AbortHandle,
-    wanted: mpsc::Sender<Relation>,
-    events: mpsc::UnboundedReceiver<Event>,
-    asked: HashSet<Relation>,
-    /// How many relations went to the task, and how many of those have had an answer.
-    sent: u64,
-    settled: u64,
-    server_failure: Option<String>,
-    database_failures: BTreeMap<u32, String>,
+    /// Or why its thread did not start.
+    reader: Result<Reader, String>,
+    sql: Option<Sql>,
+    /// The relations without a name. The reader bounds them.
+    unnamed: HashMap<Relation, Search>,
+    /// The databases whose files cannot be read.
+    troubles: BTreeMap<u32, String>,
     /// The reason last given.
     missing: Option<String>,
 }
 
 impl Lookup {
-    /// Connects only when a name is wanted. The runtime needs its I/O and time drivers.
-    pub fn start(runtime: &tokio::runtime::Handle, login: &Login, local: Local) -> Self {
-        let route = Route { login: login.clone(), local };
-        let description = route
-            .plan()
-            .map_or_else(|error| format!("not logging in: {error:#}"), |how| format!("logging in {how}"));
-        let (wanted, requests) = mpsc::channel(queue::MAX_WAITING);
-        let (answers, events) = mpsc::unbounded_channel();
-        Self {
-            description: reason::printable(&description),
-            task: runtime.spawn(Worker::new(route, requests, answers).run()).abort_handle(),
-            wanted,
-            events,
-            asked: HashSet::default(),
-            sent: 0,
-            settled: 0,
-            server_failure: None,
-            database_failures: BTreeMap::new(),
-            missing: None,
-        }
+    /// Reads nothing until a name is wanted.
+    pub fn start(directory: DataDirectory, sql: Option<Sql>) -> Self {
+        let reader = Reader::start(directory)
+            .map_err(|error| format!("cannot start a thread ({error}): raise the limit on processes."));
+        Self { reader, sql, unnamed: HashMap::default(), troubles: BTreeMap::new(), missing: None }
     }
 
-    /// Such as `logging in as postgres on /run/postgresql/.s.PGSQL.5432`.
+    /// Where names come from.
     pub fn describe(&self) -> String {
-        self.description.clone()
+        let sql = self.sql.as_ref().map(|sql| format!("; for any that they lack, {}", sql.describe()));
+        format!("from the catalog files{}", sql.unwrap_or_default())
     }
 
-    /// Asks for a name, once. While thousands are waiting it does nothing, and a later call counts.
+    /// Asks for a name that is not known. While thousands are waiting it does nothing, and a later call counts.
     pub fn want(&mut self, relation: Relation) {
-        if self.asked.contains(&relation) || self.wanted.try_send(relation).is_err() {
-            return;
+        match (self.unnamed.get(&relation), &mut self.sql) {
+            (None, _) if self.reader.as_ref().is_ok_and(|reader| reader.want(relation)) => {
+                self.unnamed.insert(relation, Search::Reading(Instant::now()));
+            }
+            (Some(Search::Slow | Search::Lacking), Some(sql)) => sql.want(relation),
+            _ => {}
         }
-        if self.asked.len() >= MAX_REMEMBERED {
-            self.asked.clear();
-        }
-        self.asked.insert(relation);
-        self.sent += 1;
     }
 
-    /// The names found since the last call, and a [`Fact::Missing`] if the reason for lacking some has changed.
+    /// The names found or corrected since the last call, and a [`Fact::Missing`] if the reason for lacking some
+    /// has changed.
     pub fn poll(&mut self) -> Vec<Fact> {
-        let mut facts = Vec::new();
-        while let Ok(event) = self.events.try_recv() {
-            match event {
-                Event::Name(name) => facts.push(Fact::Name(name)),
-                Event::Server(failure) => self.server_failure = failure,
-                Event::Database(oid, None) => drop(self.database_failures.remove(&oid)),
-                Event::Database(oid, Some(failure)) => {
-                    self.database_failures.insert(oid, failure);
-                    if self.database_failures.len() > MAX_FAILURES {
-                        self.database_failures.pop_last();
-                    }
+        let (mut facts, mut for_sql) = (Vec::new(), Vec::new());
+        while let Some(answer) = self.reader.as_ref().ok().and_then(Reader::answer) {
+            match answer {
+                Answer::Name(name) => {
+                    self.close(name.relation);
+                    facts.push(Fact::Name(name));
                 }
-                Event::Settled { taken } => self.settled = taken,
+                Answer::Unnamed(relation) => {
+                    self.unnamed.entry(relation).and_modify(|search| *search = Search::Lacking);
+                    for_sql.push(relation);
+                }
+                Answer::Closed(relation) => self.close(relation),
+                Answer::Trouble(database, Some(trouble)) => drop(self.troubles.insert(database, trouble)),
+                Answer::Trouble(database, None) => drop(self.troubles.remove(&database)),
             }
         }
-        let reason = self.server_failure.as_ref().or(self.database_failures.values().next());
-        if reason != self.missing.as_ref() {
-            self.missing = reason.cloned();
-            facts.push(Fact::Missing { evidence: Evidence::Names, reason: self.missing.clone() });
+        for (relation, search) in &mut self.unnamed {
+            if matches!(search, Search::Reading(since) if since.elapsed() >= FILES_FIRST) {
+                *search = Search::Slow;
+                for_sql.push(*relation);
+            }
         }
+        if let Some(sql) = &mut self.sql {
+            for_sql.into_iter().filter(|it| self.unnamed.contains_key(it)).for_each(|it| sql.want(it));
+            let news = sql.poll().into_iter().filter(|name| self.unnamed.remove(&name.relation).is_some());
+            facts.extend(news.map(Fact::Name));
+        }
+        facts.extend(self.tell(self.reason(false)));
         facts
     }
 
-    /// Whether [`Self::poll`] may soon give more: some relation awaits its first answer, and the login has
-    /// neither failed nor hung. Only polling turns it false.
+    /// Whether [`Self::poll`] may soon give more. Only polling turns it false.
     pub fn busy(&self) -> bool {
-        self.settled < self.sent && self.server_failure.is_none()
+        self.unnamed.values().any(|search| matches!(search, Search::Reading(_)))
+            || !self.unnamed.is_empty() && self.sql.as_ref().is_some_and(Sql::busy)
+    }
+
+    /// The last word on why names are lacking, if it is news.
+    pub fn finish(&mut self) -> Option<Fact> {
+        self.tell(self.reason(true))
+    }
+
+    fn close(&mut self, relation: Relation) {
+        if let Some((_, sql)) = self.unnamed.remove(&relation).zip(self.sql.as_mut()) {
+            sql.forget(relation);
+        }
+    }
+
+    fn tell(&mut self, reason: Option<String>) -> Option<Fact> {
+        (reason != self.missing).then(|| {
+            self.missing.clone_from(&reason);
+            Fact::Missing { evidence: Evidence::Names, reason }
+        })
+    }
+
+    /// Until the trace has `ended`, an answer that is on its way is no lack.
+    fn reason(&self, ended: bool) -> Option<String> {
+        if let Err(reason) = &self.reader {
+            return Some(reason.clone());
+        }
+        let any = |wanted| self.unnamed.values().any(|search| *search == wanted);
+        let trouble = self.unnamed.keys().filter_map(|relation| self.troubles.get(&relation.database)).min();
+        let files = match trouble {
+            Some(trouble) => trouble,
+            None if any(Search::Slow) => reason::SLOW_FILES,
+            None if any(Search::Lacking) => reason::NOT_IN_FILES,
+            None if ended && !self.unnamed.is_empty() => {
+                return Some("the trace ended before the catalog files were read. Trace for longer.".into());
+            }
+            None => return None,
+        };
+        let sql = match &self.sql {
+            None => "--no-sql was given. Leave it out, or point --dsn at the primary",
+            Some(sql) if ended && sql.busy() => "no answer had come when the trace ended. Trace for longer",
+            // Otherwise the server does not know them either: they are dropped, or not committed.
+            Some(sql) => sql.failure()?,
+        };
+        Some(format!("{files}. SQL: {sql}."))
     }
 }
-
-impl Drop for Lookup {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
-}
-
-/// Logs in once and reads the catalog, within a few seconds. Says how, or gives the cause and the remedy.
-pub async fn check(login: &Login, local: Local) -> Result<String, String> {
-    let route = Route { login: login.clone(), local };
-    let plan = route.plan().map_err(|error| reason::explain(&error))?;
-    let attempt = async {
-        let session = route.enter_any().await?;
-        let outcome = catalog::names(&session.client, &[Relation::default()]).await;
-        let how = reason::printable(&session.how);
-        session.close().await;
-        outcome.map(|_| format!("logged in {how}"))
-    };
-    match tokio::time::timeout(reason::PATIENCE, attempt).await {
-        Ok(outcome) => outcome.map_err(|error| reason::explain(&error)),
-        Err(_) => Err(reason::silence(&plan)),
-    }
-}
-
-#[cfg(test)]
-mod tests;

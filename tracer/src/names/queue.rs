@@ -113,3 +113,15 @@ impl Queue {
         self.barred.remove(&database);
     }
 }
+
+#[test]
+fn a_relation_that_never_appears_is_given_up() {
+    let (mut queue, start) = (Queue::default(), Instant::now());
+    queue.add(Relation::default(), start);
+    let mut tries = Vec::new();
+    while let Some(due) = queue.next_due() {
+        tries.push((due - start).as_secs());
+        queue.postpone(&queue.batches(due)[&0][0], due);
+    }
+    assert_eq!(tries, [0, 1, 3, 7, 15, 31, 63, 127, 255, 511]);
+}

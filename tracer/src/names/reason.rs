@@ -6,12 +6,17 @@ use std::{fmt, io};
 use rustix::thread::CapabilitySet;
 use tokio_postgres::error::{DbError, SqlState};
 
-use super::session;
+use super::{NotCalm, session};
 
 /// How long the server may take before we say that it does not answer.
 pub const PATIENCE: Duration = Duration::from_secs(3);
 /// Bounds what a server's message adds to a report, in characters.
 const MAX_MESSAGE: usize = 500;
+
+pub const SLOW_FILES: &str =
+    "the catalog files are large or the disk is starved, and their reading has not ended";
+pub const NOT_IN_FILES: &str = "the catalog files lack some: those of relations made, changed or dropped since \
+    the last restartpoint, and those that are neither ASCII nor UTF-8";
 
 /// A cause that no other login would cure.
 #[derive(Debug)]
@@ -24,6 +29,9 @@ impl fmt::Display for Final {
 }
 
 pub fn explain(error: &anyhow::Error) -> String {
+    if error.is::<NotCalm>() {
+        return NotCalm.to_string();
+    }
     // tokio-postgres's own layer says only "db error", and the server's detail and hint take several lines.
     let causes = error.chain().filter_map(|cause| match cause.downcast_ref::<DbError>() {
         Some(server) => Some(server.message().to_owned()),

@@ -1,6 +1,7 @@
 //! Logs in to one database of the traced cluster, and out again.
 
 use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Result, anyhow, ensure};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -13,7 +14,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::login::Address;
 use super::socket::{self, Socket};
-use super::{Local, Login, catalog, tls};
+use super::{Local, Login, NotCalm, Permit, catalog, tls};
 
 /// Where to ask which databases there are, when the user names none.
 const FIRST_DATABASES: [&str; 2] = ["postgres", "template1"];
@@ -21,13 +22,18 @@ const FIRST_DATABASES: [&str; 2] = ["postgres", "template1"];
 /// Everything that a login needs.
 #[derive(Clone)]
 pub struct Route {
-    pub login: Login,
-    pub local: Local,
+    login: Login,
+    local: Local,
+    pub permit: Permit,
+    /// The addresses at which the last login met a standby. Behind a pooler or a NAT, that may be the traced one.
+    standbys: Arc<Mutex<Vec<Address>>>,
 }
 
 /// A connection to the traced cluster. Dropping it cuts the connection; [`Session::close`] ends it in order.
 pub struct Session {
-    pub client: Client,
+    client: Client,
+    /// What each query needs, unless this is a primary.
+    permit: Option<Permit>,
     /// Such as `as postgres on /run/postgresql/.s.PGSQL.5432`.
     pub how: String,
     connection: JoinSet<()>,
@@ -35,6 +41,14 @@ pub struct Session {
 }
 
 impl Route {
+    pub fn new(login: &Login, local: Local, permit: Permit) -> Self {
+        Self { login: login.clone(), local, permit, standbys: Arc::default() }
+    }
+
+    fn standbys(&self) -> MutexGuard<'_, Vec<Address>> {
+        self.standbys.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// How the first login will be tried, in the form of [`Session::how`].
     pub fn plan(&self) -> Result<String> {
         Ok(self.how(self.login.roles(&self.local)[0], &self.login.addresses(&self.local)?[0]))
@@ -82,6 +96,9 @@ impl Route {
     }
 
     async fn attempt(&self, address: &Address, role: &str, database: &str, how: &str) -> Result<Session> {
+        if *address == Address::Own || self.standbys().contains(address) {
+            self.permit.check()?;
+        }
         let mut config = Config::new();
         config.user(role).dbname(database).application_name("fadvise-trace").ssl_mode(SslMode::Disable);
         if let Some(options) = self.login.get("options") {
@@ -105,7 +122,7 @@ impl Route {
             config.password(password);
         }
 
-        let stream = socket::connect(address, &self.local).await?;
+        let stream = socket::connect(address, &self.local, &self.permit).await?;
         let socket = stream.duplicate()?;
         let started = match (stream, tls, address) {
             (Socket::Tcp(stream), Some((mode, tls)), Address::Tcp { host, .. }) => {
@@ -117,7 +134,13 @@ impl Route {
             (Socket::Unix(stream), ..) => start(&config, stream, NoTls).await,
         };
         let session = match started {
-            Ok((client, connection)) => Session { client, how: how.into(), connection, socket },
+            Ok((client, connection, is_primary)) => {
+                let mut standbys = self.standbys();
+                standbys.retain(|known| known != address);
+                standbys.extend((!is_primary).then(|| address.clone()));
+                let permit = (!is_primary).then(|| self.permit.clone());
+                Session { client, permit, how: how.into(), connection, socket }
+            }
             Err(error) => {
                 socket::hang_up(socket).await;
                 let unanswered = format!("{error:#}").contains("password missing");
@@ -128,7 +151,7 @@ impl Route {
                 });
             }
         };
-        if let Err(error) = self.check_cluster(address, &session.client).await {
+        if let Err(error) = self.check_cluster(address, &session).await {
             session.close().await;
             return Err(error);
         }
@@ -136,7 +159,7 @@ impl Route {
     }
 
     /// Another cluster would give other tables' names for the same numbers.
-    async fn check_cluster(&self, address: &Address, client: &Client) -> Result<()> {
+    async fn check_cluster(&self, address: &Address, session: &Session) -> Result<()> {
         if *address == Address::Own {
             return Ok(());
         }
@@ -145,13 +168,18 @@ impl Route {
                 "the traced server's system identifier is not known, so this may be another cluster"
             );
         };
-        let theirs = catalog::system_identifier(client).await?;
+        let theirs = catalog::system_identifier(session).await?;
         ensure!(theirs == ours, "that is another cluster, with system identifier {theirs} instead of {ours}");
         Ok(())
     }
 }
 
 impl Session {
+    /// For one query, to be sent at once.
+    pub fn client(&self) -> Result<&Client, NotCalm> {
+        self.permit.as_ref().map_or(Ok(()), Permit::check).map(|()| &self.client)
+    }
+
     /// Returns when the backend is gone.
     pub async fn close(mut self) {
         drop(self.client);
@@ -160,16 +188,18 @@ impl Session {
     }
 }
 
-async fn start<S, T>(config: &Config, stream: S, tls: T) -> Result<(Client, JoinSet<()>)>
+/// Also says whether the server is a primary, which it tells without a query.
+async fn start<S, T>(config: &Config, stream: S, tls: T) -> Result<(Client, JoinSet<()>, bool)>
 where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     T: TlsConnect<S, Stream: Send + 'static>,
 {
     let (client, connection) = config.connect_raw(stream, tls).await?;
+    let is_primary = connection.parameter("in_hot_standby") == Some("off");
     let mut task = JoinSet::new();
     // The client learns of a broken connection when it next asks.
     task.spawn(async { drop(connection.await) });
-    Ok((client, task))
+    Ok((client, task, is_primary))
 }
 
 /// The code of the server's error, if that is what `error` comes from.

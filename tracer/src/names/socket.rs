@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs, UdpSocket};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
@@ -13,8 +13,8 @@ use rustix::process::{Gid, Uid};
 use rustix::thread::{self, LinkNameSpaceType};
 use tokio::io::AsyncReadExt;
 
-use super::Local;
 use super::login::Address;
+use super::{Local, Permit};
 
 /// Bounds the wait for a TCP handshake. Before that ends, the server has started nothing for us.
 const HANDSHAKE: Duration = Duration::from_secs(10);
@@ -34,32 +34,67 @@ pub async fn on_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'sta
     Ok(receiver.await?)
 }
 
-pub async fn connect(address: &Address, local: &Local) -> Result<Socket> {
+/// An address that can be told to be the traced server's needs the permit.
+pub async fn connect(address: &Address, local: &Local, permit: &Permit) -> Result<Socket> {
     let unix = |socket: OwnedFd| tokio::net::UnixStream::from_std(socket.into());
+    let is_traced = |stream: &tokio::net::UnixStream| {
+        io::Result::Ok(
+            stream.peer_cred()?.pid().and_then(|pid| u32::try_from(pid).ok()) == Some(local.postmaster.0),
+        )
+    };
     match address.clone() {
         Address::Own => {
             let target = local.clone();
             let stream = unix(on_thread(move || connect_as_owner(&target)).await??)?;
-            let listener = stream.peer_cred()?.pid().and_then(|pid| u32::try_from(pid).ok());
             ensure!(
-                listener == Some(local.postmaster.0),
+                is_traced(&stream)?,
                 "the process that listens there is not the traced postmaster, {}",
                 local.postmaster
             );
             Ok(Socket::Unix(stream))
         }
-        Address::Unix { .. } => {
+        Address::Unix { port, .. } => {
+            // All of a server's sockets have its port in their names, unless one is reached through a link.
+            if local.port == Some(port) {
+                permit.check()?;
+            }
             let path = address.to_string();
-            Ok(Socket::Unix(unix(on_thread(move || connect_unix(&path)).await??)?))
+            let stream = unix(on_thread(move || connect_unix(&path)).await??)?;
+            if is_traced(&stream)? {
+                permit.check()?;
+            }
+            Ok(Socket::Unix(stream))
         }
         Address::Tcp { host, ip, port } => {
-            let stream = on_thread(move || match ip {
-                Some(ip) => connect_tcp([SocketAddr::new(ip, port)]),
-                None => connect_tcp((host, port).to_socket_addrs()?),
+            let (local, permit) = (local.clone(), permit.clone());
+            let stream = on_thread(move || {
+                let candidates = match ip {
+                    Some(ip) => vec![SocketAddr::new(ip, port)],
+                    None => (host, port).to_socket_addrs()?.collect(),
+                };
+                if local.port == Some(port) && candidates.iter().any(|it| is_near(it.ip(), &local)) {
+                    permit.check()?;
+                }
+                anyhow::Ok(connect_tcp(candidates)?)
             });
             Ok(Socket::Tcp(tokio::net::TcpStream::from_std(stream.await??)?))
         }
     }
+}
+
+/// Whether an address is one of ours, or one in the server's network namespace. It sends nothing.
+fn is_near(ip: IpAddr, local: &Local) -> bool {
+    let table =
+        |name| std::fs::read_to_string(format!("/proc/{}/net/{name}", local.postmaster)).unwrap_or_default();
+    UdpSocket::bind((ip, 0)).is_ok()
+        || match ip.to_canonical() {
+            IpAddr::V4(ip) => {
+                let routes = table("fib_trie");
+                let mut leaves = routes.split("|-- ").filter_map(|leaf| leaf.split_once('\n'));
+                leaves.any(|(address, kinds)| address == ip.to_string() && kinds.contains("host LOCAL"))
+            }
+            IpAddr::V6(ip) => table("if_inet6").contains(&hex::encode(ip.octets())),
+        }
 }
 
 /// Changes the calling thread's user, and perhaps its network namespace, for good.

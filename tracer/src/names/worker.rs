@@ -6,13 +6,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use tokio::sync::mpsc::{Receiver, UnboundedSender};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
-use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
 
 use super::catalog::{self, Database};
 use super::queue::{Backoff, Queue};
-use super::reason;
-use super::session::{self, Route};
+use super::session::{self, Route, Session};
+use super::{NotCalm, reason};
 use crate::model::{Relation, RelationName};
 
 /// Lets the relations that are wanted together share a login.
@@ -22,6 +21,11 @@ const MAX_PAUSE: Duration = Duration::from_secs(5);
 /// So many queries that time out are tried again at once. On a starved disk, each leaves more of the catalogs in
 /// memory for the next.
 const PROMPT_RETRIES: u32 = 6;
+
+/// How often to look whether the traced server has become calm,
+const CALM_LOOK: Duration = Duration::from_millis(250);
+/// and after how many looks to try anyway, since another address may answer by then.
+const CALM_LOOKS: u32 = 240;
 
 /// What the task tells its owner.
 pub enum Event {
@@ -39,6 +43,7 @@ pub enum Event {
 pub struct Worker {
     route: Route,
     wanted: Receiver<Relation>,
+    unwanted: Receiver<Relation>,
     events: UnboundedSender<Event>,
     queue: Queue,
     taken: u64,
@@ -46,8 +51,13 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn new(route: Route, wanted: Receiver<Relation>, events: UnboundedSender<Event>) -> Self {
-        Self { route, wanted, events, queue: Queue::default(), taken: 0, timeouts: 0 }
+    pub fn new(
+        route: Route,
+        wanted: Receiver<Relation>,
+        unwanted: Receiver<Relation>,
+        events: UnboundedSender<Event>,
+    ) -> Self {
+        Self { route, wanted, unwanted, events, queue: Queue::default(), taken: 0, timeouts: 0 }
     }
 
     pub async fn run(mut self) {
@@ -59,6 +69,9 @@ impl Worker {
             {
                 self.take(relation);
             }
+            while let Ok(relation) = self.unwanted.try_recv() {
+                self.queue.found(relation);
+            }
             match self.watched_round().await {
                 Ok(()) => {
                     self.tell(Event::Server(None));
@@ -66,6 +79,10 @@ impl Worker {
                     backoff = Backoff::default();
                     pause = MAX_PAUSE.min(pause * 2);
                     sleep(pause).await;
+                }
+                Err(error) if error.is::<NotCalm>() => {
+                    self.tell(Event::Server(Some(reason::explain(&error))));
+                    self.wait_for_calm().await;
                 }
                 Err(error) => {
                     self.tell(Event::Server(Some(reason::explain(&error))));
@@ -95,6 +112,15 @@ impl Worker {
         }
     }
 
+    async fn wait_for_calm(&self) {
+        for _ in 0..CALM_LOOKS {
+            sleep(CALM_LOOK).await;
+            if self.route.permit.check().is_ok() {
+                return self.tell(Event::Server(None));
+            }
+        }
+    }
+
     fn take(&mut self, relation: Relation) {
         self.queue.add(relation, Instant::now());
         self.taken += 1;
@@ -113,24 +139,29 @@ impl Worker {
 
     async fn round(&mut self) -> Result<()> {
         let mut batches = self.queue.batches(Instant::now());
+        if batches.is_empty() {
+            return Ok(());
+        }
         let oids: Vec<u32> = batches.keys().copied().chain([0]).collect();
         let session = self.route.enter_any().await?;
-        let databases = catalog::databases(&session.client, &oids).await;
+        let databases = catalog::databases(&session, &oids).await;
+        let mut calm = Ok(());
         if let Ok(databases) = &databases {
             let current = databases.iter().filter(|database| database.current).map(|database| database.oid);
             for oid in current.chain([0]) {
                 let Some(batches) = batches.remove(&oid) else { continue };
-                let outcome = self.ask(&session.client, &batches).await;
-                self.conclude(oid, &batches, outcome);
+                let outcome = self.ask(&session, &batches).await;
+                calm = calm.and(self.conclude(oid, &batches, outcome));
             }
         }
         session.close().await;
+        calm?;
         for database in databases? {
             let Some(batches) = batches.remove(&database.oid) else { continue };
             let name = String::from_utf8_lossy(&database.name);
             let outcome =
                 self.visit(&database, &batches).await.with_context(|| format!("database \"{name}\""));
-            self.conclude(database.oid, &batches, outcome);
+            self.conclude(database.oid, &batches, outcome)?;
         }
         // Their databases are dropped, or not visible yet.
         self.queue.postpone(batches.values().flatten().flatten(), Instant::now());
@@ -141,14 +172,14 @@ impl Worker {
         ensure!(database.allows_connections, reason::Final("it does not allow connections"));
         let name = str::from_utf8(&database.name).ok().context(reason::Final("its name is not UTF-8"))?;
         let session = self.route.enter(name).await?;
-        let outcome = self.ask(&session.client, batches).await;
+        let outcome = self.ask(&session, batches).await;
         session.close().await;
         outcome
     }
 
-    async fn ask(&mut self, client: &Client, batches: &[Vec<Relation>]) -> Result<()> {
+    async fn ask(&mut self, session: &Session, batches: &[Vec<Relation>]) -> Result<()> {
         for batch in batches {
-            for name in catalog::names(client, batch).await? {
+            for name in catalog::names(session, batch).await? {
                 if self.queue.found(name.relation) {
                     self.tell(Event::Name(name));
                 }
@@ -157,7 +188,16 @@ impl Worker {
         Ok(())
     }
 
-    fn conclude(&mut self, database: u32, batches: &[Vec<Relation>], outcome: Result<()>) {
+    /// A question that was not put counts for nothing.
+    fn conclude(
+        &mut self,
+        database: u32,
+        batches: &[Vec<Relation>],
+        outcome: Result<()>,
+    ) -> Result<(), NotCalm> {
+        if outcome.as_ref().is_err_and(|error| error.is::<NotCalm>()) {
+            return Err(NotCalm);
+        }
         let now = Instant::now();
         self.queue.postpone(batches.iter().flatten(), now);
         match &outcome {
@@ -166,6 +206,7 @@ impl Worker {
             Err(_) => self.queue.bar(database, now),
         }
         self.tell(Event::Database(database, outcome.err().map(|error| reason::explain(&error))));
+        Ok(())
     }
 
     /// Whether a query timed out, and only a few have so far.

@@ -1,10 +1,12 @@
-//! Says how to reach the traced server on its own Unix socket.
+//! Says how to reach the traced server on its own Unix socket, and in its files.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use super::Target;
+use super::root::Root;
 use crate::model::{Pid, Server};
 
 /// What is known of the traced server's socket and owner.
@@ -24,7 +26,24 @@ pub struct Local {
     pub system_identifier: Option<u64>,
 }
 
+/// The traced server's files.
+pub struct DataDirectory {
+    root: Arc<Root>,
+    pub server: Server,
+}
+
+impl DataDirectory {
+    /// Opens a regular file for reading. It may wait for the disk.
+    pub fn open(&self, path: &str) -> io::Result<File> {
+        self.root.file(path)
+    }
+}
+
 impl Target {
+    pub fn data_directory(&self) -> DataDirectory {
+        DataDirectory { root: self.root.clone(), server: self.server.clone() }
+    }
+
     /// How to reach the server on its own socket.
     pub fn local(&self) -> Local {
         let Server { socket_directory, port, owner, system_identifier, .. } = self.server.clone();

@@ -10,7 +10,7 @@ use crate::server::Target;
 
 #[test]
 fn every_relation_of_a_standby_gets_its_name_in_every_version() -> Result<()> {
-    for major in 14..=18 {
+    for major in xtask::versions::each(14..=19) {
         let pair = start(major, &[("allow_in_place_tablespaces", "on")])?;
         // The copy has the same file numbers as its template, and other names.
         pair.primary.script_in(
@@ -29,23 +29,13 @@ fn every_relation_of_a_standby_gets_its_name_in_every_version() -> Result<()> {
         pair.clone_standby(&[])?;
         let target = Target::open(Pid(pair.standby.startup_pid()?))?;
         let mut watcher = Watcher::new(&login("", &[])?, target.local());
-        let mut expected = Vec::new();
-        for database in ["postgres", "other"] {
-            let sql = format!(
-                "select {NUMBERS}, case when not relisshared then current_database() end, relnamespace::regnamespace, \
-                 relname from pg_class where pg_relation_filenode(oid) > 0"
-            );
-            for row in pair.standby.script_in(database, &[&sql])?.lines() {
-                let fields: Vec<_> = row.split('|').collect();
-                expected.push((numbered(fields[0])?, format!("{}:{}.{}", fields[1], fields[2], fields[3])));
-            }
-        }
+        let expected = all_names(&pair.standby, &["postgres", "other"])?;
         for known in
             ["postgres:public.t", "other:public.renamed", "other:s.wide_pkey", ":pg_catalog.pg_database"]
         {
-            assert!(expected.iter().any(|(_, name)| name == known), "{known}");
+            assert!(expected.values().any(|name| name == known), "{known}");
         }
-        expected.iter().for_each(|(relation, _)| watcher.lookup.want(*relation));
+        expected.keys().for_each(|relation| watcher.lookup.want(*relation));
         assert!(watcher.lookup.busy());
         for (relation, name) in expected {
             assert_eq!(watcher.name(relation)?, name, "on {major}");
@@ -67,7 +57,7 @@ fn every_relation_of_a_standby_gets_its_name_in_every_version() -> Result<()> {
 
 #[test]
 fn names_arrive_as_text_whatever_their_encoding_and_the_sessions_defaults() -> Result<()> {
-    let pair = start(18, &[])?;
+    let pair = start(xtask::versions::one(18), &[])?;
     let server = &pair.primary;
     let (database, table) = ("d'b \"é\\", "x'; drop table t; --\n\u{1b}[2J<b>\"");
     let quoted = |name: &str| format!("\"{}\"", name.replace('"', "\"\""));
@@ -102,7 +92,7 @@ fn names_arrive_as_text_whatever_their_encoding_and_the_sessions_defaults() -> R
 
 #[test]
 fn a_new_table_is_named_once_it_is_visible_and_a_locked_one_at_once() -> Result<()> {
-    let pair = start(17, &[])?;
+    let pair = start(xtask::versions::one(17), &[])?;
     let locked = relation(&pair.primary, "postgres", "t")?;
     let mut session = pair.primary.session()?;
     session.sql("begin; lock table t; create table late ()")?;
@@ -121,7 +111,7 @@ fn a_new_table_is_named_once_it_is_visible_and_a_locked_one_at_once() -> Result<
 
 #[test]
 fn a_closed_database_costs_only_its_own_names() -> Result<()> {
-    let pair = start(16, &[])?;
+    let pair = start(xtask::versions::one(16), &[])?;
     let server = &pair.primary;
     server.script_in("template1", &["create database open template postgres"])?;
     let (open, closed) = (relation(server, "open", "t")?, relation(server, "postgres", "t")?);
@@ -131,5 +121,5 @@ fn a_closed_database_costs_only_its_own_names() -> Result<()> {
     assert_eq!(watcher.name(open)?, "open:public.t");
     server.script_in("open", &["alter database postgres allow_connections true"])?;
     assert_eq!(watcher.name(closed)?, "postgres:public.t");
-    watcher.until("the all-clear", |watcher| watcher.reasons.last() == Some(&None))
+    watcher.until("the all-clear", |watcher| watcher.reason().is_empty())
 }

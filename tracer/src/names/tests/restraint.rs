@@ -1,5 +1,6 @@
 //! Shows that a server in trouble sees few connections, short ones, and one at a time.
 
+use std::net::TcpListener;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
@@ -7,7 +8,9 @@ use rustix::process::{Signal, kill_process};
 use tokio::time::Instant;
 
 use super::*;
-use crate::names::queue::{Backoff, MAX_WAITING, Queue};
+use crate::names::queue::{Backoff, MAX_WAITING};
+use crate::names::session::Route;
+use crate::server::Target;
 
 const OURS: &str = "select from pg_stat_activity where application_name = 'fadvise-trace'";
 
@@ -28,7 +31,7 @@ fn signal(local: &Local, signal: Signal) -> Result<()> {
 
 #[test]
 fn a_hung_login_is_reported_and_kept() -> Result<()> {
-    let pair = start(18, &[])?;
+    let pair = start(xtask::versions::one(18), &[])?;
     let table = relation(&pair.primary, "postgres", "t")?;
     let (local, attempts) = counted(local(&pair, &pair.primary)?);
     let before = connections(&pair.primary);
@@ -42,14 +45,14 @@ fn a_hung_login_is_reported_and_kept() -> Result<()> {
     hung?;
     assert_eq!(attempts, 1);
     assert_eq!(watcher.name(table)?, "postgres:public.t");
-    watcher.until("the all-clear", |watcher| watcher.reasons.last() == Some(&None))?;
+    watcher.until("the all-clear", |watcher| watcher.reason().is_empty())?;
     assert_eq!(connections(&pair.primary) - before, 1);
     pair.primary.wait_until(&format!("not exists ({OURS})"))
 }
 
 #[test]
 fn after_a_refusal_new_relations_cause_no_logins_until_the_next_try() -> Result<()> {
-    let pair = start(17, &[])?;
+    let pair = start(xtask::versions::one(17), &[])?;
     let table = relation(&pair.primary, "postgres", "t")?;
     admit(&pair.primary, "local all all reject\n")?;
     let (local, attempts) = counted(local(&pair, &pair.primary)?);
@@ -67,12 +70,12 @@ fn after_a_refusal_new_relations_cause_no_logins_until_the_next_try() -> Result<
     fs::write(pair.primary.data().join("pg_hba.conf"), "local all all trust\n")?;
     pair.primary.reload()?;
     assert_eq!(watcher.name(table)?, "postgres:public.t");
-    watcher.until("the all-clear", |watcher| watcher.reasons.last() == Some(&None) && !watcher.lookup.busy())
+    watcher.until("the all-clear", |watcher| watcher.reason().is_empty() && !watcher.lookup.busy())
 }
 
 #[test]
 fn a_locked_catalog_is_not_waited_for() -> Result<()> {
-    let pair = start(15, &[])?;
+    let pair = start(xtask::versions::one(15), &[])?;
     let table = relation(&pair.primary, "postgres", "t")?;
     let mut watcher = Watcher::new(&login("", &[])?, local(&pair, &pair.primary)?);
     let mut session = pair.primary.session()?;
@@ -113,13 +116,48 @@ fn nothing_connects_before_a_name_is_wanted_or_after_the_drop() -> Result<()> {
 }
 
 #[test]
-fn a_relation_that_never_appears_is_given_up() {
-    let (mut queue, start) = (Queue::default(), Instant::now());
-    queue.add(Relation::default(), start);
-    let mut tries = Vec::new();
-    while let Some(due) = queue.next_due() {
-        tries.push((due - start).as_secs());
-        queue.postpone(&queue.batches(due)[&0][0], due);
+fn without_a_permit_only_the_primary_is_asked_by_whatever_address() -> Result<()> {
+    let pair = start(xtask::versions::one(16), &[])?;
+    let table = relation(&pair.primary, "postgres", "t")?;
+    let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+    pair.clone_standby(&[("listen_addresses", "127.0.0.1"), ("log_statement", "all")])?;
+    let link = pair.root().join(".s.PGSQL.1");
+    pair.standby.configure(&[("port", &port.to_string())])?;
+    admit(&pair.standby, "local all all trust\nhost all all 127.0.0.1/32 trust\n")?;
+    let local = Target::open(Pid(pair.standby.startup_pid()?))?.local();
+    std::os::unix::fs::symlink(local.socket_path.as_ref().unwrap(), link)?;
+    let (root, permit, before) = (pair.root().display(), Permit::default(), pair.standby.log());
+    let refused = |dsn: &str, local: &Local| -> Result<Watcher> {
+        let mut watcher = Watcher::with(&login(dsn, &[])?, local.clone(), permit.clone());
+        watcher.fails(table, "a query could block replay")?;
+        Ok(watcher)
+    };
+    let tcp = format!("hostaddr=127.0.0.1 port={port}");
+    let mut watchers = Vec::new();
+    for dsn in ["", &tcp, &format!("host={root}/. port={port}")] {
+        watchers.push(refused(dsn, &local)?);
     }
-    assert_eq!(tries, [0, 1, 3, 7, 15, 31, 63, 127, 255, 511]);
+    let primary = login(&pair.primary.dsn(), &[])?;
+    assert_eq!(Watcher::with(&primary, local.clone(), permit.clone()).name(table)?, "postgres:public.t");
+    assert_eq!(pair.standby.log(), before);
+
+    // A link shows on connecting, and a forwarded port only at the first login.
+    watchers.push(refused(&format!("host={root} port=1"), &local)?);
+    let logins = || pair.standby.log().matches("application_name=fadvise-trace").count();
+    assert_eq!(logins(), 0);
+    let route = Route::new(&login(&tcp, &[])?, Local { port: Some(1), ..local }, permit.clone());
+    for _ in 0..2 {
+        assert!(RUNTIME.block_on(route.enter_any()).is_err_and(|error| error.is::<NotCalm>()));
+    }
+    assert_eq!(logins(), 1);
+    assert!(!pair.standby.log()[before.len()..].contains("statement:"));
+
+    permit.set(Some(std::time::Instant::now() + Duration::from_secs(3600)));
+    for watcher in &mut watchers {
+        assert_eq!(watcher.name(table)?, "postgres:public.t");
+    }
+    let session = RUNTIME.block_on(route.enter_any())?;
+    permit.set(None);
+    assert!(session.client().is_err(), "the calm ended after the login");
+    Ok(())
 }

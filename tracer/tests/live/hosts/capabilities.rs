@@ -3,6 +3,7 @@
 use anyhow::Result;
 use serde_json::Value;
 use xtask::cluster::Pair;
+use xtask::process::wait_for;
 
 use super::fixture::{self, CAPABILITIES, JSON, assert_all, assert_traced, only, reason, relation, under};
 use crate::support::{Trace, Traced, whole};
@@ -70,14 +71,22 @@ fn without_access_to_memory_the_rest_works() -> Result<()> {
 
 #[test]
 fn peer_authentication_needs_setuid() -> Result<()> {
-    let pair = fixture::primary(crate::support::postgres(18)?)?;
+    let pair =
+        crate::support::postgres(xtask::versions::one(18))?.settings(&[("autovacuum", "off")]).start()?;
     pair.base_backup(&[])?;
     std::fs::write(pair.standby.data().join("pg_hba.conf"), "local all all peer\n")?;
+    pair.standby.configure(&[("log_statement", "all"), ("shared_buffers", "1MB")])?;
     pair.standby.start()?;
     pair.catch_up()?;
     let without = trace_under(&only(CAPABILITIES), &pair)?;
-    assert_traced(&pair, trace_under(&only(&format!("{CAPABILITIES},+setuid")), &pair)?)?;
-    let summary = without.stop()?.summary();
+    let with = trace_under(&only(&format!("{CAPABILITIES},+setuid")), &pair)?;
+    crate::names::replay_a_new_table(&pair)?;
+    wait_for("both logins", 60, || {
+        Ok(pair.standby.log().contains("Peer authentication failed")
+            && pair.standby.log().contains("pg_filenode_relation"))
+    })?;
+    assert_eq!(relation(&with.settle()?.summary(), &pair, "t")?["name"], "public.t");
+    let summary = without.settle()?.summary();
     assert_eq!(relation(&summary, &pair, "t")?["name"], Value::Null);
     assert!(reason(&summary, "names").contains("CAP_SETUID"), "{}", summary["missing"]);
     Ok(())
