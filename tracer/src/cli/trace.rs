@@ -45,6 +45,13 @@ pub fn run(options: &Trace) -> Result<ExitCode> {
         let mut tracer = Tracer::new(probes, options.interval, login)?;
         let recorder = options.record.as_deref().map(Recorder::create).transpose()?;
         let mut outcome = tracer.attach(target, recorder, printer)?;
+        while tracer.is_attaching() {
+            tokio::select! {
+            biased;
+            () = signals.next() => anyhow::bail!("stopped before the trace began"),
+            () = tracer.turn() => {}
+            }
+        }
         let deadline = tokio::time::sleep(options.duration.unwrap_or(Duration::MAX));
         tokio::pin!(deadline);
         let (reason, early) = loop {

@@ -3,6 +3,7 @@
 mod descriptors;
 mod feed;
 mod observer;
+mod opening;
 mod sequence;
 mod signals;
 mod translate;
@@ -22,14 +23,14 @@ use tokio::runtime::{Handle, Runtime};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 
-use self::feed::Feed;
 use self::observer::Observer;
+use self::opening::{Opening, Trace};
 pub use self::signals::Signals;
 pub use self::worker::Audience;
 use self::worker::Worker;
 use crate::model::EndReason;
 use crate::names::{Calm, Login, Lookup, Sql};
-use crate::probe::Probes;
+use crate::probe::{Probes, clock};
 use crate::recording::Recorder;
 use crate::report::Report;
 use crate::server::Target;
@@ -52,15 +53,11 @@ pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 /// Gives a trace's report once it has ended and its recording is safe.
 pub type Outcome = oneshot::Receiver<Report>;
 
-struct Trace {
-    feed: Feed,
-    exit: AsyncFd<OwnedFd>,
-}
-
 /// One set of probes, and the servers that it follows.
 pub struct Tracer {
     probes: Probes,
     ring: AsyncFd<OwnedFd>,
+    openings: Vec<Opening>,
     traces: Vec<Trace>,
     ticks: Interval,
     interval: Duration,
@@ -74,10 +71,12 @@ impl Tracer {
         let mut ticks = tokio::time::interval_at(Instant::now() + period, period);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         let ring = readable(probes.as_fd()).context(NO_RESOURCES)?;
-        Ok(Self { probes, ring, traces: Vec::new(), ticks, interval, login })
+        Ok(Self { probes, ring, openings: Vec::new(), traces: Vec::new(), ticks, interval, login })
     }
 
     /// Begins to trace a server. It ends when the startup process exits, or with [`Self::finish`].
+    ///
+    /// It touches no file: the server's own thread has the probes follow it, and then tells the audience.
     pub fn attach(
         &mut self,
         target: Target,
@@ -89,22 +88,27 @@ impl Tracer {
         let (startup, receiver) = (probes.slot().map(Arc::new).zip(probes.slot()))
             .with_context(|| format!("one tracer follows at most {} servers: start another", SLOTS / 2))?;
         let exit = readable(target.pidfd()).context(NO_RESOURCES)?;
-        let calm = Calm::new(target.server());
-        let sql = |login| Sql::start(&Handle::current(), login, target.local(), calm.permit.clone());
-        let lookup = Lookup::start(target.data_directory(), self.login.as_ref().map(sql));
-        let receiver_slot = receiver.index();
-        let observer = Observer::new(target, startup.clone(), receiver, probes.blind_to_disk.clone());
-        let (feed, messages) = Feed::new(startup, receiver_slot);
-        if self.traces.is_empty() {
-            self.ticks.reset();
-        }
-        let worker =
-            Worker::open(observer, self.interval.as_nanos() as u64, recorder, lookup, calm, audience);
+        let (opening, handover) = Opening::new(startup.clone(), receiver.index(), exit);
+        let (login, runtime) = (self.login.clone(), Handle::current());
+        let (blind_to_disk, interval) = (probes.blind_to_disk.clone(), self.interval.as_nanos() as u64);
         let (done, outcome) = oneshot::channel();
-        let work = move || worker.run(&messages).map(|report| drop(done.send(report)));
+        let work = move || {
+            let calm = Calm::new(target.server());
+            let sql = login.map(|login| Sql::start(&runtime, &login, target.local(), calm.permit.clone()));
+            let lookup = Lookup::start(target.data_directory(), sql);
+            let observer = Observer::new(target, startup, receiver, blind_to_disk);
+            let (began, messages) = (clock::now(), handover.started());
+            let worker = Worker::open(observer, interval, recorder, lookup, calm, audience);
+            worker.run(&messages.recv().ok()?, began).map(|report| drop(done.send(report)))
+        };
         std::thread::Builder::new().name("follow".to_owned()).spawn(work).context(NO_RESOURCES)?;
-        self.traces.push(Trace { feed, exit });
+        self.openings.push(opening);
         Ok(outcome)
+    }
+
+    /// Whether some server's thread has yet to begin its trace.
+    pub fn is_attaching(&self) -> bool {
+        !self.openings.is_empty()
     }
 
     /// Waits for the next thing to do, and does it. Nothing is lost if the wait is cancelled.
@@ -113,9 +117,19 @@ impl Tracer {
             let exited = self.traces.iter().position(|trace| trace.exit.poll_read_ready(context).is_ready());
             exited.map_or(Poll::Pending, Poll::Ready)
         });
+        let started = poll_fn(|context| {
+            let started = self.openings.iter_mut().position(|opening| opening.has_started(context));
+            started.map_or(Poll::Pending, Poll::Ready)
+        });
         tokio::select! {
             biased;
             index = exited => self.end(index, EndReason::TargetExit),
+            index = started => {
+                if self.traces.is_empty() {
+                    self.ticks.reset();
+                }
+                self.traces.push(self.openings.remove(index).into_trace());
+            }
             _ = self.ticks.tick() => {
                 self.drain();
                 self.traces.iter().for_each(|trace| trace.feed.tick());
@@ -130,6 +144,7 @@ impl Tracer {
 
     /// Ends every trace, and unloads the probes.
     pub fn finish(mut self, reason: EndReason) {
+        self.traces.extend(self.openings.drain(..).map(Opening::into_trace));
         while !self.traces.is_empty() {
             self.end(0, reason);
         }
@@ -143,9 +158,11 @@ impl Tracer {
     fn drain(&mut self) {
         self.traces.iter_mut().for_each(|trace| trace.feed.before_drain());
         self.probes.drain(|row, path| {
-            let owns = |trace: &&mut Trace| row.first().is_some_and(|it| trace.feed.slots.contains(&it.slot));
-            if let Some(trace) = self.traces.iter_mut().find(owns) {
+            let Some(first) = row.first() else { return };
+            if let Some(trace) = self.traces.iter_mut().find(|trace| trace.feed.slots.contains(&first.slot)) {
                 trace.feed.push(row, path);
+            } else if let Some(feed) = self.openings.iter_mut().find_map(|opening| opening.feed_for(first)) {
+                feed.push(row, path);
             }
         });
         self.traces.iter_mut().for_each(|trace| trace.feed.after_drain());

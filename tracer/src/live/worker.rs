@@ -92,8 +92,8 @@ impl<A: Audience> Worker<A> {
         Self { observer, sink, lookup }
     }
 
-    /// Works until the trace ends. `None` if it was abandoned.
-    pub fn run(mut self, messages: &Messages) -> Option<Report> {
+    /// Works until the trace ends. `None` if it was abandoned. The observer was made by `began`.
+    pub fn run(mut self, messages: &Messages, began: u64) -> Option<Report> {
         let (mut ticks, mut named_at, mut active) = (0u64, None::<u64>, false);
         loop {
             match messages.next()? {
@@ -113,7 +113,11 @@ impl<A: Audience> Worker<A> {
                     warn(self.sink.recorder.as_mut().and_then(Recorder::warning));
                     self.sink.audience.flush();
                 }
-                Message::End(mark, reason) => {
+                Message::End(mut mark, reason) => {
+                    // The tracer was stopped while it attached.
+                    if mark.stamp < began {
+                        (mark.stamp, mark.progress) = (began, None);
+                    }
                     self.sink.analyzer.wind_up();
                     self.observer.tick(&mark, &mut |observation| self.sink.emit(observation));
                     self.await_names();

@@ -1,0 +1,80 @@
+//! Holds a server's place in the live loop while its own thread has the probes follow it.
+//!
+//! A feed can be made only once that thread has started the slot, and events may come before it says so.
+
+use std::os::fd::OwnedFd;
+use std::pin::Pin;
+use std::sync::{Arc, mpsc};
+use std::task::Context;
+
+use fadvise_trace_common::Event;
+use tokio::io::unix::AsyncFd;
+use tokio::sync::oneshot;
+
+use super::feed::{Feed, Messages};
+use crate::probe::Follow;
+
+/// A server that the probes follow.
+pub struct Trace {
+    pub feed: Feed,
+    pub exit: AsyncFd<OwnedFd>,
+}
+
+/// The side of the thread that drains the ring.
+pub struct Opening {
+    startup: Arc<Follow>,
+    /// That of the slot's last process, whose events may still be in the ring.
+    old_generation: u16,
+    receiver_slot: u8,
+    exit: AsyncFd<OwnedFd>,
+    started: oneshot::Receiver<()>,
+    messages: mpsc::Sender<Messages>,
+    feed: Option<Feed>,
+}
+
+/// The side of the server's thread.
+pub struct Handover {
+    started: oneshot::Sender<()>,
+    messages: mpsc::Receiver<Messages>,
+}
+
+impl Handover {
+    /// Says that the slot has been started. Its messages come through the result.
+    pub fn started(self) -> mpsc::Receiver<Messages> {
+        let _ = self.started.send(());
+        self.messages
+    }
+}
+
+impl Opening {
+    pub fn new(startup: Arc<Follow>, receiver_slot: u8, exit: AsyncFd<OwnedFd>) -> (Self, Handover) {
+        let ((tell, started), (messages, taken)) = (oneshot::channel(), mpsc::channel());
+        let old_generation = startup.generation();
+        let opening = Self { startup, old_generation, receiver_slot, exit, started, messages, feed: None };
+        (opening, Handover { started: tell, messages: taken })
+    }
+
+    /// Must not be called again once it is true. A thread that has died counts too: its end is seen elsewhere.
+    pub fn has_started(&mut self, context: &mut Context<'_>) -> bool {
+        Pin::new(&mut self.started).poll(context).is_ready()
+    }
+
+    /// The feed for an event, if it is this server's.
+    pub fn feed_for(&mut self, event: &Event) -> Option<&mut Feed> {
+        let ours = [self.startup.index(), self.receiver_slot].contains(&event.slot);
+        if ours && self.feed.is_none() && self.startup.generation() != self.old_generation {
+            self.feed = Some(self.connect());
+        }
+        self.feed.as_mut().filter(|_| ours)
+    }
+
+    pub fn into_trace(mut self) -> Trace {
+        Trace { feed: self.feed.take().unwrap_or_else(|| self.connect()), exit: self.exit }
+    }
+
+    fn connect(&self) -> Feed {
+        let (feed, messages) = Feed::new(self.startup.clone(), self.receiver_slot);
+        let _ = self.messages.send(messages);
+        feed
+    }
+}
