@@ -36,3 +36,23 @@ fn is_connection_string(word: &str) -> bool {
     });
     assigns || logs_in || word.contains("postgres://") || word.contains("postgresql://")
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded(256))]
+
+        #[test]
+        fn any_password_passes_only_as_the_value_of_dsn(password in "\\PC{0,12}") {
+            for dsn in [format!("host=h password={password}"), format!("pg://u:{password}@h"), format!("u:{password}@h")] {
+                prop_assert_eq!(check(["--dsn", &dsn, "--verbose"].map(OsString::from)), Ok(()));
+                prop_assert_eq!(check(["--dsn", "port=1", &dsn].map(OsString::from)), Err(SPLIT));
+                prop_assert_eq!(check(["-D", &dsn].map(OsString::from)), Err(MISPLACED));
+            }
+        }
+    }
+}

@@ -1,7 +1,7 @@
 //! Finds what another tool has put before every line of a log, and takes it off.
 //!
 //! The tool does not matter. A prefix is so many words and then so many marks: `Dec 29 04:32:01 db1 strace[7]:`
-//! is six words and a colon. It is the shortest after which most lines read as calls, unless that would take
+//! is seven words and a colon. It is the shortest after which most lines read as calls, unless that would take
 //! a line number for a pid, or split a date.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,7 +14,8 @@ use crate::model::{Source, Syscall};
 
 /// The calls from which a prefix is learnt.
 const SAMPLE: usize = 1000;
-/// Bounds the work on a line that holds no call.
+/// These bound the work on a line that holds no call.
+const MOST_BYTES: usize = 1024;
 const MOST_WORDS: usize = 32;
 const MOST_MARKS: usize = 8;
 /// Dates and times, with `9` for a digit and `a` for a letter. A prefix never ends within one.
@@ -92,14 +93,15 @@ impl Prefix {
     }
 
     fn shortest(line: &[u8], least_words: usize) -> Option<Self> {
-        let last = memchr::memrchr(b'(', line)?;
+        memchr::memmem::find(line, b" = ")?;
         // After a quotation mark, the call is a string in some other format, and has that format's escapes.
-        let last = last.min(memchr::memchr(b'"', line).unwrap_or(last));
+        let start = &line[..memchr::memchr(b'"', line).unwrap_or(line.len()).min(MOST_BYTES)];
+        let start = &start[..memchr::memrchr(b'(', start)?];
         let cuts = |words| {
-            let cut = move |prefix: Self| Some((prefix, line.len() - prefix.after(line)?.len()));
+            let cut = move |prefix: Self| Some((prefix, start.len() - prefix.after(start)?.len()));
             (0..=MOST_MARKS).filter_map(move |marks| cut(Self { words, marks }))
         };
-        let mut cuts = (least_words..=MOST_WORDS).flat_map(cuts).take_while(|(_, cut)| *cut <= last);
+        let mut cuts = (least_words..=MOST_WORDS).flat_map(cuts);
         Some(cuts.find(|(_, cut)| is_call(&line[*cut..]) && !splits_time(line, *cut))?.0)
     }
 }
