@@ -18,18 +18,17 @@ pub struct Hooks {
     entry: &'static str,
     /// Empty while nothing is attached.
     links: Vec<FdLink>,
+    /// Why `entry` is the slower program, if it is.
+    pub slower: Option<anyhow::Error>,
 }
 
 impl Hooks {
     /// `sys_enter` is the id of that tracepoint's type, if the kernel has BTF.
-    pub fn load(ebpf: Ebpf, sys_enter: Option<u32>, verbose: bool) -> Result<Self> {
-        let mut hooks = Self { ebpf, entry: layout::ENTRY.0, links: Vec::new() };
+    pub fn load(ebpf: Ebpf, sys_enter: Option<u32>) -> Result<Self> {
+        let mut hooks = Self { ebpf, entry: layout::ENTRY.0, links: Vec::new(), slower: None };
         PROGRAMS.into_iter().try_for_each(|name| hooks.load_raw(name))?;
         if let Err(error) = hooks.load_typed_entry(sys_enter) {
-            if verbose {
-                crate::output::say(&format!("probe: using the slower program on {ENTRY}: {error}"));
-            }
-            hooks.entry = ENTRY;
+            (hooks.entry, hooks.slower) = (ENTRY, Some(error));
             hooks.load_raw(ENTRY)?;
         }
         Ok(hooks)

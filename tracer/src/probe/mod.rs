@@ -70,7 +70,10 @@ impl Probes {
         let table = Table::map(shared.fd(), layout::layout(read_bytes.clone().ok()))
             .map_err(|error| explain("map the probes' table", error))?;
         let ring = ebpf.take_map("EVENTS").context("the probes' ring is missing")?;
-        let mut hooks = Hooks::load(ebpf, sys_enter, verbose)?;
+        let mut hooks = Hooks::load(ebpf, sys_enter)?;
+        if let Some(reason) = hooks.slower.as_ref().filter(|_| verbose) {
+            crate::output::say(&format!("probe: using the slower program on sys_enter: {reason}"));
+        }
         // The ring is resident as soon as it is mapped, and would add to the peak.
         give_back_memory();
         let ring = RingBuf::try_from(ring).map_err(|error| explain("map the probes' ring", error))?;
