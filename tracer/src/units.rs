@@ -1,6 +1,7 @@
 //! Converts quantities, and writes them as people read them.
 
 use jiff::Timestamp;
+use unit_prefix::NumberPrefix;
 
 use crate::model::{Clock, SECOND, Time};
 
@@ -43,9 +44,10 @@ pub fn amount(value: f64) -> String {
 
 /// `8 KiB`, `3.3 MiB`
 pub fn bytes(value: f64) -> String {
-    let units = ["B", "KiB", "MiB", "GiB", "TiB"];
-    let power = (1..units.len()).take_while(|&power| value >= 1024f64.powi(power as i32)).count();
-    format!("{} {}", amount(value / 1024f64.powi(power as i32)), units[power])
+    match NumberPrefix::binary(value) {
+        NumberPrefix::Standalone(value) => format!("{} B", amount(value)),
+        NumberPrefix::Prefixed(prefix, value) => format!("{} {prefix}B", amount(value)),
+    }
 }
 
 /// `99%`. Only none is `0%`, and only all is `100%`.
@@ -97,6 +99,10 @@ mod tests {
     fn quantities_read_well() {
         assert_eq!([count(0), count(999), count(1_234_567)], ["0", "999", "1,234,567"]);
         assert_eq!([bytes(0.0), bytes(8192.0), bytes(3.3 * MIB)], ["0 B", "8 KiB", "3.3 MiB"]);
+        assert_eq!(
+            [1023.0, 1024.0, 1023.0 * MIB, MIB * MIB].map(bytes),
+            ["1,023 B", "1 KiB", "1,023 MiB", "1 TiB"]
+        );
         assert_eq!([duration(12e-6), duration(0.5), duration(600.0)], ["12 µs", "0.5 s", "10 min"]);
         assert_eq!([0.0, 0.001, 0.5, 0.9999, 1.0].map(percent), ["0%", "<1%", "50%", "99%", "100%"]);
         assert_eq!(timestamp(Time(1_500_000_000), Clock::Utc, 3).unwrap(), "1970-01-01T00:00:01.500Z");

@@ -2,6 +2,9 @@
 
 use std::fmt::Write;
 
+use textwrap::WordSplitter;
+use textwrap::core::display_width;
+
 use super::sections::{self, Block, Rows};
 use super::tables::Table;
 use crate::quote::printable;
@@ -65,15 +68,10 @@ fn shout(headline: &str) -> String {
     words.collect::<Vec<_>>().join(" ")
 }
 
+/// Breaks only at spaces, so that a name or a path can be copied. `width` is in a terminal's columns.
 pub fn wrap(text: &str, width: usize) -> Vec<String> {
-    let mut lines: Vec<String> = Vec::new();
-    for word in text.split(' ') {
-        match lines.last_mut() {
-            Some(line) if line.chars().count() + word.chars().count() < width => *line += &format!(" {word}"),
-            _ => lines.push(word.to_owned()),
-        }
-    }
-    lines
+    let options = textwrap::Options::new(width).break_words(false).word_splitter(WordSplitter::NoHyphenation);
+    textwrap::wrap(text, options).into_iter().map(String::from).collect()
 }
 
 fn table_lines(table: &Table) -> Vec<String> {
@@ -88,14 +86,28 @@ fn table_lines(table: &Table) -> Vec<String> {
         .chain(&table.rows)
         .map(|row| row.iter().map(|cell| printable(cell)).collect())
         .collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let width = |column: usize| rows.iter().map(|row| display_width(&row[column])).max().unwrap_or(0);
     let widths: Vec<_> = (0..header.len()).map(width).collect();
     let lines = rows.iter().map(|row| {
         let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, &width))| {
-            let padding = " ".repeat(width - cell.chars().count());
+            let padding = " ".repeat(width - display_width(cell));
             if column < table.first_number { format!("{cell}{padding}") } else { format!("{padding}{cell}") }
         });
         cells.collect::<Vec<_>>().join("  ")
     });
     lines.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wide_characters_take_two_columns_and_accents_none() {
+        let row = |name: &str| vec![name.to_owned(), "1".to_owned()];
+        let table =
+            Table { header: row("name"), rows: vec![row("注文表"), row("cafe\u{301}")], first_number: 1 };
+        assert_eq!(table_lines(&table), ["NAME    1", "注文表  1", "cafe\u{301}    1"]);
+        assert_eq!(wrap("注文表 is a full-page-image", 9), ["注文表 is", "a", "full-page-image"]);
+    }
 }
