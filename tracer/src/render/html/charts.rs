@@ -1,10 +1,12 @@
 //! The charts that share the trace's time axis: backlog, replay rate, disk reads, and where time went.
 
+use maud::{Markup, html};
+
 use super::axis::{round_up, round_up_bytes};
-use super::escape;
 use super::frame::{Chart, Frame, SIZE, absent, key, mark_class};
 use super::history::{Column, Rate};
 use crate::model::{Evidence, Time};
+use crate::quote::printable;
 use crate::render::outline::moment;
 use crate::render::tables::size;
 use crate::report::{Lack, Report};
@@ -51,11 +53,11 @@ pub struct Charts<'a> {
 }
 
 impl Charts<'_> {
-    pub fn draw(&self) -> String {
+    pub fn draw(&self) -> Markup {
         if self.columns().is_empty() {
             return absent("history", "Not measured", "The input has no times, or all are the same.");
         }
-        [self.backlog(), self.replay(), self.disk_reads(), self.causes(), self.marks()].concat()
+        html! { (self.backlog()) (self.replay()) (self.disk_reads()) (self.causes()) (self.marks()) }
     }
 
     fn columns(&self) -> &[Column] {
@@ -80,26 +82,20 @@ impl Charts<'_> {
         })
     }
 
-    fn not_measured(&self, class: &str, title: &str, lack: Lack) -> String {
+    fn not_measured(&self, class: &str, title: &str, lack: Lack) -> Markup {
         let reason = self.report.missing.iter().find(|missing| missing.what == lack);
-        absent(
-            class,
-            title,
-            &format!(
-                "Not measured{}",
-                reason.map_or(".".to_owned(), |it| format!(". {}", super::sentence(&it.reason)))
-            ),
-        )
+        let reason = reason.map(|it| format!(" {}", super::sentence(&it.reason))).unwrap_or_default();
+        absent(class, title, &format!("Not measured.{reason}"))
     }
 
-    fn backlog(&self) -> String {
+    fn backlog(&self) -> Markup {
         let backlog = self
             .series(Shape::Bar, "backlog", "received, not yet replayed", |it| it.backlog.map(|it| it as f64));
         self.chart("backlog", "Backlog", vec![backlog], &BYTES)
             .unwrap_or_else(|| self.not_measured("backlog", "Backlog", Lack::Backlog))
     }
 
-    fn replay(&self) -> String {
+    fn replay(&self) -> Markup {
         let series = vec![
             self.series(Shape::Bar, "replayed", "replayed", |it| it.replayed.mean()),
             self.peak(|it| it.replayed),
@@ -110,7 +106,7 @@ impl Charts<'_> {
             .unwrap_or_else(|| self.not_measured("replay", title, lack))
     }
 
-    fn disk_reads(&self) -> String {
+    fn disk_reads(&self) -> Markup {
         let wasted = |it: &Column| it.disk_reads.of(it.prefetches.wasted_reads);
         let undecided = |it: &Column| it.disk_reads.of(it.prefetches.undecided_reads);
         let used = |it: &Column| Some(it.disk_reads.mean()? - wasted(it)? - undecided(it)?);
@@ -124,7 +120,7 @@ impl Charts<'_> {
         series.extend(self.cap(highest));
         let title = "Disk reads of relations, submitted a second";
         self.chart("disk", title, series, &COUNT).unwrap_or_else(|| {
-            self.not_measured("disk", "Disk reads", Lack::Evidence(Evidence::DiskReads)) + &self.calls()
+            html! { (self.not_measured("disk", "Disk reads", Lack::Evidence(Evidence::DiskReads))) (self.calls()) }
         })
     }
 
@@ -148,7 +144,7 @@ impl Charts<'_> {
     }
 
     /// What a log can show in the place of disk reads.
-    fn calls(&self) -> String {
+    fn calls(&self) -> Markup {
         let used = |it: &Column| it.calls.of(it.prefetches.used);
         let redundant = |it: &Column| it.calls.of(it.prefetches.redundant);
         let series = vec![
@@ -162,7 +158,7 @@ impl Charts<'_> {
         self.chart("calls", "Prefetch calls a second", series, &COUNT).unwrap_or_default()
     }
 
-    fn causes(&self) -> String {
+    fn causes(&self) -> Markup {
         let causes = self.report.figures.time.and_then(|time| time.by_cause);
         let series = causes.iter().flat_map(|causes| causes.named()).enumerate().map(|(index, (name, _))| {
             self.series(Shape::Bar, &format!("cause{index}"), name, |column| {
@@ -177,7 +173,7 @@ impl Charts<'_> {
     }
 
     /// `None` if no bar has a value.
-    fn chart(&self, class: &str, title: &str, mut series: Vec<Series>, unit: &Unit) -> Option<String> {
+    fn chart(&self, class: &str, title: &str, mut series: Vec<Series>, unit: &Unit) -> Option<Markup> {
         let bars = || series.iter().filter(|it| it.shape == Shape::Bar);
         let stack = |index: usize| bars().filter_map(|it| it.values[index]).reduce(|one, other| one + other);
         let stacks: Vec<_> = (0..self.columns().len()).map(stack).collect();
@@ -190,19 +186,16 @@ impl Charts<'_> {
         let mut floor = vec![0.0; stacks.len()];
         for it in &series {
             let remark = if it.highest().is_none() { " (not drawn)" } else { "" };
-            chart.keys += &key(&it.class, &format!("{}{remark}", it.name));
-            let path = format!(r#"<path class="{}" d="{}"/>"#, it.class, self.path(it, top, &mut floor));
-            chart.shapes.insert_str(if it.shape == Shape::Peak { 0 } else { chart.shapes.len() }, &path);
+            chart.keys.push(key(&it.class, &format!("{}{remark}", it.name)));
+            let path = html! { path class=(it.class) d=(self.path(it, top, &mut floor)) {} };
+            chart.shapes.insert(if it.shape == Shape::Peak { 0 } else { chart.shapes.len() }, path);
         }
-        if highest <= 0.0 {
-            chart.keys += r#"<span class="key">none throughout</span>"#;
-        }
+        chart.keys.extend((highest <= 0.0).then(|| html! { span.key { "none throughout" } }));
         if stacks.contains(&None) {
             let gaps = stacks.iter().map(|stack| stack.is_none().then_some(top)).collect();
             let gaps = Series { class: String::new(), name: String::new(), shape: Shape::Peak, values: gaps };
-            chart.shapes +=
-                &format!(r#"<path class="unmeasured" d="{}"/>"#, self.path(&gaps, top, &mut floor));
-            chart.keys += &key("unmeasured", "not measured");
+            chart.shapes.push(html! { path.unmeasured d=(self.path(&gaps, top, &mut floor)) {} });
+            chart.keys.push(key("unmeasured", "not measured"));
         }
         for (index, column) in self.columns().iter().enumerate() {
             let value = |it: &Series| {
@@ -217,12 +210,12 @@ impl Charts<'_> {
             } else {
                 &values
             };
-            let ((left, right), time) =
-                (self.frame.edges(column.from, column.to), moment(column.from, self.report));
-            chart.readouts += &format!(
-                r#"<rect class="readout" x="{left}" width="{}" height="{SIZE}"><title>{time}{values}</title></rect>"#,
-                right - left
-            );
+            let (left, right) = self.frame.edges(column.from, column.to);
+            chart.readouts.push(html! {
+                rect.readout x=(left) width=(right - left) height=(SIZE) {
+                    title { (moment(column.from, self.report)) (values) }
+                }
+            });
         }
         Some(self.frame.draw(class, title, &chart))
     }
@@ -250,28 +243,30 @@ impl Charts<'_> {
     }
 
     /// What the marks and the bands on the charts stand for.
-    fn marks(&self) -> String {
-        let mut items = String::new();
-        for (number, group) in (1..).zip(self.frame.marks()) {
-            for mark in group {
-                let (time, text, class) =
-                    (moment(mark.at, self.report), escape(&mark.text), mark_class(mark));
-                items += &format!(
-                    r#"<li><span class="badge {class}">{number}</span><time>{time}</time> {text}</li>"#
-                );
-            }
-        }
-        let mut keys = String::new();
-        keys.extend(self.frame.outages().next().map(|_| key("outage", "no walreceiver")));
-        keys.extend(self.frame.breaks().next().map(|_| key("break", "not traced")));
+    fn marks(&self) -> Markup {
         let mut lengths: Vec<_> = self.columns().iter().map(|it| it.to.since(it.from)).collect();
         lengths.sort_unstable();
         let usual = duration(seconds(lengths[lengths.len() / 2]));
-        let mut remark =
-            format!("A column spans about {usual}, and shows its mean rates and its highest backlog.");
-        if self.frame.history.unmarked > 0 {
-            remark += &format!(" Not marked: {}.", counted(self.frame.history.unmarked, "more change"));
+        let unmarked = self.frame.history.unmarked;
+        html! {
+            div.marks {
+                ul {
+                    @for (number, group) in (1..).zip(self.frame.marks()) {
+                        @for mark in group {
+                            li {
+                                span.badge.(mark_class(mark)) { (number) }
+                                time { (moment(mark.at, self.report)) } " " (printable(&mark.text))
+                            }
+                        }
+                    }
+                }
+                p.remark {
+                    @if self.frame.outages().next().is_some() { (key("outage", "no walreceiver")) }
+                    @if self.frame.breaks().next().is_some() { (key("break", "not traced")) }
+                    "A column spans about " (usual) ", and shows its mean rates and its highest backlog."
+                    @if unmarked > 0 { " Not marked: " (counted(unmarked, "more change")) "." }
+                }
+            }
         }
-        format!("<div class=\"marks\"><ul>{items}</ul><p class=\"remark\">{keys}{remark}</p></div>\n")
     }
 }

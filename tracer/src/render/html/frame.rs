@@ -2,10 +2,12 @@
 //!
 //! Shapes lie in an inner picture that stretches with the page. Text lies outside it, and keeps its size.
 
+use maud::{Markup, html};
+
 use super::axis::TimeAxis;
-use super::escape;
 use super::history::{Column, History};
 use crate::model::{Clock, Time};
+use crate::quote::printable;
 use crate::report::{Change, Note};
 
 /// The width and the height of the inner picture.
@@ -14,19 +16,23 @@ pub const SIZE: f64 = 2000.0;
 const CROWDED: f64 = 0.04;
 
 /// One entry of a key. The class gives the colour.
-pub fn key(class: &str, name: &str) -> String {
-    format!(r#"<span class="key"><i class="{class}"></i>{}</span>"#, escape(name))
+pub fn key(class: &str, name: &str) -> Markup {
+    html! { span.key { i class=(class) {} (name) } }
 }
 
-/// All but the labels is markup.
+/// A length in a picture, of which 1 is the whole.
+pub fn percentage(part: f64) -> String {
+    format!("{:.2}%", part * 100.0)
+}
+
 #[derive(Default)]
 pub struct Chart {
-    pub keys: String,
+    pub keys: Vec<Markup>,
     /// The labels of the bottom, the middle and the top.
     pub levels: [String; 3],
-    pub shapes: String,
+    pub shapes: Vec<Markup>,
     /// Drawn over the marks, for the pointer.
-    pub readouts: String,
+    pub readouts: Vec<Markup>,
 }
 
 #[derive(Clone, Copy)]
@@ -80,65 +86,63 @@ impl Frame<'_> {
         runs.filter_map(|run| Some((run.first()?.outage?.0, run.last()?.outage?.1)))
     }
 
-    fn bands(&self, class: &str, spans: impl Iterator<Item = (Time, Time)>, extent: &str) -> String {
-        let band = |(from, to)| {
-            let (left, right) = self.edges(from, to);
-            let [x, width] = [left, right - left].map(|it| it / SIZE * 100.0);
-            format!(r#"<rect class="{class}" x="{x:.2}%" width="{width:.2}%" {extent}/>"#)
-        };
-        spans.filter(|&(from, to)| to >= self.axis.from && from <= self.axis.to).map(band).collect()
-    }
-
-    /// `title` is text. `class` tells charts apart.
-    pub fn draw(&self, class: &str, title: &str, chart: &Chart) -> String {
-        let (title, Chart { keys, levels, shapes, readouts }) = (escape(title), chart);
-        let mut svg = String::new();
-        for (y, label) in [100, 50, 0].into_iter().zip(levels) {
-            svg += &format!(r#"<line class="grid" x2="100%" y1="{y}%" y2="{y}%"/>"#);
-            svg += &format!(r#"<text class="level" x="-8" y="{y}%" dy="4">{label}</text>"#);
-        }
-        let ticks = self.axis.ticks();
-        for (index, (place, label)) in ticks.iter().enumerate() {
-            let (x, minor) = (place * 100.0, if ticks.len() > 3 && index % 2 == 1 { " minor" } else { "" });
-            let edge = if *place > 0.96 { " last" } else { "" };
-            svg += &format!(r#"<line class="grid" x1="{x:.2}%" x2="{x:.2}%" y2="100%"/>"#);
-            svg += &format!(r#"<text class="tick{minor}{edge}" x="{x:.2}%" y="100%" dy="16">{label}</text>"#);
-        }
-        let stretched =
-            |shapes| format!(r#"<svg viewBox="0 0 {SIZE} {SIZE}" preserveAspectRatio="none">{shapes}</svg>"#);
-        svg += &self.bands("break", self.breaks(), r#"height="100%""#);
-        svg += &stretched(shapes);
-        svg += &self.bands("outage", self.outages(), r#"y="-6" height="4""#);
-        for (number, group) in (1..).zip(self.marks()) {
-            let visible = group.iter().filter(|mark| (self.axis.from..=self.axis.to).contains(&mark.at));
-            for (index, mark) in visible.enumerate() {
-                let (x, class) = (self.axis.place(mark.at) * 100.0, mark_class(mark));
-                svg += &format!(r#"<g class="mark {class}"><title>{}</title>"#, escape(&mark.text));
-                svg += &format!(r#"<line x1="{x:.2}%" x2="{x:.2}%" y1="-2" y2="100%"/>"#);
-                if index == 0 {
-                    svg += &format!(
-                        r#"<circle cx="{x:.2}%" cy="-9" r="8"/><text x="{x:.2}%" y="-5.5">{number}</text>"#
-                    );
-                }
-                svg += "</g>";
+    fn bands(&self, class: &str, spans: impl Iterator<Item = (Time, Time)>, y: &str, height: &str) -> Markup {
+        html! {
+            @for (from, to) in spans.filter(|&(from, to)| to >= self.axis.from && from <= self.axis.to) {
+                @let (left, right) = self.edges(from, to);
+                rect class=(class) x=(percentage(left / SIZE)) width=(percentage((right - left) / SIZE))
+                    y=(y) height=(height) {}
             }
         }
-        svg += &stretched(readouts);
-        format!(
-            "<figure class=\"chart {class}\"><figcaption><b>{title}</b>{keys}</figcaption>\
-             <div class=\"plot\"><svg role=\"img\" aria-label=\"{title}\">{svg}</svg></div></figure>\n"
-        )
     }
+
+    /// `class` tells charts apart.
+    pub fn draw(&self, class: &str, title: &str, chart: &Chart) -> Markup {
+        let (title, ticks) = (printable(title), self.axis.ticks());
+        let visible = |mark: &&&Note| (self.axis.from..=self.axis.to).contains(&mark.at);
+        let picture = html! {
+            @for (y, label) in ["100%", "50%", "0%"].iter().zip(&chart.levels) {
+                line.grid x2="100%" y1=(y) y2=(y) {}
+                text.level x="-8" y=(y) dy="4" { (label) }
+            }
+            @for (index, (place, label)) in ticks.iter().enumerate() {
+                @let x = percentage(*place);
+                line.grid x1=(x) x2=(x) y2="100%" {}
+                text.tick.minor[ticks.len() > 3 && index % 2 == 1].last[*place > 0.96] x=(x) y="100%" dy="16" { (label) }
+            }
+            (self.bands("break", self.breaks(), "0", "100%"))
+            (stretched(&chart.shapes))
+            (self.bands("outage", self.outages(), "-6", "4"))
+            @for (number, group) in (1..).zip(self.marks()) {
+                @for (index, mark) in group.iter().filter(visible).enumerate() {
+                    @let x = percentage(self.axis.place(mark.at));
+                    g.mark.(mark_class(mark)) {
+                        title { (printable(&mark.text)) }
+                        line x1=(x) x2=(x) y1="-2" y2="100%" {}
+                        @if index == 0 { circle cx=(x) cy="-9" r="8" {} text x=(x) y="-5.5" { (number) } }
+                    }
+                }
+            }
+            (stretched(&chart.readouts))
+        };
+        html! {
+            figure.chart.(class) {
+                figcaption { b { (title) } @for key in &chart.keys { (key) } }
+                div.plot { svg role="img" aria-label=(title) { (picture) } }
+            }
+        }
+    }
+}
+
+fn stretched(shapes: &[Markup]) -> Markup {
+    html! { svg viewBox={ "0 0 " (SIZE) " " (SIZE) } preserveAspectRatio="none" { @for shape in shapes { (shape) } } }
 }
 
 pub fn mark_class(mark: &Note) -> &'static str {
     if mark.kind == Change::WalreceiverDown { "loss" } else { "change" }
 }
 
-/// What stands in for a chart that has no data. `title` and `reason` are text.
-pub fn absent(class: &str, title: &str, reason: &str) -> String {
-    let (title, reason) = (escape(title), escape(reason));
-    format!(
-        "<figure class=\"absent {class}\"><figcaption><b>{title}</b></figcaption><p>{reason}</p></figure>\n"
-    )
+/// What stands in for a chart that has no data.
+pub fn absent(class: &str, title: &str, reason: &str) -> Markup {
+    html! { figure.absent.(class) { figcaption { b { (title) } } p { (printable(reason)) } } }
 }

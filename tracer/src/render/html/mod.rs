@@ -1,4 +1,6 @@
 //! The summary and its charts as one web page, which has no script and loads nothing.
+//!
+//! maud escapes all text. What comes from a server or a log also goes through `printable`, as in every format.
 
 mod axis;
 mod blocks;
@@ -9,6 +11,8 @@ mod latency;
 mod scatter;
 #[cfg(test)]
 mod tests;
+
+use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use self::axis::TimeAxis;
 use self::charts::Charts;
@@ -24,9 +28,6 @@ use crate::units::{amount, count, percent, share};
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'";
 const STYLE: &str = include_str!("style.css");
-/// The fill of what was not traced.
-const PATTERNS: &str = r#"<svg class="patterns" aria-hidden="true"><pattern id="hatch" width="6" height="6"
-patternUnits="userSpaceOnUse" patternTransform="rotate(45)"><rect width="1.5" height="6"/></pattern></svg>"#;
 
 const LISTED_RELATIONS: usize = 25;
 const PLOTTED_RELATIONS: usize = 3;
@@ -48,47 +49,40 @@ pub fn document(report: &Report, mut history: History) -> String {
         ("timeline", "Timeline", outline.timeline.as_ref().map(table).unwrap_or_default()),
         ("evidence", "Evidence", rows(&outline.evidence, report)),
     ];
-    let chapters = chapters.iter().filter(|(.., body)| !body.is_empty());
-    let chapters: String = chapters
-        .map(|(id, title, body)| format!("<section id=\"{id}\"><h2>{title}</h2>\n{body}</section>\n"))
-        .collect();
-    let facts: String = outline.facts.iter().map(|fact| format!("<li>{}</li>", escape(fact))).collect();
-    format!(
-        r#"<!DOCTYPE html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="{POLICY}">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{title} · fadvise-trace</title>
-<style>
-{STYLE}</style>
-</head>
-<body>
-<header class="{verdict}">
-<h1>{title}</h1>
-<p class="verdict">Verdict: {subtitle}</p>
-{reasons}{highlights}<ul class="facts">{facts}</ul>
-</header>
-<main>
-{chapters}</main>
-<footer>Made by fadvise-trace {version}. {DASH}</footer>
-{PATTERNS}
-</body>
-</html>
-"#,
-        title = escape(&outline.title),
-        verdict = report.figures.verdict.word(),
-        subtitle = escape(&sections::subtitle(report)),
-        reasons = blocks(&outline.reasons),
-        highlights = highlights(report, &history),
-        version = report.version,
-    )
-}
-
-/// Makes text safe in an element and in a quoted attribute.
-fn escape(text: &str) -> String {
-    printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+    let title = printable(&outline.title);
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta http-equiv="Content-Security-Policy" content=(POLICY);
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (title) " · fadvise-trace" }
+                style { (PreEscaped(STYLE)) }
+            }
+            body {
+                header class=(report.figures.verdict.word()) {
+                    h1 { (title) }
+                    p.verdict { "Verdict: " (printable(&sections::subtitle(report))) }
+                    (blocks(&outline.reasons))
+                    (highlights(report, &history))
+                    ul.facts { @for fact in &outline.facts { li { (printable(fact)) } } }
+                }
+                main {
+                    @for (id, title, body) in chapters.iter().filter(|(.., body)| !body.0.is_empty()) {
+                        section id=(id) { h2 { (title) } (body) }
+                    }
+                }
+                footer { "Made by fadvise-trace " (report.version) ". " (DASH) }
+                // The fill of what was not traced.
+                svg.patterns aria-hidden="true" {
+                    pattern id="hatch" width="6" height="6" patternUnits="userSpaceOnUse"
+                        patternTransform="rotate(45)" { rect width="1.5" height="6" {} }
+                }
+            }
+        }
+    };
+    page.into_string() + "\n"
 }
 
 /// With a capital and a full stop.
@@ -98,7 +92,7 @@ fn sentence(text: &str) -> String {
     sentence
 }
 
-fn highlights(report: &Report, history: &History) -> String {
+fn highlights(report: &Report, history: &History) -> Markup {
     let (figures, disk) = (&report.figures, report.figures.disk.relations);
     let part = |part: u64, whole: u64| match share(part, whole) {
         Some(share) => (percent(share), format!("{} of {}", count(part), count(whole))),
@@ -131,55 +125,70 @@ fn highlights(report: &Report, history: &History) -> String {
         ("Conversion ratio", ratio),
         ("Highest backlog", highest.map(|bytes| (size(bytes), format!("{at_end} at the end")))),
     ];
-    let items = highlights.map(|(name, value)| match value {
-        Some((value, detail)) => {
-            format!("<div><dt>{name}</dt><dd><b>{}</b>{detail}</dd></div>", escape(&value))
+    html! {
+        dl.highlights {
+            @for (name, value) in highlights {
+                div {
+                    dt { (name) }
+                    @match value {
+                        Some((value, detail)) => dd { b { (value) } (detail) },
+                        None => dd { i { "not measured" } },
+                    }
+                }
+            }
         }
-        None => format!("<div><dt>{name}</dt><dd><i>not measured</i></dd></div>"),
-    });
-    format!("<dl class=\"highlights\">{}</dl>\n", items.concat())
-}
-
-fn plots(frame: Frame, report: &Report) -> String {
-    let top = report.relations.iter().take(PLOTTED_RELATIONS);
-    let plots: String = top.filter_map(|relation| scatter::plot(frame, relation)).collect();
-    if plots.is_empty() {
-        return plots;
     }
-    format!(
-        "<p class=\"remark\">Block number against time, in the costliest relations. Each dot is one call. A rising \
-         line of prefetches is a scan that is read one block at a time.</p>\n{plots}"
-    )
 }
 
-fn rows(sections: &[Section], report: &Report) -> String {
-    let row = |Section { label, blocks: body }: &Section| {
-        let charts = if *label == "Latency" { latency::histograms(&report.latency) } else { String::new() };
-        format!("<div class=\"row\"><h3>{label}</h3><div>{charts}{}</div></div>\n", blocks(body))
-    };
-    sections.iter().map(row).collect()
+fn plots(frame: Frame, report: &Report) -> Markup {
+    let top = report.relations.iter().take(PLOTTED_RELATIONS);
+    let plots: Vec<_> = top.filter_map(|relation| scatter::plot(frame, relation)).collect();
+    html! {
+        @if !plots.is_empty() {
+            p.remark {
+                "Block number against time, in the costliest relations. Each dot is one call. A rising line of "
+                "prefetches is a scan that is read one block at a time."
+            }
+        }
+        @for plot in plots { (plot) }
+    }
 }
 
-fn blocks(blocks: &[Block]) -> String {
-    let block = |block: &Block| match block {
-        Block::Text(text) => format!("<p>{}</p>\n", escape(text)),
-        Block::Command(command) => format!("<pre>{}</pre>\n", escape(command)),
-        Block::Table(it) => table(it),
-    };
-    blocks.iter().map(block).collect()
+fn rows(sections: &[Section], report: &Report) -> Markup {
+    html! {
+        @for Section { label, blocks: body } in sections {
+            div.row {
+                h3 { (label) }
+                div { @if *label == "Latency" { (latency::histograms(&report.latency)) } (blocks(body)) }
+            }
+        }
+    }
 }
 
-fn table(table: &Table) -> String {
-    let row = |tag: &str, cells: &[String]| {
-        let cells = cells.iter().enumerate().map(|(column, cell)| {
-            let class = if column < table.first_number { "" } else { r#" class="number""# };
-            format!("<{tag}{class}>{}</{tag}>", escape(cell))
-        });
-        format!("<tr>{}</tr>\n", cells.collect::<String>())
-    };
-    let (head, body) = (row("th", &table.header), table.rows.iter().map(|cells| row("td", cells)));
-    format!(
-        "<div class=\"table\"><table><thead>{head}</thead><tbody>{}</tbody></table></div>\n",
-        body.collect::<String>()
-    )
+fn blocks(blocks: &[Block]) -> Markup {
+    html! {
+        @for block in blocks {
+            @match block {
+                Block::Text(text) => p { (printable(text)) },
+                Block::Command(command) => pre { (printable(command)) },
+                Block::Table(it) => (table(it)),
+            }
+        }
+    }
+}
+
+fn table(table: &Table) -> Markup {
+    let classes = || (0..).map(|column| (column >= table.first_number).then_some("number"));
+    html! {
+        div.table { table {
+            thead { tr {
+                @for (cell, class) in table.header.iter().zip(classes()) { th class=[class] { (printable(cell)) } }
+            } }
+            tbody {
+                @for row in &table.rows {
+                    tr { @for (cell, class) in row.iter().zip(classes()) { td class=[class] { (printable(cell)) } } }
+                }
+            }
+        } }
+    }
 }

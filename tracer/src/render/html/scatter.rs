@@ -1,8 +1,9 @@
 //! Plots block number against time for one relation.
 
+use maud::{Markup, html};
+
 use super::axis::{TimeAxis, round_up};
 use super::blocks::Point;
-use super::escape;
 use super::frame::{Chart, Frame, SIZE, key};
 use super::history::Outcome;
 use crate::model::Clock;
@@ -18,7 +19,7 @@ const STRAYS: usize = 200;
 const FEW: usize = 300;
 
 /// `None` if no call on the relation was kept.
-pub fn plot(mut frame: Frame, relation: &RelationFigures) -> Option<String> {
+pub fn plot(mut frame: Frame, relation: &RelationFigures) -> Option<Markup> {
     let sample = frame.history.blocks.of(relation.relation)?;
     let points = &sample.points;
     let (from, to) = (points.iter().map(|it| it.at).min()?, points.iter().map(|it| it.at).max()?);
@@ -57,7 +58,7 @@ pub fn plot(mut frame: Frame, relation: &RelationFigures) -> Option<String> {
         (Outcome::Undecided, "undecided", "prefetch, undecided"),
         (Outcome::Read, "read", if seen { "replay's own disk read" } else { "replay's own read" }),
     ];
-    let (mut paths, few) = (Vec::new(), if points.len() < FEW { " few" } else { "" });
+    let mut paths = Vec::new();
     for (outcome, class, name) in layers {
         let dot = |it: &Point| {
             format!(
@@ -68,18 +69,18 @@ pub fn plot(mut frame: Frame, relation: &RelationFigures) -> Option<String> {
         };
         let dots: Vec<_> = points.iter().filter(|it| it.outcome == outcome).map(dot).collect();
         if !dots.is_empty() {
-            chart.keys += &key(class, name);
+            chart.keys.push(key(class, name));
             // In a log each used prefetch has its read just behind it, which would hide it.
             let depth = (seen || outcome != Outcome::Read, dots.len());
-            paths.push((depth, format!(r#"<path class="dots {class}{few}" d="{}"/>"#, dots.concat())));
+            paths.push((depth, class, dots.concat()));
         }
     }
     // The commonest outcome is on top, so that a few calls cannot colour a whole line.
     paths.sort();
-    chart.shapes = paths.into_iter().map(|(_, path)| path).collect();
+    let path = |(_, class, dots)| html! { path.dots.(class).few[points.len() < FEW] d=(dots) {} };
+    chart.shapes = paths.into_iter().map(path).collect();
     let title = relation.name.as_ref().unwrap_or(&relation.path);
-    let remarks = escape(&remarks.join(" "));
-    Some(format!("{}<p class=\"remark under\">{remarks}</p>\n", frame.draw("blocks", title, &chart)))
+    Some(html! { (frame.draw("blocks", title, &chart)) p.remark.under { (remarks.join(" ")) } })
 }
 
 /// A round block number and a round height that take in the points, but for a few strays that would flatten the rest.

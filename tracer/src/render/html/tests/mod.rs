@@ -1,12 +1,14 @@
 //! Tests what the page keeps of a trace, and how a browser shows it.
 
+#[cfg(feature = "live-tests")]
 mod browser;
+#[cfg(feature = "live-tests")]
 mod page;
 
 use super::*;
 use crate::analysis::Listener;
 use crate::model::SECOND;
-use crate::render::incident::{BEGINNING, Incident};
+use crate::render::incident::{BEGINNING, HOSTILE, Incident};
 use crate::report::{Change, Interval, Note};
 
 fn analyse(incident: &Incident) -> (Report, History) {
@@ -36,6 +38,14 @@ fn a_day_fits_in_two_megabytes_and_its_columns_add_up() {
     let page = document(&report, history);
     assert_eq!(page.matches("class=\"chart blocks\"").count(), PLOTTED_RELATIONS);
     assert!(page.len() < 1_000_000, "{} bytes", page.len());
+}
+
+#[test]
+fn hostile_names_add_no_markup_and_no_control_characters() {
+    let [plain, hostile] =
+        ["plain", HOSTILE].map(|name| page(&Incident { name, fixed: false, ..Incident::default() }));
+    assert_eq!(plain.matches(['<', '>', '"']).count(), hostile.matches(['<', '>', '"']).count());
+    assert!(!hostile.contains(|it| it != '\n' && crate::quote::is_active(it)));
 }
 
 #[test]

@@ -4,7 +4,6 @@ use serde_json::json;
 
 use super::browser::Browser;
 use super::*;
-use crate::render::incident::HOSTILE;
 
 #[test]
 fn an_incident_reads_from_the_verdict_to_the_evidence() {
