@@ -14,7 +14,7 @@ const BUFFER_BYTES: usize = 64 << 10;
 const ESCAPE: u8 = 0x1b;
 const NO_BREAK_SPACE: &str = "\u{A0}";
 
-/// Unpacks `input` if it starts like gzip. A file that is cut or damaged gives what it holds, and then an error.
+/// Unpacks `input` if it starts like gzip. A cut or damaged file gives what it holds, and then an error.
 pub fn decompressed<'a>(input: impl BufRead + 'a) -> anyhow::Result<Box<dyn BufRead + 'a>> {
     let (head, input) = peeked(input)?;
     if !head.starts_with(b"\x1f\x8b") {

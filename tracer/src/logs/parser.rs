@@ -46,7 +46,7 @@ pub struct Parser {
 
 impl Parser {
     pub fn parse<'a>(&'a mut self, line: Line<'a>) -> Event<'a> {
-        // Markdown's fences, and the stacks and dumps of `strace -k` and `-e read=`. A stack has lost its `>`.
+        // Markdown's fences, and the stacks (without their `>`) and dumps of `strace -k` and `-e read=`.
         const DECORATIONS: [&[u8]; 5] = [b"```", b"~~~", b"/", b"| ", b"* "];
         let mut text = line.text;
         if let Some((before, attached)) = attachment(text) {

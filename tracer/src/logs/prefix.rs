@@ -1,8 +1,8 @@
 //! Finds what another tool has put before every line of a log, and takes it off.
 //!
-//! The tool does not matter. A prefix is so many words and then so many marks: `Dec 29 04:32:01 db1 strace[7]:`
-//! is seven words and a colon. It is the shortest after which most lines read as calls, unless that would take
-//! a line number for a pid, or split a date.
+//! The tool does not matter. A prefix is so many words and then so many marks: `04:32 db1 strace[7]:` is four
+//! words and a colon. It is the shortest after which most lines read as calls, unless that would take a line
+//! number for a pid, or split a date.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -140,7 +140,7 @@ fn is_call(text: &[u8]) -> bool {
     !foreign && entry.is_some_and(|entry| entry.syscall != Syscall::UNKNOWN)
 }
 
-/// Whether what reads as the pids of `calls` are line numbers. A process makes many calls, and no tab follows it.
+/// Whether the pids of `calls` are really line numbers. A pid comes many times, and no tab follows it.
 fn numbered(calls: &[&[u8]]) -> bool {
     let leading = calls.iter().filter(|text| text[0].is_ascii_digit());
     let pids: BTreeSet<_> = leading.filter_map(|text| strace::head(text)?.pid).collect();

@@ -120,7 +120,8 @@ impl Charts<'_> {
         series.extend(self.cap(highest));
         let title = "Disk reads of relations, submitted a second";
         self.chart("disk", title, series, &COUNT).unwrap_or_else(|| {
-            html! { (self.not_measured("disk", "Disk reads", Lack::Evidence(Evidence::DiskReads))) (self.calls()) }
+            let absent = self.not_measured("disk", "Disk reads", Lack::Evidence(Evidence::DiskReads));
+            html! { (absent) (self.calls()) }
         })
     }
 

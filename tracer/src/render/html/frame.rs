@@ -106,9 +106,9 @@ impl Frame<'_> {
                 text.level x="-8" y=(y) dy="4" { (label) }
             }
             @for (index, (place, label)) in ticks.iter().enumerate() {
-                @let x = percentage(*place);
+                @let (x, minor) = (percentage(*place), ticks.len() > 3 && index % 2 == 1);
                 line.grid x1=(x) x2=(x) y2="100%" {}
-                text.tick.minor[ticks.len() > 3 && index % 2 == 1].last[*place > 0.96] x=(x) y="100%" dy="16" { (label) }
+                text.tick.minor[minor].last[*place > 0.96] x=(x) y="100%" dy="16" { (label) }
             }
             (self.bands("break", self.breaks(), "0", "100%"))
             (stretched(&chart.shapes))
@@ -135,7 +135,8 @@ impl Frame<'_> {
 }
 
 fn stretched(shapes: &[Markup]) -> Markup {
-    html! { svg viewBox={ "0 0 " (SIZE) " " (SIZE) } preserveAspectRatio="none" { @for shape in shapes { (shape) } } }
+    let view = format!("0 0 {SIZE} {SIZE}");
+    html! { svg viewBox=(view) preserveAspectRatio="none" { @for shape in shapes { (shape) } } }
 }
 
 pub fn mark_class(mark: &Note) -> &'static str {

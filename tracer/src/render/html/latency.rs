@@ -42,7 +42,8 @@ fn histogram(latency: &Latency, buckets: f64) -> Markup {
         @for bucket in &latency.histogram {
             @let x = percentage(doublings(bucket.up_to_seconds).round() / buckets);
             @let height = (bucket.calls as f64 / most).max(LOWEST);
-            rect x=(x) y=(percentage(1.0 - height)) width=(percentage(0.85 / buckets)) height=(percentage(height)) {
+            @let [y, width, height] = [1.0 - height, 0.85 / buckets, height].map(percentage);
+            rect x=(x) y=(y) width=(width) height=(height) {
                 title { (counted(bucket.calls, "call")) " up to " (duration(bucket.up_to_seconds)) }
             }
         }

@@ -1,6 +1,6 @@
 //! The summary and its charts as one web page, which has no script and loads nothing.
 //!
-//! maud escapes all text. What comes from a server or a log also goes through `printable`, as in every format.
+//! maud escapes all text. What comes from a server or a log also goes through `printable`.
 
 mod axis;
 mod blocks;
@@ -178,17 +178,15 @@ fn blocks(blocks: &[Block]) -> Markup {
 }
 
 fn table(table: &Table) -> Markup {
-    let classes = || (0..).map(|column| (column >= table.first_number).then_some("number"));
+    let class = |column| (column >= table.first_number).then_some("number");
     html! {
         div.table { table {
             thead { tr {
-                @for (cell, class) in table.header.iter().zip(classes()) { th class=[class] { (printable(cell)) } }
+                @for (at, cell) in table.header.iter().enumerate() { th class=[class(at)] { (printable(cell)) } }
             } }
-            tbody {
-                @for row in &table.rows {
-                    tr { @for (cell, class) in row.iter().zip(classes()) { td class=[class] { (printable(cell)) } } }
-                }
-            }
+            tbody { @for row in &table.rows { tr {
+                @for (at, cell) in row.iter().enumerate() { td class=[class(at)] { (printable(cell)) } }
+            } } }
         } }
     }
 }
