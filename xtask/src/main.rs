@@ -25,6 +25,8 @@ enum Chore {
     ClippyEbpf,
     /// Build a static binary and a .deb for x86_64 and arm64, in target/dist
     Dist(dist::Args),
+    /// Check that the program compiles for macOS
+    CheckMacos,
     /// Check the static binaries on Debian's 6.1 and 6.12 kernels, under QEMU
     VmTest(vm::Args),
     #[command(hide = true)]
@@ -41,6 +43,7 @@ fn main() -> ExitCode {
         Chore::BuildEbpf(args) => ebpf::build(&args),
         Chore::ClippyEbpf => ebpf::clippy(),
         Chore::Dist(args) => dist::run(&args),
+        Chore::CheckMacos => dist::macos::check(),
         Chore::VmTest(args) => vm::run(&args),
         Chore::Exact(args) => vm::exact::run(&args),
     };

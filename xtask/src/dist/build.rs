@@ -95,14 +95,14 @@ pub fn static_program(architecture: Architecture, package: &str, program: &str) 
     Ok(folder.join(target).join("release").join(program))
 }
 
-fn has_std(target: &str) -> bool {
+pub(super) fn has_std(target: &str) -> bool {
     let mut rustc = Command::new("rustc");
     let folder = rustc.current_dir(workspace()).args(["--print=target-libdir", "--target", target]).text();
     folder.is_ok_and(|folder| Path::new(&folder).is_dir())
 }
 
 /// The cargo in `bin`, set to compile the standard library from its source.
-fn cargo_building_std(bin: &Path) -> Result<Command> {
+pub(super) fn cargo_building_std(bin: &Path) -> Result<Command> {
     let host = Architecture::host()?;
     let mut command = Command::new(bin.join("cargo"));
     command

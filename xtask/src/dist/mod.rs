@@ -3,6 +3,7 @@
 mod build;
 mod crates;
 mod deb;
+pub mod macos;
 
 use std::fs;
 use std::path::Path;

@@ -12,11 +12,12 @@ use crate::tools::{self, apt};
 use crate::versions;
 
 /// What a full run adds to the tests, as cargo commands.
-const BEYOND_TESTS: [&str; 4] = [
+const BEYOND_TESTS: &[&str] = &[
     "package --locked --allow-dirty --package fadvise-trace-common --package fadvise-trace",
     "xtask dist --check",
     "xtask vm-test",
     "xtask fuzz --seconds 15",
+    "clippy --manifest-path=tracer/fuzz/Cargo.toml --target-dir=target/fuzz --config=build.rustflags=['--cfg=fuzzing'] -- --deny=warnings",
 ];
 
 /// One of those that hangs must not take the report with it.

@@ -60,8 +60,10 @@ pub fn linker(llvm: &Path) -> Result<PathBuf> {
     let prefix = install(&format!("bpf-linker-{LINKER}"), |prefix| {
         cargo()
             .args(["install", "bpf-linker", "--locked", "--version", LINKER, "--no-default-features"])
-            .args(["--features", &format!("llvm-{LLVM}"), "--root"])
+            // LLVM does its work, so optimising it would only make it slow to build.
+            .args(["--debug", "--features", &format!("llvm-{LLVM}"), "--root"])
             .arg(prefix)
+            .env("CARGO_PROFILE_DEV_DEBUG", "false")
             .env("LLVM_PREFIX", llvm.join(".."))
             .env("PATH", path_with(&[llvm])?)
             .run()
