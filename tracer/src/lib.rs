@@ -13,6 +13,7 @@ mod logs;
 mod model;
 mod names;
 mod output;
+mod pg;
 mod probe;
 mod quote;
 mod recording;
@@ -20,7 +21,6 @@ mod render;
 mod report;
 mod server;
 mod units;
-mod wait_event;
 mod wal;
 mod watch;
 

@@ -2,7 +2,8 @@
 
 use super::Analyzer;
 use crate::explain::names_query;
-use crate::model::{PREFETCH_SINCE, RecoveryPrefetch, Relation, Server, Walreceiver};
+use crate::model::{RecoveryPrefetch, Relation, Server, Walreceiver};
+use crate::pg::PREFETCH_SINCE;
 use crate::quote::shell;
 use crate::report::{Advice, Figures, Limit, Report, Topic, Trend, Verdict};
 use crate::units::duration;

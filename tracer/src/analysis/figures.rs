@@ -7,12 +7,12 @@ use super::totals::{Counts, Totals};
 use super::verdict::{self, Context, Finding};
 use super::{Analyzer, Listener};
 use crate::model::{Clock, Evidence, SECOND, Settings};
+use crate::pg::wait_event;
 use crate::report::{
     BlockFigures, Blocked, Causes, Conversion, Disk, Fadvise, Figures, Interval, Pread, RelationDisk, Replay,
     TimeSpent, Verdict, WaitTime,
 };
 use crate::units::{per_second, seconds, share, timestamp};
-use crate::wait_event;
 
 impl Analyzer {
     pub(super) fn close_interval(&mut self, listener: &mut impl Listener) {

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 
 use super::totals::{Budget, Totals};
 use crate::model::{CpuTimes, Sample, Syscall, Time, WaitEvent};
+use crate::pg::wait_event;
 use crate::report::{SyscallTime, WaitTime};
 use crate::units::seconds;
-use crate::wait_event;
 
 /// Without CPU times, a file call that takes this long is taken to have waited for the disk.
 const SLOW_NANOS: u64 = 200_000;
@@ -42,7 +42,9 @@ impl Activity {
             Some((_, "RecoveryWalStream" | "RecoveryRetrieveRetryInterval")) => Self::WaitingForWal,
             Some((_, "RecoveryApplyDelay")) => Self::ApplyDelay,
             Some((_, "RecoveryPause")) => Self::Pause,
-            Some(("Lock" | "BufferPin", _)) => Self::RecoveryConflict,
+            Some((class, _)) if class == "Lock" || wait.is_some_and(wait_event::Name::is_buffer_pin) => {
+                Self::RecoveryConflict
+            }
             Some((_, event)) if event.starts_with("RecoveryConflict") => Self::RecoveryConflict,
             // Another process is reading or writing the buffer.
             Some((_, event)) if event.eq_ignore_ascii_case("BufferIO") => Self::Working,

@@ -1,7 +1,8 @@
 //! The two judgements: whether prefetch does harm, and what limits replay. `docs/classes.md` states the rules.
 
 use super::totals::{Counts, Totals};
-use crate::model::{PREFETCH_SINCE, RecoveryPrefetch, SECOND, Settings};
+use crate::model::{RecoveryPrefetch, SECOND, Settings};
+use crate::pg::PREFETCH_SINCE;
 use crate::report::{Class, Limit, Verdict};
 use crate::units::{per_second, share};
 

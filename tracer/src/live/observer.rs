@@ -6,9 +6,10 @@ use std::sync::Arc;
 use super::feed::{Batch, Mark, Opened};
 use super::translate::{Item, Translator};
 use crate::model::{
-    Call, CallInProgress, Clock, Evidence, Fact, File, Object, Observation, Operation, PREFETCH_SINCE,
-    RecoveryPrefetch, Relation, SECOND, Sample, Settings, Source, Start, Storage, Tick, Time,
+    Call, CallInProgress, Clock, Evidence, Fact, File, Object, Observation, Operation, RecoveryPrefetch,
+    Relation, SECOND, Sample, Settings, Source, Start, Storage, Tick, Time,
 };
+use crate::pg::PREFETCH_SINCE;
 use crate::probe::{self, Follow, Role, clock};
 use crate::server::{Identity, PRIVILEGES, Segments, Target};
 use crate::wal::Follower;

@@ -4,9 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use super::{Fork, Lsn, Object, Pid, Relation, Syscall, Time, WaitEvent};
 
-/// The first major version with `recovery_prefetch`.
-pub const PREFETCH_SINCE: u32 = 15;
-
 /// What stays the same while a startup process lives. Paths are as the server sees them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use crate::model::{Sample, Server, Storage, WaitEvent};
-use crate::wait_event;
+use crate::pg::wait_event;
 
 /// How long the server must have been calm.
 pub const SPELL: Duration = Duration::from_secs(2);

@@ -6,10 +6,11 @@ use serde::Serialize;
 
 use crate::analysis::Fate;
 use crate::model::{Call, Clock, Object, Server};
+use crate::pg::wait_event;
 use crate::quote::is_active;
 use crate::report::{Class, Interval, Note, Report};
 use crate::units::{seconds, timestamp};
-use crate::{wait_event, wal};
+use crate::wal;
 
 /// Rises only if a field must change its meaning.
 const SCHEMA: u32 = 1;

@@ -2,6 +2,7 @@
 
 use super::root::Root;
 use crate::model::Sizes;
+use crate::pg::VERSIONS;
 
 /// How often to read `pg_control`, which the server rewrites in place.
 const CONTROL_READS: usize = 3;
@@ -35,8 +36,7 @@ impl Control {
         let format = (16..CONTROL_BYTES)
             .step_by(8)
             .find(|&at| field(bytes, at) == Some(FLOAT_FORMAT.to_ne_bytes()))?;
-        // PostgreSQL 19 puts another size between those of relations and those of WAL.
-        let (sizes, end) = [16, 20].into_iter().find_map(|wal| {
+        let (sizes, end) = VERSIONS.iter().map(|version| version.control.wal_sizes).find_map(|wal| {
             let sizes = Sizes {
                 block_bytes: word(format + 8)?,
                 segment_blocks: word(format + 12)?,

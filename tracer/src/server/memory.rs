@@ -9,6 +9,7 @@ use super::files::field;
 use super::process::Process;
 use super::program::{Program, search};
 use crate::model::{Lsn, PrimaryMessage, RecoveryPrefetch, SECOND, Settings, Time, WaitEvent, WalPage};
+use crate::pg::{self, Recovery, Version};
 
 /// `AT_ENTRY` in the auxiliary vector.
 const ENTRY_POINT: u64 = 9;
@@ -18,55 +19,15 @@ const INDEX_WITHIN: u64 = 1 << 20;
 const INDEX_KEY_BYTES: usize = 48;
 /// `IO_DIRECT_DATA` in `io_direct_flags`.
 const DIRECT_DATA: u32 = 1;
-/// `WALRCV_STREAMING`, which a walreceiver enters before it connects.
-const WALRECEIVER_STREAMING: u32 = 2;
-/// The offsets of `flushedUpto`, `lastMsgReceiptTime` and `latestWalEnd` in `WalRcvData`.
-const FLUSHED_UP_TO: u64 = 48;
-const LAST_MESSAGE_RECEIPT: u64 = 80;
-const LATEST_WAL_END: u64 = 88;
 /// PostgreSQL's timestamps count from the year 2000.
 const POSTGRES_EPOCH: Time = Time(946_684_800 * SECOND);
-
-/// What differs between major versions. Offsets are in bytes.
-struct Layout {
-    /// `B_STARTUP`.
-    startup_type: u32,
-    /// Of `pid` in `WalRcvData`. The state follows it.
-    walreceiver_pid: u64,
-    /// The name of the structure with the state of recovery.
-    recovery: &'static str,
-    /// Of `recoveryWakeupLatch` in it.
-    latch: u64,
-    /// Of `lastReplayedEndRecPtr` in it. Its timeline follows.
-    replayed: u64,
-}
-
-impl Layout {
-    fn of(major: u32) -> Option<Self> {
-        let usual = Self {
-            startup_type: 7,
-            walreceiver_pid: 0,
-            recovery: "XLOG Recovery Ctl",
-            latch: 4,
-            replayed: 32,
-        };
-        match major {
-            14 => Some(Self { recovery: "XLOG Ctl", latch: 340, replayed: 464, ..usual }),
-            15 => Some(usual),
-            16 => Some(Self { startup_type: 10, ..usual }),
-            17 => Some(Self { startup_type: 11, ..usual }),
-            18 => Some(Self { startup_type: 13, walreceiver_pid: 4, ..usual }),
-            _ => None,
-        }
-    }
-}
 
 /// What shared memory says of the walreceiver.
 #[derive(Clone, Copy)]
 pub struct WalRcv {
     /// In the server's pid namespace, or 0.
     pub inner_pid: u32,
-    /// Whether it connects or streams, as opposed to starting, stopping or waiting for orders.
+    /// Whether it is in the state of streaming, which in some versions includes connecting.
     pub active: bool,
     pub flushed: Lsn,
     /// It outlasts the connection that it came on.
@@ -76,7 +37,7 @@ pub struct WalRcv {
 pub struct Memory {
     file: File,
     addresses: HashMap<&'static str, u64>,
-    layout: Option<Layout>,
+    layout: Option<&'static pg::Memory>,
 }
 
 impl Memory {
@@ -87,7 +48,11 @@ impl Memory {
         let entry = entry.and_then(|pair| word(pair, 8)).ok_or(io::ErrorKind::InvalidData)?;
         let bias = entry.wrapping_sub(program.entry);
         let addresses = program.variables.iter().map(|(&name, at)| (name, at.wrapping_add(bias))).collect();
-        Ok(Self { file: process.file("mem")?, addresses, layout: major.and_then(Layout::of) })
+        Ok(Self {
+            file: process.file("mem")?,
+            addresses,
+            layout: major.and_then(Version::of).map(|version| &version.memory),
+        })
     }
 
     /// The memory of another child of the same postmaster, where everything has the same address.
@@ -119,10 +84,7 @@ impl Memory {
 
     /// `None` where the version or the symbol is unknown.
     pub fn is_startup(&self) -> Option<bool> {
-        Some(
-            self.integer("MyBackendType")? == self.layout.as_ref()?.startup_type
-                || self.is_true("InRecovery"),
-        )
+        Some(self.integer("MyBackendType")? == self.layout?.startup_type || self.is_true("InRecovery"))
     }
 
     pub fn cluster_name(&self) -> Option<String> {
@@ -164,25 +126,28 @@ impl Memory {
 
     /// Stops well short of the connection string, which may hold a password.
     pub fn walreceiver(&self) -> Option<WalRcv> {
-        let (at, shared) = (self.layout.as_ref()?.walreceiver_pid, self.pointer("WalRcv")?);
-        let pid_and_state: [u8; 8] = self.read(shared, at)?;
+        let (layout, shared) = (self.layout?, self.pointer("WalRcv")?);
+        let pid_and_state: [u8; 8] = self.read(shared, layout.walreceiver_pid)?;
         let word = |offset| self.read(shared, offset).map(u64::from_ne_bytes);
-        let message = word(LATEST_WAL_END).zip(word(LAST_MESSAGE_RECEIPT)).filter(|&(end, _)| end != 0);
+        let message =
+            word(layout.primary_wal_end).zip(word(layout.message_receipt)).filter(|&(end, _)| end != 0);
         Some(WalRcv {
             message: message.map(|(end, micros)| PrimaryMessage {
                 wal_end: Lsn(end),
                 received_at: POSTGRES_EPOCH.plus(micros.saturating_mul(1000)),
             }),
             inner_pid: u32::from_ne_bytes(field(&pid_and_state, 0)?),
-            active: u32::from_ne_bytes(field(&pid_and_state, 4)?) == WALRECEIVER_STREAMING,
-            flushed: Lsn(word(FLUSHED_UP_TO)?),
+            active: u32::from_ne_bytes(field(&pid_and_state, 4)?) == layout.walreceiver_streaming,
+            flushed: Lsn(word(layout.flushed)?),
         })
     }
 
-    /// The address of the structure with the state of recovery. No symbol leads to it, but the index does.
+    /// The address of the structure with the state of recovery.
     pub fn find_recovery(&self) -> Option<u64> {
-        let mut key = self.layout.as_ref()?.recovery.as_bytes().to_vec();
-        key.push(0);
+        let key = match self.layout?.recovery {
+            Recovery::Indexed(name) => [name.as_bytes(), &[0]].concat(),
+            Recovery::Exported => return self.pointer("XLogRecoveryCtl"),
+        };
         let locks = self.pointer("MainLWLockArray")?;
         search(&self.file, locks..locks.checked_add(INDEX_WITHIN)?, &key, |after| {
             field(after, INDEX_KEY_BYTES - key.len()).map(u64::from_ne_bytes)
@@ -192,7 +157,7 @@ impl Memory {
     /// The end of the last record replayed, and its timeline. `None` unless the latch in the structure at
     /// `recovery` is as it must be: shared, and owned by this process or, in crash recovery, by none.
     pub fn replayed(&self, recovery: u64, inner_pid: u32) -> Option<WalPage> {
-        let layout = self.layout.as_ref()?;
+        let layout = self.layout?;
         let latch: [u8; 16] = self.read(recovery, layout.latch)?;
         if latch[8] != 1 || ![inner_pid, 0].contains(&u32::from_ne_bytes(field(&latch, 12)?)) {
             return None;

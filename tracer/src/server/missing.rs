@@ -4,7 +4,8 @@ use std::io;
 
 use super::Target;
 use super::find::PRIVILEGES;
-use crate::model::{Evidence, PREFETCH_SINCE, Relation, Storage};
+use crate::model::{Evidence, Relation, Storage};
+use crate::pg::PREFETCH_SINCE;
 
 impl Target {
     /// The cause and the remedy for each kind of evidence that is lacking.

@@ -46,6 +46,7 @@ use title::Role;
 use crate::model::{
     self, Lsn, Object, Pid, Sample, Server, Settings, Storage, WaitEvent, WalPage, Walreceiver,
 };
+use crate::pg::DIRECT_IO_SINCE;
 
 /// A process, as the probes recognise it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -150,7 +151,8 @@ impl Target {
 
     /// Whether it is known not to use direct I/O, which came in PostgreSQL 16 and takes a restart.
     pub fn reads_through_cache(&self) -> bool {
-        self.settings().direct_io == Some(false) || self.server.major.is_some_and(|major| major < 16)
+        self.settings().direct_io == Some(false)
+            || self.server.major.is_some_and(|major| major < DIRECT_IO_SINCE)
     }
 
     /// Where the process keeps its wait event. That moves to shared memory just after the process starts.
@@ -181,7 +183,8 @@ impl Target {
             }
         };
         let (cpu, memory) = (self.cpu.times(), self.memory());
-        let waits_in = crate::wait_event::name(self.wait_event(), self.server.major).map(|name| name.event);
+        let waits_in =
+            crate::pg::wait_event::name(self.wait_event(), self.server.major).map(|name| name.event);
         Sample {
             cpu,
             replayed: replayed.map(|replayed| replayed.lsn),

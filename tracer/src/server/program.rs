@@ -23,6 +23,7 @@ const VARIABLES: &[&str] = &[
     "PostPortNumber",
     "StandbyMode",
     "WalRcv",
+    "XLogRecoveryCtl",
     "cluster_name",
     "io_direct_flags",
     "maintenance_io_concurrency",

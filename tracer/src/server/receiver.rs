@@ -103,7 +103,7 @@ impl Running {
     /// For a title without a position: the walreceiver waits for WAL, or has written some.
     fn is_past_connecting(&self, major: Option<u32>) -> bool {
         let event = self.memory.as_ref().and_then(Memory::wait_event);
-        let name = event.and_then(|event| crate::wait_event::name(event, major));
+        let name = event.and_then(|event| crate::pg::wait_event::name(event, major));
         let is_wal = |path: &str| matches!(File::at(path, |_| None), Some(File::Wal { .. }));
         name.is_some_and(|name| name.event == "WalReceiverMain")
             || self

@@ -3,6 +3,7 @@
 use std::io;
 
 use crate::model::{Sizes, WalPage};
+use crate::pg::{PREFETCH_SINCE, VERSIONS};
 
 /// What is wrong with a page.
 #[derive(Debug)]
@@ -48,6 +49,13 @@ impl Fault {
             Cause::Unreadable(error) if error.kind() == io::ErrorKind::NotFound => {
                 format!("{} is missing, perhaps removed before it could be read; {KEEP}", file())
             }
+            // Its text has the remedy.
+            Cause::Unreadable(error) if error.kind() == io::ErrorKind::Unsupported => {
+                format!("{} cannot be read: {error}", file())
+            }
+            Cause::Unreadable(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                format!("{} cannot be read: {error}; run with sudo, or with CAP_DAC_READ_SEARCH", file())
+            }
             Cause::Unreadable(error) => {
                 format!("{} cannot be read: {error}; check that it is a regular, readable file", file())
             }
@@ -67,8 +75,9 @@ impl Fault {
                 format!("PostgreSQL {major} does not prefetch, so its WAL is not decoded; {REST}")
             }
             Cause::OtherVersion { magic, major: None } => format!(
-                "the WAL's page magic {magic:#06X} is not that of PostgreSQL 15 to 18; {REST}; look for a \
-                 release of fadvise-trace that knows this version"
+                "the WAL's page magic {magic:#06X} is not that of PostgreSQL {PREFETCH_SINCE} to {}; {REST}; \
+                 look for a release of fadvise-trace that knows this version",
+                VERSIONS[VERSIONS.len() - 1].major
             ),
         }
     }

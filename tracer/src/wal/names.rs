@@ -1,6 +1,7 @@
 //! Names the types of WAL records as `pg_waldump --stats=record` does.
 
 use crate::model::RecordKind;
+use crate::pg::{VERSIONS, Version};
 
 const HEAP2: u8 = 9;
 const HEAP: u8 = 10;
@@ -11,12 +12,13 @@ const GENERIC: u8 = 20;
 const INIT_PAGE: u8 = 0x80;
 
 /// The built-in resource managers by id, with their record types by the high nibble of the info. `-` is no
-/// type. Those that refer to no block have no types here.
+/// type. Those that refer to no block have no types here, and those of Heap2 go by version.
 const MANAGERS: [(&str, &str); 22] = [
     (
         "XLOG",
         "CHECKPOINT_SHUTDOWN CHECKPOINT_ONLINE NOOP NEXTOID SWITCH BACKUP_END PARAMETER_CHANGE RESTORE_POINT \
-         FPW_CHANGE END_OF_RECOVERY FPI_FOR_HINT FPI - OVERWRITE_CONTRECORD CHECKPOINT_REDO",
+         FPW_CHANGE END_OF_RECOVERY FPI_FOR_HINT FPI ASSIGN_LSN OVERWRITE_CONTRECORD CHECKPOINT_REDO \
+         LOGICAL_DECODING_STATUS_CHANGE",
     ),
     ("Transaction", ""),
     ("Storage", ""),
@@ -26,11 +28,7 @@ const MANAGERS: [(&str, &str); 22] = [
     ("MultiXact", ""),
     ("RelMap", ""),
     ("Standby", ""),
-    (
-        "Heap2",
-        "REWRITE PRUNE_ON_ACCESS PRUNE_VACUUM_SCAN PRUNE_VACUUM_CLEANUP VISIBLE MULTI_INSERT \
-         LOCK_UPDATED NEW_CID",
-    ),
+    ("Heap2", ""),
     ("Heap", "INSERT DELETE UPDATE TRUNCATE HOT_UPDATE HEAP_CONFIRM LOCK INPLACE"),
     (
         "Btree",
@@ -60,9 +58,6 @@ const MANAGERS: [(&str, &str); 22] = [
     ("LogicalMessage", ""),
 ];
 
-/// The types of Heap2 before PostgreSQL 17.
-const OLD_HEAP2: &str = "REWRITE PRUNE VACUUM FREEZE_PAGE VISIBLE MULTI_INSERT LOCK_UPDATED NEW_CID";
-
 /// Such as `Heap/HOT_UPDATE`, or `Heap2/UNKNOWN (10)` for a type that has no name, or whose name depends on a
 /// version that is not known.
 pub fn record_name(kind: RecordKind, major: Option<u32>) -> String {
@@ -76,9 +71,12 @@ pub fn record_name(kind: RecordKind, major: Option<u32>) -> String {
         _ => (info, ""),
     };
     let among = |types: &'static str| types.split(' ').nth(usize::from(operation >> 4));
-    let name = match (rmgr, major) {
-        (HEAP2, Some(..17)) => among(OLD_HEAP2),
-        (HEAP2, None) => among(types).filter(|&name| Some(name) == among(OLD_HEAP2)),
+    let name = match (rmgr, major.and_then(Version::of)) {
+        (HEAP2, Some(version)) => among(version.wal.heap2),
+        (HEAP2, None) => {
+            let mut names = VERSIONS.iter().filter_map(|version| among(version.wal.heap2));
+            names.next().filter(|&name| names.all(|other| other == name))
+        }
         _ => among(types),
     };
     match name {

@@ -4,18 +4,13 @@ use bytes::Buf;
 
 use super::fault::Cause;
 use crate::model::{Lsn, Sizes};
-
-/// `XLOG_PAGE_MAGIC` of each major version.
-const MAGICS: [(u16, u32); 5] = [(0xD10D, 14), (0xD110, 15), (0xD113, 16), (0xD116, 17), (0xD118, 18)];
-/// The first version that prefetches. Its block headers differ from those before.
-const FIRST_DECODED: u32 = 15;
+use crate::pg::{PREFETCH_SINCE, Version};
 
 const SHORT_HEADER_BYTES: usize = 24;
 const LONG_HEADER_BYTES: usize = 40;
 
 const FIRST_IS_CONTRECORD: u16 = 0x1;
 const LONG_HEADER: u16 = 0x2;
-const FIRST_IS_OVERWRITE_CONTRECORD: u16 = 0x8;
 
 /// What the first page of a segment says about its server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +24,7 @@ pub struct Identity {
 
 /// The major version whose pages begin with `magic`.
 pub fn major_of(magic: u16) -> Option<u32> {
-    MAGICS.iter().find(|(known, _)| *known == magic).map(|&(_, major)| major)
+    Version::of_magic(magic).map(|version| version.major)
 }
 
 /// Reads the long header at the start of a segment file, of which 40 bytes are enough.
@@ -73,7 +68,7 @@ impl Header {
             let later = header.address > lsn && major.is_some();
             return Err(if later { Cause::Recycled } else { Cause::Unwritten });
         }
-        if major.is_none_or(|major| major < FIRST_DECODED) {
+        if major.is_none_or(|major| major < PREFETCH_SINCE) {
             return Err(Cause::OtherVersion { magic: header.magic, major });
         }
         let sizes = identify(page).map(|identity| (identity.wal_segment_bytes, identity.wal_page_bytes));
@@ -100,7 +95,7 @@ impl Header {
 
     /// Whether a crash lost the rest of the record before, and new records took its place.
     pub fn overwrites(&self) -> bool {
-        self.flags & FIRST_IS_OVERWRITE_CONTRECORD != 0
+        Version::of_magic(self.magic).is_some_and(|version| self.flags & version.wal.overwrite_flag != 0)
     }
 }
 

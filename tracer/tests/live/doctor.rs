@@ -5,12 +5,12 @@ use std::fs;
 use anyhow::{Context, Result};
 use rustix::process::Signal;
 use xtask::cluster::Pair;
-use xtask::versions::one;
+use xtask::versions::{NEWEST, one};
 
 use crate::hosts::fixture::{self, CAPABILITIES, after_mounting, only, under};
 use crate::support::{Trace, Traced, idle_pair, signal};
 
-const CHECKS: [&str; 11] = [
+const CHECKS: [&str; 12] = [
     "privileges",
     "BTF",
     "lockdown",
@@ -21,6 +21,7 @@ const CHECKS: [&str; 11] = [
     "memory",
     "disk reads",
     "device",
+    "names",
     "SQL",
 ];
 
@@ -59,7 +60,7 @@ fn assert_finds(said: &Traced, exit: i32, findings: &[(&str, &str, &str)]) {
 
 #[test]
 fn a_healthy_host_passes_every_check() -> Result<()> {
-    let pair = fixture::pair(18, &[])?;
+    let pair = fixture::pair(one(NEWEST), &[])?;
     fixture::replay(&pair)?;
     for wrapper in [Vec::new(), only(CAPABILITIES)] {
         let said = doctor(&wrapper, &pair)?;
@@ -146,7 +147,7 @@ fn a_refused_openat2_is_named() -> Result<()> {
     for errno in ["ENOSYS", "EPERM"] {
         let said =
             Traced::of(under(&without_openat2(errno)).args(["doctor", "-D"]).arg(pair.standby.data()))?;
-        for check in ["WAL", "disk reads", "device"] {
+        for check in ["WAL", "disk reads", "device", "names"] {
             let (status, text) = line(&said, check);
             assert!(status == "warning" && text.contains("openat2") && text.contains("seccomp"), "{said:?}");
         }
@@ -207,7 +208,7 @@ fn unreadable_wal_and_a_silent_server_are_warnings() -> Result<()> {
     signal(postmaster, Signal::CONT)?;
     assert_finds(&said?, 0, &[("SQL", "warning", "no answer")]);
 
-    let lost = ["WAL", "descriptors", "memory", "disk reads", "device", "SQL"]
+    let lost = ["WAL", "descriptors", "memory", "disk reads", "device", "names", "SQL"]
         .map(|it| (it, "warning", "CAP_DAC_READ_SEARCH"));
     let pid = format!("--pid={}", pair.standby.startup_pid()?);
 

@@ -10,7 +10,8 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::options::{Server, Sql};
-use crate::model::{Evidence, Fact, Observation, PREFETCH_SINCE, WalPage};
+use crate::model::{Evidence, Fact, Observation, WalPage};
+use crate::pg::PREFETCH_SINCE;
 use crate::probe::diagnosis;
 use crate::quote::printable;
 use crate::server::{self, Target};

@@ -8,10 +8,10 @@ use std::io::ErrorKind;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::heap::{self, Row};
-use super::layout::Layout;
 use super::versions::{Standing, Versions};
 use super::{Files, checksum, half_word, word};
 use crate::model::{Relation, RelationName, Server};
+use crate::pg::catalog::Layout;
 
 pub const PG_CLASS: u32 = 1259;
 pub const PG_DATABASE: u32 = 1262;

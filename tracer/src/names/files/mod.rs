@@ -6,7 +6,6 @@ mod catalogs;
 mod checksum;
 mod disk;
 mod heap;
-mod layout;
 mod reader;
 #[cfg(any(test, fuzzing))]
 pub mod sample;

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::io::{self, Read};
 
 use super::catalogs::*;
-use super::layout::Layout;
 use super::{Files, checksum};
 use crate::model::{Relation, Server, Sizes};
+use crate::pg::catalog::Layout;
 
 /// The one database, and its table `public.t`.
 pub const TABLE: Relation =

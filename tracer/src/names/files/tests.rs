@@ -4,9 +4,9 @@ use proptest::prelude::*;
 
 use super::Catalogs;
 use super::catalogs::{ENCODING, RELTABLESPACE};
-use super::layout::Layout;
 use super::sample::*;
 use crate::model::{Relation, RelationName, Sizes};
+use crate::pg::catalog::Layout;
 
 /// Transactions, by what `pg_xact` says of them.
 const RUNNING: u32 = 4;

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::model::{DeviceCounters, Lsn, Sample, Server, Storage, WaitEvent};
 use crate::names::Calm;
-use crate::wait_event;
+use crate::pg::wait_event;
 
 const TICK: Duration = Duration::from_millis(250);
 

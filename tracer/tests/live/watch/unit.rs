@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::Result;
 use xtask::process::wait_for;
-use xtask::versions::one;
+use xtask::versions::{NEWEST, one};
 use xtask::watch::Systemd;
 
 use super::{deployed, label, pair_on, touch_every_page};
@@ -15,7 +15,7 @@ use crate::support::{PROGRAM, report};
 fn the_unit_sees_everything_and_outlives_its_folder() -> Result<()> {
     let (systemd, mut watch) =
         Systemd::boot(&fs::read_to_string(deployed("fadvise-trace.service"))?, PROGRAM)?;
-    let pair = pair_on(&systemd.host, one(17))?;
+    let pair = pair_on(&systemd.host, one(NEWEST))?;
     pair.standby.limit_read_iops(Some(54321))?;
     watch.await_attaches(1)?;
     touch_every_page(&pair)?;

@@ -1,16 +1,21 @@
 //! Compares what is read from outside a server with what it says through SQL.
 
 use std::fs;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Signal, kill_process};
 use xtask::cluster::{Pair, Shutdown};
 use xtask::process::wait_for;
-use xtask::versions::{each, one};
+use xtask::versions::{ALL, each, one};
 
 use super::{lsn, pair, primary, sample_until, target_of};
-use crate::model::{Evidence, File, Pid, RecoveryPrefetch, Relation, Settings, Walreceiver};
+use crate::model::{
+    Evidence, File, Lsn, Pause, Pid, PrimaryMessage, RecoveryPrefetch, Relation, Settings, Time, Walreceiver,
+};
+use crate::pg::Version;
+use crate::server::files::Control;
 use crate::server::memory::Memory;
 use crate::server::{Target, program};
 
@@ -26,6 +31,14 @@ fn agrees_with_sql(major: u32) -> Result<()> {
 
     let backlog = pair.queue(|| pair.primary.sql(ROWS))?;
     agrees_while(&pair, &mut target, "RecoveryPause")?;
+    sample_until(&mut target, "the pause and the primary's end of WAL", |sample| {
+        let end = pair.standby.sql("select latest_end_lsn from pg_stat_wal_receiver")?;
+        let age = |at: Time| SystemTime::now().duration_since(UNIX_EPOCH + Duration::from_nanos(at.0));
+        let agrees = |it: PrimaryMessage| {
+            Some(it.wal_end) == Lsn::parse(&end) && age(it.received_at).is_ok_and(|age| age.as_secs() < 600)
+        };
+        Ok(sample.pause == Some(Pause::Requested) && sample.primary.is_some_and(agrees))
+    })?;
     pair.resume()?;
     pair.wait_replayed(&backlog.end)?;
 
@@ -67,6 +80,17 @@ fn describes_the_server(pair: &Pair, target: &Target, major: u32) -> Result<()> 
                 current_setting('data_directory') from pg_control_system()",
     )?;
     assert_eq!(described, asked);
+    let limits = Control::read(&target.root).context("no control file")?.primary_limits;
+    let asked = pair.primary.sql(
+        "select current_setting('max_connections'), current_setting('max_worker_processes'),
+                current_setting('max_wal_senders'), current_setting('max_prepared_transactions'),
+                current_setting('max_locks_per_transaction')",
+    )?;
+    assert_eq!(limits.map(|limit| limit.to_string()).join("|"), asked);
+    assert_eq!(
+        target.memory().and_then(|memory| memory.integer("MyBackendType")),
+        Version::of(major).map(|it| it.memory.startup_type)
+    );
     assert_eq!((server.major, server.pid), (Some(major), Some(Pid(pair.standby.startup_pid()?))));
     assert_eq!((server.cluster_name.as_deref(), &server.label), (Some("a b: c"), &server.data_directory));
     assert_eq!(server.program_directory.as_deref(), pair.bin().canonicalize()?.to_str());
@@ -99,7 +123,7 @@ fn follows_settings(pair: &Pair, target: &Target, major: u32) -> Result<()> {
 fn agrees_while(pair: &Pair, target: &mut Target, event: &str) -> Result<()> {
     pair.wait_for_event(event)?;
     wait_for(event, 60, || {
-        let name = crate::wait_event::name(target.wait_event(), target.server().major);
+        let name = crate::pg::wait_event::name(target.wait_event(), target.server().major);
         // The names of locks are not of interest, only their class.
         Ok(name.map_or(target.wait_event().0 >> 24 == 3, |name| name.event == event))
     })?;
@@ -116,9 +140,7 @@ fn agrees_while(pair: &Pair, target: &mut Target, event: &str) -> Result<()> {
 
 #[test]
 fn each_version_agrees_with_sql() -> Result<()> {
-    each(14..=18)
-        .into_iter()
-        .try_for_each(|major| agrees_with_sql(major).with_context(|| format!("on {major}")))
+    each(ALL).into_iter().try_for_each(|major| agrees_with_sql(major).with_context(|| format!("on {major}")))
 }
 
 #[test]

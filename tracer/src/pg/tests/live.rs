@@ -1,52 +1,57 @@
+//! The wait events are those of each server's own program, and of its running startup process.
+
 use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
 
-use anyhow::{Context, Result};
-use xtask::cluster::{Options, Pair, Session};
-use xtask::process::wait_for;
+use anyhow::{Context, Result, ensure};
+use xtask::cluster::{Options, Session};
+use xtask::process::{Run, wait_for};
+use xtask::versions::{ALL, PREFETCHING, each};
 
-use super::*;
 use crate::model::Pid;
+use crate::pg::wait_event::{Name, name};
 use crate::server::Target;
 
-#[test]
-fn a_number_means_different_things_in_different_versions() {
-    let io = |number: u32, major| name(WaitEvent(0x0A00_0000 | number), Some(major));
-    assert_eq!(io(15, 14), Some(Name { class: "IO", event: "DataFileRead" }));
-    assert_eq!(io(15, 18), Some(Name { class: "IO", event: "CopyFileRead" }));
-}
+const ACCEPT: &str = "FADVISE_TRACE_ACCEPT";
 
+/// A minor release only ever appends to a class. So a file may know more than the installed release does.
 #[test]
-fn what_is_not_known_has_no_name() {
-    for (event, major) in [
-        (0, Some(18)),
-        (0x0A00_0000, None),
-        (0x0A00_0000, Some(13)),
-        (0x0A00_0000, Some(99)),
-        (0x0100_0000, Some(18)),
-        (0x0200_0000, Some(18)),
-        (0x0A01_0000, Some(18)),
-        (u32::MAX, Some(18)),
-    ] {
-        assert_eq!(name(WaitEvent(event), major), None, "{event:#x} on {major:?}");
-    }
-}
+fn wait_events_are_those_of_the_server() -> Result<()> {
+    let (folder, here) = (tempfile::tempdir()?, Path::new(env!("CARGO_MANIFEST_DIR")).join("src/pg"));
+    let library = folder.path().join("list_waits.so");
+    Command::new("cc")
+        .args(["-shared", "-fPIC", "-o"])
+        .args([&library, &here.join("tests/list_waits.c")])
+        .run()?;
+    for major in each(ALL) {
+        let mut postgres = Command::new(xtask::tools::postgres(major)?.join("postgres"));
+        let listed = postgres.arg("--version").env("LD_PRELOAD", &library).text()?;
+        let theirs = BTreeSet::from_iter(listed.lines());
+        ensure!(theirs.len() > 200, "PostgreSQL {major} listed only: {listed}");
 
-#[test]
-fn the_names_are_those_of_pg_wait_events() -> Result<()> {
-    for major in [17, 18] {
-        let pair = Pair::new(xtask::tools::postgres(major)?)?;
-        let rows = pair.primary.sql("select type, name from pg_wait_events")?;
-        let theirs: BTreeSet<_> = rows.lines().map(String::from).collect();
-        let ours =
-            TABLE.iter().filter(|((version, _), _)| *version == major).map(|(_, name)| row(*name)).collect();
-        assert_eq!(theirs.symmetric_difference(&ours).collect::<Vec<_>>(), [""; 0], "on {major}");
+        let path = here.join(format!("waits/{major}.txt"));
+        let file = fs::read_to_string(&path)?;
+        let is_later =
+            |line: &&str| theirs.iter().all(|known| known[..2] != line[..2] || known[..8] < line[..8]);
+        let all = BTreeSet::from_iter(file.lines().filter(is_later).chain(theirs.iter().copied()));
+        if std::env::var_os(ACCEPT).is_some() {
+            fs::write(&path, String::from_iter(all.iter().flat_map(|line| [line, "\n"])))?;
+        } else {
+            let ours = BTreeSet::from_iter(file.lines());
+            let differing = Vec::from_iter(ours.symmetric_difference(&all));
+            ensure!(differing.is_empty(), "{major} differs in {differing:?}: accept that with {ACCEPT}=1");
+        }
     }
     Ok(())
 }
 
 #[test]
 fn the_startup_process_waits_for_what_pg_stat_activity_says() -> Result<()> {
-    (15..=18).try_for_each(|major| wait_in_each_class(major).with_context(|| format!("on {major}")))
+    each(PREFETCHING)
+        .into_iter()
+        .try_for_each(|major| wait_in_each_class(major).with_context(|| format!("on {major}")))
 }
 
 fn row(name: Name) -> String {
@@ -94,7 +99,7 @@ fn wait_in_each_class(major: u32) -> Result<()> {
     let cursor = holding("begin; declare c cursor for table t; fetch c")?;
     primary.sql("vacuum (freeze, truncate off) t")?;
     pair.flush()?;
-    expect("BufferPin|BufferPin")?;
+    expect(if major < 19 { "BufferPin|BufferPin" } else { "Buffer|BufferCleanup" })?;
     drop(cursor);
 
     pair.queue(|| primary.sql("delete from cold where n % 200 = 0"))?;

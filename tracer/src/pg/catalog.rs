@@ -1,5 +1,7 @@
 //! What differs between major versions in the files that names come from.
 
+use super::Version;
+
 /// Offsets in a row count from the start of its data.
 #[derive(Clone, Copy)]
 pub struct Layout {
@@ -17,14 +19,6 @@ pub struct Layout {
 
 impl Layout {
     pub fn of(major: u32) -> Option<Self> {
-        let (map_slots, relpersistence, relrewrite, dattablespace, data_checksum_version) = match major {
-            14 => (62, 114, 128, 224, 252),
-            15 => (62, 114, 128, 92, 252),
-            16 | 17 => (64, 114, 128, 92, 252),
-            18 => (64, 118, 132, 92, 252),
-            19 => (64, 118, 132, 92, 264),
-            _ => return None,
-        };
-        Some(Self { map_slots, relpersistence, relrewrite, dattablespace, data_checksum_version })
+        Version::of(major).map(|version| version.catalog)
     }
 }
