@@ -137,14 +137,14 @@ impl Listener for Printer {
 }
 
 impl Audience for Printer {
-    fn begin(&mut self, opening: &Report, login: Option<&str>) {
+    fn begin(&mut self, opening: &Report, names: Option<&str>) {
         if !self.json {
-            self.output.write(progress::header(opening, login));
+            self.output.write(progress::header(opening, names));
             self.output.settle(Duration::from_millis(100));
         }
         say("tracing; Ctrl-C for the summary");
-        if let Some(login) = login.filter(|_| self.json) {
-            say(&format!("names: {login}"));
+        if let Some(names) = names.filter(|_| self.json) {
+            say(&format!("names: {names}"));
         }
     }
 

@@ -15,8 +15,8 @@ const MAX_MESSAGE: usize = 500;
 
 pub const SLOW_FILES: &str =
     "the catalog files are large or the disk is starved, and their reading has not ended";
-pub const NOT_IN_FILES: &str = "the catalog files lack some: those of relations made, changed or dropped since \
-    the last restartpoint, and those that are neither ASCII nor UTF-8";
+pub const NOT_IN_FILES: &str = "the catalog files do not name every relation, as happens when one was made, \
+    changed or dropped since the last restartpoint, or its name is neither ASCII nor UTF-8";
 
 /// A cause that no other login would cure.
 #[derive(Debug)]

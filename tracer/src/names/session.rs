@@ -96,9 +96,9 @@ impl Route {
     }
 
     async fn attempt(&self, address: &Address, role: &str, database: &str, how: &str) -> Result<Session> {
-        if *address == Address::Own || self.standbys().contains(address) {
-            self.permit.check()?;
-        }
+        let needs_calm = *address == Address::Own || self.standbys().contains(address);
+        let may_log_in = || if needs_calm { self.permit.check() } else { Ok(()) };
+        may_log_in()?;
         let mut config = Config::new();
         config.user(role).dbname(database).application_name("fadvise-trace").ssl_mode(SslMode::Disable);
         if let Some(options) = self.login.get("options") {
@@ -123,6 +123,8 @@ impl Route {
         }
 
         let stream = socket::connect(address, &self.local, &self.permit).await?;
+        // Reading the password and finding the socket may have waited for a disk.
+        may_log_in()?;
         let socket = stream.duplicate()?;
         let started = match (stream, tls, address) {
             (Socket::Tcp(stream), Some((mode, tls)), Address::Tcp { host, .. }) => {
