@@ -2,8 +2,8 @@
 
 use hdrhistogram::Histogram;
 
+use super::findings::{self, Bucket, Kind};
 use crate::model::SECOND;
-use crate::report::{self, Bucket, Kind};
 use crate::units::seconds;
 
 /// Longer calls count as this long, except in the maximum.
@@ -28,7 +28,7 @@ impl Latencies {
         distribution.longest = distribution.longest.max(nanos);
     }
 
-    pub fn report(&self) -> report::Latencies {
+    pub fn report(&self) -> findings::Latencies {
         Kind::ALL
             .into_iter()
             .map(|kind| (kind, self.0[kind as usize].as_ref().map(Distribution::report)))
@@ -37,13 +37,13 @@ impl Latencies {
 }
 
 impl Distribution {
-    fn report(&self) -> report::Latency {
+    fn report(&self) -> findings::Latency {
         let quantile = |quantile| seconds(self.histogram.value_at_quantile(quantile).min(self.longest));
         let buckets = self.histogram.iter_log(1024, 2.0).map(|bucket| Bucket {
             up_to_seconds: seconds(bucket.value_iterated_to().saturating_add(1)),
             calls: bucket.count_since_last_iteration(),
         });
-        report::Latency {
+        findings::Latency {
             calls: self.histogram.len(),
             p50_seconds: quantile(0.5),
             p90_seconds: quantile(0.9),

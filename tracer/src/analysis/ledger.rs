@@ -8,6 +8,7 @@ use super::Fate;
 use super::readahead::{PageCache, Readahead, Stream};
 use super::runs::Runs;
 use super::totals::Counts;
+use super::verdict::converted;
 use crate::model::{BlockId, Call, Fork, Object, RecordKind, Relation};
 
 /// Bounds memory, at about 5 MiB. When it is reached, the less active half is merged into [`Ledger::rest`].
@@ -26,11 +27,31 @@ pub fn disk_reads(call: &Call, readahead: Option<Readahead>) -> u64 {
     }
 }
 
+/// What makes one relation stand out among the others.
+#[derive(Clone, Copy)]
+pub enum Measure {
+    Activity,
+    NeedlessReads,
+    RedundantCalls,
+}
+
+impl Measure {
+    const ALL: [Self; 3] = [Self::Activity, Self::NeedlessReads, Self::RedundantCalls];
+
+    fn of(self, counts: &Counts) -> u64 {
+        match self {
+            Self::Activity => counts.seen + counts.unseen + counts.disk_reads + counts.wasted_reads,
+            Self::NeedlessReads => counts.wasted_reads + converted(counts),
+            Self::RedundantCalls => counts.redundant,
+        }
+    }
+}
+
 pub struct Entry {
     pub relation: Relation,
     pub counts: Counts,
-    /// Its activity before [`Ledger::age`] was last called.
-    old_activity: u64,
+    /// Each of [`Measure::ALL`] when [`Ledger::age`] was last called.
+    old: [u64; Measure::ALL.len()],
     runs: Runs,
     stream: Stream,
 }
@@ -50,7 +71,7 @@ pub struct Ledger {
 impl Ledger {
     /// Sets the counts to zero, and keeps what is known of runs and the page cache.
     pub fn reset(&mut self) {
-        self.entries.iter_mut().for_each(|entry| (entry.counts, entry.old_activity) = Default::default());
+        self.entries.iter_mut().for_each(|entry| (entry.counts, entry.old) = Default::default());
         self.rest = Counts::default();
         self.record_kinds.clear();
     }
@@ -65,15 +86,13 @@ impl Ledger {
 
     /// From here on, only what comes later counts as lately.
     pub fn age(&mut self) {
-        self.entries.iter_mut().for_each(|entry| entry.old_activity = activity(entry));
+        self.entries.iter_mut().for_each(|entry| entry.old = Measure::ALL.map(|it| it.of(&entry.counts)));
     }
 
-    /// The relations that were active lately, the most active first.
-    pub fn busy_lately(&self) -> Vec<Relation> {
-        let lately = self.entries.iter().map(|it| (Reverse(activity(it) - it.old_activity), it.relation));
-        let mut busy: Vec<_> = lately.filter(|(Reverse(activity), _)| *activity > 0).collect();
-        busy.sort_unstable();
-        busy.into_iter().map(|(_, relation)| relation).collect()
+    /// The relations that had some of a measure lately, and how much.
+    pub fn lately(&self, measure: Measure) -> impl Iterator<Item = (u64, Relation)> {
+        let more = move |entry: &Entry| measure.of(&entry.counts).saturating_sub(entry.old[measure as usize]);
+        self.entries.iter().map(move |entry| (more(entry), entry.relation)).filter(|(more, _)| *more > 0)
     }
 
     pub fn prefetch(&mut self, call: &Call, readahead: Option<Readahead>, step: &mut Counts) {
@@ -100,10 +119,16 @@ impl Ledger {
         }
     }
 
-    pub fn read(&mut self, call: &Call, block: BlockId, readahead: Option<Readahead>, step: &mut Counts) {
+    pub fn read(
+        &mut self,
+        call: &Call,
+        block: BlockId,
+        reads: u64,
+        readahead: Option<Readahead>,
+        step: &mut Counts,
+    ) {
         let position = self.position(block.relation);
         let entry = &mut self.entries[position];
-        let reads = disk_reads(call, readahead);
         let main = block.fork == Fork::MAIN && call.result > 0;
         let modelled = match readahead {
             Some(size) if main => self.cache.read(block, &mut entry.stream, size),
@@ -126,8 +151,10 @@ impl Ledger {
     pub fn decide(&mut self, fate: &Fate, step: &mut Counts) {
         step.decide(fate);
         if let Object::Block(block) = fate.call.object {
-            let position = self.position(block.relation);
-            self.entries[position].counts.decide(fate);
+            // A call that was counted before its entry was merged into the rest gets its class there too.
+            let counts = self.find(block.relation).map(|position| &mut self.entries[position].counts);
+            let awaits = |counts: &&mut Counts| counts.classes.iter().sum::<u64>() < counts.calls;
+            counts.filter(awaits).unwrap_or(&mut self.rest).decide(fate);
         }
         if let Some((_, kind)) = fate.record {
             let count = |counts: &mut Counts| {
@@ -143,10 +170,15 @@ impl Ledger {
 
     #[inline]
     fn position(&mut self, relation: Relation) -> usize {
+        self.find(relation).unwrap_or_else(|| self.insert(relation))
+    }
+
+    #[inline]
+    fn find(&mut self, relation: Relation) -> Option<usize> {
         if self.entries.get(self.latest).is_none_or(|entry| entry.relation != relation) {
-            self.latest = self.positions.get(&relation).copied().unwrap_or_else(|| self.insert(relation));
+            self.latest = *self.positions.get(&relation)?;
         }
-        self.latest
+        Some(self.latest)
     }
 
     #[cold]
@@ -157,15 +189,10 @@ impl Ledger {
             self.positions = self.entries.iter().zip(0..).map(|(entry, at)| (entry.relation, at)).collect();
         }
         self.positions.insert(relation, self.entries.len());
-        let (counts, runs, stream) = Default::default();
-        self.entries.push(Entry { relation, counts, old_activity: 0, runs, stream });
+        let (counts, old, runs, stream) = Default::default();
+        self.entries.push(Entry { relation, counts, old, runs, stream });
         self.entries.len() - 1
     }
-}
-
-fn activity(entry: &Entry) -> u64 {
-    let Counts { seen, unseen, disk_reads, wasted_reads, .. } = entry.counts;
-    seen + unseen + disk_reads + wasted_reads
 }
 
 fn rank(entry: &Entry) -> impl Ord + use<> {

@@ -1,57 +1,54 @@
-//! Turns observations into a report. It is pure, so a live trace and its recording give the same one.
+//! Turns observations into findings. It is pure, so a live trace and its recording give the same ones.
 //!
 //! Time is cut into steps, from one tick to the next. Each finished step is added to the interval, the phase and
 //! the whole trace.
 
-mod advice;
-mod calls;
 mod classify;
+mod culprit;
+mod device;
 mod devices;
 mod figures;
+pub mod findings;
+mod known;
 mod lag;
 mod latency;
 mod ledger;
+mod present;
+mod range;
 mod readahead;
-mod reasons;
+mod restore;
 mod runs;
 mod spans;
 mod speed;
-mod steps;
+mod state;
 mod stopwatch;
 mod summary;
 #[cfg(test)]
 mod tests;
 mod timeline;
 mod totals;
+mod upstream;
 mod verdict;
 
+use std::cmp::Reverse;
 use std::ops::ControlFlow;
 
-use foldhash::HashMap;
-
-use self::classify::Classifier;
 pub use self::classify::Fate;
-use self::devices::Devices;
-use self::lag::Lag;
-use self::latency::Latencies;
-use self::ledger::{Ledger, MOST_RELATIONS};
-use self::spans::Spans;
-use self::stopwatch::{Activity, Stopwatch};
+use self::findings::{Event, Findings, Happening, Interval, Kind};
+use self::ledger::Measure;
+use self::range::Boundary;
+pub use self::range::Options;
+use self::state::State;
 use self::timeline::Timeline;
-use self::totals::Totals;
 use crate::model::{
-    Call, CallInProgress, EndReason, Evidence, Fact, Observation, Relation, RelationName, Settings, Source,
-    Start, Time,
+    Call, CallInProgress, EndReason, Evidence, Fact, Observation, Relation, Sample, Settings, Start, Time,
 };
-use crate::report::{Class, Interval, Kind, Note};
-
-/// Bounds the reasons kept for missing evidence: a damaged recording gives one for each hole.
-const MOST_LACKS: usize = 32;
 
 /// Hears of results as they come.
 pub trait Listener {
     fn interval(&mut self, _: &Interval) {}
-    fn note(&mut self, _: &Note) {}
+    /// Something has changed.
+    fn event(&mut self, _: &Event) {}
     /// A read, write or sync as it ends, or a prefetch when its fate is certain.
     fn call(&mut self, _: &Call, _: Option<&Fate>) {}
     /// A duration that goes into the latency figures.
@@ -62,69 +59,19 @@ pub trait Listener {
 
 impl Listener for () {}
 
-#[derive(Clone, Copy, Default)]
-pub struct Options {
-    /// How often the listener gets an interval, in nanoseconds.
-    pub interval: Option<u64>,
-    /// Only calls that end from here on are counted.
-    pub from: Option<Time>,
-    /// The analysis ends here.
-    pub to: Option<Time>,
-}
-
 pub struct Analyzer {
-    options: Options,
-    /// Of the latest trace.
-    start: Start,
-    settings: Settings,
-    end: Option<EndReason>,
-    /// Whether `options.from` has been reached.
-    counting: bool,
-    /// The next moment at which the range or a log's step ends.
-    alarm: Time,
-    step_start: Time,
-    step: Totals,
-    spans: Spans,
-    classifier: Classifier,
-    ledger: Ledger,
-    stopwatch: Stopwatch,
-    latencies: Latencies,
-    lag: Lag,
-    devices: Devices,
+    state: State,
     timeline: Timeline,
-    last_call_end: Time,
-    /// The call that the process was in at the last tick.
-    in_call: Option<(CallInProgress, Activity)>,
-    names: HashMap<Relation, RelationName>,
-    lacks: Vec<(Evidence, String)>,
 }
 
 impl Analyzer {
     pub fn new(start: &Start, options: Options) -> Self {
-        let mut analyzer = Self {
-            options,
-            start: start.clone(),
-            settings: Settings::default(),
-            end: None,
-            counting: options.from.is_none_or(|from| from <= start.at),
-            alarm: start.at,
-            step_start: start.at,
-            step: Totals::default(),
-            spans: Spans::new(start.at, Settings::default(), None),
-            classifier: Classifier::new(start.server.sizes),
-            ledger: Ledger::default(),
-            stopwatch: Stopwatch::default(),
-            latencies: Latencies::default(),
-            lag: Lag::new(start.server.sizes.wal_page_bytes),
-            devices: Devices::default(),
-            timeline: Timeline::default(),
-            last_call_end: start.at,
-            in_call: None,
-            names: HashMap::default(),
-            lacks: Vec::new(),
-        };
-        analyzer.stopwatch.restart(start.at, start.server.major);
-        analyzer
+        Self { state: State::new(start, options), timeline: Timeline::default() }
+    }
+
+    /// `None` if the trace and the range have nothing in common.
+    pub fn findings(&self) -> Option<Findings> {
+        summary::findings(&self.state, self.timeline.events())
     }
 
     /// Breaks once the end of the range is reached.
@@ -134,7 +81,7 @@ impl Analyzer {
         let Observation::Reference(reference) = observation else {
             return self.observe_other(observation, listener);
         };
-        self.classifier.reference(reference);
+        self.state.classifier.reference(reference);
         ControlFlow::Continue(())
     }
 
@@ -143,7 +90,7 @@ impl Analyzer {
         match observation {
             Observation::Reference(_) => {}
             Observation::Call(call) => {
-                if call.end() >= self.alarm {
+                if call.end() >= self.state.range.alarm {
                     let Call { start: since, syscall, object, wait_event, .. } = *call;
                     self.reach(
                         call.end(),
@@ -151,12 +98,11 @@ impl Analyzer {
                         listener,
                     )?;
                 }
-                self.call(call, listener);
+                self.state.call(call, listener);
             }
             Observation::ReceiverCall(call) => {
                 let kind = if call.sync { Kind::WalreceiverFlush } else { Kind::WalreceiverWrite };
-                self.latencies.record(kind, call.nanos);
-                listener.latency(kind, call.nanos);
+                self.state.latency(kind, call.nanos, listener);
             }
             Observation::Fact(fact) => self.fact(fact, listener)?,
         }
@@ -165,51 +111,58 @@ impl Analyzer {
 
     /// The trace is about to end: its last interval will be the one that the end closes.
     pub fn wind_up(&mut self) {
-        self.spans.interval_due = Some(Time(u64::MAX));
+        self.state.spans.interval_due = Some(Time(u64::MAX));
     }
 
     /// Those of the busiest relations that have no name. `None` if no relation has been seen.
     pub fn unnamed(&self, most: usize) -> Option<Vec<Relation>> {
-        let ranked = Some(self.ledger.ranked()).filter(|ranked| !ranked.is_empty())?;
+        let State { ledger, known, .. } = &self.state;
+        let ranked = Some(ledger.ranked()).filter(|ranked| !ranked.is_empty())?;
         let busiest = ranked.into_iter().take(most).map(|entry| entry.relation);
-        let lately = self.ledger.busy_lately().into_iter().take(10);
-        Some(lately.chain(busiest).filter(|relation| !self.names.contains_key(relation)).collect())
+        let mut lately = Vec::from_iter(ledger.lately(Measure::Activity));
+        lately.sort_unstable_by_key(|&(activity, relation)| (Reverse(activity), relation));
+        let lately = lately.into_iter().take(10).map(|(_, relation)| relation);
+        Some(lately.chain(busiest).filter(|relation| !known.names.contains_key(relation)).collect())
     }
 
     fn fact(&mut self, fact: &Fact, listener: &mut impl Listener) -> ControlFlow<()> {
         match fact {
-            Fact::Start(start) => self.resume(start, listener)?,
-            Fact::Settings { at, settings } if *settings != self.settings => {
+            Fact::Start(start) => {
+                self.finish(self.state.range.step_start, EndReason::EndOfInput, None, listener);
+                self.reach(start.at, None, listener)?;
+                self.timeline.resume(&self.state, start, listener);
+                self.state.resume(start);
+            }
+            Fact::Settings { at, settings } if *settings != self.state.known.settings => {
                 self.reach(*at, None, listener)?;
                 self.configure(*at, settings, listener);
             }
             Fact::Settings { .. } => {}
-            Fact::Storage(storage) => self.devices.describe(storage, self.start.server.sizes.block_bytes),
+            Fact::Storage(storage) => {
+                self.state.devices.describe(storage, self.state.known.start.server.sizes.block_bytes);
+            }
             Fact::Missing { evidence, reason } => {
-                self.lack(*evidence, reason.as_ref());
+                if *evidence == Evidence::Wal && reason.is_some() {
+                    self.state.classifier.restart_wal(None);
+                }
+                self.state.known.lack(*evidence, reason.as_ref());
                 listener.missing(*evidence, reason.as_deref());
             }
-            Fact::Name(name) if self.names.len() < MOST_RELATIONS => {
-                self.names.insert(name.relation, name.clone());
-            }
-            Fact::Name(_) => {}
-            Fact::WalStart { lsn } => self.classifier.restart_wal(Some(*lsn)),
+            Fact::Name(name) => self.state.known.name(name),
+            Fact::WalStart { lsn } => self.state.classifier.restart_wal(Some(*lsn)),
             Fact::Gap(gap) => {
                 self.reach(gap.at, None, listener)?;
-                self.classifier.gap();
-                let mut lost = Totals { lost_events: gap.events, ..Totals::default() };
-                lost.blocks.calls = gap.prefetches.min(gap.events).min(u32::MAX.into());
-                lost.blocks.classes[Class::Unknown as usize] = lost.blocks.calls;
-                self.step += lost;
-                if gap.events > 0 || !self.is_log() {
-                    self.stopwatch.miss();
-                }
-                self.note_gap(gap, listener);
+                self.state.gap(gap);
+                self.timeline.lose(&self.state, gap.at, gap.events, listener);
+            }
+            Fact::ReceiverGap { at, events } => {
+                self.reach(*at, None, listener)?;
+                self.state.step.lost_events = self.state.step.lost_events.saturating_add(*events);
+                self.timeline.lose(&self.state, *at, *events, listener);
             }
             Fact::Tick(tick) => {
-                let call = tick.call.filter(|call| call.since >= self.last_call_end);
+                let call = self.state.stopwatch.unfinished(tick.call);
                 self.reach(tick.at, call, listener)?;
-                self.classifier.tick(tick.at);
                 self.close_step(tick.at, call, tick.sample.as_ref(), listener);
             }
             Fact::End { at, reason } => {
@@ -217,27 +170,88 @@ impl Analyzer {
                 self.finish(*at, *reason, None, listener);
             }
         }
-        self.take_decided(listener);
+        self.state.take_decided(listener);
         ControlFlow::Continue(())
     }
 
-    fn lack(&mut self, evidence: Evidence, reason: Option<&String>) {
-        if evidence == Evidence::Wal && reason.is_some() {
-            self.classifier.restart_wal(None);
+    /// Ends the steps, and begins or ends the range, that lie before `now`. The process was in `call` until then.
+    #[cold]
+    fn reach(
+        &mut self,
+        now: Time,
+        call: Option<CallInProgress>,
+        listener: &mut impl Listener,
+    ) -> ControlFlow<()> {
+        while let Some((at, boundary)) = self.state.range.boundary(now, self.state.known.sight().ticks) {
+            if boundary == Boundary::To {
+                self.finish(at, EndReason::EndOfRange, call, listener);
+                return ControlFlow::Break(());
+            }
+            if self.state.range.end.is_none() {
+                self.close_step(at, call, None, listener);
+            }
+            self.state.range.step_start = self.state.range.step_start.max(at);
+            if boundary == Boundary::From {
+                self.state.begin_counting(at);
+                self.timeline = Timeline::default();
+            }
         }
-        // The reason for a spell without these stays, because it explains the calls that it left unknown.
-        let lasting = matches!(evidence, Evidence::Wal | Evidence::Descriptors | Evidence::Input);
-        self.lacks.retain(|(what, why)| *what != evidence || lasting && Some(why) != reason);
-        if let Some(reason) = reason.filter(|_| !lasting || self.lacks.len() < MOST_LACKS) {
-            self.lacks.push((evidence, reason.clone()));
+        ControlFlow::Continue(())
+    }
+
+    fn close_step(
+        &mut self,
+        at: Time,
+        call: Option<CallInProgress>,
+        sample: Option<&Sample>,
+        listener: &mut impl Listener,
+    ) {
+        let state = &mut self.state;
+        let at = at.max(state.range.step_start);
+        state.close_step(at, call, sample, listener);
+        if state.range.counting {
+            self.timeline.close_step(state, listener);
+            if state.range.options.interval.is_some_and(|length| state.spans.interval_is_due(at, length)) {
+                listener.interval(&figures::close_interval(state));
+            }
         }
     }
 
-    fn lacking(&self, evidence: Evidence) -> bool {
-        self.lacks.iter().any(|(what, _)| *what == evidence)
+    fn configure(&mut self, at: Time, settings: &Settings, listener: &mut impl Listener) {
+        let changes = known::changes(&self.state.known.settings, settings);
+        if !changes.is_empty() {
+            self.close_step(at, None, None, listener);
+            let state = &mut self.state;
+            self.timeline.begin_phase(state, listener);
+            state.spans.begin_phase(state.range.step_start, *settings, state.forecast());
+            state.lag.forget_speed();
+            for change in changes {
+                self.timeline.note(state, at, Happening::SettingChanged(change), listener);
+            }
+        }
+        (self.state.spans.phase.settings, self.state.known.settings) = (*settings, *settings);
+        self.state.classifier.configure(settings);
     }
 
-    fn is_log(&self) -> bool {
-        self.start.source != Source::Ebpf
+    fn finish(
+        &mut self,
+        at: Time,
+        reason: EndReason,
+        call: Option<CallInProgress>,
+        listener: &mut impl Listener,
+    ) {
+        if self.state.range.end.is_some() {
+            return;
+        }
+        self.state.classifier.finish();
+        self.wind_up();
+        let stopwatch = &self.state.stopwatch;
+        let call = call.or(stopwatch.unfinished(stopwatch.in_call.map(|(call, _)| call)));
+        self.close_step(at, call, None, listener);
+        self.timeline.finish(&self.state, listener);
+        self.state.range.end = Some(reason);
+        if self.state.range.counting && self.state.range.options.interval.is_some() {
+            listener.interval(&figures::close_interval(&mut self.state));
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::lag::Forecast;
 use super::totals::{Counts, Totals};
-use crate::model::{SECOND, Settings, Time, Walreceiver};
+use crate::model::{SECOND, Settings, Time};
 
 /// How far back the verdict of a running trace looks.
 pub const RECENT: u64 = 10 * SECOND;
@@ -41,7 +41,6 @@ pub struct Phase {
 pub struct PastPhase {
     pub phase: Phase,
     pub forecast: Forecast,
-    pub walreceiver: Option<Walreceiver>,
 }
 
 pub struct Spans {
@@ -127,13 +126,7 @@ impl Spans {
         std::mem::replace(&mut self.interval, next)
     }
 
-    pub fn begin_phase(
-        &mut self,
-        at: Time,
-        settings: Settings,
-        forecast: Forecast,
-        walreceiver: Option<Walreceiver>,
-    ) {
+    pub fn begin_phase(&mut self, at: Time, settings: Settings, forecast: Forecast) {
         let next = Phase {
             span: Span::at(at),
             settings,
@@ -144,7 +137,7 @@ impl Spans {
         if self.past.len() + 1 == MOST_PHASES {
             self.past.remove(1);
         }
-        self.past.push(PastPhase { phase, forecast, walreceiver });
+        self.past.push(PastPhase { phase, forecast });
         self.recent.clear();
     }
 

@@ -39,8 +39,9 @@ pub struct Speed {
 }
 
 impl Speed {
-    pub fn learn(&mut self, step: &Totals) {
-        let work = Work { nanos: step.budget.busy().min(SMOOTHING), bytes: step.replayed_bytes.unwrap_or(0) };
+    /// Replay was `busy` for so many nanoseconds of the step.
+    pub fn learn(&mut self, step: &Totals, busy: u64) {
+        let work = Work { nanos: busy.min(SMOOTHING), bytes: step.replayed_bytes.unwrap_or(0) };
         if work.nanos == 0 || work.bytes == 0 && work.nanos < step.nanos / 2 {
             return;
         }
@@ -84,9 +85,8 @@ mod tests {
     fn estimate(steps: &[&[u64]]) -> f64 {
         let mut speed = Speed::default();
         for &bytes in &steps.concat() {
-            let mut step = Totals { nanos: SECOND / 4, replayed_bytes: Some(bytes), ..Totals::default() };
-            step.budget.disk = step.nanos;
-            speed.learn(&step);
+            let step = Totals { nanos: SECOND / 4, replayed_bytes: Some(bytes), ..Totals::default() };
+            speed.learn(&step, step.nanos);
         }
         speed.bytes_per_second().unwrap()
     }

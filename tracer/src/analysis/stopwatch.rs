@@ -3,14 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use super::findings::{Limit, SyscallTime, WaitTime};
 use super::totals::{Budget, Totals};
-use crate::model::{CpuTimes, Sample, Syscall, Time, WaitEvent};
+use crate::model::{Call, CallInProgress, CpuTimes, Sample, Syscall, Time, WaitEvent};
 use crate::pg::wait_event;
-use crate::report::{SyscallTime, WaitTime};
 use crate::units::seconds;
 
 /// Without CPU times, a file call that takes this long is taken to have waited for the disk.
-const SLOW_NANOS: u64 = 200_000;
+pub const SLOW_NANOS: u64 = 200_000;
 /// Bounds memory if the wait events are noise: the last account takes the rest. A real process shows a few dozen pairs of call and event.
 const MOST_ACCOUNTS: usize = 2048;
 const HINTS: usize = 32;
@@ -20,35 +20,38 @@ const HINTS: usize = 32;
 pub enum Activity {
     /// On a CPU, or waiting for the disk.
     Working,
-    RecoveryConflict,
-    RestoreCommand,
-    ApplyDelay,
-    Pause,
-    WaitingForWal,
+    /// Waiting for something that PostgreSQL names. [`Limit::Unknown`] is the rest, such as a lightweight lock.
+    Waiting(Limit),
     /// In a sleep without a wait event that we can name.
     Asleep,
-    /// Waiting for something else that PostgreSQL names, such as a lightweight lock.
-    OtherWait,
+    /// Waiting for a child without one, as PostgreSQL 14 does.
+    Child,
 }
 
 impl Activity {
+    pub const WAITING_FOR_WAL: Self = Self::Waiting(Limit::Nothing);
+
     fn of(syscall: Syscall, wait: Option<wait_event::Name>) -> Self {
         let sleeps = ["epoll_wait", "epoll_pwait", "poll", "ppoll", "select", "pselect6", "futex", "semop"];
         let sleeping = sleeps.contains(&syscall.name()) || syscall.name().ends_with("nanosleep");
+        let waits_for_child = matches!(syscall.name(), "wait4" | "waitid");
         match wait.map(|name| (name.class, name.event)) {
-            // The startup process starts no other program, and PostgreSQL 14 has no wait event for this one.
-            _ if matches!(syscall.name(), "wait4" | "waitid") => Self::RestoreCommand,
+            Some((_, "RestoreCommand")) if waits_for_child => Self::Waiting(Limit::RestoreCommand),
+            Some((_, "RecoveryEndCommand")) if waits_for_child => Self::Waiting(Limit::RecoveryEndCommand),
+            _ if waits_for_child => Self::Child,
             _ if !sleeping => Self::Working,
-            Some((_, "RecoveryWalStream" | "RecoveryRetrieveRetryInterval")) => Self::WaitingForWal,
-            Some((_, "RecoveryApplyDelay")) => Self::ApplyDelay,
-            Some((_, "RecoveryPause")) => Self::Pause,
+            Some((_, "RecoveryWalStream" | "RecoveryRetrieveRetryInterval")) => Self::Waiting(Limit::Nothing),
+            Some((_, "RecoveryApplyDelay")) => Self::Waiting(Limit::ApplyDelay),
+            Some((_, "RecoveryPause")) => Self::Waiting(Limit::Pause),
             Some((class, _)) if class == "Lock" || wait.is_some_and(wait_event::Name::is_buffer_pin) => {
-                Self::RecoveryConflict
+                Self::Waiting(Limit::RecoveryConflict)
             }
-            Some((_, event)) if event.starts_with("RecoveryConflict") => Self::RecoveryConflict,
+            Some((_, event)) if event.starts_with("RecoveryConflict") => {
+                Self::Waiting(Limit::RecoveryConflict)
+            }
             // Another process is reading or writing the buffer.
             Some((_, event)) if event.eq_ignore_ascii_case("BufferIO") => Self::Working,
-            Some(_) => Self::OtherWait,
+            Some(_) => Self::Waiting(Limit::Unknown),
             None => Self::Asleep,
         }
     }
@@ -80,13 +83,20 @@ pub struct Stopwatch {
     missed: bool,
     /// Replay has run out of WAL, so `restore_command` only asks whether there is more.
     polling: bool,
+    /// Redo is done, so a child is `recovery_end_command`.
+    finishing: bool,
     cpu: Option<(Time, CpuTimes)>,
+    last_call_end: Time,
+    calls_ended: u64,
+    /// The call that the process was in at the end of the last step.
+    pub in_call: Option<(CallInProgress, Activity)>,
 }
 
 impl Stopwatch {
     /// Starts on a new process.
     pub fn restart(&mut self, at: Time, major: Option<u32>) {
-        (self.major, self.charged, self.cpu) = (major, at, None);
+        (self.major, self.charged, self.last_call_end) = (major, at, at);
+        (self.cpu, self.in_call, self.polling, self.finishing, self.calls_ended) = Default::default();
     }
 
     /// Forgets all time before `at`.
@@ -100,15 +110,39 @@ impl Stopwatch {
         self.missed = true;
     }
 
+    /// Charges a call that has ended.
+    #[inline]
+    pub fn finished(&mut self, call: &Call) -> Activity {
+        (self.last_call_end, self.calls_ended) = (call.end(), self.calls_ended + 1);
+        self.charge(call.syscall, call.wait_event, (call.start, call.end()), true)
+    }
+
+    /// `call`, unless it has been seen to end.
+    pub fn unfinished(&self, call: Option<CallInProgress>) -> Option<CallInProgress> {
+        call.filter(|call| call.since >= self.last_call_end)
+    }
+
+    /// Charges the call that the process is in at the end of a step.
+    pub fn pause_in(&mut self, call: Option<CallInProgress>, at: Time) -> Option<Activity> {
+        let call = call.filter(|call| call.since <= at);
+        self.in_call =
+            call.map(|call| (call, self.charge(call.syscall, call.wait_event, (call.since, at), false)));
+        self.in_call.map(|(_, activity)| activity)
+    }
+
+    /// Whether the call that ended last is known to have begun within the trace.
+    pub fn saw_whole_call(&self) -> bool {
+        self.calls_ended > 1
+    }
+
+    /// Whether an activity is a run of `restore_command`.
+    pub fn is_restore(&self, activity: Activity) -> bool {
+        activity == Activity::Waiting(Limit::RestoreCommand) || activity == Activity::Child && !self.finishing
+    }
+
     /// Charges the part of a call that has not been charged yet. A long call is charged as it goes.
     #[inline]
-    pub fn charge(
-        &mut self,
-        syscall: Syscall,
-        wait: WaitEvent,
-        span: (Time, Time),
-        finished: bool,
-    ) -> Activity {
+    fn charge(&mut self, syscall: Syscall, wait: WaitEvent, span: (Time, Time), finished: bool) -> Activity {
         let (start, end) = span;
         let nanos = end.since(start.max(self.charged));
         self.charged = self.charged.max(end);
@@ -150,54 +184,53 @@ impl Stopwatch {
 
     /// Divides up a step that ends at `at`. `caught_up` says that no WAL is known to be waiting.
     pub fn close_step(&mut self, at: Time, sample: Option<&Sample>, caught_up: bool, step: &mut Totals) {
-        let (mut budget, mut left) = (Budget::default(), step.nanos);
+        if let Some(sample) = sample {
+            self.finishing = sample.restores == Some(false) && sample.replayed.is_some();
+        }
+        let child = if self.finishing { Limit::RecoveryEndCommand } else { Limit::RestoreCommand };
         let conflict = sample.is_some_and(|sample| sample.conflict);
-        let mut spent = [0u64; Activity::OtherWait as usize + 1];
+        let (mut spent, mut working) = (Budget::default(), 0u64);
         for account in &mut self.accounts {
-            let sum = &mut spent[account.activity as usize];
-            *sum = sum.saturating_add(account.nanos - account.before_step);
-            account.before_step = account.nanos;
+            let nanos = account.nanos - std::mem::replace(&mut account.before_step, account.nanos);
+            match account.activity {
+                Activity::Working => working = working.saturating_add(nanos),
+                Activity::Waiting(limit) => spent.add(limit, nanos),
+                Activity::Child => spent.add(child, nanos),
+                Activity::Asleep if conflict => spent.add(Limit::RecoveryConflict, nanos),
+                Activity::Asleep if caught_up => spent.add(Limit::Nothing, nanos),
+                Activity::Asleep => {
+                    spent.add(Limit::Unknown, nanos);
+                    spent.asleep = spent.asleep.saturating_add(nanos);
+                }
+            }
         }
-        let asleep = std::mem::take(&mut spent[Activity::Asleep as usize]);
-        let asleep_for = match (conflict, caught_up) {
-            (true, _) => Activity::RecoveryConflict,
-            (_, true) => Activity::WaitingForWal,
-            _ => Activity::Asleep,
-        };
-        spent[asleep_for as usize] = spent[asleep_for as usize].saturating_add(asleep);
-        let waited = spent[Activity::WaitingForWal as usize] > 0;
-        self.polling = waited || self.polling && step.replayed_bytes.unwrap_or(0) == 0;
-        if self.polling && step.replayed_bytes.unwrap_or(0) == 0 {
-            let poll = std::mem::take(&mut spent[Activity::RestoreCommand as usize]);
-            spent[Activity::WaitingForWal as usize] =
-                spent[Activity::WaitingForWal as usize].saturating_add(poll);
+        let stood_still = step.replayed_bytes.unwrap_or(0) == 0;
+        self.polling = spent[Limit::Nothing] > 0 || self.polling && stood_still;
+        if self.polling && stood_still {
+            spent.rebook(Limit::RestoreCommand, Limit::Nothing);
         }
-        for (activity, part) in [
-            (Activity::RecoveryConflict, &mut budget.recovery_conflict),
-            (Activity::RestoreCommand, &mut budget.restore_command),
-            (Activity::ApplyDelay, &mut budget.apply_delay),
-            (Activity::Pause, &mut budget.pause),
-            (Activity::WaitingForWal, &mut budget.idle),
-            (Activity::Asleep, &mut budget.asleep),
-            (Activity::OtherWait, &mut budget.other),
-        ] {
-            *part = spent[activity as usize].min(left);
-            left -= *part;
+        let (mut budget, mut left) = (Budget::default(), step.nanos);
+        for limit in Limit::ALL {
+            budget[limit] = spent[limit].min(left);
+            left -= budget[limit];
         }
+        budget.asleep = spent.asleep.min(budget[Limit::Unknown]);
         let slow = std::mem::take(&mut self.slow_nanos);
         let measured = sample.and_then(|sample| sample.cpu).and_then(|cpu| self.cpu_share(at, cpu, step));
-        budget.cpu = measured.unwrap_or(left.saturating_sub(slow)).min(left);
-        budget.disk = spent[Activity::Working as usize].min(left - budget.cpu);
+        let cpu = measured.unwrap_or(left.saturating_sub(slow)).min(left);
+        let disk = working.min(left - cpu);
+        (budget[Limit::Cpu], budget[Limit::Disk]) = (cpu, disk);
         // A sleep that began before the trace is no call of ours if the process's state cannot be read.
-        let rest = if caught_up && step.syscalls == 0 { &mut budget.idle } else { &mut budget.other };
-        *rest += left - budget.cpu - budget.disk;
-        step.budget = match std::mem::take(&mut self.missed) {
-            true => {
-                let cpu = measured.unwrap_or(0).min(step.nanos);
-                Budget { cpu, other: step.nanos - cpu, ..Budget::default() }
-            }
-            false => budget,
-        };
+        budget.add(
+            if caught_up && step.syscalls == 0 { Limit::Nothing } else { Limit::Unknown },
+            left - cpu - disk,
+        );
+        if std::mem::take(&mut self.missed) {
+            budget = Budget::default();
+            budget[Limit::Cpu] = measured.unwrap_or(0).min(step.nanos);
+            budget[Limit::Unknown] = step.nanos - budget[Limit::Cpu];
+        }
+        step.budget = budget;
     }
 
     /// Counts the CPU time since the last reading, and returns the step's share of it.

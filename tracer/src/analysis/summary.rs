@@ -1,184 +1,178 @@
-//! Puts the report together.
+//! Puts the findings of a whole trace together.
 
 use std::cmp::Reverse;
 
-use super::Analyzer;
-use super::lag::Forecast;
-use super::spans::Phase;
-use super::totals::{Counts, Totals};
-use super::verdict::Finding;
-use crate::model::{EndReason, Evidence, SECOND, Walreceiver};
-use crate::report::{
-    self, Class, Kind, Lack, Missing, RecordType, RelationFigures, Report, Server, Trend, Verdict,
+use super::figures::{block_figures, figures, if_waits_known};
+use super::findings::{
+    self, Class, Ending, Event, Finding, Findings, Grounds, Limit, RecordType, RelationFigures, Server,
+    Summary, Trend, Verdict,
 };
+use super::lag::Forecast;
+use super::spans::{Phase, RECENT, Span};
+use super::state::State;
+use super::totals::{Counts, Totals};
+use super::verdict::converted;
+use crate::model::{EndReason, SECOND};
+use crate::units::{per_second, seconds, share};
 use crate::wal;
 
 /// Bounds the size of a report. The rest are summed up.
 const LISTED_RELATIONS: usize = 1000;
 /// Harm for this long in all makes a phase harmful, however much good prefetch did in the rest of it.
 const LASTING_HARM: u64 = 5 * SECOND;
+/// A shorter trace shows neither that prefetch is idle, nor that replay keeps up or works flat out.
+const SHORTEST: u64 = SECOND / 2;
 
-impl Analyzer {
-    /// `None` if the trace and the range have nothing in common.
-    pub fn report(&self) -> Option<Report> {
-        let whole = &self.spans.whole;
-        let ranged = self.options.from.is_some() || self.options.to.is_some();
-        if !self.counting || ranged && whole.totals.nanos == 0 && whole.totals.syscalls == 0 {
-            return None;
+pub fn findings(state: &State, events: Vec<Event>) -> Option<Findings> {
+    let (whole, options, start) = (&state.spans.whole, state.range.options, &state.known.start);
+    let ranged = options.from.is_some() || options.to.is_some();
+    if !state.range.counting || ranged && whole.totals.nanos == 0 && whole.totals.syscalls == 0 {
+        return None;
+    }
+    let too_short = state.known.sight().ticks && whole.totals.nanos < SHORTEST;
+    let if_certain = |limit| if too_short && !Limit::HOLDS.contains(&limit) { Limit::Unknown } else { limit };
+    let (finding, evidence) = match finding(state) {
+        (Finding::Idle | Finding::Stalled | Finding::EarlierReads, totals) if too_short => {
+            (Finding::TooShort, totals)
         }
-        let (finding, evidence) = self.finding();
-        let forecast = self.forecast();
-        let server = &self.start.server;
-        let blocks = &whole.totals.blocks;
-        let classed = [Class::FpiCovered, Class::InitCovered, Class::Repeat, Class::Unused];
-        let (relations, other_relations) = self.relations();
-        let mut report = Report {
-            clock: self.start.clock,
-            version: env!("CARGO_PKG_VERSION"),
-            source: self.start.source,
-            end_reason: self.end.unwrap_or(EndReason::EndOfInput),
-            headline: String::new(),
-            figures: self.figures(whole, finding.verdict(), &forecast),
-            unknown_but_redundant: blocks
-                .redundant
-                .saturating_sub(classed.map(|it| blocks.class(it)).iter().sum()),
-            reasons: self.reasons(finding, evidence),
-            advice: Vec::new(),
-            missing: Vec::new(),
-            server: Server {
-                version: server.version.clone().or(server.major.map(|major| major.to_string())),
-                pid: server.pid,
-                data_directory: server.data_directory.clone(),
-                cluster_name: server.cluster_name.clone(),
-                crash_recovery: server.crash_recovery,
-            },
-            settings: self.settings,
-            devices: self.devices.report(),
-            blocked: self.blocked(),
-            syscalls: self.stopwatch.syscalls(self.start.timed),
-            wait_events: self.if_waits_known(self.stopwatch.waits()),
-            latency: self.latencies.report(),
-            phases: self.phases(&forecast),
-            timeline: self.timeline.notes.clone(),
-            record_types: self.record_types(),
-            relations,
-            other_relations: other_relations.map(|counts| self.block_figures(&counts)),
-        };
-        report.missing = self.missing(&report);
-        report.headline = self.headline(finding, &report);
-        report.advice = self.advice(&report);
-        Some(report)
-    }
+        judged => judged,
+    };
+    let (forecast, blocks, server) = (state.forecast(), &whole.totals.blocks, &start.server);
+    let classed = [Class::FpiCovered, Class::InitCovered, Class::Repeat, Class::Unused];
+    let (relations, other_relations) = relations(state);
+    let mut summary = Summary {
+        clock: start.clock,
+        source: start.source,
+        end_reason: state.range.end.unwrap_or(EndReason::EndOfInput),
+        figures: figures(state, whole, finding.verdict(), &forecast),
+        hurts_now: state.hurts_now().filter(|_| finding.verdict() == Verdict::Harmful && !too_short),
+        unknown_but_redundant: blocks
+            .redundant
+            .saturating_sub(classed.map(|it| blocks.class(it)).iter().sum()),
+        server: Server {
+            version: server.version.clone().or(server.major.map(|major| major.to_string())),
+            pid: server.pid,
+            data_directory: server.data_directory.clone(),
+            cluster_name: server.cluster_name.clone(),
+            crash_recovery: server.crash_recovery,
+        },
+        settings: state.known.settings,
+        devices: state.devices.report(),
+        blocked: state.blocked(),
+        syscalls: state.stopwatch.syscalls(start.timed),
+        wait_events: if_waits_known(state, state.stopwatch.waits()),
+        latency: state.latencies.report(),
+        phases: phases(state, &forecast),
+        record_types: record_types(state),
+        relations,
+        other_relations: other_relations.map(|counts| block_figures(state, &counts)),
+    };
+    summary.figures.limited_by = if_certain(summary.figures.limited_by);
+    let lately = Span { totals: state.spans.recent(RECENT), ..*whole };
+    let ending = Ending {
+        limit: state.limit_now().map(if_certain),
+        too_short,
+        lately: figures(state, &lately, state.judge_lately().verdict(), &forecast),
+        pause: state.lag.pause(),
+        disk_capped: state.devices.capped(),
+        queued: state.queued(),
+        cleared_in_seconds: cleared_in(state, &forecast).map(seconds),
+    };
+    let (grounds, lacks) = (grounds(state, evidence), state.known.lacks.clone());
+    Some(Findings {
+        summary,
+        finding,
+        grounds,
+        ending,
+        events,
+        lacks,
+        server: server.clone(),
+        timed: start.timed,
+    })
+}
 
-    /// The finding for the whole trace, and the totals that it rests on. A fix does not undo the harm before it.
-    fn finding(&self) -> (Finding, &Totals) {
-        let phases = || self.spans.past.iter().map(|past| &past.phase).chain([&self.spans.phase]);
-        let judged = phases().map(|phase| self.judge_phase(phase));
-        if let Some(harm) = judged.rev().find(|(finding, _)| finding.verdict() == Verdict::Harmful) {
-            return harm;
+/// The finding for the whole trace, and the totals that it rests on. A fix does not undo the harm before it.
+fn finding(state: &State) -> (Finding, &Totals) {
+    let phases = || state.spans.past.iter().map(|past| &past.phase).chain([&state.spans.phase]);
+    let judged = phases().map(|phase| judge_phase(state, phase));
+    if let Some(harm) = judged.rev().find(|(finding, _)| finding.verdict() == Verdict::Harmful) {
+        return harm;
+    }
+    let prefetching = phases().rfind(|phase| phase.span.totals.blocks.calls > 0);
+    let totals = &state.spans.whole.totals;
+    (state.judge(totals, prefetching.map_or(state.known.settings, |phase| phase.settings)), totals)
+}
+
+fn judge_phase<'a>(state: &State, phase: &'a Phase) -> (Finding, &'a Totals) {
+    let [whole, spells] = [&phase.span.totals, &phase.harm].map(|it| (state.judge(it, phase.settings), it));
+    let harmful = |(finding, _): (Finding, _)| finding.verdict() == Verdict::Harmful;
+    if !harmful(whole) && harmful(spells) && phase.harm.nanos >= LASTING_HARM { spells } else { whole }
+}
+
+fn grounds(state: &State, totals: &Totals) -> Grounds {
+    let counts = &totals.blocks;
+    Grounds {
+        part_seconds: (counts.calls < state.spans.whole.totals.blocks.calls).then(|| seconds(totals.nanos)),
+        blocks: block_figures(state, counts),
+        limit: state.limit(totals),
+        redundant: counts.redundant,
+        redundant_seconds: seconds(counts.redundant_nanos),
+        redundant_share: share(counts.redundant_nanos, totals.budget.busy()).unwrap_or(0.0),
+        used_reads: counts.used_reads,
+        converted_reads: converted(counts),
+        read_rate: per_second(counts.disk_reads, totals.prefetching_nanos.max(totals.behind_nanos))
+            .unwrap_or(0.0),
+    }
+}
+
+fn cleared_in(state: &State, forecast: &Forecast) -> Option<u64> {
+    let was_behind = state.spans.past.last()?.forecast.trend? != Trend::CaughtUp;
+    let totals = &state.spans.phase.span.totals;
+    let nanos = totals.behind_nanos.saturating_sub(totals.behind[Limit::Nothing]);
+    (was_behind && forecast.trend == Some(Trend::CaughtUp))
+        .then(|| if nanos > 0 { nanos } else { totals.budget.busy() })
+}
+
+fn phases(state: &State, forecast: &Forecast) -> Vec<findings::Phase> {
+    let past = state.spans.past.iter().map(|past| (&past.phase, &past.forecast));
+    let current = (!state.spans.past.is_empty()).then_some((&state.spans.phase, forecast));
+    let report = |(phase, forecast): (&Phase, &Forecast)| findings::Phase {
+        settings: phase.settings,
+        backlog_bytes_at_start: phase.backlog_at_start,
+        figures: figures(state, &phase.span, judge_phase(state, phase).0.verdict(), forecast),
+    };
+    past.chain(current).map(report).collect()
+}
+
+fn relations(state: &State) -> (Vec<RelationFigures>, Option<Counts>) {
+    let mut ranked = state.ledger.ranked();
+    let mut rest = state.ledger.rest;
+    ranked.drain(ranked.len().min(LISTED_RELATIONS)..).for_each(|entry| rest += entry.counts);
+    let listed = ranked.into_iter().map(|entry| {
+        let name = state.known.names.get(&entry.relation);
+        RelationFigures {
+            relation: entry.relation,
+            path: state.known.start.server.path_of(entry.relation),
+            name: name.map(|name| format!("{}.{}", name.schema, name.name)),
+            database: name.and_then(|name| name.database.clone()),
+            toast_of: name.and_then(|name| name.owner.clone()),
+            figures: block_figures(state, &entry.counts),
         }
-        let prefetching = phases().rfind(|phase| phase.span.totals.blocks.calls > 0);
-        let totals = &self.spans.whole.totals;
-        (self.judge(totals, prefetching.map_or(self.settings, |phase| phase.settings)), totals)
-    }
+    });
+    (listed.collect(), Some(rest).filter(|rest| rest.seen + rest.unseen > 0))
+}
 
-    fn judge_phase<'a>(&self, phase: &'a Phase) -> (Finding, &'a Totals) {
-        let [whole, spells] =
-            [&phase.span.totals, &phase.harm].map(|it| (self.judge(it, phase.settings), it));
-        let harmful = |(finding, _): (Finding, _)| finding.verdict() == Verdict::Harmful;
-        if !harmful(whole) && harmful(spells) && phase.harm.nanos >= LASTING_HARM { spells } else { whole }
-    }
-
-    fn phases(&self, forecast: &Forecast) -> Vec<report::Phase> {
-        let past = self.spans.past.iter().map(|past| (&past.phase, &past.forecast, past.walreceiver));
-        let current =
-            (!self.spans.past.is_empty()).then_some((&self.spans.phase, forecast, self.lag.walreceiver));
-        let report = |(phase, forecast, walreceiver): (&Phase, &Forecast, Option<Walreceiver>)| {
-            let verdict = self.judge_phase(phase).0.verdict();
-            report::Phase {
-                settings: phase.settings,
-                backlog_bytes_at_start: phase.backlog_at_start,
-                figures: report::Figures { walreceiver, ..self.figures(&phase.span, verdict, forecast) },
-            }
-        };
-        past.chain(current).map(report).collect()
-    }
-
-    fn relations(&self) -> (Vec<RelationFigures>, Option<Counts>) {
-        let mut ranked = self.ledger.ranked();
-        let mut rest = self.ledger.rest;
-        ranked.drain(ranked.len().min(LISTED_RELATIONS)..).for_each(|entry| rest += entry.counts);
-        let listed = ranked.into_iter().map(|entry| {
-            let name = self.names.get(&entry.relation);
-            RelationFigures {
-                relation: entry.relation,
-                path: self.start.server.path_of(entry.relation),
-                name: name.map(|name| format!("{}.{}", name.schema, name.name)),
-                database: name.and_then(|name| name.database.clone()),
-                figures: self.block_figures(&entry.counts),
-            }
-        });
-        (listed.collect(), Some(rest).filter(|rest| rest.seen + rest.unseen > 0))
-    }
-
-    fn record_types(&self) -> Vec<RecordType> {
-        let visible = self.disk_visible(&self.spans.whole.totals.blocks);
-        let mut kinds: Vec<_> = self.ledger.record_kinds.iter().collect();
-        kinds.sort_by_key(|(kind, counts)| {
-            (Reverse((counts.wasted_reads, counts.redundant, counts.calls)), **kind)
-        });
-        let report = |(kind, counts): (&_, &Counts)| RecordType {
-            name: wal::record_name(*kind, self.start.server.major),
-            fadvise: self.block_figures(counts).fadvise,
-            wasted_reads: visible.then_some(counts.wasted_reads),
-            wasted_bytes: visible.then_some(counts.wasted_bytes),
-        };
-        kinds.into_iter().map(report).collect()
-    }
-
-    fn missing(&self, report: &Report) -> Vec<Missing> {
-        let mut lacks = self.lacks.clone();
-        lacks.sort();
-        let needed = |(evidence, _): &(Evidence, String)| {
-            *evidence != Evidence::Names || report.relations.iter().any(|relation| relation.name.is_none())
-        };
-        let mut missing: Vec<_> = (lacks.into_iter().filter(needed))
-            .map(|(evidence, reason)| Missing { what: Lack::Evidence(evidence), reason })
-            .collect();
-        let mut add = |what, reason: &str| missing.push(Missing { what, reason: reason.to_owned() });
-        if !self.start.timed {
-            add(Lack::Evidence(Evidence::Input), "The log has no durations. Capture with strace -ttt -T.");
-        }
-        let (replay, receiver) = (&report.figures.replay, report.figures.walreceiver);
-        match (replay.backlog_bytes, replay.trend) {
-            (None, _) if self.is_log() => add(Lack::Backlog, "A log does not show how much WAL has arrived."),
-            (None, _) if receiver != Some(Walreceiver::Streaming) => {
-                add(
-                    Lack::Backlog,
-                    "No walreceiver is streaming, so the end of the WAL to replay is not known.",
-                );
-            }
-            (None, _) => add(Lack::Backlog, "The positions of replay and the walreceiver could not be read."),
-            (_, Some(Trend::Stalled)) => {
-                add(Lack::DrainSeconds, "Replay is not moving, so nothing can be forecast.")
-            }
-            (_, None) => add(Lack::DrainSeconds, "Replay has not run for long enough to show its speed."),
-            _ => {}
-        }
-        if !self.is_log() {
-            match [Kind::WalreceiverWrite, Kind::WalreceiverFlush].map(|kind| report.latency[&kind].is_some())
-            {
-                [false, _] if receiver == Some(Walreceiver::Down) => {
-                    add(Lack::WalreceiverLatency, "No walreceiver is running.");
-                }
-                [false, _] => add(Lack::WalreceiverLatency, "The walreceiver wrote no WAL during the trace."),
-                [true, false] => add(
-                    Lack::WalreceiverLatency,
-                    "The walreceiver made no sync call: fsync is off, or wal_sync_method syncs with each write.",
-                ),
-                [true, true] => {}
-            }
-        }
-        missing
-    }
+fn record_types(state: &State) -> Vec<RecordType> {
+    let visible = state.disk_visible(&state.spans.whole.totals.blocks);
+    let mut kinds: Vec<_> = state.ledger.record_kinds.iter().collect();
+    kinds.sort_by_key(|(kind, counts)| {
+        (Reverse((counts.wasted_reads, counts.redundant, counts.calls)), **kind)
+    });
+    let report = |(kind, counts): (&_, &Counts)| RecordType {
+        name: wal::record_name(*kind, state.known.start.server.major),
+        fadvise: block_figures(state, counts).fadvise,
+        wasted_reads: visible.then_some(counts.wasted_reads),
+        wasted_bytes: visible.then_some(counts.wasted_bytes),
+    };
+    kinds.into_iter().map(report).collect()
 }

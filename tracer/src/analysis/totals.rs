@@ -1,9 +1,9 @@
 //! The counters that the analysis adds up. Those of two spans merge by addition.
 
-use std::ops::AddAssign;
+use std::ops::{AddAssign, Index, IndexMut};
 
 use super::Fate;
-use crate::report::Class;
+use super::findings::{Class, Limit};
 
 /// Declares a struct of fields that `+=` adds one by one.
 macro_rules! counters {
@@ -46,7 +46,7 @@ impl Merge for Option<u64> {
     }
 }
 
-impl Merge for [u64; Class::ALL.len()] {
+impl<const N: usize> Merge for [u64; N] {
     fn merge(&mut self, other: Self) {
         self.iter_mut().zip(other).for_each(|(count, more)| count.merge(more));
     }
@@ -110,25 +110,49 @@ impl Counts {
 counters! {
     /// Where the startup process's time went, in nanoseconds. The parts do not overlap.
     Budget {
-        disk: u64,
-        /// On a CPU, or waiting for one.
-        cpu: u64,
-        recovery_conflict: u64,
-        restore_command: u64,
-        apply_delay: u64,
-        pause: u64,
-        /// Waiting for more WAL.
-        idle: u64,
-        /// In a sleep whose reason could not be read.
+        parts: [u64; Limit::ALL.len()],
+        /// How much of [`Limit::Unknown`] was a sleep whose reason could not be read.
         asleep: u64,
-        other: u64,
     }
 }
 
 impl Budget {
     /// The time in which replay was free to make progress.
     pub fn busy(&self) -> u64 {
-        [self.cpu, self.restore_command, self.other].into_iter().fold(self.disk, u64::saturating_add)
+        self.sum([Limit::Disk, Limit::Cpu, Limit::RestoreCommand, Limit::Unknown]).saturating_sub(self.asleep)
+    }
+
+    /// The time in which it was not, although it may have had WAL to replay.
+    pub fn held(&self) -> u64 {
+        self.sum(Limit::HOLDS).saturating_add(self.asleep)
+    }
+
+    fn sum(&self, limits: impl IntoIterator<Item = Limit>) -> u64 {
+        limits.into_iter().map(|limit| self[limit]).fold(0, u64::saturating_add)
+    }
+
+    pub fn add(&mut self, limit: Limit, nanos: u64) {
+        self[limit].merge(nanos);
+    }
+
+    /// Books all the time of one cause under another.
+    pub fn rebook(&mut self, from: Limit, to: Limit) {
+        let nanos = std::mem::take(&mut self[from]);
+        self.add(to, nanos);
+    }
+}
+
+impl Index<Limit> for Budget {
+    type Output = u64;
+
+    fn index(&self, limit: Limit) -> &u64 {
+        &self.parts[limit as usize]
+    }
+}
+
+impl IndexMut<Limit> for Budget {
+    fn index_mut(&mut self, limit: Limit) -> &mut u64 {
+        &mut self.parts[limit as usize]
     }
 }
 
@@ -138,7 +162,14 @@ counters! {
         nanos: u64,
         /// The length of the steps in which prefetch made calls.
         prefetching_nanos: u64,
+        /// The length of those in which the disk was busy with reads that earlier calls may have queued.
+        earlier_reads_nanos: u64,
+        /// The disk reads of `used` calls while the disk was at a cgroup's limit.
+        used_at_limit: u64,
+        /// The same while it held one rate.
+        used_at_plateau: u64,
         lost_events: u64,
+        lost_prefetches: u64,
         syscalls: u64,
         blocks: Counts,
         wal_preads: u64,

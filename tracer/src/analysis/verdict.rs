@@ -1,9 +1,9 @@
 //! The two judgements: whether prefetch does harm, and what limits replay. `docs/classes.md` states the rules.
 
+use super::findings::{Class, Finding, Harm, Limit};
 use super::totals::{Counts, Totals};
-use crate::model::{RecoveryPrefetch, SECOND, Settings};
+use crate::model::{RecoveryPrefetch, SECOND, Settings, Sight};
 use crate::pg::PREFETCH_SINCE;
-use crate::report::{Class, Limit, Verdict};
 use crate::units::{per_second, share};
 
 /// Fewer disk reads than this are no evidence either way.
@@ -27,59 +27,8 @@ pub struct Context {
     pub settings: Settings,
     pub major: Option<u32>,
     pub disk_visible: bool,
-    /// The durations are those of a process under strace or perf.
-    pub log: bool,
+    pub sight: Sight,
     pub limit: Limit,
-}
-
-/// A verdict, and what it rests on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Finding {
-    Harm(Harm),
-    Helpful,
-    Neutral,
-    NoPrefetchInVersion,
-    SwitchedOff,
-    NoConcurrency,
-    DirectIo,
-    /// The settings are not known, but replay read blocks and prefetched none.
-    SeenOff,
-    Idle,
-    /// No calls, and nothing says why.
-    NoCalls,
-    Stalled,
-    MostlyUnknown,
-    DiskUnseen,
-    ReadaheadUnknown,
-}
-
-/// The ways in which prefetch does harm. At least one is true.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Harm {
-    pub waste: bool,
-    pub conversion: bool,
-    pub cpu: bool,
-}
-
-impl Finding {
-    pub fn verdict(self) -> Verdict {
-        match self {
-            Self::Harm(_) => Verdict::Harmful,
-            Self::Helpful => Verdict::Helpful,
-            Self::Neutral => Verdict::Neutral,
-            Self::NoPrefetchInVersion
-            | Self::SwitchedOff
-            | Self::NoConcurrency
-            | Self::DirectIo
-            | Self::SeenOff => Verdict::Off,
-            Self::Idle => Verdict::Idle,
-            Self::NoCalls
-            | Self::Stalled
-            | Self::MostlyUnknown
-            | Self::DiskUnseen
-            | Self::ReadaheadUnknown => Verdict::Inconclusive,
-        }
-    }
 }
 
 pub fn judge(totals: &Totals, context: &Context) -> Finding {
@@ -94,12 +43,13 @@ pub fn judge(totals: &Totals, context: &Context) -> Finding {
         () if recovery_prefetch == Some(RecoveryPrefetch::Off) => Finding::SwitchedOff,
         () if maintenance_io_concurrency == Some(0) => Finding::NoConcurrency,
         () if direct_io == Some(true) => Finding::DirectIo,
-        // Replay may be stuck behind reads that prefetch made before the trace began.
+        () if waits_for_earlier_reads(totals, calls) => Finding::EarlierReads,
+        // Where the disk's counters cannot tell, replay may still be stuck behind such reads.
         () if context.limit == Limit::Disk && calls < FEW_READS && totals.syscalls < SOME_READS => {
             Finding::Stalled
         }
         () if calls == 0 && recovery_prefetch.is_some() => Finding::Idle,
-        () if calls == 0 && counts.preads >= SOME_READS && !context.log => Finding::SeenOff,
+        () if calls == 0 && counts.preads >= SOME_READS && context.sight.true_times => Finding::SeenOff,
         () if calls == 0 => Finding::NoCalls,
         () if share(counts.class(Class::Unknown), calls) > Some(UNKNOWN_SHARE) => Finding::MostlyUnknown,
         () if !context.disk_visible => Finding::DiskUnseen,
@@ -108,11 +58,21 @@ pub fn judge(totals: &Totals, context: &Context) -> Finding {
         {
             Finding::ReadaheadUnknown
         }
-        () if counts.used_reads >= FEW_READS.max(2 * (counts.wasted_reads + converted(counts))) => {
-            Finding::Helpful
+        () if counts.used_reads < FEW_READS.max(2 * (counts.wasted_reads + converted(counts))) => {
+            Finding::Neutral
         }
-        () => Finding::Neutral,
+        () if totals.used_at_limit > counts.used_reads / 2 => Finding::AtLimit,
+        () if totals.used_at_limit.saturating_add(totals.used_at_plateau) > counts.used_reads / 2 => {
+            Finding::AtPlateau
+        }
+        () => Finding::Helpful,
     }
+}
+
+/// Whether reads from before the span took so much of it that its own calls say little.
+fn waits_for_earlier_reads(totals: &Totals, calls: u64) -> bool {
+    let enough = if calls < SOME_READS { SECOND.min(totals.nanos / 2) } else { totals.nanos / 2 };
+    totals.earlier_reads_nanos > 0 && totals.earlier_reads_nanos >= enough
 }
 
 /// The useful disk reads that the kernel's readahead would have saved, as far as its model and the runs agree.
@@ -125,11 +85,13 @@ fn harm(totals: &Totals, context: &Context) -> Option<Harm> {
     let counts = &totals.blocks;
     let (wasted, converted) = (counts.wasted_reads, converted(counts));
     let needless = wasted + converted;
+    // The harm must hold even if every lost call made a useful read.
+    let disk_reads = counts.disk_reads.saturating_add(totals.lost_prefetches);
     let disk = needless >= if context.limit == Limit::Disk { FEW_READS } else { SOME_READS }
-        && share(needless, counts.disk_reads) >= Some(NEEDLESS_SHARE)
+        && share(needless, disk_reads) >= Some(NEEDLESS_SHARE)
         && per_second(needless, totals.prefetching_nanos).is_none_or(|rate| rate >= NEEDLESS_PER_SECOND);
     // Where the calls also read from disk, that is the harm, and the time is a part of it.
-    let cpu = !context.log
+    let cpu = context.sight.true_times
         && counts.redundant.saturating_sub(wasted) >= SOME_CALLS.max(wasted)
         && share(counts.redundant_nanos, totals.budget.busy()) >= Some(CPU_SHARE)
         && counts.redundant_nanos >= totals.prefetching_nanos / 100;
@@ -140,26 +102,18 @@ fn harm(totals: &Totals, context: &Context) -> Option<Harm> {
 /// Whether replay had WAL waiting for it during a step. `backlog` is the larger of those at its two ends.
 pub fn is_behind(step: &Totals, backlog: Option<u64>) -> bool {
     let most_idle = if backlog.is_none_or(|bytes| bytes >= 1 << 20) { 2 } else { 10 };
-    step.budget.idle < step.nanos / most_idle
+    step.budget[Limit::Nothing] < step.nanos / most_idle
 }
 
 /// What took the most time while replay was behind.
-pub fn limit(totals: &Totals, log: bool) -> Limit {
+pub fn limit(totals: &Totals, sight: Sight) -> Limit {
     let (nanos, behind) = (totals.nanos, totals.behind);
-    if log || nanos == 0 {
-        return if behind.disk > nanos.max(SECOND) / 2 { Limit::Disk } else { Limit::Unknown };
+    if !sight.true_times || nanos == 0 {
+        return if behind[Limit::Disk] > nanos.max(SECOND) / 2 { Limit::Disk } else { Limit::Unknown };
     }
     if totals.behind_nanos < (nanos / 50).clamp(SECOND / 2, 5 * SECOND).min(nanos / 4) {
         return Limit::Nothing;
     }
-    let causes = [
-        (behind.disk, Limit::Disk),
-        (behind.cpu, Limit::Cpu),
-        (behind.recovery_conflict, Limit::RecoveryConflict),
-        (behind.restore_command, Limit::RestoreCommand),
-        (behind.apply_delay, Limit::ApplyDelay),
-        (behind.pause, Limit::Pause),
-        (behind.asleep.saturating_add(behind.other), Limit::Unknown),
-    ];
-    causes.into_iter().max().map_or(Limit::Unknown, |(_, limit)| limit)
+    let causes = Limit::ALL.into_iter().filter(|&limit| limit != Limit::Nothing && behind[limit] > 0);
+    causes.max_by_key(|&limit| behind[limit]).unwrap_or(Limit::Unknown)
 }

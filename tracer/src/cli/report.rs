@@ -100,7 +100,7 @@ fn analyse(options: &options::Report, interval: Option<u64>, listener: &mut impl
         }
     })?;
     let (analyzer, start) = analysis.context("it holds no trace. Record one with --record")??;
-    analyzer.report().with_context(|| {
+    analyzer.findings().map(Report::of).with_context(|| {
         let began = match start.clock {
             Clock::Relative => "+0s".to_owned(),
             clock => timestamp(start.at, clock, 0).unwrap_or_else(|| time_of_day(start.at, clock, start.at)),

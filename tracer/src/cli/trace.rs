@@ -12,10 +12,10 @@ use crate::model::{Call, EndReason, Server};
 use crate::output::{self, Output, say};
 use crate::probe::{Probes, diagnosis};
 use crate::recording::Recorder;
-use crate::render::json::{self, Event};
+use crate::render::json;
 use crate::render::progress;
 use crate::render::text::{self, Style};
-use crate::report::{Interval, Note, Report, Verdict};
+use crate::report::{Event, Interval, Note, Report, Verdict};
 use crate::server;
 
 const FAIL_ON_MATCHED: u8 = 3;
@@ -120,14 +120,14 @@ impl Listener for Printer {
         notes.iter().for_each(|note| self.pending += &progress::note(note, self.style));
     }
 
-    fn note(&mut self, note: &Note) {
-        self.notes.push(note.clone());
+    fn event(&mut self, event: &Event) {
+        self.notes.push(Note::of(event));
     }
 
     #[inline]
     fn call(&mut self, call: &Call, fate: Option<&Fate>) {
         if let Some(server) = &self.events_of {
-            let event = Event::new(call, fate, server);
+            let event = json::Event::new(call, fate, server);
             self.pending += &if self.json { json::event(&event) } else { progress::event(&event) };
             if self.pending.len() >= PIECE_BYTES {
                 self.flush();

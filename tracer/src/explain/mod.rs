@@ -1,17 +1,19 @@
-//! Turns findings into sentences and advice.
+//! Turns findings into sentences and advice. It computes none of them.
 
-use crate::model::Relation;
+mod advice;
+mod causes;
+mod commands;
+mod headline;
+mod lag;
+mod missing;
+mod notes;
+mod reasons;
 
-/// One line of SQL for a person to paste. In any database it tells which database each relation belongs to, and
-/// in that one, its name.
-pub fn names_query(relations: &[Relation]) -> String {
-    let row = |Relation { tablespace, database, filenumber }: &_| {
-        format!("({tablespace}, {database}, {filenumber})")
-    };
-    format!(
-        "SELECT datname, filenode, CASE WHEN db = 0 OR datname = current_database() \
-         THEN pg_filenode_relation(spc, filenode) END AS relation FROM (VALUES {}) f(spc, db, filenode) \
-         LEFT JOIN pg_database ON oid = db;",
-        Vec::from_iter(relations.iter().map(row)).join(", ")
-    )
-}
+pub use self::advice::{Advice, Topic, advice};
+#[cfg(test)]
+pub use self::commands::names_query;
+pub use self::headline::headline;
+pub use self::lag::lag;
+pub use self::missing::{Lack, Missing, missing};
+pub use self::notes::{Change, Note};
+pub use self::reasons::reasons;

@@ -8,6 +8,7 @@ use crate::model::{Fact, Observation, SECOND, Time};
 use crate::render::html::{self, History};
 use crate::render::text::{self, Style};
 use crate::render::{json, markdown};
+use crate::report::Report;
 
 /// Stands for the command line: the bits of an input's first byte.
 #[derive(Clone, Copy)]
@@ -52,7 +53,7 @@ impl Reporter {
     }
 
     pub fn render(self) -> Option<()> {
-        let report = self.analyzer?.report()?;
+        let report = self.analyzer?.findings().map(Report::of)?;
         if self.flags.has(Flags::HTML) {
             black_box(html::document(&report, self.history));
         } else {

@@ -86,7 +86,7 @@ impl<A: Audience> Worker<A> {
         }
         let mut sink = Sink { analyzer, recorder, audience, calm, ticked: Instant::now() };
         observer.open(&mut |observation| sink.emit(observation));
-        if let Some(opening) = sink.analyzer.report() {
+        if let Some(opening) = sink.analyzer.findings().map(Report::of) {
             sink.audience.begin(&opening, Some(&lookup.describe()));
         }
         Self { observer, sink, lookup }
@@ -124,7 +124,7 @@ impl<A: Audience> Worker<A> {
                     self.sink.emit(&Fact::End { at: self.observer.date(mark.stamp), reason }.into());
                     self.sink.audience.flush();
                     warn(self.sink.recorder.and_then(Recorder::finish));
-                    return self.sink.analyzer.report();
+                    return self.sink.analyzer.findings().map(Report::of);
                 }
             }
         }

@@ -43,6 +43,11 @@ pub enum Fact {
         lsn: Lsn,
     },
     Gap(Gap),
+    /// So many writes and syncs of the walreceiver are missing from the stream.
+    ReceiverGap {
+        at: Time,
+        events: u64,
+    },
     Tick(Tick),
     End {
         at: Time,
@@ -82,6 +87,26 @@ pub enum Source {
     Ebpf,
     Strace,
     PerfTrace,
+}
+
+/// What a source can see, besides the calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sight {
+    /// It marks the passing of time with ticks.
+    pub ticks: bool,
+    /// It sees every call and hardly slows the process, so durations tell where replay's own time goes.
+    pub true_times: bool,
+    /// It reads the server's state: settings, positions in the WAL, wait events and the walreceiver.
+    pub state: bool,
+}
+
+impl Source {
+    pub fn sight(self) -> Sight {
+        match self {
+            Self::Ebpf => Sight { ticks: true, true_times: true, state: true },
+            Self::Strace | Self::PerfTrace => Sight { ticks: false, true_times: false, state: false },
+        }
+    }
 }
 
 /// A source of evidence that a trace can do without.

@@ -47,7 +47,7 @@ impl Context {
                 self.names.insert(name.relation, Name { line, repeated: 0 });
             }
             Fact::WalStart { lsn } => self.wal_start = Some(*lsn),
-            Fact::Gap(_) | Fact::Tick(_) | Fact::End { .. } => {}
+            Fact::Gap(_) | Fact::ReceiverGap { .. } | Fact::Tick(_) | Fact::End { .. } => {}
         }
     }
 

@@ -97,7 +97,7 @@ impl Incident {
             see(Fact::Tick(Tick { at: time(tick + 1), call: None, sample: Some(sample) }).into());
         }
         see(Fact::End { at: time(self.ticks), reason: EndReason::Signal }.into());
-        analyzer.report().unwrap()
+        analyzer.findings().map(Report::of).unwrap()
     }
 
     fn start(&self, at: Time) -> Start {

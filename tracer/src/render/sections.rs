@@ -1,8 +1,9 @@
 //! The summary as labelled sections of plain text, which each format for people lays out in its own way.
 
 use super::tables::{self, Table, cell, size};
+use crate::explain;
 use crate::model::{Clock, EndReason, Evidence};
-use crate::report::{Class, Device, Kind, Lack, Limit, Report, Topic, Trend};
+use crate::report::{Class, Device, Kind, Lack, Limit, Report, Topic};
 use crate::units::{amount, count, counted, duration, percent, time_of_day};
 
 pub struct Section {
@@ -39,7 +40,8 @@ pub fn subtitle(report: &Report) -> String {
         Limit::Unknown => "what limits replay is unknown".to_owned(),
         limit => format!("limited by {}", limit.word()),
     };
-    format!("{}; {limit}; {span}{lost}{exited}", figures.verdict.word())
+    let mild = if report.hurts_now == Some(false) { ", but not hurting now" } else { "" };
+    format!("{}{mild}; {limit}; {span}{lost}{exited}", figures.verdict.word())
 }
 
 /// The sections that have something to say, from the finding to the remedy.
@@ -73,7 +75,7 @@ pub fn sections(report: &Report, rows: Rows) -> Vec<Section> {
         ("Disk", texts(report.devices.iter().map(|device| disk(device, report)).collect())),
         ("Missing", texts(missing(report))),
         ("Names", advice(Topic::Names)),
-        ("Lag", text(lag(report))),
+        ("Lag", text(Some(lag(report)))),
         ("Primary", advice(Topic::Primary)),
         ("Action", advice(Topic::Limit)),
         ("Fix", advice(Topic::Fix)),
@@ -245,35 +247,12 @@ pub fn evidence(evidence: Evidence) -> &'static str {
 fn missing(report: &Report) -> Vec<String> {
     let lacks = report.missing.iter().filter_map(|missing| match missing.what {
         Lack::Evidence(what) => Some(format!("{}: {}", evidence(what), missing.reason)),
-        Lack::Backlog | Lack::DrainSeconds | Lack::WalreceiverLatency => None,
+        _ => None,
     });
     lacks.collect()
 }
 
-fn lag(report: &Report) -> Option<String> {
-    let replay = &report.figures.replay;
-    let why = |what| report.missing.iter().find(|it| it.what == what).map_or("", |missing| &missing.reason);
-    let Some(backlog) = replay.backlog_bytes.map(size) else {
-        let rate =
-            replay.bytes_per_second.map_or(String::new(), |rate| format!("Replay ran at {}/s. ", size(rate)));
-        return Some(rate + why(Lack::Backlog));
-    };
-    let [rate, arrival] = [replay.recent_bytes_per_second, replay.recent_arrival_bytes_per_second];
-    let rates = format!("replay {}/s, arriving {}/s", cell(rate, size), cell(arrival, size));
-    Some(match replay.trend {
-        Some(Trend::CaughtUp) => {
-            format!("Caught up. Replay averaged {}/s.", cell(replay.bytes_per_second, size))
-        }
-        Some(Trend::Shrinking) => {
-            format!(
-                "{backlog}, shrinking ({rates}): about {} to catch up.",
-                cell(replay.catch_up_seconds, duration)
-            )
-        }
-        Some(Trend::Growing) => format!("{backlog}, growing ({rates})."),
-        Some(Trend::Stalled) if arrival > Some(0) => {
-            format!("{backlog}, growing by {}/s. {}", cell(arrival, size), why(Lack::DrainSeconds))
-        }
-        Some(Trend::Stalled) | None => format!("{backlog}. {}", why(Lack::DrainSeconds)),
-    })
+fn lag(report: &Report) -> String {
+    let why = report.missing.iter().find(|it| matches!(it.what, Lack::Backlog | Lack::DrainSeconds));
+    explain::lag(&report.figures, why.map_or("", |missing| &missing.reason))
 }

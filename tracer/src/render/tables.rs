@@ -42,9 +42,13 @@ pub fn relations(report: &Report, most: usize) -> Option<Table> {
         [count(figures.fadvise.total), cell(disk.relation_reads, count), cell(disk.wasted_reads, count)]
     };
     let rows = listed().map(|relation| {
-        let name = match (&relation.name, &relation.database) {
-            (Some(name), Some(database)) if several => format!("{name} in {database}"),
+        let name = match (&relation.name, &relation.toast_of) {
+            (Some(name), Some(owner)) => format!("{name} (TOAST of {owner})"),
             (name, _) => cell(name.as_ref(), String::clone),
+        };
+        let name = match &relation.database {
+            Some(database) if several => format!("{name} in {database}"),
+            _ => name,
         };
         [name, relation.path.clone()].into_iter().chain(figures(&relation.figures)).collect()
     });

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::json::{self, Event};
+use super::json;
 use crate::analysis::{Analyzer, Fate, Listener, Options};
 use crate::model::{Call, Fact, Observation, SECOND, Server};
 use crate::recording;
-use crate::report::{Interval, Note};
+use crate::report::{Event, Interval, Note, Report};
 
 /// Collects all the JSON that a live trace with `--events` would print.
 #[derive(Default)]
@@ -24,12 +24,12 @@ impl Listener for Lines {
         self.lines.push(json::interval(interval, &std::mem::take(&mut self.notes)));
     }
 
-    fn note(&mut self, note: &Note) {
-        self.notes.push(note.clone());
+    fn event(&mut self, event: &Event) {
+        self.notes.push(Note::of(event));
     }
 
     fn call(&mut self, call: &Call, fate: Option<&Fate>) {
-        self.lines.push(json::event(&Event::new(call, fate, &Server::default())));
+        self.lines.push(json::event(&json::Event::new(call, fate, &Server::default())));
     }
 }
 
@@ -49,7 +49,7 @@ fn replay(name: &str) -> Vec<Value> {
         (None, _) => panic!("{observation:?} comes before the start"),
     };
     recording::read(fs::File::open(data(name)).unwrap(), None, &mut observe).unwrap();
-    lines.lines.push(json::summary(&analyzer.unwrap().report().unwrap()));
+    lines.lines.push(json::summary(&analyzer.unwrap().findings().map(Report::of).unwrap()));
     lines.lines.iter().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 

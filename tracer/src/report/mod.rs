@@ -1,209 +1,48 @@
-//! What the analysis concludes. Serialised, these types are the JSON of `docs/json.md`: names stay.
+//! A trace's findings together with their sentences. Serialised, it is the summary of `docs/json.md`: names stay.
 //!
-//! Text in them may come from a server or a log, and is not escaped. That is the renderer's job.
+//! Text in it may come from a server or a log, and is not escaped. That is the renderer's job.
 
-mod figures;
-mod words;
-
-use std::collections::BTreeMap;
+use std::ops::Deref;
 
 use serde::Serialize;
 
-pub use self::figures::*;
-pub use self::words::*;
-use crate::model::{Clock, EndReason, Evidence, Pid, Relation, Settings, Source, Time};
-use crate::units::duration;
+pub use crate::analysis::findings::*;
+use crate::explain;
+pub use crate::explain::{Advice, Change, Lack, Missing, Note, Topic};
 
-/// The summary of a trace.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Report {
-    #[serde(skip)]
-    pub clock: Clock,
     pub version: &'static str,
-    pub source: Source,
-    pub end_reason: EndReason,
     /// The finding, in one sentence without a full stop.
     pub headline: String,
-    #[serde(flatten)]
-    pub figures: Figures,
-    /// The calls of class `unknown` that are known to have served no read.
-    pub unknown_but_redundant: u64,
     /// Why the verdict is what it is.
     pub reasons: Vec<String>,
     pub advice: Vec<Advice>,
     /// Why figures are `None`.
     pub missing: Vec<Missing>,
-    pub server: Server,
-    pub settings: Settings,
-    pub devices: Vec<Device>,
-    pub blocked: Option<Blocked>,
-    pub syscalls: Vec<SyscallTime>,
-    pub wait_events: Option<Vec<WaitTime>>,
-    pub latency: Latencies,
-    /// The spans between changes of prefetch's settings. Empty if there was no change.
-    pub phases: Vec<Phase>,
     pub timeline: Vec<Note>,
-    pub record_types: Vec<RecordType>,
-    /// The most costly first.
-    pub relations: Vec<RelationFigures>,
-    /// The sum of those that are not listed.
-    pub other_relations: Option<BlockFigures>,
-}
-
-/// One stretch of a running trace. Its verdict looks back some seconds; all else is its own.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Interval {
     #[serde(flatten)]
-    pub figures: Figures,
-    pub devices: Vec<Device>,
-    pub blocked: Option<Blocked>,
-    pub wait_events: Option<Vec<WaitTime>>,
+    pub summary: Summary,
 }
 
-/// A span with the same settings throughout.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Phase {
-    pub settings: Settings,
-    pub backlog_bytes_at_start: Option<u64>,
-    #[serde(flatten)]
-    pub figures: Figures,
-}
-
-/// Something that changed.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Note {
-    #[serde(skip)]
-    pub at: Time,
-    pub time: Option<String>,
-    pub kind: Change,
-    pub text: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Advice {
-    pub topic: Topic,
-    pub text: String,
-    /// Lines for a shell, with every word quoted, or SQL where the text says so.
-    pub commands: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Missing {
-    pub what: Lack,
-    pub reason: String,
-}
-
-/// Evidence, or a figure, that a report is without.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Lack {
-    Backlog,
-    DrainSeconds,
-    WalreceiverLatency,
-    #[serde(untagged)]
-    Evidence(Evidence),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Server {
-    pub version: Option<String>,
-    pub pid: Option<Pid>,
-    pub data_directory: Option<String>,
-    pub cluster_name: Option<String>,
-    pub crash_recovery: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Device {
-    pub name: Option<String>,
-    pub filesystem: Option<String>,
-    pub readahead_bytes: Option<u32>,
-    /// For all processes.
-    pub reads_per_second: Option<f64>,
-    pub mean_read_bytes: Option<u64>,
-    pub read_iops_limit: Option<u64>,
-    pub read_bytes_limit: Option<u64>,
-    pub seconds_at_limit: Option<f64>,
-    /// An estimate of how long the reads already submitted will take at the limit.
-    pub queued_seconds: Option<f64>,
-    pub plateau_reads_per_second: Option<f64>,
-}
-
-/// A call that has not returned for a second or more, and is not a wait for WAL.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Blocked {
-    pub syscall: &'static str,
-    pub seconds: f64,
-    pub path: Option<String>,
-    pub wait_event: Option<&'static str>,
-}
-
-impl Blocked {
-    pub fn sentence(&self) -> String {
-        let place = self.path.as_ref().map_or(String::new(), |path| format!(" ({path})"));
-        format!("replay has been blocked in one {} for {}{place}", self.syscall, duration(self.seconds))
+impl Report {
+    pub fn of(findings: Findings) -> Self {
+        Self {
+            version: env!("CARGO_PKG_VERSION"),
+            headline: explain::headline(&findings),
+            reasons: explain::reasons(&findings),
+            advice: explain::advice(&findings),
+            missing: explain::missing(&findings),
+            timeline: findings.events.iter().map(Note::of).collect(),
+            summary: findings.summary,
+        }
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct SyscallTime {
-    pub name: &'static str,
-    pub calls: u64,
-    pub seconds: Option<f64>,
-}
+impl Deref for Report {
+    type Target = Summary;
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct WaitTime {
-    /// In hexadecimal, if this release has no name for it.
-    pub name: String,
-    pub class: Option<&'static str>,
-    pub seconds: f64,
-}
-
-pub type Latencies = BTreeMap<Kind, Option<Latency>>;
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Latency {
-    pub calls: u64,
-    pub p50_seconds: f64,
-    pub p90_seconds: f64,
-    pub p99_seconds: f64,
-    pub max_seconds: f64,
-    /// Each bucket is twice as wide as the one before. Empty ones are left out.
-    pub histogram: Vec<Bucket>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct Bucket {
-    pub up_to_seconds: f64,
-    pub calls: u64,
-}
-
-/// The calls that one type of WAL record caused.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct RecordType {
-    pub name: String,
-    pub fadvise: Fadvise,
-    pub wasted_reads: Option<u64>,
-    pub wasted_bytes: Option<u64>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct RelationFigures {
-    #[serde(skip)]
-    pub relation: Relation,
-    /// Of the first file of its main fork. The figures cover all its files.
-    pub path: String,
-    pub name: Option<String>,
-    pub database: Option<String>,
-    #[serde(flatten)]
-    pub figures: BlockFigures,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct BlockFigures {
-    pub fadvise: Fadvise,
-    pub pread: u64,
-    pub disk: RelationDisk,
-    pub conversion: Conversion,
+    fn deref(&self) -> &Summary {
+        &self.summary
+    }
 }

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use super::lacks::EVIDENCE;
 use super::registry::{Snapshot, Standby};
-use super::tally::{BOUNDS, CAUSES, Tally};
+use super::tally::{BOUNDS, Tally};
 use crate::model::Walreceiver;
 use crate::report::{Class, Figures, Kind, Limit, Trend, Verdict};
 use crate::units::seconds;
@@ -64,7 +64,7 @@ fn counters(page: &mut Page) {
         |it| only(count(it.estimated_reads)),
     );
     page.counter("replay_seconds_total", "The startup process's time, by what it went to.", |it| {
-        Vec::from_iter(CAUSES.iter().zip(it.seconds).map(|(cause, time)| (label("cause", cause), Some(time))))
+        Limit::ALL.map(|limit| (label("cause", limit.cause().label), Some(it.seconds[limit as usize])))
     });
     page.counter("lost_events_total", "Calls of the startup process that the tracer missed.", |it| {
         only(count(Some(it.lost_events)))

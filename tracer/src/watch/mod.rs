@@ -32,7 +32,7 @@ use crate::model::{EndReason, Evidence, Pid};
 use crate::names::Login;
 use crate::probe::Probes;
 use crate::recording::{Folder, Health, Recorder};
-use crate::report::{Interval, Kind, Note, Report, Verdict};
+use crate::report::{Event, Interval, Kind, Note, Report, Verdict};
 use crate::server::Target;
 
 /// How often the metrics are brought up to date.
@@ -186,7 +186,8 @@ impl Listener for Reporter {
         self.lacks.set(evidence, reason);
     }
 
-    fn note(&mut self, note: &Note) {
+    fn event(&mut self, event: &Event) {
+        let note = Note::of(event);
         let time = note.time.as_deref().unwrap_or_default();
         self.journal.say(format!("{time} {}: {}", self.entry.label, note.text));
     }

@@ -1,25 +1,13 @@
 //! Adds one standby's intervals up into counters that never fall.
 
 use crate::model::SECOND;
-use crate::report::{Class, Figures, Kind};
+use crate::report::{Class, Figures, Kind, Limit};
 
 const MICROSECOND: u64 = SECOND / 1_000_000;
 
 /// The upper bounds of the latency buckets, in microseconds. Dashboards depend on them, so they stay.
 pub const BOUNDS: [u64; 14] =
     [3, 10, 30, 100, 300, 1_000, 3_000, 10_000, 30_000, 100_000, 300_000, 1_000_000, 3_000_000, 10_000_000];
-
-/// The words of [`crate::report::Causes`], as in the JSON.
-pub const CAUSES: [&str; 8] = [
-    "disk",
-    "cpu",
-    "recovery_conflict",
-    "restore_command",
-    "apply_delay",
-    "pause",
-    "waiting_for_wal",
-    "other",
-];
 
 #[derive(Clone, Copy, Default)]
 pub struct Histogram {
@@ -51,7 +39,7 @@ pub struct Tally {
     pub wasted_reads: Option<u64>,
     pub wasted_bytes: Option<u64>,
     pub estimated_reads: Option<u64>,
-    pub seconds: [f64; CAUSES.len()],
+    pub seconds: [f64; Limit::ALL.len()],
     pub latencies: Latencies,
 }
 
@@ -63,7 +51,7 @@ impl Tally {
         self.lost_events += figures.lost_events;
         self.add_reads(figures, |count| count);
         let causes = figures.time.and_then(|time| time.by_cause);
-        for (sum, (_, seconds)) in self.seconds.iter_mut().zip(causes.iter().flat_map(|it| it.named())) {
+        for (sum, seconds) in self.seconds.iter_mut().zip(causes.iter().flat_map(|it| it.0)) {
             *sum += seconds;
         }
         for (sum, more) in self.latencies.iter_mut().zip(latencies) {

@@ -6,11 +6,11 @@ use proptest::prelude::*;
 
 use super::lacks::{EVIDENCE, Lacking, Lacks, QUIET_FOR};
 use super::registry::{self, FRESH_FOR, KEPT_FOR, LABEL_BYTES, MOST_SILENCE, MOST_STANDBYS, Registry};
-use super::tally::{CAUSES, Latencies};
+use super::tally::Latencies;
 use super::{exposition, http};
 use crate::analysis::Analyzer;
 use crate::model::{Clock, Evidence, Server, Source, Start, Time, Walreceiver};
-use crate::report::{Causes, Figures, Kind};
+use crate::report::{Figures, Kind};
 
 const MOMENT: Duration = Duration::from_secs(1);
 const WHOLE: Lacking = [false; EVIDENCE.len()];
@@ -19,7 +19,7 @@ const WHOLE: Lacking = [false; EVIDENCE.len()];
 fn figures(used: u64) -> Figures {
     let server = Server::default();
     let start = Start { at: Time(0), clock: Clock::Utc, source: Source::Ebpf, timed: true, server };
-    let mut figures = Analyzer::new(&start, Default::default()).report().unwrap().figures;
+    let mut figures = Analyzer::new(&start, Default::default()).findings().unwrap().summary.figures;
     (figures.fadvise.used, figures.replay.backlog_bytes) = (used, Some(7));
     Figures { walreceiver: Some(Walreceiver::Down), ..figures }
 }
@@ -83,22 +83,6 @@ fn a_bucket_holds_the_calls_up_to_its_bound() {
         let series = format!(r#"call_duration_seconds_bucket{{standby="a",kind="sync",le="{bound}"}}"#);
         assert_eq!(value(&registry, now, &series), Some(calls), "{bound}");
     }
-}
-
-#[test]
-fn each_cause_has_its_name_in_the_json() {
-    let causes = Causes {
-        disk: 1.0,
-        cpu: 2.0,
-        recovery_conflict: 3.0,
-        restore_command: 4.0,
-        apply_delay: 5.0,
-        pause: 6.0,
-        waiting_for_wal: 7.0,
-        other: 8.0,
-    };
-    let json = serde_json::to_value(causes).unwrap();
-    assert_eq!(CAUSES.map(|cause| json[cause].as_f64()), causes.named().map(|(_, seconds)| Some(seconds)));
 }
 
 #[test]

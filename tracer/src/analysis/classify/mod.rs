@@ -7,10 +7,10 @@ mod window;
 use std::collections::VecDeque;
 
 use self::window::Window;
+use crate::analysis::findings::Class;
 use crate::model::{
     BlockId, Call, Fork, Lsn, Object, Operation, RecordKind, Reference, SECOND, Settings, Sizes, Time,
 };
-use crate::report::Class;
 
 /// How long a call still waits once replay has run out of WAL. The window that would end its wait may never come.
 const QUIET: u64 = SECOND;

@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
+use crate::analysis::findings::Class;
 use crate::model::{BlockId, Fork, Lsn, Reference, ReferenceFlags, Settings};
-use crate::report::Class;
 
 /// PostgreSQL looks ahead this many block references for each prefetch that it may have in flight.
 const REFERENCES_PER_CALL: u64 = 4;

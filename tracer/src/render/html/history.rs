@@ -3,7 +3,7 @@
 use super::blocks::Blocks;
 use crate::analysis::{Fate, Listener};
 use crate::model::{Call, Fork, Object, Operation, SECOND, Time, Walreceiver};
-use crate::report::{Change, Class, Interval, Note};
+use crate::report::{Change, Class, Event, Interval, Limit, Note};
 use crate::units::seconds;
 
 /// Bounds the columns of a chart, and so the size of the page. A long trace has half as many or more.
@@ -101,7 +101,7 @@ pub struct Column {
     /// The reads a second that the cgroup allows on all the devices together.
     pub cap: Option<u64>,
     /// Seconds, in the order of `Causes::named`.
-    pub causes: [f64; 8],
+    pub causes: [f64; Limit::ALL.len()],
     /// The first and the last moment at which there was no walreceiver.
     pub outage: Option<(Time, Time)>,
     /// The longest break in the trace that lies within it.
@@ -125,7 +125,7 @@ impl Column {
             calls: Rate::new(Some(figures.fadvise.total as f64), length),
             prefetches: Prefetches::default(),
             cap: caps.reduce(|one, other| Some(one?.saturating_add(other?))).flatten(),
-            causes: causes.map_or([0.0; 8], |causes| causes.named().map(|(_, seconds)| seconds)),
+            causes: causes.map(|causes| causes.0).unwrap_or_default(),
             outage: (figures.walreceiver == Some(Walreceiver::Down)).then_some((figures.to, figures.to)),
             gap: None,
         }
@@ -209,7 +209,8 @@ impl Listener for History {
         }
     }
 
-    fn note(&mut self, note: &Note) {
+    fn event(&mut self, event: &Event) {
+        let note = Note::of(event);
         match note.kind {
             Change::SettingChanged | Change::WalreceiverDown | Change::WalreceiverUp => {}
             _ => return,

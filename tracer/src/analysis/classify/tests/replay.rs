@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 
 use proptest::prelude::*;
 
+use crate::analysis::findings::Class;
 use crate::model::{
     BlockId, Call, Lsn, Object, Observation, Operation, RecordKind, Reference, ReferenceFlags, Syscall, Time,
     WaitEvent, WalPage,
 };
-use crate::report::Class;
 
 pub const IMAGE: u8 = ReferenceFlags::IMAGE | ReferenceFlags::APPLY;
 pub const INIT: u8 = ReferenceFlags::WILL_INIT;

@@ -7,9 +7,9 @@ mod page;
 
 use super::*;
 use crate::analysis::Listener;
-use crate::model::SECOND;
+use crate::model::{Clock, SECOND};
 use crate::render::incident::{BEGINNING, HOSTILE, Incident};
-use crate::report::{Change, Interval, Note};
+use crate::report::{Change, Event, Happening, Interval, SettingChange};
 
 fn analyse(incident: &Incident) -> (Report, History) {
     let mut history = History::default();
@@ -52,7 +52,7 @@ fn hostile_names_add_no_markup_and_no_control_characters() {
 fn a_burst_in_a_week_of_broken_traces_keeps_its_height() {
     let (report, _) = analyse(&Incident::default());
     let mut interval =
-        Interval { figures: report.figures, devices: Vec::new(), blocked: None, wait_events: None };
+        Interval { figures: report.summary.figures, devices: Vec::new(), blocked: None, wait_events: None };
     let mut history = History::default();
     for minute in 0..7 * 24 * 60 {
         let (figures, height) = (&mut interval.figures, if minute == 5000 { 9000 } else { 10 });
@@ -71,8 +71,10 @@ fn a_burst_in_a_week_of_broken_traces_keeps_its_height() {
 #[test]
 fn a_flapping_walreceiver_leaves_room_for_a_setting() {
     let mut history = History::default();
-    for kind in [Change::WalreceiverDown; 1000].into_iter().chain([Change::SettingChanged]) {
-        history.note(&Note { at: BEGINNING, time: None, kind, text: String::new() });
+    let setting =
+        Happening::SettingChanged(SettingChange { name: "", from: String::new(), to: String::new() });
+    for what in std::iter::repeat_n(Happening::WalreceiverUp, 1000).chain([setting]) {
+        history.event(&Event { at: BEGINNING, clock: Clock::Utc, what });
     }
     assert!(history.unmarked > 900);
     assert_eq!(history.marks.len() as u64 + history.unmarked, 1001);

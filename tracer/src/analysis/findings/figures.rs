@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Class, Limit, Trend, Verdict};
+use super::{Class, Limit, Trend, Upstream, Verdict};
 use crate::model::{Time, Walreceiver};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -26,6 +26,7 @@ pub struct Figures {
     pub disk: Disk,
     pub conversion: Conversion,
     pub replay: Replay,
+    pub lag: Lag,
     pub walreceiver: Option<Walreceiver>,
     pub time: Option<TimeSpent>,
 }
@@ -97,11 +98,28 @@ pub struct Replay {
     /// This and the rest hold at the end of the span.
     pub backlog_bytes: Option<u64>,
     pub trend: Option<Trend>,
+    /// Whether replay has run out of WAL while more fails to arrive. It then has no trend.
+    #[serde(skip)]
+    pub starved: bool,
     /// The smoothed rates that the forecasts rest on.
     pub recent_bytes_per_second: Option<u64>,
     pub recent_arrival_bytes_per_second: Option<u64>,
     pub drain_seconds: Option<f64>,
     pub catch_up_seconds: Option<f64>,
+    /// How often `restore_command` would run before a new walreceiver starts.
+    pub restore_commands_ahead: Option<u64>,
+    /// The mean of its latest runs. Without it, `drain_seconds` leaves those runs out.
+    pub restore_command_seconds: Option<f64>,
+}
+
+/// How far the standby is from its primary at the end of the span, by the primary's latest message.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Lag {
+    pub behind_bytes: Option<u64>,
+    pub unreceived_bytes: Option<u64>,
+    pub last_heard_seconds: Option<f64>,
+    #[serde(skip)]
+    pub upstream: Upstream,
 }
 
 /// Where the startup process's time went.
@@ -118,31 +136,6 @@ pub struct TimeSpent {
     pub by_cause: Option<Causes>,
 }
 
-/// Seconds, which add up to the span.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct Causes {
-    pub disk: f64,
-    pub cpu: f64,
-    pub recovery_conflict: f64,
-    pub restore_command: f64,
-    pub apply_delay: f64,
-    pub pause: f64,
-    pub waiting_for_wal: f64,
-    pub other: f64,
-}
-
-impl Causes {
-    /// Each cause's seconds, under the name that people read.
-    pub fn named(&self) -> [(&'static str, f64); 8] {
-        [
-            ("disk", self.disk),
-            ("CPU", self.cpu),
-            ("recovery conflict", self.recovery_conflict),
-            ("restore_command", self.restore_command),
-            ("apply delay", self.apply_delay),
-            ("pause", self.pause),
-            ("waiting for WAL", self.waiting_for_wal),
-            ("other", self.other),
-        ]
-    }
-}
+/// Seconds in the order of [`Limit::ALL`], which add up to the span.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Causes(pub [f64; Limit::ALL.len()]);

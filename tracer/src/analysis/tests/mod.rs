@@ -1,134 +1,19 @@
+//! Tests the analysis, and the sentences that come of it, on made-up traces.
+
+mod advice;
+mod clearing;
+mod harm;
+mod script;
+
 use proptest::prelude::*;
 
-use super::classify::tests::replay::{IMAGE, Workload, call, workloads};
-use super::*;
-use crate::model::{
-    BlockId, Clock, DeviceCounters, Gap, Lsn, Object, Operation, RecoveryPrefetch, SECOND, Sample, Server,
-    Storage, Syscall, Tick, WaitEvent, Walreceiver,
-};
+use self::script::*;
+use super::Options;
+use super::classify::tests::replay::{call, workloads};
+use super::ledger::MOST_RELATIONS;
+use crate::model::*;
 use crate::render::{json, text};
-use crate::report::{Change, Limit, Report, Topic, Trend, Verdict};
-
-const MIB: u64 = 1 << 20;
-const TICK: u64 = SECOND / 4;
-/// `RecoveryApplyDelay`, `RecoveryWalStream` and `DataFileWrite` in PostgreSQL 18.
-const APPLY_DELAY: WaitEvent = WaitEvent(0x0900_0003);
-const WAL_STREAM: WaitEvent = WaitEvent(0x0500_000A);
-const DATA_FILE_WRITE: WaitEvent = WaitEvent(0x0A00_0018);
-
-/// Writes the observations of a made-up trace.
-struct Script {
-    observations: Vec<Observation>,
-    now: u64,
-    sample: Sample,
-}
-
-#[derive(Default)]
-struct Intervals(Vec<Interval>);
-
-impl Listener for Intervals {
-    fn interval(&mut self, interval: &Interval) {
-        self.0.push(interval.clone());
-    }
-}
-
-impl Script {
-    fn new(backlog: u64) -> Self {
-        let sample = Sample {
-            replayed: Some(Lsn(1 << 30)),
-            received: Some(Lsn((1 << 30) + backlog)),
-            walreceiver: Some(Walreceiver::Streaming),
-            devices: vec![DeviceCounters { device: "sda".to_owned(), reads: 0, bytes: 0 }],
-            ..Sample::default()
-        };
-        let mut script = Self { observations: Vec::new(), now: 0, sample };
-        script.prefetch(RecoveryPrefetch::Try);
-        script.fact(Fact::Storage(Storage {
-            tablespace: 0,
-            device: Some("sda".to_owned()),
-            readahead_bytes: Some(128 << 10),
-            ..Storage::default()
-        }));
-        script.fact(Fact::Tick(Tick { at: Time(0), call: None, sample: Some(script.sample.clone()) }));
-        script
-    }
-
-    fn fact(&mut self, fact: Fact) {
-        self.observations.push(fact.into());
-    }
-
-    fn prefetch(&mut self, value: RecoveryPrefetch) {
-        let settings = Settings {
-            recovery_prefetch: Some(value),
-            maintenance_io_concurrency: Some(16),
-            ..Settings::default()
-        };
-        self.fact(Fact::Settings { at: Time(self.now), settings });
-    }
-
-    /// Replays the records within a tick.
-    fn replay(&mut self, records: Vec<(u32, u8, u64)>, disk_bytes: Option<u32>, nanos: u64) {
-        self.fact(Fact::WalStart { lsn: Lsn(0) });
-        for mut observation in (Workload { records, concurrency: 16, buffers: 1000 }).replay().observations {
-            if let Observation::Call(call) = &mut observation {
-                let prefetch = call.operation == Operation::Prefetch;
-                call.disk_bytes = disk_bytes.map(|bytes| if prefetch { bytes } else { 0 });
-                (call.start, call.nanos) = (Time(self.now), if prefetch { nanos } else { 1 });
-                self.now += call.nanos;
-            }
-            self.observations.push(observation);
-        }
-        self.tick(None);
-    }
-
-    fn tick(&mut self, call: Option<CallInProgress>) {
-        self.now = (self.now / TICK + 1) * TICK;
-        self.fact(Fact::Tick(Tick { at: Time(self.now), call, sample: Some(self.sample.clone()) }));
-    }
-
-    /// Spends whole seconds in one call, while so many bytes of WAL are replayed and received each second.
-    fn wait(&mut self, seconds: u64, wait_event: WaitEvent, replayed: u64, received: u64) {
-        self.wait_in(
-            if wait_event == WAL_STREAM { "epoll_wait" } else { "pwrite64" },
-            seconds,
-            wait_event,
-            replayed,
-            received,
-        );
-    }
-
-    fn wait_in(&mut self, syscall: &str, seconds: u64, wait_event: WaitEvent, replayed: u64, received: u64) {
-        let syscall = Syscall::named(syscall);
-        let call = CallInProgress { since: Time(self.now), syscall, object: Object::Other, wait_event };
-        for _ in 0..4 * seconds {
-            self.sample.replayed.as_mut().unwrap().0 += replayed / 4;
-            self.sample.received.as_mut().unwrap().0 += received / 4;
-            self.sample.devices[0].reads += 750;
-            self.tick(Some(call));
-        }
-    }
-
-    fn analyse(&self, options: Options, listener: &mut impl Listener) -> Option<Report> {
-        let server = Server { major: Some(18), ..Server::default() };
-        let start = Start { at: Time(0), clock: Clock::Utc, source: Source::Ebpf, timed: true, server };
-        let mut analyzer = Analyzer::new(&start, options);
-        let end = Fact::End { at: Time(self.now), reason: EndReason::Signal }.into();
-        let _ = self.observations.iter().chain([&end]).try_for_each(|it| analyzer.observe(it, listener));
-        analyzer.report()
-    }
-
-    fn report(&self) -> Report {
-        self.analyse(Options::default(), &mut ()).unwrap()
-    }
-}
-
-fn covered() -> Vec<(u32, u8, u64)> {
-    (0..2000).flat_map(|block| [(block, IMAGE, 8000), (block, 0, 80)]).collect()
-}
-
-fn plain(stride: u32) -> Vec<(u32, u8, u64)> {
-    (1..2000).map(|block| (block * stride, 0, 80)).collect()
-}
+use crate::report::{Change, Class, Limit, Topic, Trend, Verdict};
 
 #[test]
 fn the_verdict_follows_the_cost() {
@@ -145,6 +30,7 @@ fn the_verdict_follows_the_cost() {
     ] {
         let mut script = Script::new(0);
         script.replay(records, disk_bytes, nanos);
+        script.wait(1, WAL_STREAM, 0, 0);
         let report = script.report();
         assert_eq!(report.figures.verdict, verdict, "{:?}", report.reasons);
         assert_eq!(report.figures.disk.relations.wasted_reads.is_some(), disk_bytes.is_some());
@@ -173,7 +59,7 @@ fn a_blocked_call_shows_in_each_interval_and_a_steady_disk_is_a_plateau() {
         script.analyse(Options { interval: Some(SECOND), ..Options::default() }, &mut intervals).unwrap();
     for (interval, seconds) in intervals.0.iter().zip(1..=6) {
         assert_eq!(interval.blocked.as_ref().unwrap().seconds, f64::from(seconds));
-        assert_eq!(interval.figures.time.unwrap().by_cause.unwrap().disk, 1.0);
+        assert_eq!(interval.figures.time.unwrap().by_cause.unwrap().0[Limit::Disk as usize], 1.0);
     }
     assert_eq!((report.figures.verdict, report.figures.limited_by), (Verdict::Inconclusive, Limit::Disk));
     assert_eq!(report.devices[0].plateau_reads_per_second, Some(3000.0));
@@ -221,7 +107,7 @@ fn useful_hours_do_not_hide_a_harmful_spell() {
 fn a_delayed_standby_is_not_stalled_and_a_polled_archive_is_no_limit() {
     let mut delayed = Script::new(100 * MIB);
     delayed.wait_in("epoll_wait", 10, APPLY_DELAY, 4 * MIB, 4 * MIB);
-    let figures = delayed.report().figures;
+    let figures = delayed.report().summary.figures;
     assert_eq!((figures.limited_by, figures.replay.drain_seconds), (Limit::ApplyDelay, Some(25.0)));
 
     let mut polling = Script::new(0);
@@ -233,6 +119,21 @@ fn a_delayed_standby_is_not_stalled_and_a_polled_archive_is_no_limit() {
 }
 
 #[test]
+fn lost_events_add_up_in_a_timeline_that_is_cut_short() {
+    let mut script = Script::new(0);
+    for round in 0..900 {
+        script.fact(Fact::Gap(Gap { at: Time(script.now), events: 1, prefetches: 0 }));
+        script.sample.walreceiver =
+            Some(if round % 2 == 0 { Walreceiver::Down } else { Walreceiver::Streaming });
+        script.wait(3, WAL_STREAM, 0, 0);
+    }
+    let report = script.report();
+    let count = |text: &&str| text.split(' ').next().unwrap().parse::<u64>().unwrap();
+    let noted: u64 = notes(&report, Change::EventsLost).iter().map(count).sum();
+    assert_eq!((report.timeline.len(), noted, report.figures.lost_events), (400, 900, 900));
+}
+
+#[test]
 fn more_relations_than_are_kept_still_add_up() {
     let (mut script, relations) = (Script::new(0), MOST_RELATIONS as u32 + 500);
     for filenumber in 0..relations {
@@ -241,8 +142,12 @@ fn more_relations_than_are_kept_still_add_up() {
         script.observations.push(Observation::Call(call(Operation::Prefetch, Object::Block(block), 0)));
     }
     let report = script.report();
+    let other = report.other_relations.as_ref().unwrap();
+    for calls in report.relations.iter().map(|it| it.figures.fadvise).chain([other.fadvise]) {
+        assert_eq!(Class::ALL.map(|class| calls.class(class)).iter().sum::<u64>(), calls.total);
+    }
     let listed: u64 = report.relations.iter().map(|relation| relation.figures.fadvise.total).sum();
-    assert_eq!((listed, listed + report.other_relations.unwrap().fadvise.total), (1000, relations.into()));
+    assert_eq!((listed, listed + other.fadvise.total), (1000, relations.into()));
 }
 
 fn scripts() -> impl Strategy<Value = Script> {
@@ -254,17 +159,12 @@ fn scripts() -> impl Strategy<Value = Script> {
                 0 => script.prefetch(RecoveryPrefetch::On),
                 1 => script.fact(Fact::Gap(Gap { at: Time(script.now), events: 9, prefetches: 4 })),
                 2 => script.wait(2, WAL_STREAM, 0, 0),
+                3 => script.fact(Fact::ReceiverGap { at: Time(script.now), events: 5 }),
                 _ => {}
             }
         }
         script
     })
-}
-
-impl std::fmt::Debug for Script {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} observations", self.observations.len())
-    }
 }
 
 proptest! {
@@ -275,6 +175,8 @@ proptest! {
         let (whole, mut intervals) = (script.report(), Intervals::default());
         let timed = script.analyse(Options { interval: Some(length), ..Options::default() }, &mut intervals);
         prop_assert_eq!(timed.as_ref(), Some(&whole));
+        let count = |text: &&str| text.split(' ').next().unwrap().parse::<u64>().unwrap();
+        prop_assert_eq!(notes(&whole, Change::EventsLost).iter().map(count).sum::<u64>(), whole.figures.lost_events);
         let calls = whole.figures.fadvise;
         prop_assert_eq!(Class::ALL.map(|class| calls.class(class)).iter().sum::<u64>(), calls.total);
         for class in Class::ALL {

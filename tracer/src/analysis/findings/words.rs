@@ -65,32 +65,37 @@ impl Verdict {
     }
 }
 
-words! {
-    /// What holds replay back.
-    Limit {
-        Disk = "disk",
-        Cpu = "cpu",
-        RecoveryConflict = "recovery_conflict",
-        RestoreCommand = "restore_command",
-        ApplyDelay = "apply_delay",
-        Pause = "pause",
-        Nothing = "nothing",
-        Unknown = "unknown",
-    }
+/// What replay's time goes to. `explain::causes` has the words for each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Limit {
+    Disk,
+    /// On a CPU, or waiting for one.
+    Cpu,
+    RecoveryConflict,
+    RestoreCommand,
+    ApplyDelay,
+    Pause,
+    /// Waiting for more WAL.
+    Nothing,
+    Unknown,
+    RecoveryEndCommand,
 }
 
 impl Limit {
-    /// What follows "limited by" in a sentence.
-    pub fn phrase(self) -> &'static str {
-        match self {
-            Self::Cpu => "CPU",
-            Self::RecoveryConflict => "a recovery conflict",
-            Self::ApplyDelay => "recovery_min_apply_delay",
-            Self::Pause => "a pause",
-            Self::Unknown => "something unknown",
-            Self::Disk | Self::RestoreCommand | Self::Nothing => self.word(),
-        }
-    }
+    pub const ALL: [Self; 9] = [
+        Self::Disk,
+        Self::Cpu,
+        Self::RecoveryConflict,
+        Self::RestoreCommand,
+        Self::ApplyDelay,
+        Self::Pause,
+        Self::Nothing,
+        Self::Unknown,
+        Self::RecoveryEndCommand,
+    ];
+    /// Those that stop replay outright, however fast it could go.
+    pub const HOLDS: [Self; 4] =
+        [Self::RecoveryConflict, Self::ApplyDelay, Self::Pause, Self::RecoveryEndCommand];
 }
 
 words! {
@@ -106,12 +111,6 @@ words! {
     }
 }
 
-impl Kind {
-    pub fn phrase(self) -> String {
-        self.word().replace('_', " ").replace("wal ", "WAL ")
-    }
-}
-
 /// Where the backlog is going.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -123,31 +122,21 @@ pub enum Trend {
     Stalled,
 }
 
-/// What a note in the timeline is about.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Change {
-    SettingChanged,
-    Harmful,
-    LimitedBy,
-    Blocked,
-    CaughtUp,
-    ReadsQueued,
-    WalreceiverDown,
-    WalreceiverUp,
-    EventsLost,
-    TraceEnded,
-    TraceResumed,
-}
-
-/// What a piece of advice is about.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Topic {
-    /// What to do about `limited_by`.
-    Limit,
-    Primary,
-    Names,
-    Fix,
-    Undo,
+/// What is known of the WAL that has not reached the standby. Only [`Self::Level`] is an all-clear.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Upstream {
+    /// The primary has just said that it has little or nothing more.
+    Level,
+    /// It said so, and has said nothing for these seconds. An idle primary and a dead link look alike.
+    Quiet(f64),
+    /// It has said that it has so many bytes more.
+    Ahead(u64),
+    /// The standby is set to stream, and does not.
+    CutOff,
+    /// It is not set to stream.
+    NoPrimary,
+    /// The server is no standby, and has all of its WAL.
+    Local,
+    #[default]
+    Unknown,
 }

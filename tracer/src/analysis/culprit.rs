@@ -1,0 +1,78 @@
+//! Decides when to announce that prefetch does harm, and which relation to name.
+
+use super::findings::{Finding, Happening};
+use super::ledger::Measure;
+use super::spans::RECENT;
+use super::state::State;
+use crate::model::{Relation, SECOND, Time};
+
+/// The same harm is announced again after a pause this long.
+const PAUSE: u64 = 60 * SECOND;
+/// Harm is judged on this much of a trace or more. Harm that does not hurt waits as long, in case it begins to.
+const SETTLED: u64 = 2 * SECOND;
+/// Relations are compared on what they cost within about this time.
+const WINDOW: u64 = 5 * SECOND;
+/// A relation takes the lead with this many needless reads, and twice those of the one before it.
+const LEAD: u64 = 16;
+/// Bounds the relations remembered as announced. A job that goes through partitions has many.
+const MOST_ANNOUNCED: usize = 16;
+
+#[derive(Default)]
+pub struct Culprits {
+    leader: Option<Relation>,
+    /// Since when the leader has waited to be announced.
+    unannounced: Option<Time>,
+    /// Each with when it last led, and whether it was said to hurt.
+    announced: Vec<(Relation, Time, bool)>,
+    /// When the ledger last began to count anew.
+    aged: Option<Time>,
+}
+
+impl Culprits {
+    /// Looks at the step that has just ended, and adds it to the phase's harmful spells if it was one.
+    pub fn close_step(&mut self, state: &mut State) -> Option<Happening> {
+        let at = state.range.step_start;
+        self.announced.retain(|(_, led, _)| at.since(*led) < PAUSE);
+        let finding = (state.spans.recent(RECENT).nanos >= SETTLED).then(|| state.judge_lately());
+        if let Some(Finding::Harm(harm)) = finding {
+            if state.spans.latest.blocks.calls > 0 {
+                state.spans.phase.harm += state.spans.recent(1);
+            }
+            self.follow(state, if harm.on_disk() { Measure::NeedlessReads } else { Measure::RedundantCalls });
+        } else if self.unannounced.is_none() {
+            self.leader = None;
+        }
+        if at.since(*self.aged.get_or_insert(at)) >= WINDOW {
+            self.aged = Some(at);
+            state.ledger.age();
+        }
+        let (leader, hurts) = (self.leader?, state.hurts_now() == Some(true));
+        let known = self.announced.iter_mut().find(|(relation, ..)| *relation == leader);
+        if let Some((_, led, _)) = known.filter(|(.., said_to_hurt)| *said_to_hurt || !hurts) {
+            (*led, self.unannounced) = (at, None);
+            return None;
+        }
+        let waited = at.since(*self.unannounced.get_or_insert(at));
+        if hurts || waited >= SETTLED { self.announce(state) } else { None }
+    }
+
+    /// The harm that has waited to be announced, if any.
+    pub fn announce(&mut self, state: &State) -> Option<Happening> {
+        let leader = self.unannounced.take().and(self.leader)?;
+        let hurts = state.hurts_now();
+        self.announced.retain(|(relation, ..)| *relation != leader);
+        self.announced.truncate(MOST_ANNOUNCED - 1);
+        self.announced.insert(0, (leader, state.range.step_start, hurts == Some(true)));
+        let (path, name) =
+            (state.known.start.server.path_of(leader), state.known.names.get(&leader).cloned());
+        Some(Happening::Harmful { path, name, hurts })
+    }
+
+    fn follow(&mut self, state: &State, measure: Measure) {
+        let Some((most, top)) = state.ledger.lately(measure).max() else { return };
+        let leads = state.ledger.lately(measure).find(|(_, relation)| Some(*relation) == self.leader);
+        if self.leader.is_none() || most >= LEAD.max(2 * leads.map_or(0, |(cost, _)| cost)) {
+            self.leader = Some(top);
+        }
+    }
+}

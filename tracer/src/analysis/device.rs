@@ -1,0 +1,247 @@
+//! Tells whether one disk is at a limit, and whether reads queue in front of it.
+
+use std::collections::VecDeque;
+
+use super::findings::{self, Limit};
+use super::totals::Totals;
+use crate::model::{SECOND, Storage};
+use crate::units::{per_second, seconds};
+
+/// A rate this close to a limit is at it.
+const NEAR_LIMIT: f64 = 0.9;
+/// A plateau is this many seconds in a row of waiting for the disk, with rates within `FLAT` of their mean.
+const PLATEAU_SECONDS: usize = 5;
+const FLAT: f64 = 0.05;
+/// A device that reads less often than this has no queue of reads.
+const BUSY_READS_PER_SECOND: f64 = 10.0;
+/// A lull this long shows that the reads from before the trace have passed.
+const LULL: u64 = SECOND / 2;
+/// Without any such sign, the reads that the device still serves after this long are taken to be other processes'.
+const LONGEST_INHERITANCE: u64 = 120 * SECOND;
+/// So many blocks that were asked for and not yet served are a queue.
+const QUEUED_BLOCKS: u64 = 64;
+
+/// Reads and their bytes.
+#[derive(Clone, Copy, Default)]
+pub struct Load {
+    pub reads: u64,
+    pub bytes: u64,
+}
+
+impl Load {
+    fn add(&mut self, other: Self) {
+        *self = Self {
+            reads: self.reads.saturating_add(other.reads),
+            bytes: self.bytes.saturating_add(other.bytes),
+        };
+    }
+}
+
+/// What a device did over some span.
+#[derive(Clone, Copy, Default)]
+struct Span {
+    nanos: u64,
+    /// For all processes, by the kernel's counters.
+    served: Option<Load>,
+    /// By the startup process.
+    submitted: Load,
+    used_reads: u64,
+    waiting_nanos: u64,
+    at_limit_nanos: u64,
+    plateau: Option<f64>,
+}
+
+/// The signs of queued reads during one step.
+pub struct Queue {
+    /// The startup process has submitted more than the cgroup's limit has let through.
+    pub at_limit: bool,
+    /// It has submitted more than the device has served.
+    pub unserved: bool,
+    /// The device has been reading since before the trace, and no read of replay's has got through.
+    pub inherited: bool,
+    /// The same, about as fast as the cgroup's limit allows.
+    pub inherited_at_limit: bool,
+}
+
+/// What is known of the reads that wait. It starts anew with each process.
+#[derive(Default)]
+struct Waiting {
+    /// How long the cgroup's limit will take to let through what has been submitted.
+    seconds: f64,
+    unserved_bytes: u64,
+    /// How long the device has hardly read.
+    lull_nanos: u64,
+    traced_nanos: u64,
+    /// Whatever was queued before the trace has passed.
+    flushed: bool,
+}
+
+#[derive(Default)]
+pub struct Device {
+    pub storage: Storage,
+    block_bytes: u64,
+    counters: Option<Load>,
+    submitted: Load,
+    waiting: Waiting,
+    second: Span,
+    interval: Span,
+    whole: Span,
+    /// Of the latest seconds in which replay waited: the rate, and the used reads not yet counted at a plateau.
+    rates: VecDeque<(f64, u64)>,
+    /// Whether the last second was at the cgroup's limit, or reads have queued since.
+    pub at_limit: bool,
+    pub at_plateau: bool,
+    /// The used reads that the last step has shown to lie in a plateau.
+    pub used_at_plateau: u64,
+}
+
+impl Device {
+    pub fn describe(&mut self, storage: &Storage, block_bytes: u32) {
+        self.block_bytes = block_bytes.into();
+        let one_read = Load { reads: 1, bytes: self.block_bytes };
+        let before = self.allowance(one_read);
+        self.storage = storage.clone();
+        self.waiting.seconds *=
+            before.zip(self.allowance(one_read)).map_or(0.0, |(before, now)| now / before);
+    }
+
+    pub fn restart(&mut self) {
+        (self.counters, self.waiting, self.at_limit, self.at_plateau) = Default::default();
+    }
+
+    pub fn reset(&mut self) {
+        (self.whole, self.interval) = Default::default();
+    }
+
+    pub fn submit(&mut self, load: Load, waited: bool) {
+        self.submitted.add(load);
+        self.waiting.flushed |= waited;
+    }
+
+    pub fn queued_seconds(&self) -> f64 {
+        self.waiting.seconds
+    }
+
+    /// The seconds that the cgroup's limits allow for `load`.
+    fn allowance(&self, load: Load) -> Option<f64> {
+        let time = |amount: u64, limit: Option<u64>| limit.map(|limit| amount as f64 / limit.max(1) as f64);
+        let times =
+            [time(load.reads, self.storage.read_iops_limit), time(load.bytes, self.storage.read_bytes_limit)];
+        times.into_iter().flatten().reduce(f64::max)
+    }
+
+    pub fn close_step(&mut self, counters: Option<Load>, step: &Totals) -> Queue {
+        let served = counters.and_then(|now| {
+            let then = self.counters.replace(now)?;
+            Some(Load {
+                reads: now.reads.saturating_sub(then.reads),
+                bytes: now.bytes.saturating_sub(then.bytes),
+            })
+        });
+        let submitted = std::mem::take(&mut self.submitted);
+        let queue = self.follow_queue(submitted, served, step.nanos);
+        for span in [&mut self.second, &mut self.interval, &mut self.whole] {
+            span.nanos = span.nanos.saturating_add(step.nanos);
+            span.waiting_nanos = span.waiting_nanos.saturating_add(step.budget[Limit::Disk]);
+            span.used_reads += step.blocks.used_reads;
+            span.submitted.add(submitted);
+            if let Some(served) = served {
+                span.served.get_or_insert_default().add(served);
+            }
+        }
+        self.used_at_plateau = 0;
+        if self.second.nanos >= SECOND * 9 / 10 {
+            self.close_second();
+        }
+        self.at_limit |= queue.at_limit;
+        queue
+    }
+
+    fn follow_queue(&mut self, submitted: Load, served: Option<Load>, nanos: u64) -> Queue {
+        let queued = self.allowance(submitted).map(|more| self.waiting.seconds + more - seconds(nanos));
+        // The device merges neighbouring reads after the limit has counted them, so they are counted by the block.
+        let blocks = served.map(|load| Load { reads: load.bytes / self.block_bytes.max(1), ..load });
+        let full =
+            blocks.and_then(|load| self.allowance(load)).is_some_and(|time| time > seconds(nanos) / 2.0);
+        let busy = blocks.map(|load| full || per_second(load.reads, nanos) >= Some(BUSY_READS_PER_SECOND));
+        let waiting = &mut self.waiting;
+        let before = std::mem::replace(&mut waiting.seconds, queued.unwrap_or(0.0).max(0.0));
+        waiting.traced_nanos = waiting.traced_nanos.saturating_add(nanos);
+        waiting.lull_nanos = match busy {
+            Some(true) => 0,
+            Some(false) => waiting.lull_nanos.saturating_add(nanos),
+            None => waiting.lull_nanos,
+        };
+        waiting.flushed |= waiting.lull_nanos >= LULL || waiting.traced_nanos > LONGEST_INHERITANCE;
+        let asked = waiting.unserved_bytes.saturating_add(submitted.bytes);
+        waiting.unserved_bytes = match served {
+            _ if waiting.lull_nanos >= LULL && submitted.bytes == 0 || self.counters.is_none() => 0,
+            served => asked.saturating_sub(served.map_or(0, |load| load.bytes)),
+        };
+        let inherited = !waiting.flushed && busy == Some(true);
+        Queue {
+            at_limit: before.max(waiting.seconds) > seconds(nanos) / 2.0,
+            unserved: waiting.unserved_bytes >= QUEUED_BLOCKS * self.block_bytes,
+            inherited,
+            inherited_at_limit: inherited && full,
+        }
+    }
+
+    fn close_second(&mut self) {
+        let second = std::mem::take(&mut self.second);
+        let waiting = second.waiting_nanos > second.nanos / 2;
+        let share = |load| self.allowance(load).unwrap_or(0.0) / seconds(second.nanos);
+        // The device's counters include other cgroups, so they count only if they match the limit.
+        let shared =
+            second.served.is_some_and(|load| waiting && (share(load) - 1.0).abs() < 1.0 - NEAR_LIMIT);
+        self.at_limit = share(second.submitted) >= NEAR_LIMIT || self.waiting.seconds > 0.5 || shared;
+        self.at_plateau = false;
+        if self.at_limit {
+            for span in [&mut self.interval, &mut self.whole] {
+                span.at_limit_nanos = span.at_limit_nanos.saturating_add(second.nanos);
+            }
+            return self.rates.clear();
+        }
+        match second.served.and_then(|load| per_second(load.reads, second.nanos)) {
+            Some(rate) if waiting && rate >= BUSY_READS_PER_SECOND => {
+                self.rates.push_back((rate, second.used_reads))
+            }
+            _ => return self.rates.clear(),
+        }
+        if self.rates.len() == PLATEAU_SECONDS {
+            let mean = self.rates.iter().map(|(rate, _)| rate).sum::<f64>() / PLATEAU_SECONDS as f64;
+            self.at_plateau = self.rates.iter().all(|(rate, _)| (rate / mean - 1.0).abs() <= FLAT);
+            if self.at_plateau {
+                (self.whole.plateau, self.interval.plateau) = (Some(mean.round()), Some(mean.round()));
+                self.used_at_plateau = self.rates.iter_mut().map(|(_, used)| std::mem::take(used)).sum();
+            }
+            self.rates.pop_front();
+        }
+    }
+
+    pub fn close_interval(&mut self) -> findings::Device {
+        let span = std::mem::take(&mut self.interval);
+        self.report(&span)
+    }
+
+    pub fn whole(&self) -> findings::Device {
+        self.report(&self.whole)
+    }
+
+    fn report(&self, span: &Span) -> findings::Device {
+        let limited = self.allowance(Load::default()).is_some();
+        findings::Device {
+            name: self.storage.device.clone(),
+            filesystem: self.storage.filesystem.clone(),
+            readahead_bytes: self.storage.readahead_bytes,
+            reads_per_second: span.served.and_then(|load| per_second(load.reads, span.nanos)),
+            mean_read_bytes: span.served.and_then(|load| load.bytes.checked_div(load.reads)),
+            read_iops_limit: self.storage.read_iops_limit,
+            read_bytes_limit: self.storage.read_bytes_limit,
+            seconds_at_limit: (limited || span.at_limit_nanos > 0)
+                .then(|| seconds(span.at_limit_nanos.min(span.nanos))),
+            queued_seconds: limited.then_some(self.waiting.seconds),
+            plateau_reads_per_second: span.plateau,
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! The changes that the timeline notes.
+
+use super::{Blocked, Limit, Replay, Upstream};
+use crate::model::{Clock, RelationName, Time};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Event {
+    pub at: Time,
+    pub clock: Clock,
+    pub what: Happening,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Happening {
+    SettingChanged(SettingChange),
+    /// Prefetch does harm, mostly with this relation.
+    Harmful {
+        path: String,
+        name: Option<RelationName>,
+        hurts: Option<bool>,
+    },
+    LimitedBy(Limit),
+    Blocked(Blocked),
+    /// Replay has applied all the WAL that is here.
+    Drained(Upstream),
+    ReadsQueued(Queued),
+    WalreceiverDown(Replay),
+    WalreceiverUp,
+    /// Those of all such events add up to the trace's.
+    EventsLost {
+        events: u64,
+        first: bool,
+    },
+    TraceEnded {
+        exited: bool,
+    },
+    TraceResumed {
+        new_process: bool,
+    },
+}
+
+/// One setting's change, as PostgreSQL writes it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SettingChange {
+    pub name: &'static str,
+    pub from: String,
+    pub to: String,
+}
+
+/// Reads that still wait for a limit, although replay has run out of WAL or prefetch is off.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Queued {
+    pub seconds: f64,
+    /// Whether replay has run out of WAL, and then what is known of the rest.
+    pub drained: Option<Upstream>,
+}

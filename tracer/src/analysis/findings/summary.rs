@@ -1,0 +1,155 @@
+//! The figures of a whole trace and of an interval. Text in them may come from a server or a log.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::{Conversion, Fadvise, Figures, Kind, RelationDisk};
+use crate::model::{Clock, EndReason, Pid, Relation, Settings, Source};
+
+/// All that a report has besides its sentences.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Summary {
+    #[serde(skip)]
+    pub clock: Clock,
+    pub source: Source,
+    pub end_reason: EndReason,
+    #[serde(flatten)]
+    pub figures: Figures,
+    /// For a harmful prefetch, whether it holds up replay or the disk at the end, if that is known.
+    pub hurts_now: Option<bool>,
+    /// The calls of class `unknown` that are known to have served no read.
+    pub unknown_but_redundant: u64,
+    pub server: Server,
+    pub settings: Settings,
+    pub devices: Vec<Device>,
+    pub blocked: Option<Blocked>,
+    pub syscalls: Vec<SyscallTime>,
+    pub wait_events: Option<Vec<WaitTime>>,
+    pub latency: Latencies,
+    /// The spans between changes of prefetch's settings. Empty if there was no change.
+    pub phases: Vec<Phase>,
+    pub record_types: Vec<RecordType>,
+    /// The most costly first.
+    pub relations: Vec<RelationFigures>,
+    /// The sum of those that are not listed.
+    pub other_relations: Option<BlockFigures>,
+}
+
+/// One stretch of a running trace. Its verdict looks back some seconds; all else is its own.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Interval {
+    #[serde(flatten)]
+    pub figures: Figures,
+    pub devices: Vec<Device>,
+    pub blocked: Option<Blocked>,
+    pub wait_events: Option<Vec<WaitTime>>,
+}
+
+/// A span with the same settings throughout.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Phase {
+    pub settings: Settings,
+    pub backlog_bytes_at_start: Option<u64>,
+    #[serde(flatten)]
+    pub figures: Figures,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Server {
+    pub version: Option<String>,
+    pub pid: Option<Pid>,
+    pub data_directory: Option<String>,
+    pub cluster_name: Option<String>,
+    pub crash_recovery: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Device {
+    pub name: Option<String>,
+    pub filesystem: Option<String>,
+    pub readahead_bytes: Option<u32>,
+    /// For all processes.
+    pub reads_per_second: Option<f64>,
+    pub mean_read_bytes: Option<u64>,
+    pub read_iops_limit: Option<u64>,
+    pub read_bytes_limit: Option<u64>,
+    pub seconds_at_limit: Option<f64>,
+    /// An estimate of how long the reads already submitted will take at the limit.
+    pub queued_seconds: Option<f64>,
+    pub plateau_reads_per_second: Option<f64>,
+}
+
+/// A call that has not returned for a second or more, and is not a wait for WAL.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Blocked {
+    pub syscall: &'static str,
+    pub seconds: f64,
+    pub path: Option<String>,
+    pub wait_event: Option<&'static str>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct SyscallTime {
+    pub name: &'static str,
+    pub calls: u64,
+    pub seconds: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct WaitTime {
+    /// In hexadecimal, if this release has no name for it.
+    pub name: String,
+    pub class: Option<&'static str>,
+    pub seconds: f64,
+}
+
+pub type Latencies = BTreeMap<Kind, Option<Latency>>;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Latency {
+    pub calls: u64,
+    pub p50_seconds: f64,
+    pub p90_seconds: f64,
+    pub p99_seconds: f64,
+    pub max_seconds: f64,
+    /// Each bucket is twice as wide as the one before. Empty ones are left out.
+    pub histogram: Vec<Bucket>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Bucket {
+    pub up_to_seconds: f64,
+    pub calls: u64,
+}
+
+/// The calls that one type of WAL record caused.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct RecordType {
+    pub name: String,
+    pub fadvise: Fadvise,
+    pub wasted_reads: Option<u64>,
+    pub wasted_bytes: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct RelationFigures {
+    #[serde(skip)]
+    pub relation: Relation,
+    /// Of the first file of its main fork. The figures cover all its files.
+    pub path: String,
+    pub name: Option<String>,
+    pub database: Option<String>,
+    /// For a TOAST table or its index, the table that it serves.
+    pub toast_of: Option<String>,
+    #[serde(flatten)]
+    pub figures: BlockFigures,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct BlockFigures {
+    pub fadvise: Fadvise,
+    pub pread: u64,
+    pub disk: RelationDisk,
+    pub conversion: Conversion,
+}

@@ -1,0 +1,71 @@
+//! Keeps what the source has said of the server: its settings, its names, and the evidence that is lacking.
+
+use foldhash::HashMap;
+
+use super::findings::SettingChange;
+use super::ledger::MOST_RELATIONS;
+use crate::model::{Evidence, RecoveryPrefetch, Relation, RelationName, Settings, Sight, Start};
+use crate::pg::PREFETCH_SINCE;
+
+/// Bounds the reasons kept for missing evidence: a damaged recording gives one for each hole.
+const MOST_LACKS: usize = 32;
+
+pub struct Known {
+    /// Of the latest trace.
+    pub start: Start,
+    pub settings: Settings,
+    pub names: HashMap<Relation, RelationName>,
+    pub lacks: Vec<(Evidence, String)>,
+}
+
+impl Known {
+    pub fn new(start: &Start) -> Self {
+        Self {
+            start: start.clone(),
+            settings: Settings::default(),
+            names: HashMap::default(),
+            lacks: Vec::new(),
+        }
+    }
+
+    pub fn sight(&self) -> Sight {
+        self.start.source.sight()
+    }
+
+    /// Whether nothing known keeps the server from prefetching.
+    pub fn may_prefetch(&self) -> bool {
+        self.start.server.major.is_none_or(|major| major >= PREFETCH_SINCE)
+            && self.settings.recovery_prefetch != Some(RecoveryPrefetch::Off)
+            && self.settings.maintenance_io_concurrency != Some(0)
+            && self.settings.direct_io != Some(true)
+    }
+
+    /// A later name replaces an earlier one.
+    pub fn name(&mut self, name: &RelationName) {
+        if self.names.len() < MOST_RELATIONS || self.names.contains_key(&name.relation) {
+            self.names.insert(name.relation, name.clone());
+        }
+    }
+
+    pub fn lack(&mut self, evidence: Evidence, reason: Option<&String>) {
+        // The reason for a spell without these stays, because it explains the calls that it left unknown.
+        let lasting = matches!(evidence, Evidence::Wal | Evidence::Descriptors | Evidence::Input);
+        self.lacks.retain(|(what, why)| *what != evidence || lasting && Some(why) != reason);
+        if let Some(reason) = reason.filter(|_| !lasting || self.lacks.len() < MOST_LACKS) {
+            self.lacks.push((evidence, reason.clone()));
+        }
+    }
+
+    pub fn lacking(&self, evidence: Evidence) -> bool {
+        self.lacks.iter().any(|(what, _)| *what == evidence)
+    }
+}
+
+/// The changes that begin a new phase.
+pub fn changes(from: &Settings, to: &Settings) -> Vec<SettingChange> {
+    let pairs = from.reloadable().into_iter().zip(to.reloadable());
+    let change = |((name, from), (_, to)): ((_, Option<String>), (_, Option<String>))| {
+        from.zip(to).filter(|(from, to)| from != to).map(|(from, to)| SettingChange { name, from, to })
+    };
+    pairs.filter_map(change).collect()
+}

@@ -1,0 +1,199 @@
+//! Holds the parts that count and measure, and hands each call and each step to them.
+
+use super::Listener;
+use super::classify::Classifier;
+use super::device::Load;
+use super::devices::Devices;
+use super::findings::{Class, Kind};
+use super::known::Known;
+use super::lag::Lag;
+use super::latency::Latencies;
+use super::ledger::{Ledger, disk_reads};
+use super::range::{Options, Range};
+use super::spans::Spans;
+use super::stopwatch::{Activity, SLOW_NANOS, Stopwatch};
+use super::totals::Totals;
+use super::verdict;
+use crate::model::{
+    BlockId, Call, CallInProgress, Fork, Gap, Object, Operation, Sample, Settings, Start, Time,
+};
+
+pub struct State {
+    pub known: Known,
+    pub range: Range,
+    pub step: Totals,
+    pub spans: Spans,
+    pub classifier: Classifier,
+    pub ledger: Ledger,
+    pub stopwatch: Stopwatch,
+    pub latencies: Latencies,
+    pub lag: Lag,
+    pub devices: Devices,
+}
+
+impl State {
+    pub fn new(start: &Start, options: Options) -> Self {
+        let mut stopwatch = Stopwatch::default();
+        stopwatch.restart(start.at, start.server.major);
+        Self {
+            known: Known::new(start),
+            range: Range::new(options, start.at),
+            step: Totals::default(),
+            spans: Spans::new(start.at, Settings::default(), None),
+            classifier: Classifier::new(start.server.sizes),
+            ledger: Ledger::default(),
+            stopwatch,
+            latencies: Latencies::default(),
+            lag: Lag::new(start.server.sizes),
+            devices: Devices::default(),
+        }
+    }
+
+    /// Goes on with another trace of the same server, as after a restart.
+    pub fn resume(&mut self, start: &Start) {
+        self.known.start = start.clone();
+        (self.range.step_start, self.range.alarm, self.range.end) = (start.at, start.at, None);
+        self.spans.resume(start.at);
+        self.classifier = Classifier::new(start.server.sizes);
+        self.classifier.configure(&self.known.settings);
+        self.lag = Lag::new(start.server.sizes);
+        self.stopwatch.restart(start.at, start.server.major);
+        self.devices.restart();
+    }
+
+    /// Forgets all that was counted before `at`.
+    pub fn begin_counting(&mut self, at: Time) {
+        self.range.counting = true;
+        self.spans = Spans::new(at, self.known.settings, self.lag.backlog());
+        self.latencies = Latencies::default();
+        self.ledger.reset();
+        self.stopwatch.reset(at);
+        self.devices.reset();
+    }
+
+    #[inline]
+    pub fn call(&mut self, call: &Call, listener: &mut impl Listener) {
+        let activity = self.stopwatch.finished(call);
+        self.step.syscalls += 1;
+        let kind = match (call.operation, call.object) {
+            (Operation::Prefetch, _) => Some(Kind::Fadvise),
+            (Operation::Read, Object::Block(BlockId { fork: Fork::MAIN, .. })) => Some(Kind::RelationRead),
+            (Operation::Read, Object::Wal(_)) => Some(Kind::WalRead),
+            (Operation::Read, _) => None,
+            (Operation::Write, _) => Some(Kind::Write),
+            (Operation::Sync, _) => Some(Kind::Sync),
+            (Operation::Other, _) => return self.other_call(call, activity),
+        };
+        if let Some(kind) = kind.filter(|_| self.known.start.timed) {
+            self.latency(kind, call.nanos, listener);
+        }
+        if call.operation != Operation::Prefetch && self.range.counting {
+            listener.call(call, None);
+        }
+        match call.operation {
+            Operation::Write => self.step.writes += 1,
+            Operation::Sync => self.step.syncs += 1,
+            _ => {
+                self.count_read(call);
+                self.classifier.call(call);
+                self.take_decided(listener);
+            }
+        }
+    }
+
+    fn other_call(&mut self, call: &Call, activity: Activity) {
+        if activity == Activity::WAITING_FOR_WAL {
+            self.classifier.out_of_wal();
+        }
+        // Only a part is seen of a run that began before the trace, and one behind queued reads measures the disk.
+        let whole = self.stopwatch.saw_whole_call() && self.devices.queued_seconds() == 0.0;
+        if self.stopwatch.is_restore(activity) && whole {
+            self.lag.restores.ran(call.nanos);
+        }
+    }
+
+    #[inline]
+    pub fn latency(&mut self, kind: Kind, nanos: u64, listener: &mut impl Listener) {
+        self.latencies.record(kind, nanos);
+        listener.latency(kind, nanos);
+    }
+
+    /// Counts a prefetch or a read.
+    #[inline]
+    fn count_read(&mut self, call: &Call) {
+        let (readahead, bytes) =
+            (self.devices.readahead(call.object), u64::from(call.disk_bytes.unwrap_or(0)));
+        let (reads, step) = (disk_reads(call, readahead), &mut self.step);
+        match call.object {
+            _ if call.operation == Operation::Prefetch => {
+                self.ledger.prefetch(call, readahead, &mut step.blocks)
+            }
+            Object::Block(block) => {
+                step.other_preads += u64::from(block.fork != Fork::MAIN);
+                self.ledger.read(call, block, reads, readahead, &mut step.blocks);
+            }
+            Object::Wal(page) => {
+                self.lag.read_wal(page.lsn);
+                step.wal_preads += 1;
+                step.wal_disk_reads += reads;
+                step.wal_disk_bytes += bytes;
+                step.wal_unseen += u64::from(call.disk_bytes.is_none());
+            }
+            Object::Other | Object::Unknown { .. } => step.other_preads += 1,
+        }
+        if reads > 0 {
+            // A read that finds its own block cached may still start readahead, and does not wait for that.
+            let waited = call.operation == Operation::Read && call.nanos >= SLOW_NANOS;
+            self.devices.submit(call.object, Load { reads, bytes }, waited);
+        }
+    }
+
+    #[inline]
+    pub fn take_decided(&mut self, listener: &mut impl Listener) {
+        while let Some(fate) = self.classifier.decided() {
+            self.ledger.learn(&fate);
+            if self.range.options.from.is_none_or(|from| fate.call.end() >= from) {
+                self.ledger.decide(&fate, self.spans.late(fate.call.end()).unwrap_or(&mut self.step.blocks));
+                listener.call(&fate.call, Some(&fate));
+            }
+        }
+    }
+
+    pub fn gap(&mut self, gap: &Gap) {
+        self.classifier.gap();
+        let prefetches = gap.prefetches.min(gap.events).min(u32::MAX.into());
+        let mut lost = Totals { lost_events: gap.events, lost_prefetches: prefetches, ..Totals::default() };
+        (lost.blocks.calls, lost.blocks.classes[Class::Unknown as usize]) = (prefetches, prefetches);
+        self.step += lost;
+        if gap.events > 0 || self.known.sight().true_times {
+            self.stopwatch.miss();
+        }
+    }
+
+    /// Ends the step at `at`, with the process in `call`.
+    pub fn close_step(
+        &mut self,
+        at: Time,
+        call: Option<CallInProgress>,
+        sample: Option<&Sample>,
+        listener: &mut impl Listener,
+    ) {
+        if self.stopwatch.pause_in(call, at) == Some(Activity::WAITING_FOR_WAL) {
+            self.classifier.out_of_wal();
+        }
+        self.classifier.tick(at);
+        self.take_decided(listener);
+        let mut step = std::mem::take(&mut self.step);
+        step.nanos = at.since(std::mem::replace(&mut self.range.step_start, at));
+        step.prefetching_nanos = if step.blocks.calls > 0 { step.nanos } else { 0 };
+        let backlog = self.lag.backlog();
+        self.lag.advance(at, sample, &self.known.start.server, &mut step);
+        self.stopwatch.close_step(at, sample, self.lag.backlog() == Some(0), &mut step);
+        self.devices.close_step(sample, self.known.may_prefetch(), &mut step);
+        if verdict::is_behind(&step, backlog.max(self.lag.backlog())) {
+            (step.behind, step.behind_nanos) = (step.budget, step.nanos);
+        }
+        self.lag.learn(&step);
+        self.spans.add(at, step, self.lag.backlog());
+    }
+}

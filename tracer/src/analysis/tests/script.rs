@@ -1,0 +1,209 @@
+//! Writes made-up traces.
+
+use crate::analysis::classify::tests::replay::{IMAGE, Workload, call};
+use crate::analysis::{Analyzer, Listener, Options};
+use crate::model::*;
+use crate::render::text::{self, Style};
+use crate::report::{Advice, Change, Interval, Report, Topic};
+
+pub const MIB: u64 = 1 << 20;
+pub const TICK: u64 = SECOND / 4;
+/// Wait events of PostgreSQL 18.
+pub const PAUSE: WaitEvent = WaitEvent(0x0800_002F);
+pub const RESTORE_COMMAND: WaitEvent = WaitEvent(0x0800_0032);
+pub const END_COMMAND: WaitEvent = WaitEvent(0x0800_002E);
+pub const APPLY_DELAY: WaitEvent = WaitEvent(0x0900_0003);
+pub const WAL_STREAM: WaitEvent = WaitEvent(0x0500_000A);
+pub const DATA_FILE_WRITE: WaitEvent = WaitEvent(0x0A00_0018);
+
+/// Writes the observations of a made-up trace.
+pub struct Script {
+    pub observations: Vec<Observation>,
+    pub now: u64,
+    pub sample: Sample,
+    pub server: Server,
+    pub end: EndReason,
+    /// Whether the primary says at each tick that it has so many bytes more.
+    pub unreceived: Option<u64>,
+    /// What the disk serves in each second of a wait: reads and bytes.
+    pub served: (u64, u64),
+    /// Added to the file number of each block that is replayed.
+    pub relation: u32,
+}
+
+#[derive(Default)]
+pub struct Intervals(pub Vec<Interval>);
+
+impl Listener for Intervals {
+    fn interval(&mut self, interval: &Interval) {
+        self.0.push(interval.clone());
+    }
+}
+
+impl Script {
+    pub fn new(backlog: u64) -> Self {
+        let sample = Sample {
+            replayed: Some(Lsn(1 << 30)),
+            received: Some(Lsn((1 << 30) + backlog)),
+            walreceiver: Some(Walreceiver::Streaming),
+            devices: vec![DeviceCounters { device: "sda".to_owned(), reads: 0, bytes: 0 }],
+            ..Sample::default()
+        };
+        let server = Server {
+            major: Some(18),
+            has_primary: Some(true),
+            data_directory: Some("/data".to_owned()),
+            ..Server::default()
+        };
+        let (end, unreceived, served) = (EndReason::Signal, Some(0), (3000, 0));
+        let mut script =
+            Self { observations: Vec::new(), now: 0, sample, server, end, unreceived, served, relation: 0 };
+        script.prefetch(RecoveryPrefetch::Try);
+        script.limit(None);
+        script.fact(Fact::Tick(Tick { at: Time(0), call: None, sample: Some(script.sample.clone()) }));
+        script
+    }
+
+    pub fn fact(&mut self, fact: Fact) {
+        self.observations.push(fact.into());
+    }
+
+    pub fn limit(&mut self, read_iops_limit: Option<u64>) {
+        let (device, readahead_bytes) = (Some("sda".to_owned()), Some(128 << 10));
+        self.fact(Fact::Storage(Storage {
+            tablespace: 0,
+            device,
+            readahead_bytes,
+            read_iops_limit,
+            ..Storage::default()
+        }));
+    }
+
+    /// A call that has ended by now, after so many nanoseconds.
+    pub fn ended(&mut self, syscall: &str, object: Object, wait_event: WaitEvent, nanos: u64) {
+        let syscall = Syscall::named(syscall);
+        let call = call(Operation::of(syscall), object, 0);
+        let (start, disk_bytes) = (Time(self.now - nanos), Some(0));
+        self.observations.push(Observation::Call(Call {
+            start,
+            nanos,
+            syscall,
+            wait_event,
+            disk_bytes,
+            ..call
+        }));
+    }
+
+    pub fn prefetch(&mut self, value: RecoveryPrefetch) {
+        let settings = Settings {
+            recovery_prefetch: Some(value),
+            maintenance_io_concurrency: Some(16),
+            ..Settings::default()
+        };
+        self.fact(Fact::Settings { at: Time(self.now), settings });
+    }
+
+    /// Replays the records within a tick.
+    pub fn replay(&mut self, records: Vec<(u32, u8, u64)>, disk_bytes: Option<u32>, nanos: u64) {
+        self.fact(Fact::WalStart { lsn: Lsn(0) });
+        for mut observation in (Workload { records, concurrency: 16, buffers: 1000 }).replay().observations {
+            if let Observation::Call(Call { object: Object::Block(block), .. })
+            | Observation::Reference(Reference { block, .. }) = &mut observation
+            {
+                block.relation.filenumber += self.relation;
+            }
+            if let Observation::Call(call) = &mut observation {
+                let prefetch = call.operation == Operation::Prefetch;
+                call.disk_bytes = disk_bytes.map(|bytes| if prefetch { bytes } else { 0 });
+                (call.start, call.nanos) = (Time(self.now), if prefetch { nanos } else { 1 });
+                self.now += call.nanos;
+            }
+            self.observations.push(observation);
+        }
+        self.tick(None);
+    }
+
+    pub fn tick(&mut self, call: Option<CallInProgress>) {
+        self.now = (self.now / TICK + 1) * TICK;
+        if let Some((more, received)) = self.unreceived.zip(self.sample.received) {
+            self.sample.primary =
+                Some(PrimaryMessage { wal_end: Lsn(received.0 + more), received_at: Time(self.now) });
+        }
+        self.fact(Fact::Tick(Tick { at: Time(self.now), call, sample: Some(self.sample.clone()) }));
+    }
+
+    /// Spends whole seconds in one call, while so many bytes of WAL are replayed and received each second.
+    pub fn wait(&mut self, seconds: u64, wait_event: WaitEvent, replayed: u64, received: u64) {
+        self.wait_in(
+            match wait_event {
+                DATA_FILE_WRITE => "pwrite64",
+                RESTORE_COMMAND | END_COMMAND => "wait4",
+                _ => "epoll_wait",
+            },
+            seconds,
+            wait_event,
+            replayed,
+            received,
+        );
+    }
+
+    pub fn wait_in(
+        &mut self,
+        syscall: &str,
+        seconds: u64,
+        wait_event: WaitEvent,
+        replayed: u64,
+        received: u64,
+    ) {
+        let syscall = Syscall::named(syscall);
+        let call = CallInProgress { since: Time(self.now), syscall, object: Object::Other, wait_event };
+        for _ in 0..4 * seconds {
+            self.sample.replayed.as_mut().unwrap().0 += replayed / 4;
+            self.sample.received.as_mut().unwrap().0 += received / 4;
+            self.sample.devices[0].reads += self.served.0 / 4;
+            self.sample.devices[0].bytes += self.served.1 / 4;
+            self.tick(Some(call));
+        }
+    }
+
+    pub fn analyse(&self, options: Options, listener: &mut impl Listener) -> Option<Report> {
+        let server = self.server.clone();
+        let start = Start { at: Time(0), clock: Clock::Utc, source: Source::Ebpf, timed: true, server };
+        let mut analyzer = Analyzer::new(&start, options);
+        let end = Fact::End { at: Time(self.now), reason: self.end }.into();
+        let _ = self.observations.iter().chain([&end]).try_for_each(|it| analyzer.observe(it, listener));
+        analyzer.findings().map(Report::of)
+    }
+
+    pub fn report(&self) -> Report {
+        self.analyse(Options::default(), &mut ()).unwrap()
+    }
+}
+
+pub fn covered() -> Vec<(u32, u8, u64)> {
+    (0..2000).flat_map(|block| [(block, IMAGE, 8000), (block, 0, 80)]).collect()
+}
+
+pub fn plain(stride: u32) -> Vec<(u32, u8, u64)> {
+    (1..2000).map(|block| (block * stride, 0, 80)).collect()
+}
+
+impl std::fmt::Debug for Script {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} observations", self.observations.len())
+    }
+}
+
+pub fn advice(report: &Report, topic: Topic) -> Vec<&Advice> {
+    report.advice.iter().filter(|advice| advice.topic == topic).collect()
+}
+
+pub fn notes(report: &Report, kind: Change) -> Vec<&str> {
+    report.timeline.iter().filter(|note| note.kind == kind).map(|note| &*note.text).collect()
+}
+
+/// The whole summary in lower case, on one line.
+pub fn words(report: &Report) -> String {
+    let text = text::summary(report, Style { colour: false, timeline: true, verbose: false });
+    Vec::from_iter(text.to_lowercase().split_whitespace()).join(" ")
+}

@@ -1,0 +1,182 @@
+//! Says what to do in the state at the end of a trace. The commands are for people to run: the tool changes nothing.
+
+use serde::Serialize;
+
+use super::commands::{configure, names_query, psql, reload};
+use super::{lag, notes};
+use crate::analysis::findings::{Findings, Limit, Summary, Upstream, Verdict};
+use crate::model::{Pause, RecoveryPrefetch, Walreceiver};
+
+/// How many of the top relations the query for names covers.
+const QUERIED_RELATIONS: usize = 5;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Advice {
+    pub topic: Topic,
+    pub text: String,
+    /// Lines for root's shell, with every word quoted, or SQL where the text says so.
+    pub commands: Vec<String>,
+}
+
+/// What a piece of advice is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Topic {
+    /// What to do about `limited_by`.
+    Limit,
+    Primary,
+    Names,
+    Fix,
+    Undo,
+}
+
+fn advise(topic: Topic, text: impl Into<String>, commands: impl IntoIterator<Item = String>) -> Advice {
+    Advice { topic, text: text.into(), commands: commands.into_iter().collect() }
+}
+
+pub fn advice(findings: &Findings) -> Vec<Advice> {
+    let queued = findings
+        .ending
+        .queued
+        .map(|it| advise(Topic::Limit, format!("Replay has {}.", notes::queued(it)), []));
+    let others = [names(&findings.summary), primary(findings), queued, limit(findings)];
+    others.into_iter().flatten().chain(prefetch(findings)).collect()
+}
+
+fn limit(findings: &Findings) -> Option<Advice> {
+    let earlier = findings.summary.figures.limited_by;
+    let (text, commands) = match findings.ending.limit {
+        None => {
+            let text = "The startup process has exited: recovery has ended, or the server has stopped. Its log says which.";
+            (text.to_owned(), Vec::new())
+        }
+        // The comparison of the phases says as much.
+        Some(Limit::Nothing) if findings.ending.cleared_in_seconds.is_some() => return None,
+        Some(Limit::Nothing) if !matches!(earlier, Limit::Nothing | Limit::Unknown) => {
+            (format!("Replay was limited by {}, which has ended.", earlier.cause().phrase), Vec::new())
+        }
+        Some(now) => (now.cause().remedy)(findings)?,
+    };
+    Some(advise(Topic::Limit, text, commands))
+}
+
+fn prefetch(findings: &Findings) -> Vec<Advice> {
+    let summary = &findings.summary;
+    let now = summary.phases.last().map_or(&summary.figures, |phase| &phase.figures);
+    let redundant = now.fadvise.redundant() + summary.unknown_but_redundant;
+    let suspect = now.verdict == Verdict::Inconclusive && redundant >= 64.max(now.fadvise.total / 2);
+    let harmful = summary.figures.verdict == Verdict::Harmful;
+    let mut advice = match () {
+        () if harmful && summary.settings.recovery_prefetch == Some(RecoveryPrefetch::Off) => {
+            vec![advise(Topic::Fix, outcome_of_fix(findings), [])]
+        }
+        () if harmful && !now.verdict.clears() || suspect => fix(findings),
+        () => return Vec::new(),
+    };
+    let settings = summary.phases.iter().map(|phase| &phase.settings).chain([&summary.settings]);
+    let before = settings.filter_map(|it| it.recovery_prefetch).rfind(|it| *it != RecoveryPrefetch::Off);
+    let undo = match before {
+        Some(RecoveryPrefetch::On) => "Set recovery_prefetch=on in the same way.",
+        _ => {
+            "Set recovery_prefetch=try in the same way, or run ALTER SYSTEM RESET recovery_prefetch and reload."
+        }
+    };
+    advice.push(advise(Topic::Undo, undo, []));
+    advice
+}
+
+fn outcome_of_fix(findings: &Findings) -> &'static str {
+    let phases = findings.summary.phases.iter();
+    let mut speeds = phases.rev().map(|phase| phase.figures.replay.busy_bytes_per_second);
+    match speeds.next().flatten().zip(speeds.next().flatten()) {
+        Some((after, before)) if after > before => {
+            "recovery_prefetch is now off. Keep it so for this workload."
+        }
+        _ if findings.ending.queued.is_some() => "recovery_prefetch is now off. Let the queued reads pass.",
+        _ => {
+            "recovery_prefetch is now off, and replay has not been seen to run faster. Trace again before you keep it so."
+        }
+    }
+}
+
+fn fix(findings: &Findings) -> Vec<Advice> {
+    let (server, summary, ending) = (&findings.server, &findings.summary, &findings.ending);
+    if ending.limit.is_none() {
+        let text = "Set recovery_prefetch=off in this server's configuration before it next replays WAL of this kind.";
+        return vec![advise(Topic::Fix, text, [])];
+    }
+    let lead = match (summary.figures.verdict, summary.hurts_now) {
+        (Verdict::Harmful, Some(false)) => "This is not urgent. To stop the waste, turn prefetch off",
+        (Verdict::Harmful, _) => "Turn prefetch off",
+        _ => "If replay is slow, try turning prefetch off",
+    };
+    let first = |commands| advise(Topic::Fix, format!("{lead}. It takes no restart. Run as root:"), commands);
+    let by_file = configure(server, &["recovery_prefetch=off".to_owned()]).zip(reload(server));
+    let by_sql = vec![psql(server, &["ALTER SYSTEM SET recovery_prefetch=off", "SELECT pg_reload_conf()"])];
+    let Some(by_file) = by_file.map(|commands| Vec::from(<[_; 2]>::from(commands))) else {
+        return vec![first(by_sql)];
+    };
+    let slow_logins =
+        summary.hurts_now != Some(false) || ending.limit == Some(Limit::Disk) || ending.disk_capped;
+    match () {
+        () if server.crash_recovery || server.takes_logins == Some(false) => vec![first(by_file)],
+        () if slow_logins => {
+            let text = "SQL does the same, but its login may hang behind the same reads:";
+            vec![first(by_file), advise(Topic::Fix, text, by_sql)]
+        }
+        () => vec![first(by_sql), advise(Topic::Fix, "Or, without a login:", by_file)],
+    }
+}
+
+/// The risk to synchronous commits.
+fn primary(findings: &Findings) -> Option<Advice> {
+    let (server, figures) = (&findings.server, &findings.summary.figures);
+    let replaying = findings.ending.limit.is_some_and(|limit| limit != Limit::RecoveryEndCommand);
+    let state = figures
+        .walreceiver
+        .filter(|_| replaying && !server.crash_recovery && server.has_primary != Some(false))?;
+    let say = |text: &str| Some(advise(Topic::Primary, text, []));
+    let Some(wait) = lag::outage(&figures.replay).filter(|_| state != Walreceiver::Connecting) else {
+        return match (state, figures.lag.upstream) {
+            (Walreceiver::Streaming, Upstream::Ahead(_)) => say(
+                "The primary has WAL that has not arrived here. If this standby is synchronous, commits wait for it.",
+            ),
+            (Walreceiver::Streaming, _) if figures.replay.restore_commands_ahead > Some(0) => say(
+                "The walreceiver is up, and no backlog would delay a new one. restore_command would run before it starts.",
+            ),
+            (Walreceiver::Streaming, _) => {
+                say("The walreceiver is up, and no backlog would delay a new one.")
+            }
+            _ => say(
+                "No walreceiver is streaming, and no backlog is in its way: see the standby's log for why. If this \
+                 standby is synchronous, commits on the primary hang until one does.",
+            ),
+        };
+    };
+    let state = match state {
+        Walreceiver::Down => format!("The walreceiver is down, and none starts {wait}."),
+        _ => format!("The walreceiver is up. If it drops, none starts {wait}."),
+    };
+    // A pause over a setting ends only with a restart.
+    let must_restart = matches!(findings.ending.pause, Some(Pause::SettingsTooLow(_)));
+    let restart = if must_restart { "" } else { " Do not restart it." };
+    let text = format!(
+        "{state} If this standby is synchronous, commits on the primary hang that long.{restart} The lasting remedy is \
+         a second standby with quorum commit: synchronous_standby_names = 'ANY 1 (a, b)'. Check with this SQL on the \
+         primary:"
+    );
+    Some(advise(
+        Topic::Primary,
+        text,
+        ["SELECT application_name, sync_state FROM pg_stat_replication;".to_owned()],
+    ))
+}
+
+/// A query on a standby that is behind can hold up its replay.
+fn names(summary: &Summary) -> Option<Advice> {
+    let top = summary.relations.iter().take(QUERIED_RELATIONS);
+    let unnamed = Vec::from_iter(top.filter(|it| it.name.is_none()).map(|it| it.relation));
+    let place = if summary.server.crash_recovery { "once the server is up" } else { "on the primary" };
+    let text = format!("To find the names, run this SQL {place}, in the database that it shows:");
+    (!unnamed.is_empty()).then(|| advise(Topic::Names, text, [names_query(&unnamed)]))
+}
