@@ -1,25 +1,19 @@
 //! The built program, with real probes, against real servers. `cargo xtask test` runs these as root.
 
+mod advice;
 mod doctor;
-
 mod faults;
-
 mod hosts;
-
 mod names;
+mod pitfalls;
 mod postmortem;
 mod probes;
 #[path = "../recorded/program.rs"]
 mod program;
-
 mod scenarios;
 #[path = "../recorded/states.rs"]
 mod states;
-
 mod support;
-
 mod triage;
-
 mod usage;
-
 mod watch;

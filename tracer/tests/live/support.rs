@@ -228,3 +228,14 @@ pub fn unpacked(recording: &[u8]) -> Result<String> {
 pub fn advice<'a>(summary: &'a Value, topic: &str) -> Vec<&'a Value> {
     summary["advice"].as_array().unwrap().iter().filter(|advice| advice["topic"] == topic).collect()
 }
+
+/// Runs the commands of one piece of advice as they are printed, in a bare shell of root's. Returns their output.
+pub fn run_commands(advice: &Value) -> Result<String> {
+    let commands = advice["commands"].as_array().filter(|commands| !commands.is_empty());
+    let run = |command: &Value| {
+        let mut shell = Command::new("bash");
+        shell.env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").current_dir("/");
+        shell.args(["-o", "pipefail", "-c", command.as_str().unwrap_or("false")]).text()
+    };
+    commands.with_context(|| format!("no commands in {advice}"))?.iter().map(run).collect()
+}

@@ -1,4 +1,4 @@
-//! Why replay is slow, for how long, and whether the fix worked.
+//! Why replay is slow, and for how long.
 
 use std::time::Instant;
 
@@ -7,13 +7,12 @@ use rustix::process::Signal;
 use serde_json::Value;
 use xtask::cause::Cause;
 use xtask::scenario::{self, Setup};
+use xtask::versions::{self, USUAL};
 
-use crate::support::{Trace, advice, idle_pair, postgres, real, signal, whole};
+use crate::support::{BRISK, Trace, advice, idle_pair, postgres, real, run_commands, signal, whole};
 
 fn check_cause(cause: Cause, major: u32) -> Result<()> {
     let staged = cause.stage(postgres(major)?)?;
-    let duration = if cause == Cause::CpuBound { "--duration=1s" } else { "--duration=2.5s" };
-    let summary = Trace::json(&staged.pair, &[duration, "--no-sql"])?.wait()?.summary();
     let limit = match cause {
         Cause::SnapshotConflict | Cause::LockConflict | Cause::BufferPinConflict => "recovery_conflict",
         Cause::SlowRestoreCommand => "restore_command",
@@ -21,33 +20,50 @@ fn check_cause(cause: Cause, major: u32) -> Result<()> {
         Cause::Pause => "pause",
         Cause::CpuBound => "cpu",
     };
+    let trace = Trace::json(&staged.pair, &[BRISK, "--no-sql"])?;
+    for _ in 0..3 {
+        trace.interval(limit, |interval| interval["limited_by"] == limit)?;
+    }
+    let summary = trace.stop()?.summary();
     assert_eq!(summary["limited_by"], limit, "{cause:?} on {major}: {}", summary["time"]);
     assert!(["idle", "neutral"].map(Value::from).contains(&summary["verdict"]), "{}", summary["reasons"]);
     assert_eq!((advice(&summary, "limit").len(), advice(&summary, "fix").len()), (1, 0));
     let causes: f64 = summary["time"]["by_cause"].as_object().unwrap().values().map(real).sum();
     assert!((causes - real(&summary["seconds"])).abs() < 1e-3);
-    match cause.wait_event() {
+    match cause.wait_event_on(major) {
         Some(event) => assert_eq!(summary["wait_events"][0]["name"], event),
         None => assert!(real(&summary["time"]["user_seconds"]) > real(&summary["time"]["kernel_seconds"])),
+    }
+    if limit == "recovery_conflict" {
+        assert!(run_commands(advice(&summary, "limit")[0])?.contains("(1 row)"));
+    } else if limit == "pause" {
+        run_commands(advice(&summary, "limit")[0])?;
+        staged.pair.catch_up()?;
     }
     Ok(())
 }
 
 #[test]
 fn each_other_cause_is_named_and_prefetch_is_not_blamed() -> Result<()> {
-    Cause::ALL.into_iter().try_for_each(|cause| check_cause(cause, 18))
+    Cause::ALL.into_iter().try_for_each(|cause| check_cause(cause, USUAL))
 }
 
 #[test]
-fn the_waits_are_named_on_older_versions_too() -> Result<()> {
-    let waits = Cause::ALL.into_iter().filter(|cause| *cause != Cause::CpuBound);
-    waits.zip([15, 16, 17].into_iter().cycle()).try_for_each(|(cause, major)| check_cause(cause, major))
+fn full_the_waits_are_named_on_other_versions_too() -> Result<()> {
+    let waits = || Cause::ALL.into_iter().filter(|cause| *cause != Cause::CpuBound);
+    let older = waits().zip([15, 16, 17].into_iter().cycle());
+    older.chain(waits().map(|cause| (cause, 19))).try_for_each(|(cause, major)| check_cause(cause, major))
 }
 
 #[test]
-fn an_idle_standby_is_limited_by_nothing() -> Result<()> {
-    let pair = idle_pair(17)?;
-    let summary = Trace::json(&pair, &["--duration=1s"])?.wait()?.summary();
+fn a_standby_that_is_level_with_its_primary_is_limited_by_nothing() -> Result<()> {
+    let pair = idle_pair(versions::one(17))?;
+    let trace = Trace::json(&pair, &[BRISK])?;
+    for _ in 0..4 {
+        pair.catch_up()?;
+        trace.interval("an interval", |_| true)?;
+    }
+    let summary = trace.stop()?.summary();
     assert_eq!(
         [&summary["verdict"], &summary["limited_by"], &summary["walreceiver"]],
         ["idle", "nothing", "streaming"]
@@ -56,83 +72,80 @@ fn an_idle_standby_is_limited_by_nothing() -> Result<()> {
         (whole(&summary["replay"]["backlog_bytes"]), real(&summary["replay"]["drain_seconds"])),
         (0, 0.0)
     );
+    assert_eq!(
+        (whole(&summary["lag"]["behind_bytes"]), &summary["replay"]["trend"]),
+        (0, &"caught_up".into())
+    );
     assert_eq!(summary["wait_events"][0]["name"], "RecoveryWalStream");
+    assert!(summary["headline"].as_str().unwrap().starts_with("Replay keeps up"), "{}", summary["headline"]);
     Ok(())
 }
 
 #[test]
 fn with_a_warm_cache_redundant_calls_cost_only_time() -> Result<()> {
     let (pair, backlog) = scenario::named("update-5pct")?
-        .queue(postgres(18)?, &Setup { scale: 3, cold: false, ..Setup::default() })?;
-    let trace = Trace::json(&pair, &[])?;
-    pair.replay(&backlog)?;
-    let summary = trace.settle()?.summary();
-    let share = real(&summary["time"]["redundant_prefetch_share"]);
-    assert!(whole(&summary["fadvise"]["fpi_covered"]) > 5000 && share > 0.0);
+        .queue(postgres(USUAL)?, &Setup { scale: 3, cold: false, ..Setup::default() })?;
+    let trace = Trace::json(&pair, &[BRISK])?;
+    let truth = pair.replay(&backlog)?;
+    let summary = trace.finish()?.summary();
+    assert!(
+        truth.counters.prefetch > 5000
+            && whole(&summary["fadvise"]["fpi_covered"]) + 10 > truth.counters.prefetch
+    );
     assert!(whole(&summary["disk"]["wasted_reads"]) < 50);
-    assert!(summary["verdict"] == "neutral" || share >= 0.1, "{}", summary["reasons"]);
+    let calls =
+        summary["syscalls"].as_array().unwrap().iter().find(|call| call["name"] == "fadvise64").unwrap();
+    let (time, in_calls) = (&summary["time"], real(&calls["seconds"]));
+    let redundant = real(&time["redundant_prefetch_seconds"]);
+    assert!(redundant > 0.0 && redundant <= in_calls, "{redundant} s of {in_calls} s");
+    assert!((real(&time["redundant_prefetch_share"]) - redundant / real(&time["busy_seconds"])).abs() < 1e-6);
+    assert!(!summary["reasons"].to_string().contains("never used"), "{}", summary["reasons"]);
     Ok(())
 }
 
 #[test]
 fn a_blocked_call_shows_while_it_is_blocked() -> Result<()> {
-    let setup = Setup { scale: 1, iops: Some(1), standby: &[("shared_buffers", "1MB")], ..Setup::default() };
-    let (pair, _) = scenario::named("update-5pct")?.queue(postgres(18)?, &Setup { iops: None, ..setup })?;
-    let trace = Trace::json(&pair, &["--no-sql"])?;
+    let setup = Setup { scale: 1, standby: &[("shared_buffers", "1MB")], ..Setup::default() };
+    let (pair, _) = scenario::named("update-5pct")?.queue(postgres(USUAL)?, &setup)?;
+    let trace = Trace::json(&pair, &[BRISK, "--no-sql"])?;
     let mut session = pair.standby.session()?;
     session.sql("select pg_is_wal_replay_paused(), pg_wal_replay_pause()")?;
-    pair.standby.limit_read_iops(setup.iops)?;
+    pair.standby.limit_read_iops(Some(1))?;
     session.sql("select pg_wal_replay_resume()")?;
     let interval = trace.interval("a blocked call", |interval| {
-        interval["blocked"]["wait_event"].is_string()
+        interval["blocked"]["wait_event"].as_str().is_some_and(|event| event.starts_with("DataFile"))
             && interval["limited_by"] == "disk"
             && interval["devices"][0]["read_iops_limit"] == 1
     })?;
     pair.standby.limit_read_iops(None)?;
-    assert!(
-        interval["blocked"]["wait_event"].as_str().unwrap().starts_with("DataFile"),
-        "{}",
-        interval["blocked"]
-    );
     assert!(interval["blocked"]["path"].as_str().unwrap().starts_with("base/"));
     trace.stop().map(drop)
 }
 
-#[test]
-fn catching_up_with_reads_still_queued_is_no_all_clear() -> Result<()> {
-    let setup =
-        Setup { scale: 2, iops: Some(200), standby: &[("shared_buffers", "512MB")], ..Setup::default() };
-    let (pair, _) = scenario::named("vacuum-freeze")?.queue(postgres(18)?, &setup)?;
-    let trace = Trace::text(&pair, &["--no-sql"])?;
-    pair.resume()?;
-    trace.line("the warning", |line| line.contains("caught up, but prefetch reads are still queued"))?;
-    let text = trace.stop()?.stdout;
-    pair.standby.limit_read_iops(None)?;
-    assert!(text.contains("cgroup limit 200 reads/s") && text.contains("It was at the limit"), "{text}");
-    Ok(())
-}
-
+/// The forecast is of how long replay takes at the cap, which other load on the machine hardly changes.
 #[test]
 fn the_forecast_is_near_the_time_that_a_synchronous_commit_hangs() -> Result<()> {
-    let setup = Setup { scale: 4, iops: Some(400), ..Setup::default() };
-    let (pair, _) = scenario::named("update-5pct-no-fpw")?.queue(postgres(18)?, &setup)?;
+    let setup = Setup { scale: 2, iops: Some(400), ..Setup::default() };
+    let (pair, _) = scenario::named("update-5pct-no-fpw")?.queue(postgres(USUAL)?, &setup)?;
     pair.primary.configure(&[("synchronous_standby_names", "*")])?;
     pair.primary.reload()?;
     pair.primary.wait_until("exists (select from pg_stat_replication where sync_state = 'sync')")?;
-    let (receiver, trace) = (pair.standby.walreceiver_pid()?, Trace::json(&pair, &["--no-sql"])?);
+    let (receiver, trace) = (pair.standby.walreceiver_pid()?, Trace::json(&pair, &[BRISK, "--no-sql"])?);
+    let (mut session, backlog) = (pair.primary.session()?, trace.interval("the backlog", |_| true)?);
+    let backlog = whole(&backlog["replay"]["backlog_bytes"]);
     pair.resume()?;
-    for _ in 0..3 {
-        trace.interval("a forecast", |interval| interval["replay"]["trend"] == "shrinking")?;
-    }
+    trace
+        .interval("a quarter of the replay", |it| whole(&it["replay"]["backlog_bytes"]) < backlog * 3 / 4)?;
     signal(receiver, Signal::TERM)?;
     let forecast =
         trace.interval("the loss of the walreceiver", |interval| interval["walreceiver"] == "down")?;
     let began = Instant::now();
-    pair.primary.sql("create table committed ()")?;
+    session.sql("create table committed ()")?;
     let (hung, forecast) = (began.elapsed().as_secs_f64(), real(&forecast["replay"]["drain_seconds"]));
     println!("forecast {forecast:.1} s, hung {hung:.1} s");
     assert!((forecast / hung - 1.0).abs() < 0.25, "forecast {forecast} s, and the commit hung for {hung} s");
-    let summary = trace.settle()?.summary();
+    trace.interval("a new walreceiver", |interval| interval["walreceiver"] == "streaming")?;
+    let summary = trace.stop()?.summary();
     let kinds: Vec<_> =
         summary["timeline"].as_array().unwrap().iter().filter_map(|note| note["kind"].as_str()).collect();
     assert!(kinds.contains(&"walreceiver_down") && kinds.contains(&"walreceiver_up"), "{kinds:?}");
@@ -141,7 +154,7 @@ fn the_forecast_is_near_the_time_that_a_synchronous_commit_hangs() -> Result<()>
 
 #[test]
 fn the_walreceivers_writes_and_flushes_are_timed() -> Result<()> {
-    let pair = postgres(16)?.start()?;
+    let pair = postgres(versions::one(16))?.start()?;
     pair.clone_standby(&[("fsync", "on")])?;
     pair.catch_up()?;
     let trace = Trace::json(&pair, &[])?;
@@ -155,41 +168,5 @@ fn the_walreceivers_writes_and_flushes_are_timed() -> Result<()> {
             "{latency}"
         );
     }
-    Ok(())
-}
-
-#[test]
-fn the_printed_fix_works_and_gives_a_before_and_an_after() -> Result<()> {
-    let setup =
-        Setup { scale: 5, iops: Some(300), standby: &[("shared_buffers", "4MB")], ..Setup::default() };
-    let (pair, _) = scenario::named("update-5pct")?.queue(postgres(18)?, &setup)?;
-    let traces = (
-        Trace::json(&pair, &["--no-sql"])?,
-        Trace::text(&pair, &["--no-sql"])?,
-        Trace::json(&pair, &["--no-sql"])?,
-    );
-    let (json, text, first) = traces;
-    pair.resume()?;
-    text.line("the warning", |line| line.contains("prefetch looks harmful"))?;
-    let summary = first.stop()?.summary();
-    assert!(advice(&summary, "primary")[0]["text"].as_str().unwrap().contains("quorum commit"));
-    for command in advice(&summary, "fix")[1]["commands"].as_array().unwrap() {
-        let owner = std::os::unix::fs::MetadataExt::uid(&pair.standby.data().metadata()?);
-        let mut shell = std::process::Command::new("bash");
-        assert!(
-            std::os::unix::process::CommandExt::uid(&mut shell, owner)
-                .args(["-c", command.as_str().unwrap()])
-                .output()?
-                .status
-                .success()
-        );
-    }
-    text.line("the change", |line| line.contains("recovery_prefetch changed: try -> off"))?;
-    json.interval("the end of the backlog", |interval| interval["replay"]["trend"] == "caught_up")?;
-    let (summary, text) = (json.settle()?.summary(), text.stop()?.stdout);
-    let (before, after) = (&summary["phases"][0], &summary["phases"][1]);
-    assert_eq!([&before["verdict"], &after["verdict"], &summary["verdict"]], ["harmful", "off", "harmful"]);
-    assert_eq!((&after["fadvise"]["total"], &before["fadvise"]), (&0.into(), &summary["fadvise"]));
-    assert!(text.contains("AFTER recovery_prefetch=off") && text.contains("BEFORE ("), "{text}");
     Ok(())
 }

@@ -1,6 +1,5 @@
 //! The standby, the tracer or both in namespaces of their own.
 
-use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -9,7 +8,7 @@ use xtask::process::Run;
 use xtask::versions::USUAL;
 
 use super::fixture::{self, JSON, assert_all, assert_traced, items, relation, replay, trace, under};
-use crate::support::{Trace, postgres, real, whole};
+use crate::support::{Trace, advice, postgres, real, run_commands, whole};
 
 /// Starts the standby in pid and mount namespaces, where its data and its first socket have paths under `inner`
 /// that exist nowhere else. `nested` adds user, pid and mount namespaces within those.
@@ -42,26 +41,13 @@ fn from_the_host_paths_and_commands_are_those_of_the_container() -> Result<()> {
         assert_eq!(summary["server"]["pid"], pair.standby.startup_pid()?);
         assert_eq!(summary["verdict"], "harmful");
 
-        let (postmaster, owner) = (pair.standby.postmaster_pid()?, pair.root().metadata()?);
-        let fixes: Vec<_> = items(&summary["advice"]).filter(|advice| advice["topic"] == "fix").collect();
-        assert!(fixes.len() == 2 && fixes[0].to_string().contains("in its container"), "{fixes:?}");
+        let fixes = advice(&summary, "fix");
+        assert_eq!(fixes.len(), 2, "{fixes:?}");
         for fix in fixes {
             pair.standby.script(&["alter system set recovery_prefetch = on", "select pg_reload_conf()"])?;
             pair.standby.wait_until("current_setting('recovery_prefetch') = 'on'")?;
-            for command in items(&fix["commands"]).filter_map(|command| command.as_str()) {
-                assert!(command.contains("/inner/"), "{command}");
-                Command::new("nsenter")
-                    .args([
-                        format!("-t{postmaster}"),
-                        format!("-S{}", owner.uid()),
-                        format!("-G{}", owner.gid()),
-                    ])
-                    .args(["--mount", "--pid", "sh", "-c", command])
-                    .env_clear()
-                    .envs([("PATH", format!("{}:/usr/bin:/bin", pair.bin().display()))])
-                    .envs([("PGUSER", "postgres")])
-                    .text()?;
-            }
+            assert!(items(&fix["commands"]).all(|command| command.to_string().contains("/inner/")), "{fix}");
+            run_commands(fix)?;
             pair.standby.wait_until("current_setting('recovery_prefetch') = 'off'")?;
         }
     }
