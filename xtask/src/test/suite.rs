@@ -20,6 +20,9 @@ const LIVE: &str = "live";
 /// Its modules that only count what one server does, which other load cannot change. They run side by side.
 const UNDISTURBED: [&str; 6] = ["faults::", "hosts::", "postmortem::", "probes::", "scenarios::", "usage::"];
 
+/// The crates in which a trace spends its time.
+const OPTIMISED: [&str; 2] = ["fadvise-trace", "crc-fast"];
+
 /// How the name of a test begins that only a full run includes.
 const ONLY_IN_FULL: &str = "full_";
 
@@ -42,6 +45,9 @@ pub fn run(args: &Args, parts: &mut Parts) -> Result<()> {
         (chosen, left_out) = (chosen + names.len(), left_out + others.len());
         let (alone, together): (Vec<_>, Vec<_>) =
             names.into_iter().partition(|name| runs_alone(program, name));
+        if program.name == LIVE && alone.len() + together.len() > 0 {
+            parts.run("optimise the tracer", optimise);
+        }
         // A live test spends half of its time waiting.
         let many = 2 * thread::available_parallelism()?.get().min(4);
         for (names, threads, manner) in [(together, many, ""), (alone, 1, ", one at a time")] {
@@ -64,6 +70,15 @@ pub fn run(args: &Args, parts: &mut Parts) -> Result<()> {
             .run("examples in comments", || cargo().args(["test", "--locked", "--doc"]).args(PACKAGES).run());
     }
     Ok(())
+}
+
+/// Puts an optimised tracer, with its overflow checks, where the tests look for the program. A profile would also
+/// optimise the tests themselves, which takes minutes.
+fn optimise() -> Result<()> {
+    let mut command = cargo();
+    // The smallest test that needs the program. `cargo build` would choose other features, and build crates again.
+    command.args(["test", "--locked", "--no-run", "--test=documents"]).args(PACKAGES);
+    command.args(OPTIMISED.map(|name| format!("--config=profile.test.package.{name}.opt-level=1"))).run()
 }
 
 fn is_only_in_full(name: &str) -> bool {
