@@ -5,6 +5,7 @@ use std::process::Stdio;
 
 use anyhow::Result;
 use xtask::cluster::Shutdown;
+use xtask::process::wait_for;
 use xtask::versions::{NEWEST, one};
 
 use super::fixture::{self, FEWEST_CALLS, assert_all, assert_traced, path_of, prefetches, relation, trace};
@@ -33,17 +34,20 @@ fn a_tablespace_and_a_linked_pg_wal_are_followed() -> Result<()> {
 
 #[test]
 fn a_tablespace_created_during_the_trace_is_measured_from_its_first_call() -> Result<()> {
-    let pair = postgres(one(17))?.start()?;
+    let pair = postgres(one(17))?.settings(&[("log_statement", "all")]).start()?;
     let space = fixture::folder(&pair, "space")?;
     fixture::folder(&pair, "other")?;
     pair.base_backup(&[])?;
     pair.standby.configure(&[("shared_buffers", "1MB")])?;
     fixture::start_after_mounting(&pair, "mount --bind other space")?;
 
-    let (before, trace) = (prefetches(&pair.standby)?, Trace::json(&pair, &["--events", BRISK])?);
+    // The standby's files do not have the name of so new a table.
+    let dsn = format!("--dsn={}", pair.primary.dsn());
+    let (before, trace) = (prefetches(&pair.standby)?, Trace::json(&pair, &["--events", BRISK, &dsn])?);
     pair.primary.sql(&format!("create tablespace space location '{}'", space.display()))?;
     fixture::create(&pair.primary, "tablespace space")?;
     fixture::replay(&pair)?;
+    wait_for("the query for the name", 60, || Ok(pair.primary.log().contains("pg_filenode_relation")))?;
     let traced = trace.settle()?;
     let summary = traced.summary();
     assert_eq!(summary["fadvise"]["total"], prefetches(&pair.standby)? - before);

@@ -12,7 +12,7 @@ use crate::support::{postgres, whole};
 const NO_IMAGES: [(&str, &str); 1] = [("full_page_writes", "off")];
 
 #[test]
-fn without_hot_standby_only_the_names_are_lost() -> Result<()> {
+fn without_hot_standby_nothing_is_lost() -> Result<()> {
     let pair = fixture::primary(postgres(USUAL)?)?;
     pair.clone_standby(&[("hot_standby", "off"), ("wal_receiver_status_interval", "1")])?;
     let catch_up = || {
@@ -27,8 +27,7 @@ fn without_hot_standby_only_the_names_are_lost() -> Result<()> {
     // The counter outlives recovery.
     pair.run("pg_ctl", &["promote", "-D", "standby"])?;
     assert_all(&summary, "fpi_covered", prefetches(&pair.standby)?);
-    assert!(relation(&summary, &pair, "t")?["name"].is_null());
-    assert!(reason(&summary, "names").contains("--dsn"), "{}", summary["missing"]);
+    assert_eq!(relation(&summary, &pair, "t")?["name"], "public.t", "{}", summary["missing"]);
     assert_eq!(summary["replay"]["backlog_bytes"], 0);
     Ok(())
 }
