@@ -37,10 +37,10 @@ pub fn length(text: &str) -> Result<Duration, String> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Moment {
     Date(Time),
-    /// Nanoseconds since midnight: in UTC if a zone was given, and else by the trace's own clock.
+    /// Nanoseconds since midnight: by the trace's own clock, or in UTC if they were `shifted` from another zone.
     TimeOfDay {
         nanos: u64,
-        zoned: bool,
+        shifted: bool,
     },
     /// Nanoseconds since the start of the trace.
     Offset(u64),
@@ -67,7 +67,7 @@ impl Moment {
             format!("{}{local}", if colon == 1 { "0" } else { "" }).parse().or(Err(FORMS))?;
         let time = time.wrapping_sub(offset(zone)?.duration_since(Offset::UTC));
         let nanos = time.duration_since(civil::Time::midnight()).as_nanos() as u64;
-        Ok(Self::TimeOfDay { nanos, zoned: !zone.is_empty() })
+        Ok(Self::TimeOfDay { nanos, shifted: offset(zone)? != Offset::UTC })
     }
 
     /// A time of day is the first from `earliest` on.
@@ -78,7 +78,7 @@ impl Moment {
             }
             (Self::Offset(nanos), _) => Ok(start.at.plus(nanos)),
             (Self::Date(time), Clock::Utc) => Ok(time),
-            (Self::TimeOfDay { zoned: true, .. }, Clock::TimeOfDay) => {
+            (Self::TimeOfDay { shifted: true, .. }, Clock::TimeOfDay) => {
                 bail!("this log does not say which zone its times are in. Give the time as the log shows it")
             }
             (Self::TimeOfDay { nanos, .. }, Clock::Utc | Clock::TimeOfDay) => {

@@ -7,8 +7,9 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 
 use fadvise_trace_common::Event;
 
+use super::losses::Losses;
 use super::sequence::{Place, Sequence};
-use crate::model::{EndReason, File};
+use crate::model::{EndReason, File, Sample};
 use crate::probe::{Follow, Progress, clock};
 
 /// The events in one message. Its buffer stays small enough for the allocator to reuse.
@@ -39,6 +40,8 @@ pub struct Mark {
     pub progress: Option<Progress>,
     /// How far its events have come. The worker has not had all of them if the last batch was dropped.
     pub place: Place,
+    /// How many of the walreceiver's events have been lost so far.
+    pub receiver_lost: u64,
 }
 
 pub enum Message {
@@ -50,7 +53,11 @@ pub enum Message {
 impl Message {
     fn bytes(&self) -> usize {
         size_of::<Self>()
-            + if let Self::Batch(batch) = self { batch.events.capacity() * size_of::<Event>() } else { 0 }
+            + match self {
+                Self::Batch(batch) => batch.events.capacity() * size_of::<Event>(),
+                // Its sample waits beside it.
+                _ => 2 * size_of::<Sample>(),
+            }
     }
 }
 
@@ -67,46 +74,79 @@ impl Messages {
     }
 }
 
+/// What a feed is made of.
+#[derive(Clone)]
+pub struct Sources {
+    pub startup: Arc<Follow>,
+    pub receiver: Arc<Follow>,
+    /// That of `receiver` before this trace.
+    pub old_receiver_generation: u16,
+    /// Asks for a sample.
+    pub ticks: Sender<u64>,
+}
+
 /// The sending end. It never waits.
 pub struct Feed {
-    startup: Arc<Follow>,
+    sources: Sources,
     pub slots: [u8; 2],
     sender: Sender<Message>,
     queued_bytes: Arc<AtomicUsize>,
     batch: Batch,
     sequence: Sequence,
-    /// [`Follow::refused`] before the ring was last drained.
+    losses: Losses,
+    /// [`Follow::refused`] of the startup process before the ring was last drained.
     refused: u64,
+    /// The same of the walreceiver, with its generation.
+    receiver_refused: Option<(u16, u64)>,
 }
 
 impl Feed {
-    /// `startup` must have been started. `receiver` is the index of the walreceiver's slot.
-    pub fn new(startup: Arc<Follow>, receiver: u8) -> (Self, Messages) {
-        let (slots, sequence) = ([startup.index(), receiver], Sequence::new(startup.generation()));
+    /// The startup process's slot must have been started.
+    pub fn new(sources: Sources) -> (Self, Messages) {
         let ((sender, receiver), queued_bytes) = (channel(), Arc::<AtomicUsize>::default());
         let messages = Messages { receiver, queued_bytes: queued_bytes.clone() };
-        (
-            Self { startup, slots, sender, queued_bytes, batch: Batch::default(), sequence, refused: 0 },
-            messages,
-        )
+        let feed = Self {
+            slots: [sources.startup.index(), sources.receiver.index()],
+            sender,
+            queued_bytes,
+            batch: Batch::default(),
+            sequence: Sequence::new(sources.startup.generation()),
+            losses: Losses::new(sources.old_receiver_generation),
+            refused: 0,
+            receiver_refused: None,
+            sources,
+        };
+        (feed, messages)
     }
 
     pub fn before_drain(&mut self) {
-        self.refused = self.startup.refused();
+        let Sources { startup, receiver, .. } = &self.sources;
+        self.refused = startup.refused();
+        // The worker may give the slot to a new walreceiver at any time.
+        let read = (receiver.generation(), receiver.refused());
+        self.receiver_refused = Some(read).filter(|(generation, _)| *generation == receiver.generation());
     }
 
     /// Takes a row of events from the ring.
     #[inline]
     pub fn push(&mut self, row: &[Event], path: Option<&str>) {
         let of_startup = row.first().is_some_and(|event| event.slot == self.slots[0]);
-        let new = if of_startup { self.sequence.sent(row) } else { row };
+        let new = if of_startup {
+            self.sequence.sent(row)
+        } else {
+            self.losses.sent(row, self.sources.receiver.generation());
+            row
+        };
         self.add(new, path);
     }
 
     /// Takes the events that the startup process has not sent, and hands all over.
     pub fn after_drain(&mut self) {
-        let staged = self.sequence.left_behind(self.startup.staged(), self.refused);
+        let staged = self.sequence.left_behind(self.sources.startup.staged(), self.refused);
         self.add(&staged, None);
+        if let Some((generation, refused)) = self.receiver_refused {
+            self.losses.reach(generation, refused, self.sources.receiver.generation());
+        }
         self.flush();
     }
 
@@ -133,6 +173,9 @@ impl Feed {
         if !batch.events.is_empty() && self.has_room() {
             batch.events.shrink_to_fit();
             self.send(Message::Batch(batch));
+        } else {
+            self.losses.lost +=
+                batch.events.iter().filter(|event| event.slot == self.slots[1]).count() as u64;
         }
     }
 
@@ -146,8 +189,11 @@ impl Feed {
         let _ = self.sender.send(message);
     }
 
+    /// Also asks for the sample that goes with it.
     fn mark(&self) -> Mark {
-        Mark { progress: self.startup.progress(), stamp: clock::now(), place: self.sequence.place }
+        let (progress, stamp) = (self.sources.startup.progress(), clock::now());
+        let _ = self.sources.ticks.send(stamp);
+        Mark { progress, stamp, place: self.sequence.place, receiver_lost: self.losses.lost }
     }
 
     /// A worker that is too far behind for a tick does without it.
@@ -160,6 +206,6 @@ impl Feed {
     /// Stops following the process.
     pub fn end(self, reason: EndReason) {
         self.send(Message::End(self.mark(), reason));
-        self.startup.stop();
+        self.sources.startup.stop();
     }
 }

@@ -2,8 +2,10 @@
 
 mod descriptors;
 mod feed;
+mod losses;
 mod observer;
 mod opening;
+mod sampler;
 mod sequence;
 mod signals;
 mod translate;
@@ -23,8 +25,10 @@ use tokio::runtime::{Handle, Runtime};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 
+use self::feed::Sources;
 use self::observer::Observer;
 use self::opening::{Opening, Trace};
+use self::sampler::Sampler;
 pub use self::signals::Signals;
 pub use self::worker::Audience;
 use self::worker::Worker;
@@ -85,18 +89,24 @@ impl Tracer {
     ) -> Result<Outcome> {
         self.probes.wake()?;
         let probes = &self.probes;
-        let (startup, receiver) = (probes.slot().map(Arc::new).zip(probes.slot()))
+        let (startup, receiver) = (probes.slot().map(Arc::new).zip(probes.slot().map(Arc::new)))
             .with_context(|| format!("one tracer follows at most {} servers: start another", SLOTS / 2))?;
         let exit = readable(target.pidfd()).context(NO_RESOURCES)?;
-        let (opening, handover) = Opening::new(startup.clone(), receiver.index(), exit);
+        let (sampler, ticks) = Sampler::start(target).context(NO_RESOURCES)?;
+        let old_receiver_generation = receiver.generation();
+        let sources =
+            Sources { startup: startup.clone(), receiver: receiver.clone(), old_receiver_generation, ticks };
+        let (opening, handover) = Opening::new(sources, exit);
         let (login, runtime) = (self.login.clone(), Handle::current());
         let (blind_to_disk, interval) = (probes.blind_to_disk.clone(), self.interval.as_nanos() as u64);
         let (done, outcome) = oneshot::channel();
         let work = move || {
+            let target = sampler.target();
             let calm = Calm::new(target.server());
             let sql = login.map(|login| Sql::start(&runtime, &login, target.local(), calm.permit.clone()));
             let lookup = Lookup::start(target.data_directory(), sql);
-            let observer = Observer::new(target, startup, receiver, blind_to_disk);
+            drop(target);
+            let observer = Observer::new(sampler, startup, receiver, blind_to_disk);
             let (began, messages) = (clock::now(), handover.started());
             let worker = Worker::open(observer, interval, recorder, lookup, calm, audience);
             worker.run(&messages.recv().ok()?, began).map(|report| drop(done.send(report)))

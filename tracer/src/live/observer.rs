@@ -1,44 +1,38 @@
 //! Makes one server's stream of observations: its calls, the WAL that they read, and its state.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::feed::{Batch, Mark, Opened};
+use super::sampler::{NEAR, Sampler};
 use super::translate::{Item, Translator};
 use crate::model::{
     Call, CallInProgress, Clock, Evidence, Fact, File, Object, Observation, Operation, RecoveryPrefetch,
-    Relation, SECOND, Sample, Settings, Source, Start, Storage, Tick, Time,
+    Relation, SECOND, Server, Settings, Source, Start, Storage, Tick, Time,
 };
 use crate::pg::PREFETCH_SINCE;
 use crate::probe::{self, Follow, Role, clock};
-use crate::server::{Identity, PRIVILEGES, Segments, Target};
+use crate::server::{self, Identity, PRIVILEGES, Segments};
 use crate::wal::Follower;
 
-/// A sample serves a tick that is at most this far from it.
-const NEAR: u64 = SECOND / 10;
-/// Bounds the samples that wait for their tick: half a minute's worth.
-const MOST_SAMPLES: usize = 600;
-/// The clock is looked at after this many calls, to see whether a sample is due.
-const CALLS_PER_LOOK: usize = 64;
 /// How often to look for changed limits while replay reads from disk,
 const SURVEY_BUSY: u64 = SECOND;
 /// and otherwise. It is the dearest part of an idle trace.
 const SURVEY_IDLE: u64 = 10 * SECOND;
 
 pub struct Observer {
-    target: Target,
+    sampler: Sampler,
+    server: Server,
     startup: Arc<Follow>,
-    receiver: Follow,
+    receiver: Arc<Follow>,
+    /// How many of its events the stream has said to be lost.
+    receiver_lost: u64,
     followed_receiver: Option<Identity>,
     translator: Translator,
     items: Vec<Item>,
     follower: Follower,
     segments: Segments,
     blind_to_disk: Option<String>,
-    /// Those taken while the stream was behind, with their times.
-    samples: VecDeque<(u64, Sample)>,
-    /// When the latest of them was.
-    sampled: u64,
     surveyed: u64,
     /// Whether a call has read from disk since then.
     read_disk: bool,
@@ -53,11 +47,12 @@ pub struct Observer {
 impl Observer {
     /// Has the probes follow the target. `blind_to_disk` is why they cannot see disk reads, if they cannot.
     pub fn new(
-        target: Target,
+        sampler: Sampler,
         startup: Arc<Follow>,
-        receiver: Follow,
+        receiver: Arc<Follow>,
         blind_to_disk: Option<String>,
     ) -> Self {
+        let target = sampler.target();
         startup.set_wait_event_address(target.wait_event_address());
         let asleep_in = target.blocked_in().map(|call| (call, target.wait_event()));
         let generation = startup.start(target.identity(), Role::Startup, asleep_in);
@@ -66,18 +61,21 @@ impl Observer {
         if whole_pages && target.reads_through_cache() {
             startup.expect_cached_reads();
         }
+        let translator = Translator::new(&target, (startup.index(), generation), blind_to_disk.is_none());
+        let (server, segments) = (target.server().clone(), target.segments());
+        drop(target);
         Self {
-            translator: Translator::new(&target, (startup.index(), generation), blind_to_disk.is_none()),
+            translator,
             items: Vec::new(),
-            follower: Follower::new(target.server().sizes),
-            segments: target.segments(),
-            target,
+            follower: Follower::new(server.sizes),
+            segments,
+            server,
+            sampler,
             startup,
             receiver,
+            receiver_lost: 0,
             followed_receiver: None,
             blind_to_disk,
-            samples: VecDeque::new(),
-            sampled: 0,
             surveyed: 0,
             read_disk: false,
             tablespaces: [Relation::DEFAULT_TABLESPACE, Relation::GLOBAL_TABLESPACE].into(),
@@ -88,13 +86,14 @@ impl Observer {
     }
 
     pub fn start(&self) -> Start {
-        let (at, server) = (self.date(self.translator.began), self.target.server().clone());
+        let (at, server) = (self.date(self.translator.began), self.server.clone());
         Start { at, clock: Clock::Utc, source: Source::Ebpf, timed: true, server }
     }
 
     /// The state at the start.
     pub fn open(&mut self, emit: &mut impl FnMut(&Observation)) {
-        let (at, sample) = (self.date(self.translator.began), Some(self.sample()));
+        let (at, sample) = (self.date(self.translator.began), Some(self.sampler.target().sample()));
+        self.follow_receiver();
         self.survey(self.translator.began, emit);
         emit(&Fact::Tick(Tick { at, call: None, sample }).into());
     }
@@ -107,7 +106,7 @@ impl Observer {
         self.survey_new_tablespaces(batch, emit);
         self.read_disk = self.read_disk || batch.events.iter().any(|event| event.disk_bytes > 0);
         let mut items = std::mem::take(&mut self.items);
-        self.translator.translate(batch, &self.target, &mut items);
+        self.translator.translate(batch, &self.sampler.target(), &mut items);
         let page_read = |item: &Item| match item {
             Item::Call(Call {
                 operation: Operation::Read, object: Object::Wal(page), result: 1.., ..
@@ -117,11 +116,7 @@ impl Observer {
         if let Some(last) = items.iter().rev().find_map(page_read) {
             self.follower.begin_batch(last);
         }
-        let stamp = batch.events.last().map_or(u64::MAX, |event| event.end);
-        for (index, item) in items.drain(..).enumerate() {
-            if index % CALLS_PER_LOOK == 0 {
-                self.sample_if_behind(stamp);
-            }
+        for item in items.drain(..) {
             if let Some(page) = page_read(&item).filter(|_| self.prefetches()) {
                 self.follower.follow(page, &mut self.segments, &mut |observation| emit(&observation));
             }
@@ -137,12 +132,15 @@ impl Observer {
 
     pub fn tick(&mut self, mark: &Mark, emit: &mut impl FnMut(&Observation)) {
         let timely = clock::now().saturating_sub(mark.stamp) < NEAR;
-        while self.samples.pop_front_if(|(taken, _)| timely || *taken + NEAR / 2 < mark.stamp).is_some() {}
-        let kept = self.samples.pop_front_if(|(taken, _)| *taken < mark.stamp + NEAR);
-        let (at, sample) =
-            (self.date(mark.stamp), if timely { Some(self.sample()) } else { kept.map(|it| it.1) });
-        if let Some(gap) = self.translator.gap(mark.place, mark.stamp, &self.target) {
+        let (at, sample) = (self.date(mark.stamp), self.sampler.take(mark.stamp));
+        self.follow_receiver();
+        let gap = self.translator.gap(mark.place, mark.stamp, &self.sampler.target());
+        if let Some(gap) = gap {
             emit(&Fact::Gap(gap).into());
+        }
+        let events = mark.receiver_lost - std::mem::replace(&mut self.receiver_lost, mark.receiver_lost);
+        if events > 0 {
+            emit(&Fact::ReceiverGap { at, events }.into());
         }
         let call = mark.progress.map(|progress| CallInProgress {
             since: self.date(progress.start.max(self.translator.began)),
@@ -162,22 +160,13 @@ impl Observer {
     /// Whether there can be calls to classify. If not, reading the WAL would be for nothing.
     fn prefetches(&self) -> bool {
         self.settings.recovery_prefetch != Some(RecoveryPrefetch::Off)
-            && self.target.server().major.is_none_or(|major| major >= PREFETCH_SINCE)
+            && self.server.major.is_none_or(|major| major >= PREFETCH_SINCE)
     }
 
-    /// A tick that is handled late needs the state at its own time. `stamp` is where the stream is.
-    fn sample_if_behind(&mut self, stamp: u64) {
-        let now = clock::now();
-        if now.saturating_sub(stamp.max(self.sampled)) >= NEAR / 2 && self.samples.len() < MOST_SAMPLES {
-            let sample = self.sample();
-            self.samples.push_back((now, sample));
-            self.sampled = now;
-        }
-    }
-
-    fn sample(&mut self) -> Sample {
-        let sample = self.target.sample();
-        let receiver = self.target.walreceiver();
+    /// Has the probes follow the walreceiver of the last sample.
+    fn follow_receiver(&mut self) {
+        let target = self.sampler.target();
+        let receiver = target.walreceiver();
         if std::mem::replace(&mut self.followed_receiver, receiver) != receiver {
             self.receiver.stop();
             let follow = |process| self.receiver.start(process, Role::Walreceiver, None);
@@ -185,13 +174,12 @@ impl Observer {
         }
         // The address moves just after the process starts.
         if self.surveyed <= self.translator.began {
-            self.startup.set_wait_event_address(self.target.wait_event_address());
+            self.startup.set_wait_event_address(target.wait_event_address());
         }
-        sample
     }
 
     fn read_settings(&mut self, at: Time, emit: &mut impl FnMut(&Observation)) {
-        let settings = self.target.settings();
+        let settings = self.sampler.target().settings();
         if settings != self.settings && settings != Settings::default() {
             self.settings = settings;
             self.follower
@@ -216,20 +204,22 @@ impl Observer {
 
     fn survey(&mut self, stamp: u64, emit: &mut impl FnMut(&Observation)) {
         (self.surveyed, self.read_disk) = (stamp, false);
-        let storage = self.target.storage();
-        let mut missing = self.target.missing();
+        let mut target = self.sampler.target();
+        let storage = target.storage();
+        let mut missing = target.missing();
         let unlisted =
             || format!("the files that were open before the trace could not be listed: {PRIVILEGES}");
         missing.extend(self.translator.unlisted.then(|| (Evidence::Descriptors, unlisted())));
-        missing.extend(self.target.why_no_replay_position().map(|reason| (Evidence::ReplayPosition, reason)));
+        missing.extend(target.why_no_replay_position().map(|reason| (Evidence::ReplayPosition, reason)));
         if let Some(reason) = &self.blind_to_disk {
             missing.retain(|(evidence, _)| *evidence != Evidence::DiskReads);
             missing.push((Evidence::DiskReads, reason.clone()));
         }
         // All that is missing of a process that has exited is the process.
-        if stamp > self.translator.began && self.target.sample().walreceiver.is_none() {
+        if stamp > self.translator.began && server::has_exited(target.pidfd()) {
             return;
         }
+        drop(target);
         self.read_settings(self.date(stamp), emit);
         for changed in storage.iter().filter(|storage| !self.storage.contains(storage)) {
             emit(&Fact::Storage(changed.clone()).into());

@@ -4,15 +4,14 @@
 
 use std::os::fd::OwnedFd;
 use std::pin::Pin;
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::task::Context;
 
 use fadvise_trace_common::Event;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::oneshot;
 
-use super::feed::{Feed, Messages};
-use crate::probe::Follow;
+use super::feed::{Feed, Messages, Sources};
 
 /// A server that the probes follow.
 pub struct Trace {
@@ -22,10 +21,9 @@ pub struct Trace {
 
 /// The side of the thread that drains the ring.
 pub struct Opening {
-    startup: Arc<Follow>,
+    sources: Sources,
     /// That of the slot's last process, whose events may still be in the ring.
     old_generation: u16,
-    receiver_slot: u8,
     exit: AsyncFd<OwnedFd>,
     started: oneshot::Receiver<()>,
     messages: mpsc::Sender<Messages>,
@@ -47,10 +45,10 @@ impl Handover {
 }
 
 impl Opening {
-    pub fn new(startup: Arc<Follow>, receiver_slot: u8, exit: AsyncFd<OwnedFd>) -> (Self, Handover) {
+    pub fn new(sources: Sources, exit: AsyncFd<OwnedFd>) -> (Self, Handover) {
         let ((tell, started), (messages, taken)) = (oneshot::channel(), mpsc::channel());
-        let old_generation = startup.generation();
-        let opening = Self { startup, old_generation, receiver_slot, exit, started, messages, feed: None };
+        let old_generation = sources.startup.generation();
+        let opening = Self { sources, old_generation, exit, started, messages, feed: None };
         (opening, Handover { started: tell, messages: taken })
     }
 
@@ -61,8 +59,8 @@ impl Opening {
 
     /// The feed for an event, if it is this server's.
     pub fn feed_for(&mut self, event: &Event) -> Option<&mut Feed> {
-        let ours = [self.startup.index(), self.receiver_slot].contains(&event.slot);
-        if ours && self.feed.is_none() && self.startup.generation() != self.old_generation {
+        let ours = [self.sources.startup.index(), self.sources.receiver.index()].contains(&event.slot);
+        if ours && self.feed.is_none() && self.sources.startup.generation() != self.old_generation {
             self.feed = Some(self.connect());
         }
         self.feed.as_mut().filter(|_| ours)
@@ -73,7 +71,7 @@ impl Opening {
     }
 
     fn connect(&self) -> Feed {
-        let (feed, messages) = Feed::new(self.startup.clone(), self.receiver_slot);
+        let (feed, messages) = Feed::new(self.sources.clone());
         let _ = self.messages.send(messages);
         feed
     }

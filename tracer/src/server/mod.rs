@@ -35,6 +35,7 @@ pub use find::{Choice, PRIVILEGES, data_directory_of, find};
 pub use local::*;
 use memory::Memory;
 use process::Process;
+pub use process::has_exited;
 use program::Program;
 use receiver::{LocalEnd, Receiver};
 use root::Root;

@@ -3,11 +3,12 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{AtFlags, Dir, Mode, OFlags};
 
 use super::Identity;
@@ -117,6 +118,10 @@ impl Process {
         }
         Ok(open)
     }
+}
+
+pub fn has_exited(pidfd: impl AsFd) -> bool {
+    poll(&mut [PollFd::new(&pidfd, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
 }
 
 /// Every pid, with the inode of its folder. A later process with the same pid has another inode.

@@ -19,7 +19,6 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::task::JoinSet;
 
 use self::journal::Journal;
@@ -33,7 +32,7 @@ use crate::names::Login;
 use crate::probe::Probes;
 use crate::recording::{Folder, Health, Recorder};
 use crate::report::{Event, Interval, Kind, Note, Report, Verdict};
-use crate::server::Target;
+use crate::server::{self, Target};
 
 /// How often the metrics are brought up to date.
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -150,9 +149,7 @@ impl Watch {
     }
 
     fn forget_exited(&mut self) {
-        self.followed.retain(|process| {
-            poll(&mut [PollFd::new(&process.pidfd, PollFlags::IN)], Some(&Timespec::default())) != Ok(1)
-        });
+        self.followed.retain(|process| !server::has_exited(&process.pidfd));
     }
 }
 

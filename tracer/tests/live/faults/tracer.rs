@@ -12,7 +12,7 @@ use xtask::versions::{USUAL, one};
 
 use super::while_stopped;
 use crate::hosts::fixture::{self, assert_all, assert_traced, prefetches, relation, trace};
-use crate::support::{RING, Trace, postgres, signal, whole};
+use crate::support::{BRISK, RING, Trace, postgres, signal, unpacked, whole};
 
 /// A paused standby with a backlog of about 80,000 prefetches. Those on `hot` are used, because its images are
 /// long gone from the few buffers, and each comes with a read and a write. Those on `cold` are covered by an image.
@@ -70,6 +70,9 @@ fn a_full_ring_is_counted_misclassifies_nothing_and_recovers() -> Result<()> {
     };
     // The two did not begin and end at the same moment.
     assert!(seen(&stopped).abs_diff(seen(&control)) < 1000, "{} {}", seen(&stopped), seen(&control));
+    let notes = fixture::items(&stopped["timeline"]).filter(|note| note["kind"] == "events_lost");
+    let count = |note: &Value| note["text"].as_str()?.split(' ').next()?.replace(',', "").parse::<u64>().ok();
+    assert_eq!(notes.map(count).sum::<Option<u64>>(), stopped["lost_events"].as_u64());
     for (table, class) in [("hot", "used"), ("cold", "fpi_covered"), ("t", "fpi_covered")] {
         for summary in [&control, &stopped] {
             let (right, wrong) = right_and_wrong(summary, &pair, table, class)?;
@@ -80,6 +83,33 @@ fn a_full_ring_is_counted_misclassifies_nothing_and_recovers() -> Result<()> {
     let [after, expected] = [&stopped, &control].map(|it| relation(it, &pair, "t").map(|t| &t["fadvise"]));
     let (after, expected) = (after?, expected?);
     assert!(after["total"] == expected["total"] && after["unknown"] == 0, "{after} {expected}");
+    Ok(())
+}
+
+#[test]
+fn the_walreceivers_lost_events_are_counted() -> Result<()> {
+    let (pair, backlog) = flood()?;
+    let recording = pair.root().join("recording");
+    let stopped = Trace::json(&pair, &[BRISK, &format!("--record={}", recording.display())])?;
+    // The ring is full by the time that the walreceiver writes.
+    while_stopped(stopped.pid(), || {
+        pair.replay(&backlog)?;
+        (0..5).try_for_each(|_| pair.wait_received(&pair.flush()?))
+    })?;
+    let summary = stopped.finish()?.summary();
+    assert!(summary["latency"]["walreceiver_write"].is_null(), "{}", summary["latency"]);
+    let facts = unpacked(&fs::read(recording)?)?;
+    let lost = |kind: &str| -> u64 {
+        let starts = facts.match_indices(kind).map(|(at, _)| &facts[at + kind.len()..]);
+        starts
+            .map(|rest| {
+                whole(&serde_json::from_str::<Value>(&rest[..=rest.find('}').unwrap()]).unwrap()["events"])
+            })
+            .sum()
+    };
+    let (of_startup, of_receiver) = (lost(r#"{"gap":"#), lost(r#"{"receiver_gap":"#));
+    assert!(of_receiver >= 5, "{of_receiver}");
+    assert_eq!(summary["lost_events"], of_startup + of_receiver);
     Ok(())
 }
 
@@ -97,12 +127,16 @@ fn replay_does_not_wait_for_a_blocked_stdout() -> Result<()> {
     let stdout = tracer.stdout.as_ref().context("no pipe")?;
     wait_for("a full pipe", 60, || Ok(rustix::io::ioctl_fionread(stdout)? > 32 << 10))?;
 
+    // A sample is too old for the summary after a second.
+    std::thread::sleep(std::time::Duration::from_millis(1200));
     signal(tracer.id(), Signal::INT)?;
+    std::thread::sleep(std::time::Duration::from_millis(300));
     let output = tracer.wait_with_output()?;
     assert!(output.status.success(), "{}", fs::read_to_string(&log)?);
     let summary: Value =
         serde_json::from_str(str::from_utf8(&output.stdout)?.lines().last().unwrap_or_default())?;
     assert_eq!(summary["fadvise"]["total"], prefetches(&pair.standby)? - before);
+    assert_eq!(summary["replay"]["backlog_bytes"], 0, "{}", summary["missing"]);
     let (right, wrong) = right_and_wrong(&summary, &pair, "cold", "fpi_covered")?;
     assert!(right > 0 && wrong == 0, "{}", relation(&summary, &pair, "cold")?);
     Ok(())
