@@ -181,7 +181,8 @@ mod tests {
         let (at, clock) = (Time(0), Clock::TimeOfDay);
         let start = Start { at, clock, source: Source::Strace, timed: true, server: Server::default() };
         assert_eq!(Moment::parse("0:01").unwrap().place(&start, at).unwrap(), Time(60 * SECOND));
-        assert!(Moment::parse("0:01 UTC").unwrap().place(&start, at).is_err());
+        assert_eq!(Moment::parse("0:01 UTC").unwrap().place(&start, at).unwrap(), Time(60 * SECOND));
+        assert!(Moment::parse("2:01 +02").unwrap().place(&start, at).is_err());
     }
 
     proptest! {
