@@ -1,10 +1,13 @@
 //! What tracing an idle, streaming standby costs: other processes, the tracer itself, and whoever waits for it.
 
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::parent_id;
+use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use rustix::fs::{Advice, fadvise};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::goals::{Goal, print_table};
@@ -20,14 +23,26 @@ const TOOLS: [Tool; 4] = [Tool::Untraced, Tool::Tracer, Tool::EmptyProbes, Tool:
 
 const GETPPID_CALLS: u32 = 2_000_000;
 
+/// So much is added to the page cache, by reads long enough that the calls themselves hardly count.
+const CACHED_BYTES: u64 = 256 << 20;
+const READ_BYTES: usize = 512 << 10;
+
 /// After this long a tracer has logged in and found its process, and is in its steady state.
 const SETTLE: Duration = Duration::from_millis(300);
 
-const COLUMNS: [&str; 5] =
-    ["Tool", "One `getppid`", "Over untraced", "`pgbench -S`, transactions a second", "Over untraced"];
+const COLUMNS: [&str; 7] = [
+    "Tool",
+    "One `getppid`",
+    "Over untraced",
+    "One page into the page cache",
+    "Over untraced",
+    "`pgbench -S`, transactions a second",
+    "Over untraced",
+];
 
 struct Run {
     getppid_seconds: f64,
+    page_seconds: f64,
     transactions_a_second: f64,
 }
 
@@ -43,14 +58,29 @@ pub fn prepare(bench: &Bench) -> Result<Pair> {
 
 /// The CPU time that one call takes, in a tight loop.
 pub fn getppid_seconds(calls: u32) -> f64 {
-    let (began, mut left) = (clock_gettime(ClockId::ThreadCPUTime), calls);
+    let (began, mut left) = (cpu_seconds(), calls);
     // Without optimisation, a range's iterator would add to the call, and so hide a part of a tool's cost.
     while left > 0 {
         let _ = parent_id();
         left -= 1;
     }
-    let time = clock_gettime(ClockId::ThreadCPUTime) - began;
-    (time.tv_sec as f64 + time.tv_nsec as f64 / 1e9) / f64::from(calls)
+    (cpu_seconds() - began) / f64::from(calls)
+}
+
+/// The CPU time that it takes to add one page to the page cache, and read it. The file is a hole, so no disk is
+/// involved, and without readahead each page is added by itself. That is the worst case for a hook on those additions.
+fn page_seconds(folder: &Path) -> Result<f64> {
+    let (file, mut buffer) = (tempfile::tempfile_in(folder)?, vec![0; READ_BYTES]);
+    file.set_len(CACHED_BYTES)?;
+    fadvise(&file, 0, None, Advice::Random)?;
+    let began = cpu_seconds();
+    (0..CACHED_BYTES).step_by(READ_BYTES).try_for_each(|at| file.read_exact_at(&mut buffer, at))?;
+    Ok((cpu_seconds() - began) / (CACHED_BYTES / rustix::param::page_size() as u64) as f64)
+}
+
+fn cpu_seconds() -> f64 {
+    let time = clock_gettime(ClockId::ThreadCPUTime);
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }
 
 fn attach_and_settle(bench: &Bench, pair: &Pair, tool: Tool) -> Result<Attached> {
@@ -62,7 +92,7 @@ fn attach_and_settle(bench: &Bench, pair: &Pair, tool: Tool) -> Result<Attached>
 }
 
 pub fn bystanders(bench: &mut Bench, pair: &Pair) -> Result<()> {
-    say("Running a getppid loop and pgbench -S beside the tools");
+    say("Running a getppid loop, cold reads and pgbench -S beside the tools");
     let pgbench = || {
         let mut pgbench = pair.standby.client("pgbench");
         let output =
@@ -75,12 +105,17 @@ pub fn bystanders(bench: &mut Bench, pair: &Pair) -> Result<()> {
     let runs = interleave(bench.args.runs, &tools, |tool| {
         rustix::fs::sync();
         let attached = attach_and_settle(bench, pair, tool)?;
-        let run = Run { getppid_seconds: getppid_seconds(GETPPID_CALLS), transactions_a_second: pgbench()? };
+        let run = Run {
+            getppid_seconds: getppid_seconds(GETPPID_CALLS),
+            page_seconds: page_seconds(pair.root())?,
+            transactions_a_second: pgbench()?,
+        };
         attached.finish()?;
         Ok(run)
     })?;
 
     let slowdown = |of: &Vec<Run>| Spread::of_ratios(of, &runs[0], |run| run.getppid_seconds);
+    let paging = |of: &Vec<Run>| Spread::of_ratios(of, &runs[0], |run| run.page_seconds);
     let rate = |of: &Vec<Run>| Spread::of_ratios(of, &runs[0], |run| run.transactions_a_second);
     let row = |(&tool, runs): (&Tool, &Vec<Run>)| {
         let ratio = |it: Spread| if tool == Tool::Untraced { String::new() } else { it.show(Unit::Ratio) };
@@ -88,6 +123,8 @@ pub fn bystanders(bench: &mut Bench, pair: &Pair) -> Result<()> {
             tool.name().to_owned(),
             Spread::of(runs.iter().map(|run| run.getppid_seconds)).show(Unit::Nanoseconds),
             ratio(slowdown(runs)),
+            Spread::of(runs.iter().map(|run| run.page_seconds)).show(Unit::Nanoseconds),
+            ratio(paging(runs)),
             Spread::of(runs.iter().map(|run| run.transactions_a_second)).show(Unit::Count),
             ratio(rate(runs)),
         ]
