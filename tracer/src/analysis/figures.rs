@@ -2,7 +2,7 @@
 
 use super::findings::{
     BlockFigures, Causes, Conversion, Disk, Fadvise, Figures, Interval, Limit, Pread, RelationDisk, Replay,
-    TimeSpent, Trend, Upstream, Verdict, WaitTime,
+    TimeSpent, Trend, Verdict, WaitTime,
 };
 use super::lag::Forecast;
 use super::spans::Span;
@@ -56,8 +56,7 @@ pub fn replay(state: &State, totals: &Totals, forecast: &Forecast) -> Replay {
     let whole = |rate: Option<f64>| rate.map(|rate| rate.round() as u64);
     let rate = |bytes: Option<u64>, nanos| whole(bytes.and_then(|bytes| per_second(bytes, nanos)));
     // An empty backlog is no all-clear while WAL fails to arrive.
-    let starved = forecast.trend == Some(Trend::CaughtUp)
-        && matches!(forecast.lag.upstream, Upstream::Ahead(_) | Upstream::CutOff);
+    let starved = forecast.trend == Some(Trend::CaughtUp) && forecast.lag.upstream.starves();
     Replay {
         bytes_per_second: rate(totals.replayed_bytes, totals.nanos),
         busy_bytes_per_second: rate(totals.replayed_bytes, totals.budget.busy()).filter(|_| true_times),

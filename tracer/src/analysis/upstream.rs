@@ -9,6 +9,8 @@ const FAR_AHEAD: u64 = 1 << 20;
 const IN_TRANSIT: u64 = SECOND;
 /// A message older than this does not show how things stand.
 const STALE: u64 = 5 * SECOND;
+/// By default the walreceiver pings the primary after 30 seconds without one.
+const UNANSWERED: u64 = 32 * SECOND;
 
 /// The ends of the primary's WAL that were announced lately.
 #[derive(Default)]
@@ -42,6 +44,7 @@ impl Announcements {
             last_heard_seconds: Some(seconds(silence)),
             upstream: match () {
                 () if unreceived >= FAR_AHEAD || received < self.due => Upstream::Ahead(unreceived),
+                () if silence > UNANSWERED => Upstream::Silent(seconds(silence)),
                 () if silence > STALE => Upstream::Quiet(seconds(silence)),
                 () => Upstream::Level,
             },

@@ -19,8 +19,9 @@ pub fn headline(findings: &Findings) -> String {
             _ => "Prefetch does no harm".to_owned(),
         };
     };
-    let free = limit == Limit::Nothing && findings.ending.limit.is_none_or(|now| now == Limit::Nothing);
-    let level = summary.figures.lag.upstream == Upstream::Level;
+    let (upstream, at_rest) =
+        (summary.figures.lag.upstream, findings.ending.limit.is_none_or(|now| now == Limit::Nothing));
+    let (free, level) = (at_rest && limit == Limit::Nothing, upstream.is_level());
     match (findings.finding, summary.figures.verdict) {
         (Finding::Harm(harm), _) => match summary.hurts_now {
             Some(true) if findings.ending.limit.is_some_and(|now| harm.adds_to(now)) => {
@@ -29,13 +30,12 @@ pub fn headline(findings: &Findings) -> String {
             Some(true) if findings.ending.limit == Some(Limit::Nothing) => {
                 "Prefetch has filled the disk's queue with needless reads".to_owned()
             }
-            Some(false)
-                if harm.adds_to(findings.grounds.limit)
-                    && findings.ending.limit.is_none_or(|now| now == Limit::Nothing) =>
-            {
-                "Prefetch slowed replay, but does not hurt now".to_owned()
+            Some(false) if at_rest && (level || findings.ending.limit.is_none()) => {
+                match harm.adds_to(findings.grounds.limit) {
+                    true => "Prefetch slowed replay, but does not hurt now".to_owned(),
+                    false => format!("Prefetch {}, but does not hurt now", waste(harm)),
+                }
             }
-            Some(false) if free && level => format!("Prefetch {}, but does not hurt now", waste(harm)),
             Some(false) => format!("{replay}; prefetch is wasteful, but does not hurt now"),
             _ => format!("{replay}, and prefetch {}", waste(harm)),
         },
@@ -62,7 +62,7 @@ fn outcome_of_change(findings: &Findings) -> Option<String> {
     let change = Vec::from_iter(changed).join(" and ");
     if let Some(took) = findings.ending.cleared_in_seconds.map(duration) {
         return Some(match after.figures.lag.upstream {
-            Upstream::Level => format!("Caught up {took} after {change}"),
+            upstream if upstream.is_level() => format!("Caught up {took} after {change}"),
             upstream => format!("Replay {} {took} after {change}", lag::drained(upstream)),
         });
     }
@@ -74,7 +74,7 @@ fn outcome_of_change(findings: &Findings) -> Option<String> {
 fn replay(findings: &Findings) -> Option<String> {
     let figures = &findings.summary.figures;
     let named = |limit: &Limit| !matches!(limit, Limit::Nothing | Limit::Unknown);
-    let starved = matches!(figures.lag.upstream, Upstream::Ahead(_) | Upstream::CutOff);
+    let starved = figures.lag.upstream.starves();
     Some(match (findings.ending.limit, figures.limited_by) {
         (Some(now), whole) if named(&now) && now != whole => {
             format!("Replay is now limited by {}", now.cause().phrase)
@@ -92,7 +92,8 @@ fn replay(findings: &Findings) -> Option<String> {
 fn out_of_wal(upstream: Upstream) -> String {
     match upstream {
         Upstream::Level => "Replay keeps up".to_owned(),
-        Upstream::Quiet(seconds) => format!("The primary has sent nothing for {}", duration(seconds)),
+        Upstream::Quiet(_) => "Replay has applied all that the primary has sent".to_owned(),
+        Upstream::Silent(seconds) => format!("The primary has sent nothing for {}", duration(seconds)),
         Upstream::Ahead(more) => {
             format!("At least {} of the primary's WAL has not arrived", bytes(more as f64))
         }

@@ -1,4 +1,4 @@
-//! Says how far behind a standby is, and for how long. Only a fresh word from the primary gives an all-clear.
+//! Says how far behind a standby is, and for how long. Only a word from the primary gives an all-clear.
 
 use crate::analysis::findings::{Figures, Replay, Trend, Upstream};
 use crate::units::{bytes, counted, duration};
@@ -9,10 +9,7 @@ fn size(value: u64) -> String {
 
 /// What replay has done once it has run out of WAL.
 pub fn drained(upstream: Upstream) -> &'static str {
-    match upstream {
-        Upstream::Level => "caught up",
-        _ => "cleared its backlog",
-    }
+    if upstream.is_level() { "caught up" } else { "cleared its backlog" }
 }
 
 /// How long no new walreceiver would start, as the end of a sentence. `None` if replay is not in its way.
@@ -53,7 +50,7 @@ pub fn lag(figures: &Figures, why: &str) -> String {
     let drained = replay.starved || replay.trend == Some(Trend::CaughtUp);
     let here = match (replay.backlog_bytes.map(size), replay.trend) {
         (None, _) => why.to_owned(),
-        _ if drained && figures.lag.upstream == Upstream::Level => "Caught up.".to_owned(),
+        _ if drained && figures.lag.upstream.is_level() => "Caught up.".to_owned(),
         _ if drained => "All the WAL that is here has been replayed.".to_owned(),
         (Some(backlog), Some(Trend::Shrinking)) => {
             let left = replay.catch_up_seconds.map_or("-".to_owned(), duration);
@@ -72,7 +69,11 @@ pub fn lag(figures: &Figures, why: &str) -> String {
             size(more)
         )),
         Upstream::Quiet(seconds) if drained => Some(format!(
-            "The primary's last message came {} ago. Either it is idle, or the link is dead.",
+            "That is by the primary's last message, {} ago. An idle primary and a dead link look alike.",
+            duration(seconds)
+        )),
+        Upstream::Silent(seconds) => Some(format!(
+            "The primary's last message came {} ago, so the link may be dead.",
             duration(seconds)
         )),
         Upstream::CutOff | Upstream::NoPrimary | Upstream::Unknown if drained => {

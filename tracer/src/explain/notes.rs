@@ -59,11 +59,15 @@ impl Note {
             }
             Happening::Blocked(blocked) => (Change::Blocked, blocked.sentence()),
             Happening::Drained(Upstream::Level) => (Change::CaughtUp, "caught up".to_owned()),
+            Happening::Drained(Upstream::Quiet(seconds)) => (
+                Change::CaughtUp,
+                format!("caught up, by the primary's last message, {} ago", duration(*seconds)),
+            ),
             Happening::Drained(Upstream::Ahead(more)) => (
                 Change::OutOfWal,
                 format!("replay has run out of WAL, and the primary is {} ahead", bytes(*more as f64)),
             ),
-            Happening::Drained(Upstream::CutOff | Upstream::NoPrimary) => {
+            Happening::Drained(Upstream::CutOff | Upstream::NoPrimary | Upstream::Silent(_)) => {
                 (Change::OutOfWal, "replay has run out of WAL, and none is streaming in".to_owned())
             }
             Happening::Drained(_) => (Change::CaughtUp, "replay has cleared its backlog".to_owned()),

@@ -32,8 +32,8 @@ impl Style {
 
 pub fn summary(report: &Report, style: Style) -> String {
     let colour = match report.figures.verdict {
-        Verdict::Harmful => "1;31",
-        Verdict::Inconclusive => "1;33",
+        Verdict::Harmful if report.hurts_now != Some(false) => "1;31",
+        Verdict::Harmful | Verdict::Inconclusive => "1;33",
         _ => "1",
     };
     let (headline, subtitle) = (shout(&printable(&report.headline)), sections::subtitle(report));

@@ -122,13 +122,15 @@ pub enum Trend {
     Stalled,
 }
 
-/// What is known of the WAL that has not reached the standby. Only [`Self::Level`] is an all-clear.
+/// What is known of the WAL that has not reached the standby.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Upstream {
     /// The primary has just said that it has little or nothing more.
     Level,
     /// It said so, and has said nothing for these seconds. An idle primary and a dead link look alike.
     Quiet(f64),
+    /// The same for so long that an idle primary would have answered a ping.
+    Silent(f64),
     /// It has said that it has so many bytes more.
     Ahead(u64),
     /// The standby is set to stream, and does not.
@@ -139,4 +141,16 @@ pub enum Upstream {
     Local,
     #[default]
     Unknown,
+}
+
+impl Upstream {
+    /// Whether an empty backlog means that the standby has all that the primary is known to have.
+    pub fn is_level(self) -> bool {
+        matches!(self, Self::Level | Self::Quiet(_))
+    }
+
+    /// Whether WAL is known to be kept from the standby.
+    pub fn starves(self) -> bool {
+        matches!(self, Self::Ahead(_) | Self::CutOff)
+    }
 }

@@ -45,7 +45,18 @@ fn only_a_fresh_word_from_the_primary_gives_an_all_clear() {
         script.sample.primary = Some(PrimaryMessage { wal_end: Lsn(0), received_at: Time(0) });
     });
     assert!(silent.headline.starts_with("The primary has sent nothing for 3.4 min"), "{}", silent.headline);
-    assert!(words(&silent).contains("either it is idle, or the link is dead"));
+    assert!(words(&silent).contains("so the link may be dead"));
+
+    let quiet = drained(|script| {
+        script.unreceived = None;
+        script.sample.primary = Some(PrimaryMessage { wal_end: Lsn(0), received_at: Time(190 * SECOND) });
+    });
+    assert!(
+        quiet.headline.starts_with("Replay has applied all that the primary has sent"),
+        "{}",
+        quiet.headline
+    );
+    assert!(words(&quiet).contains("caught up. that is by the primary's last message, 12 s ago."));
 
     for (has_primary, walreceiver) in [
         (true, Walreceiver::Down),
