@@ -1,6 +1,7 @@
 //! Finds out why a PostgreSQL standby lags, and whether `recovery_prefetch` is to blame.
 //!
 //! This is the inside of the `fadvise-trace` program. It offers no API: anything here may change in any release.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only `report` is built"))]
 
 mod analysis;
 mod cli;
@@ -8,20 +9,25 @@ mod explain;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzz;
+#[cfg(target_os = "linux")]
 mod live;
 mod logs;
 mod model;
+#[cfg(target_os = "linux")]
 mod names;
 mod output;
 mod pg;
+#[cfg(target_os = "linux")]
 mod probe;
 mod quote;
 mod recording;
 mod render;
 mod report;
+#[cfg(target_os = "linux")]
 mod server;
 mod units;
 mod wal;
+#[cfg(target_os = "linux")]
 mod watch;
 
 #[doc(hidden)]

@@ -1,6 +1,7 @@
 //! Reads the command line, and runs what it asks for.
 
-mod doctor;
+#[cfg(target_os = "linux")]
+mod linux;
 #[cfg(test)]
 mod manual;
 mod moment;
@@ -8,8 +9,6 @@ mod options;
 mod report;
 mod secrets;
 mod source;
-mod trace;
-mod watch;
 
 use std::process::ExitCode;
 
@@ -25,10 +24,17 @@ pub fn run() -> ExitCode {
     }
     let options = Options::parse();
     let result = match &options.command {
-        None => trace::run(&options.trace),
-        Some(Command::Doctor(args)) => doctor::run(args),
         Some(Command::Report(options)) => report::run(options),
-        Some(Command::Watch(options)) => watch::run(options),
+        #[cfg(target_os = "linux")]
+        Some(Command::Doctor(args)) => linux::doctor::run(args),
+        #[cfg(target_os = "linux")]
+        Some(Command::Watch(options)) => linux::watch::run(options),
+        #[cfg(target_os = "linux")]
+        None => linux::trace::run(&options.trace),
+        #[cfg(not(target_os = "linux"))]
+        None => {
+            Err(anyhow::anyhow!("tracing needs Linux. Record on the standby's host, and run `report` here"))
+        }
     };
     result.unwrap_or_else(|error| {
         say(&format!("fadvise-trace: {error:#}"));

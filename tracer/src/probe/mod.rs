@@ -28,8 +28,8 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../probes.bpf.o");
 
 const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
 
-/// Writes what the probes log to standard error.
-struct ProbeLog;
+/// Passes on what the probes log.
+struct ProbeLog(fn(&str));
 
 impl log::Log for ProbeLog {
     fn enabled(&self, _: &log::Metadata<'_>) -> bool {
@@ -37,7 +37,7 @@ impl log::Log for ProbeLog {
     }
 
     fn log(&self, record: &log::Record<'_>) {
-        crate::output::say(&format!("probe: {}", record.args()));
+        self.0(&format!("probe: {}", record.args()));
     }
 
     fn flush(&self) {}
@@ -53,17 +53,17 @@ pub struct Probes {
 }
 
 impl Probes {
-    /// Loads and attaches them. They follow no process yet.
-    pub fn load(verbose: bool) -> Result<Self> {
+    /// Loads and attaches them. They follow no process yet. Their rare faults go to `tell`.
+    pub fn load(tell: Option<fn(&str)>) -> Result<Self> {
         diagnosis::check_privileges()?;
         let KernelTypes { read_bytes, sys_enter } = KernelTypes::read();
-        let level = if verbose { Level::Warn as u8 } else { 0 };
+        let level = if tell.is_some() { Level::Warn as u8 } else { 0 };
         let mut ebpf = EbpfLoader::new()
             .btf(None)
             .override_global(aya_log::LEVEL, &level, false)
             .load(OBJECT)
             .map_err(|error| explain("create the probes' maps", error))?;
-        let log = verbose.then(|| EbpfLogger::init_with_logger(&mut ebpf, ProbeLog)).transpose()?;
+        let log = tell.map(|tell| EbpfLogger::init_with_logger(&mut ebpf, ProbeLog(tell))).transpose()?;
         let Some(Map::Array(shared)) = ebpf.map("SHARED") else {
             anyhow::bail!("the probes' table is missing")
         };
@@ -71,8 +71,8 @@ impl Probes {
             .map_err(|error| explain("map the probes' table", error))?;
         let ring = ebpf.take_map("EVENTS").context("the probes' ring is missing")?;
         let mut hooks = Hooks::load(ebpf, sys_enter)?;
-        if let Some(reason) = hooks.slower.as_ref().filter(|_| verbose) {
-            crate::output::say(&format!("probe: using the slower program on sys_enter: {reason}"));
+        if let Some((reason, tell)) = hooks.slower.as_ref().zip(tell) {
+            tell(&format!("probe: using the slower program on sys_enter: {reason}"));
         }
         // The ring is resident as soon as it is mapped, and would add to the peak.
         give_back_memory();

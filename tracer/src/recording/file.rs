@@ -62,13 +62,6 @@ pub fn give_to_sudo_user(file: &File) {
     }
 }
 
-/// Opens a regular file to read. It does not wait on a pipe.
-pub fn open_regular(folder: impl AsFd, path: &Path, flags: OFlags) -> io::Result<File> {
-    let flags = flags | OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let file = File::from(rustix::fs::openat(folder, path, flags, Mode::empty())?);
-    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
-}
-
 pub struct SingleFile {
     file: File,
     path: PathBuf,

@@ -9,8 +9,9 @@ use std::sync::Arc;
 
 use rustix::fs::{Access, AtFlags, Mode, OFlags, StatxAttributes, StatxFlags};
 
-use super::file::{append, create_private, give_to_sudo_user, open_regular};
+use super::file::{append, create_private, give_to_sudo_user};
 use super::header::WATCH_SIGNATURE;
+use super::series::open_regular;
 use crate::model::Time;
 
 const EXTENSION: &str = ".fadvise";

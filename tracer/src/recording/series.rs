@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{ErrorKind, Read, Seek};
+use std::io::{self, ErrorKind, Read, Seek};
 use std::ops::ControlFlow;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use rustix::fs::{CWD, OFlags};
+use rustix::fs::{CWD, Mode, OFlags};
 
 use super::compress::Decompressor;
 use super::decode::Chunk;
-use super::file::open_regular;
 use super::header::Header;
 use super::reader::Reader;
 use super::scan::{Scanner, is_recording};
@@ -156,4 +156,11 @@ impl Series {
         }
         reader.finish()
     }
+}
+
+/// Opens a regular file to read. It does not wait on a pipe.
+pub fn open_regular(folder: impl AsFd, path: &Path, flags: OFlags) -> io::Result<File> {
+    let flags = flags | OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::openat(folder, path, flags, Mode::empty())?);
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
 }

@@ -45,7 +45,7 @@ fn a_standby_that_wal_reaches_slowly_is_not_caught_up() -> Result<()> {
         )?;
         signal(sender, Signal::CONT)?;
         pair.primary
-            .wait_until("exists (select from pg_stat_activity where wait_event = 'WalSenderWriteData')")?;
+            .wait_until("exists (select from pg_stat_replication where sent_lsn > write_lsn + 100000)")?;
         signal(sender, Signal::STOP)?;
         signal(receiver, Signal::CONT)?;
         let trace = Trace::json(&pair, &[BRISK])?;

@@ -56,7 +56,7 @@ pub fn run(options: &Watch) -> Result<ExitCode> {
         listener: options.listen.map(bind).transpose()?,
         folder: options.record_dir.as_deref().map(|path| Folder::open(path, options.keep)).transpose()?,
         login,
-        probes: Probes::load(options.verbose)?,
+        probes: Probes::load(options.verbose.then_some(crate::output::say))?,
     };
     live::block_on(watch::run(plan)).map(|()| ExitCode::SUCCESS)
 }

@@ -28,7 +28,7 @@ pub fn run(options: &Trace) -> Result<ExitCode> {
     diagnosis::check_privileges()?;
     let login = options.sql.login()?;
     let target = server::find(&options.server.choice())?;
-    let probes = Probes::load(options.verbose)?;
+    let probes = Probes::load(options.verbose.then_some(say))?;
     let output = Output::start()?;
     let style = Style { colour: output::colourful(), timeline: false, verbose: options.verbose };
     let printer = Printer {

@@ -1,0 +1,90 @@
+//! The flags of a trace, some of which `doctor` and `watch` share. What is released here stays.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+
+use crate::cli::moment;
+use crate::model::Pid;
+use crate::names::Login;
+use crate::server::Choice;
+
+#[derive(Args)]
+pub struct Trace {
+    #[command(flatten)]
+    pub server: Server,
+    /// End after this long, such as 60s or 5m
+    #[arg(long, value_name = "TIME", value_parser = moment::length)]
+    pub duration: Option<Duration>,
+    /// Print a line this often; at least 100ms
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = interval)]
+    pub interval: Duration,
+    /// Text for people, or JSON Lines for programs
+    #[arg(long, value_enum, default_value = "text")]
+    pub format: TraceFormat,
+    /// Also print a line for each fadvise, pread, pwrite and sync call
+    #[arg(long)]
+    pub events: bool,
+    /// Also store the trace in a new file, for `fadvise-trace report`
+    #[arg(long, value_name = "FILE")]
+    pub record: Option<PathBuf>,
+    #[command(flatten)]
+    pub sql: Sql,
+    /// Exit with status 3 on this verdict
+    #[arg(long, value_enum, value_name = "VERDICT")]
+    pub fail_on: Option<FailOn>,
+    /// Print longer tables, and what the probes log
+    #[arg(long)]
+    pub verbose: bool,
+}
+
+#[derive(Args)]
+pub struct Server {
+    /// The startup process, the postmaster, or any of its children
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
+    pub pid: Option<u32>,
+    /// The server's data directory
+    #[arg(short = 'D', value_name = "DATADIR", conflicts_with = "pid")]
+    pub data_directory: Option<PathBuf>,
+}
+
+impl Server {
+    pub fn choice(&self) -> Choice {
+        let by_pid = self.pid.map(|pid| Choice::Pid(Pid(pid)));
+        by_pid.or(self.data_directory.clone().map(Choice::DataDirectory)).unwrap_or(Choice::Any)
+    }
+}
+
+#[derive(Args)]
+pub struct Sql {
+    /// Where to ask for names that the catalog files lack, best the primary [default: the PG* variables, else the server's own socket]
+    #[arg(long)]
+    pub dsn: Option<String>,
+    /// Never log in; names come from the catalog files only
+    #[arg(long, conflicts_with = "dsn")]
+    pub no_sql: bool,
+}
+
+impl Sql {
+    pub fn login(&self) -> Result<Option<Login>> {
+        (!self.no_sql).then(|| Login::new(self.dsn.as_deref())).transpose()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum TraceFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum FailOn {
+    Harmful,
+}
+
+fn interval(text: &str) -> Result<Duration, String> {
+    let length = moment::length(text)?;
+    (length >= Duration::from_millis(100)).then_some(length).ok_or_else(|| "give 100ms or more".to_owned())
+}
