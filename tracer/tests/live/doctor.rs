@@ -29,6 +29,11 @@ fn doctor(wrapper: &[String], pair: &Pair) -> Result<Traced> {
     Traced::of(under(wrapper).args(["doctor", "-D"]).arg(pair.standby.data()))
 }
 
+/// It does not wait to see whether the standby is calm enough for a login.
+fn doctor_without_sql(wrapper: &[String], pair: &Pair) -> Result<Traced> {
+    Traced::of(under(wrapper).args(["doctor", "--no-sql", "-D"]).arg(pair.standby.data()))
+}
+
 /// A wrapper under which `openat2` fails with this error, as it does under some seccomp filters.
 pub fn without_openat2(errno: &str) -> Vec<String> {
     let inject = format!("--inject=openat2:error={errno}");
@@ -71,7 +76,7 @@ fn a_healthy_host_passes_every_check() -> Result<()> {
     // Replay now rests at the start of a segment, behind pages that are empty.
     let end = pair.primary.sql("select pg_switch_wal()")?;
     pair.wait_replayed(&end)?;
-    assert_finds(&doctor(&[], &pair)?, 0, &[]);
+    assert_finds(&doctor_without_sql(&[], &pair)?, 0, &[("SQL", "skipped", "--no-sql")]);
     Ok(())
 }
 
@@ -92,7 +97,7 @@ fn a_trace_that_cannot_start_gives_the_same_diagnosis() -> Result<()> {
         (words("unshare --pid --fork --mount-proc"), "target", "pid namespace"),
     ];
     for (wrapper, check, remedy) in cases {
-        let said = doctor(&wrapper, &pair)?;
+        let said = doctor_without_sql(&wrapper, &pair)?;
         let refused = Traced::of(under(&wrapper).args(["--duration=1s", "-D"]).arg(pair.standby.data()))?;
         let diagnosis = refused.stderr.trim().trim_start_matches("fadvise-trace: ");
         assert!(diagnosis.contains(remedy), "{diagnosis}");
@@ -106,13 +111,13 @@ fn a_trace_that_cannot_start_gives_the_same_diagnosis() -> Result<()> {
             said.stdout
         );
     }
-    let said = doctor(&words("unshare --map-root-user"), &pair)?;
+    let said = doctor_without_sql(&words("unshare --map-root-user"), &pair)?;
     assert!(line(&said, "probes").1.contains("user namespace") && said.status == Some(1), "{}", said.stdout);
     Ok(())
 }
 
 #[test]
-fn a_trace_starts_with_the_fewest_descriptors_that_it_asks_for() -> Result<()> {
+fn full_a_trace_starts_with_the_fewest_descriptors_that_it_asks_for() -> Result<()> {
     let pair = fixture::pair(18, &[])?;
     // More of the server's processes than the tracer may open files.
     let mut sessions = (0..64).map(|_| pair.standby.session()).collect::<Result<Vec<_>>>()?;
@@ -131,7 +136,7 @@ fn a_trace_starts_with_the_fewest_descriptors_that_it_asks_for() -> Result<()> {
 }
 
 #[test]
-fn without_btf_only_disk_reads_are_lost() -> Result<()> {
+fn full_without_btf_only_disk_reads_are_lost() -> Result<()> {
     let pair = fixture::pair(18, &[])?;
     let wrapper = after_mounting("mount -t tmpfs none /sys/kernel/btf");
     let findings = [("BTF", "warning", "CONFIG_DEBUG_INFO_BTF"), ("disk reads", "warning", "BTF")];
@@ -145,8 +150,7 @@ fn without_btf_only_disk_reads_are_lost() -> Result<()> {
 fn a_refused_openat2_is_named() -> Result<()> {
     let pair = idle_pair(one(15))?;
     for errno in ["ENOSYS", "EPERM"] {
-        let said =
-            Traced::of(under(&without_openat2(errno)).args(["doctor", "-D"]).arg(pair.standby.data()))?;
+        let said = doctor_without_sql(&without_openat2(errno), &pair)?;
         for check in ["WAL", "disk reads", "device", "names"] {
             let (status, text) = line(&said, check);
             assert!(status == "warning" && text.contains("openat2") && text.contains("seccomp"), "{said:?}");
@@ -179,7 +183,7 @@ fn limits_are_found_from_a_cgroup_namespace() -> Result<()> {
 
 /// A real lockdown lasts until the next boot, so this only shows the file that tells of one.
 #[test]
-fn lockdown_is_named() -> Result<()> {
+fn full_lockdown_is_named() -> Result<()> {
     let pair = idle_pair(18)?;
     let showing = |modes| {
         let folder = "/sys/kernel/security";
@@ -193,7 +197,7 @@ fn lockdown_is_named() -> Result<()> {
 }
 
 #[test]
-fn unreadable_wal_and_a_silent_server_are_warnings() -> Result<()> {
+fn full_unreadable_wal_and_a_silent_server_are_warnings() -> Result<()> {
     let pair = idle_pair(one(16))?;
     let name = pair.primary.sql("select pg_walfile_name(pg_current_wal_lsn())")?;
     let (segment, kept) = (pair.standby.data().join("pg_wal").join(name), pair.root().join("kept"));

@@ -71,7 +71,7 @@ fn it_waits_attaches_and_counts_on_across_restarts() -> Result<()> {
 }
 
 #[test]
-fn a_pid_stands_for_its_server_and_no_other() -> Result<()> {
+fn full_a_pid_stands_for_its_server_and_no_other() -> Result<()> {
     let host = Host::new()?;
     let (pair, other) = (idle_on(&host)?, idle_on(&host)?);
     let lock_file = fs::read_to_string(pair.standby.data().join("postmaster.pid"))?;
