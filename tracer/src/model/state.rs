@@ -263,4 +263,7 @@ pub struct DeviceCounters {
     pub device: String,
     pub reads: u64,
     pub bytes: u64,
+    /// The time that those reads took, added up. Its rise over a span is the mean number in flight, times the span.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub read_nanos: Option<u64>,
 }

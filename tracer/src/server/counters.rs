@@ -44,12 +44,16 @@ pub fn parse_schedstat(text: &str) -> Option<(u64, u64)> {
 }
 
 pub fn parse_device(device: &str, text: &str) -> Option<DeviceCounters> {
-    let [reads, _merged, sectors] = numbers(text)?;
-    Some(DeviceCounters { device: device.to_owned(), reads, bytes: sectors.checked_mul(SECTOR_BYTES)? })
+    let [reads, _merged, sectors, millis] = numbers(text)?;
+    Some(DeviceCounters {
+        device: device.to_owned(),
+        reads,
+        bytes: sectors.checked_mul(SECTOR_BYTES)?,
+        read_nanos: millis.checked_mul(SECOND / 1000),
+    })
 }
 
-fn numbers(text: &str) -> Option<[u64; 3]> {
-    let mut words = text.split_ascii_whitespace();
-    let mut number = || words.next()?.parse().ok();
-    Some([number()?, number()?, number()?])
+fn numbers<const N: usize>(text: &str) -> Option<[u64; N]> {
+    let numbers = text.split_ascii_whitespace().take(N).map(|word| word.parse().ok());
+    numbers.collect::<Option<Vec<_>>>()?.try_into().ok()
 }

@@ -46,7 +46,7 @@ impl Script {
             replayed: Some(Lsn(1 << 30)),
             received: Some(Lsn((1 << 30) + backlog)),
             walreceiver: Some(Walreceiver::Streaming),
-            devices: vec![DeviceCounters { device: "sda".to_owned(), reads: 0, bytes: 0 }],
+            devices: vec![DeviceCounters { device: "sda".to_owned(), reads: 0, bytes: 0, read_nanos: None }],
             ..Sample::default()
         };
         let server = Server {

@@ -19,8 +19,10 @@ fn permitted(ticks: u32, ago: Duration, wait: WaitEvent, change: impl Fn(u64, &m
     calm.describe(&Storage { device: Some("vda".into()), read_iops_limit: Some(400), ..Storage::default() });
     let end = Instant::now() + TICK - ago;
     for tick in 0..ticks {
-        let (lsn, device) =
-            (Lsn(u64::from(tick) << 24), DeviceCounters { device: "vda".into(), reads: 0, bytes: 0 });
+        let (lsn, device) = (
+            Lsn(u64::from(tick) << 24),
+            DeviceCounters { device: "vda".into(), reads: 0, bytes: 0, read_nanos: None },
+        );
         let mut sample =
             Sample { replayed: Some(lsn), received: Some(lsn), devices: vec![device], ..Sample::default() };
         change(tick.into(), &mut sample);

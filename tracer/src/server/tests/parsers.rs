@@ -123,7 +123,7 @@ proptest! {
         prop_assert_eq!(Stat::parse(&stat), Some(Stat { comm, state: 'S', parent: Pid(parent), user, kernel: kernel.into() }));
         prop_assert_eq!(parse_schedstat(&format!("{user} {kernel} 1\n")), Some((user, kernel.into())));
         prop_assert_eq!(parse_schedstat("0 0 0\n"), None);
-        let device = parse_device("sda", &format!("  {user}  1 {kernel} 2")).map(|read| (read.reads, read.bytes));
+        let device = parse_device("sda", &format!("  {user}  1 {kernel} 2")).filter(|read| read.read_nanos == Some(2_000_000)).map(|read| (read.reads, read.bytes));
         prop_assert_eq!(device, Some((user, u64::from(kernel) * 512)));
         prop_assert_eq!(parse_syscall(&format!("17 0x3 {user:#x} 0x2000 0x0 0x1 0x2 0x3 0x4\n")), Some((17, [3, user, 8192, 0])));
         prop_assert_eq!(parse_syscall("-1 0x1 0x2\n").or(parse_syscall("running\n")), None);
