@@ -54,7 +54,8 @@ pub static ALL: [Scenario; 6] = [
     Scenario {
         name: "row-per-page",
         about: "update a table that has one row in each page",
-        settings: &[],
+        // Hint bits bring the first image of each page. From 18 on, the default checksums do that too.
+        settings: &[("wal_log_hints", "on")],
         load: one_row_a_page,
         workload: |pair, _| pair.primary.sql("update wide set n = n + 1"),
     },
@@ -102,6 +103,11 @@ impl Default for Setup<'_> {
 }
 
 impl Scenario {
+    /// Whether replay makes calls when prefetch is on. From 19 on, freezing a page takes one record, which has its image.
+    pub fn prefetches_on(&self, major: u32) -> bool {
+        major >= 15 && !(self.name == "vacuum-freeze" && major >= 19)
+    }
+
     /// A pair whose standby is paused, with the scenario's WAL waiting.
     pub fn queue(&self, options: Options, setup: &Setup) -> Result<(Pair, Backlog)> {
         self.queue_telling(options, setup, |_| ())

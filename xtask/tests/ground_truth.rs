@@ -18,6 +18,10 @@ fn full_the_oracle_explains_every_call_that_postgres_counts() -> Result<()> {
         let (name, calls) = (scenario.name, truth.counters.prefetch);
         assert_eq!(answer.calls.len() as u64, calls, "{name}");
         assert_eq!(answer.count(Class::Unknown), 0, "{name}");
+        if !scenario.prefetches_on(NEWEST) {
+            assert_eq!(calls, 0, "{name}");
+            continue;
+        }
         let usual = if name.ends_with("no-fpw") { Class::Used } else { Class::FpiCovered };
         assert!(answer.count(usual) > calls / 2, "{name}: {} of {calls} are {usual:?}", answer.count(usual));
     }

@@ -57,6 +57,8 @@ fn trace(scenario: &Scenario, server: &Options, setup: &Setup, arguments: &[&str
         syscalls + whole(&summary["lost_events"]) < RING,
         "{what} is too large: a slow tracer could lose events"
     );
+    let prefetches = setup.prefetch && scenario.prefetches_on(pair.primary.major()?);
+    assert_eq!(truth.counters.prefetch > 100, prefetches, "{what}: {truth:?}");
     assert_complete(&summary, truth.counters.prefetch, &what);
     Ok((summary, truth))
 }
@@ -93,7 +95,11 @@ fn check_against_oracle(scenario: &Scenario, major: u32, setup: &Setup) -> Resul
     assert_eq!(summary["fadvise"]["total"], truth.counters.prefetch, "{what}");
     assert_eq!(summary["fadvise"]["total"], answer.calls.len(), "{what}");
     assert_eq!(summary["pread"]["relation"], answer.relation_reads, "{what}");
-    assert_classes_match(&traced, &answer, &what);
+    if scenario.prefetches_on(major) {
+        assert_classes_match(&traced, &answer, &what);
+    } else {
+        assert_eq!(truth.counters.prefetch, 0, "{what}");
+    }
     assert_reads_match(&summary, kernel_reads(&truth));
     Ok(answer)
 }

@@ -115,6 +115,6 @@ fn a_harmful_run_prints_each_call_and_fails_on_request() -> Result<()> {
     assert_eq!(summary["disk"]["wasted_reads"], wasted);
     assert_eq!(text.lines().filter(|line| line.contains(" fadvise64 base/")).count() as u64, calls);
     let after_the_calls = text.rsplit(" fadvise64 base/").next().unwrap();
-    assert!(after_the_calls.contains("RESET recovery_prefetch"), "{after_the_calls}");
+    assert!(after_the_calls.contains("recovery_prefetch=off"), "{after_the_calls}");
     Ok(())
 }

@@ -44,7 +44,7 @@ impl States {
         for (name, truth) in truths {
             let summary = self.summary(&name)?;
             assert_complete(&summary, whole(&truth["prefetches"]), &name);
-            assert!(whole(&truth["kernel_reads"]) > 0, "{name} read nothing");
+            assert!(truth["prefetches"] == 0 || whole(&truth["kernel_reads"]) > 0, "{name} read nothing");
             assert_eq!(summary["verdict"] == "off", name.ends_with("-off"), "{name}");
             // This replay ends with reads queued behind the cap, which a cgroup may count only as they leave.
             if name != "update-5pct-capped" {
