@@ -10,8 +10,14 @@ fn run(arguments: &[&str]) -> (Option<i32>, String) {
 
 #[test]
 fn no_usage_error_shows_a_password() {
-    let secrets =
-        ["postgresql://u:s3cr@h/d", "postgres://h?password=s3cr", "host=h password = s3cr", "u:s3cr@h"];
+    let secrets = [
+        "postgresql://u:s3cr@h/d",
+        "postgres://h?password=s3cr",
+        "host=h password = s3cr",
+        "u:s3cr@h",
+        "app-user:s3cr@h",
+        "app-01:23s3cr@h",
+    ];
     let flags =
         ["--", "-D", "--pid", "--format", "--from", "-o", "--record-dir", "--keep", "--standby", "help"];
     for command in [&[][..], &["report"], &["report", "-"], &["doctor"], &["watch"]] {

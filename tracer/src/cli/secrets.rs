@@ -32,7 +32,12 @@ fn is_connection_string(word: &str) -> bool {
     // `user:password@host`, which is also how a URI with a password reads.
     let logs_in = word.split_once(':').is_some_and(|(before, after)| {
         let user = before.rsplit('=').next().unwrap_or(before);
-        after.contains('@') && (after.starts_with("//") || !user.contains(['/', '-']))
+        let Some((password, _)) = after.rsplit_once('@') else { return false };
+        // A file's name can hold a time, as `incident-04:32@db1.log` does.
+        let is_time = user.contains('-')
+            && user.ends_with(|last: char| last.is_ascii_digit())
+            && password.trim_end_matches('z').split(':').all(|it| it.len() == 2 && it.parse::<u8>().is_ok());
+        after.starts_with("//") || !user.contains('/') && !is_time
     });
     assigns || logs_in || word.contains("postgres://") || word.contains("postgresql://")
 }
@@ -48,7 +53,7 @@ mod tests {
 
         #[test]
         fn any_password_passes_only_as_the_value_of_dsn(password in "\\PC{0,12}") {
-            for dsn in [format!("host=h password={password}"), format!("pg://u:{password}@h"), format!("u:{password}@h")] {
+            for dsn in [format!("host=h password={password}"), format!("pg://u:{password}@h"), format!("u:{password}@h"), format!("app-user:{password}@h")] {
                 prop_assert_eq!(check(["--dsn", &dsn, "--verbose"].map(OsString::from)), Ok(()));
                 prop_assert_eq!(check(["--dsn", "port=1", &dsn].map(OsString::from)), Err(SPLIT));
                 prop_assert_eq!(check(["-D", &dsn].map(OsString::from)), Err(MISPLACED));
