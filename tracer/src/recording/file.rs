@@ -16,23 +16,32 @@ use super::recorder::{Failure, Sink};
 const SPARED_PART: u64 = 20;
 /// or this much, if that is less.
 const MOST_SPARED_BYTES: u64 = 1_000_000_000;
+/// Allows for the blocks that a new file and its name take.
+const NEW_FILE_BYTES: u64 = 16 << 10;
 /// A file's end stays in the page cache, up to this much, so that appending reads nothing back.
 const CACHED_BYTES: u64 = 2 << 20;
 
+/// The free bytes of a file's file system, and how many of them to leave. Some file systems give no size.
+fn space(file: &File) -> Option<(u64, u64)> {
+    let disk = rustix::fs::fstatvfs(file).ok().filter(|disk| disk.f_blocks > 0)?;
+    let spared = (disk.f_blocks.saturating_mul(disk.f_frsize) / SPARED_PART).min(MOST_SPARED_BYTES);
+    Some((disk.f_bavail.saturating_mul(disk.f_frsize), spared))
+}
+
+/// How much must be freed beside `file` before `bytes` can be appended, to a new file if need be.
+pub fn shortage(file: &File, bytes: u64) -> u64 {
+    space(file).map_or(0, |(free, spared)| (spared + bytes + NEW_FILE_BYTES).saturating_sub(free))
+}
+
 /// Appends, unless that takes the last of the file system's space.
 pub fn append(file: &mut File, bytes: &[u8]) -> io::Result<()> {
-    // Some file systems give no size.
-    if let Ok(disk) = rustix::fs::fstatvfs(&*file)
-        && disk.f_blocks > 0
+    if let Some((free, spared)) = space(file)
+        && free < spared + bytes.len() as u64
     {
-        let spared = (disk.f_blocks.saturating_mul(disk.f_frsize) / SPARED_PART).min(MOST_SPARED_BYTES);
-        if disk.f_bavail.saturating_mul(disk.f_frsize) < spared + bytes.len() as u64 {
-            let spared = crate::units::bytes(spared as f64);
-            return Err(io::Error::other(format!(
-                "No space left but the last {spared}, which the server may need: free some, or record to \
-                 another disk"
-            )));
-        }
+        let spared = crate::units::bytes(spared as f64);
+        return Err(io::Error::other(format!(
+            "No space left but the last {spared}, which the server may need: free some, or record to another disk"
+        )));
     }
     file.write_all(bytes)
 }

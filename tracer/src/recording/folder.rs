@@ -121,6 +121,7 @@ impl Rolling {
             ledger.strike(current.key);
         }
         ledger.shrink_to(room)?;
+        ledger.make_room(bytes)?;
         let kept = self.current.take().and_then(|current| Some((ledger.strike(current.key)?, current)));
         let ((name, size), mut current) = match kept {
             Some(kept) => kept,

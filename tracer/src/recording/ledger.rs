@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use rustix::fs::{Access, AtFlags, Mode, OFlags, StatxAttributes, StatxFlags};
 
-use super::file::{append, create_private, give_to_sudo_user};
+use super::file::{append, create_private, give_to_sudo_user, shortage};
 use super::header::WATCH_SIGNATURE;
 use super::series::open_regular;
 use crate::model::Time;
@@ -94,6 +94,11 @@ impl Ledger {
             self.strike(key);
         }
         Ok(())
+    }
+
+    /// Removes the oldest files until the disk has room for `bytes`. If even all would not do, they are kept.
+    pub fn make_room(&mut self, bytes: u64) -> io::Result<()> {
+        self.bytes.checked_sub(shortage(&self.handle, bytes)).map_or(Ok(()), |left| self.shrink_to(left))
     }
 
     pub fn remove(&self, name: &str) -> io::Result<()> {

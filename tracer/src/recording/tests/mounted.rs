@@ -93,6 +93,26 @@ fn a_folder_resumes_when_the_disk_has_room_again() {
 }
 
 #[test]
+fn old_recordings_give_way_on_a_full_disk_if_that_helps() {
+    let Some(disk) = small_disk() else { return };
+    let folder = Folder::open(&disk, 1 << 20).unwrap();
+    let record = |seconds, calls| {
+        let mut recorder = folder.recorder(&server("a")).unwrap();
+        write(&mut recorder, &trace("a", seconds, calls));
+        (recorder.finish(), list(&disk).unwrap().remove(0))
+    };
+    record(0..2, 1);
+    assert!(fs::write(disk.join("ballast"), vec![1; 1 << 20]).is_err());
+    let (warning, series) = record(2..4, 1);
+    assert!(warning.unwrap().contains("No space left") && series.first == at(0), "{series:?}");
+
+    fs::remove_file(disk.join("ballast")).unwrap();
+    let (warning, series) = record(4..120, 400);
+    assert_eq!((warning, series.last), (None, at(120_000)));
+    assert!(series.first > at(4000) && series.bytes > 100_000, "{series:?}");
+}
+
+#[test]
 fn a_disk_that_turns_read_only_is_named() {
     let Some(disk) = small_disk() else { return };
     let mut recorder = Folder::open(&disk, 1 << 20).unwrap().recorder(&server("a")).unwrap();
