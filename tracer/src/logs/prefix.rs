@@ -39,13 +39,15 @@ const INSEPARABLE: [&str; 13] = [
 pub struct Prefix {
     words: usize,
     marks: usize,
+    /// How deep the calls are quoted, at most.
+    quotes: usize,
 }
 
 impl Prefix {
     /// Refuses lines whose prefixes name several sources: their calls could not be told apart.
     pub fn learn<'a>(lines: impl Iterator<Item = &'a [u8]> + Clone) -> anyhow::Result<Self> {
         let mut least_words = 0;
-        let prefix = loop {
+        let mut prefix = loop {
             let mut votes = BTreeMap::<Self, Vec<&[u8]>>::new();
             let shortest = |line| Some((Self::shortest(line, least_words)?, line));
             for (prefix, line) in lines.clone().filter_map(shortest).take(SAMPLE) {
@@ -56,6 +58,9 @@ impl Prefix {
                 winner => break winner.map(|(prefix, _)| prefix).unwrap_or_default(),
             }
         };
+        let quoted = lines.clone().take(SAMPLE).filter_map(|line| Some((line, prefix.after(line)?)));
+        let depths = quoted.filter(|(_, rest)| is_call(rest)).map(|(line, rest)| quotes(line, rest));
+        prefix.quotes = depths.max().unwrap_or(0);
         let split = lines.filter(|_| prefix.words > 0).map(|line| (line, prefix.strip(line)));
         let mut prefixes = split
             .filter(|(line, rest)| rest.len() < line.len() && is_call(rest))
@@ -73,9 +78,19 @@ impl Prefix {
         Ok(prefix)
     }
 
-    /// A line that lacks the prefix stays as it is.
+    /// A line that lacks the prefix stays as it is. Of a frame of `strace -k`, nothing is left.
     pub fn strip(self, line: &[u8]) -> &[u8] {
-        self.after(line).unwrap_or(line)
+        let rest = self.after(line).unwrap_or(line);
+        if self.is_frame(rest, quotes(line, rest)) { &[] } else { rest }
+    }
+
+    /// strace puts a `>` before a frame. It gives a place with its address, or else the unwinder's complaint, which
+    /// only that `>` tells from a remark in a mail.
+    fn is_frame(self, text: &[u8], quotes: usize) -> bool {
+        let has = |part: &str| memchr::memmem::find(text, part.as_bytes()).is_some();
+        let wordy = |byte: &u8| byte.is_ascii_alphabetic() || b" _'-/".contains(byte);
+        quotes > 0 && has(" [0x") && !has(" = ") && !text.ends_with(b">")
+            || quotes > self.quotes && text.iter().all(wordy)
     }
 
     fn after(self, mut text: &[u8]) -> Option<&[u8]> {
@@ -99,10 +114,15 @@ impl Prefix {
         let start = &start[..memchr::memrchr(b'(', start)?];
         let cuts = |words| {
             let cut = move |prefix: Self| Some((prefix, start.len() - prefix.after(start)?.len()));
-            (0..=MOST_MARKS).filter_map(move |marks| cut(Self { words, marks }))
+            (0..=MOST_MARKS).filter_map(move |marks| cut(Self { words, marks, quotes: 0 }))
         };
         let mut cuts = (least_words..=MOST_WORDS).flat_map(cuts);
-        Some(cuts.find(|(_, cut)| is_call(&line[*cut..]) && !splits_time(line, *cut))?.0)
+        Some(
+            cuts.find(|(_, cut)| {
+                is_call(&line[*cut..]) && !splits_time(line, *cut) && !splits_date(line, *cut)
+            })?
+            .0,
+        )
     }
 }
 
@@ -114,6 +134,11 @@ pub fn holds_call(line: &[u8]) -> bool {
 /// A mail's quotes may be of any depth, so they count as space.
 fn blank(byte: u8) -> bool {
     byte.is_ascii_whitespace() || byte == b'>'
+}
+
+/// How many `>` stand in `line` before its end, `rest`.
+fn quotes(line: &[u8], rest: &[u8]) -> usize {
+    line[..line.len() - rest.len()].iter().filter(|byte| **byte == b'>').count()
 }
 
 /// What follows the first word. A number ends at a hyphen, as in the context lines of `grep -n`.
@@ -162,6 +187,26 @@ fn splits_time(line: &[u8], cut: usize) -> bool {
         let mut starts = ((cut + 1).saturating_sub(shape.len())..cut).filter(whole);
         starts.any(|at| line[at..].iter().take(shape.len()).map(shaped).eq(shape.bytes()))
     })
+}
+
+/// Whether the number at `cut` ends a date, and is no pid: the offset in `03:17:00 +0100`, or the year in
+/// `Tue Dec 29 03:17:00 UTC 2026`.
+fn splits_date(line: &[u8], cut: usize) -> bool {
+    let (before, number) = (&line[..cut], span(&line[cut..], |byte| byte.is_ascii_digit()).0);
+    let is_time = |text: &[u8]| matches!(text, [b'0'..=b'2', _, b':', b'0'..=b'5', _, b':', b'0'..=b'6', _]);
+    let Some(time) = before.windows(8).rposition(is_time) else { return false };
+    let (day, zone) = (&before[..time], &before[time + 8..]);
+    let in_offset = matches!(zone, [.., b'+' | b'-'] | [.., b'+' | b'-', _, _, b':']);
+    let mut words = day.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).rev();
+    let has_weekday = words.next().is_some_and(|day| day.len() <= 2)
+        && words.take(2).filter(|word| word.last().is_some_and(u8::is_ascii_alphabetic)).count() == 2;
+    let has_year = zone.trim_ascii_end().rsplit(|byte| *byte == b' ').next().is_some_and(is_year);
+    zone.iter().all(|byte| byte.is_ascii_digit() || byte.is_ascii_uppercase() || b" .,:+-".contains(byte))
+        && (in_offset && !number.is_empty() || has_weekday && !has_year && is_year(number))
+}
+
+fn is_year(word: &[u8]) -> bool {
+    matches!(word, [b'2', b'0', _, _])
 }
 
 /// The words of a prefix that name a host, a pod, a program or a file, and not a month or a zone.

@@ -13,6 +13,8 @@ pub fn head(line: &[u8]) -> Option<Head<'_>> {
     loop {
         rest = rest.trim_ascii_start();
         let close = match rest {
+            // What stands before strace's pid is not strace's.
+            [b'[', b'p', b'i', b'd', ..] => return None,
             [b'[', ..] => b']',
             [b'(', b'+', ..] => b')',
             _ => break,

@@ -7,7 +7,7 @@ use super::*;
 use crate::model::Pid;
 
 /// `N` stands for the line's number, and `SS` for a second that goes with it.
-const PREFIXES: [&str; 31] = [
+const PREFIXES: [&str; 41] = [
     // journalctl: short, short-precise, short-iso, short-full, short-monotonic, short-unix.
     "Dec 29 03:17:SS db-1 strace[4711]: ",
     "déc.  9 03:17:SS.123456 db-1 sh[4711]: ",
@@ -29,6 +29,17 @@ const PREFIXES: [&str; 31] = [
     "2026-12-29T03:17:SS ",
     "29.12.2026 03:17:SS ",
     "[03:17:SS] ",
+    // date, and others that end in a number.
+    "Tue Dec 29 03:17:SS UTC 2026 ",
+    "Wed Dec  9 03:17:SS AM CEST 2026 ",
+    "Tue Dec 29 03:17:SS -05 2026 ",
+    "Tue Dec 29 03:17:SS 2026 ",
+    "Tue, 29 Dec 2026 03:17:SS +0100 ",
+    "2026-12-29 03:17:SS +0100 ",
+    "2026-12-29 03:17:SS +05:30 ",
+    "2026-12-29 03:17:SS.123 -05 ",
+    "2026-12-29 03:17:SS.123-05 ",
+    "2026-12-29T03:17:SS-0500 ",
     // Mail, a diff and a comment.
     "> ",
     ">> > ",
@@ -74,6 +85,29 @@ fn quotes_may_change_their_depth_and_hold_stacks() {
         format!("{}{line}\n>  > /usr/lib/libc.so.6(pread+0x13) [0xf6283]\n>\n", "> ".repeat(at % 3))
     });
     assert_eq!(seen(String::from_iter(quoted)), seen(&log));
+}
+
+#[test]
+fn no_frame_of_a_stack_makes_a_gap() {
+    let frames = " > unexpected_backtracing_error [0xc0]\n > too many stack frames\n > [stack]() [0x1f]\n \
+                  > open() [0x4a2f]\n > No DWARF information found\n > [vdso](time+0x9) [0x9] time.c:12\n";
+    let log = capture("strace.txt");
+    let stacked = String::from_iter(log.lines().take(80).map(|line| format!("{line}\n{frames}")));
+    let clean = seen(String::from_iter(log.split_inclusive('\n').take(80)));
+    for prefix in ["", "> ", "pg-1 | "] {
+        assert!(seen(prefixed(&stacked, prefix, 1)) == clean, "{prefix}");
+    }
+    assert_eq!(seen(prefixed(&format!("{log}some left out\n{log}"), "> ", 1)).gaps(), [0]);
+}
+
+#[test]
+fn a_number_or_a_time_before_a_pid_does_not_merge_processes() {
+    let log = capture("strace.txt");
+    let both = |line| format!("[pid  2026] {line}\n[pid  4712] close(5) = 0\n");
+    let log = String::from_iter(log.lines().skip(1).take(80).map(both));
+    for prefix in ["node 3 ", "03:17:SS ", "Tue Dec 29 03:17:SS UTC 2026 "] {
+        assert!(seen(prefixed(&log, prefix, 1)) == seen(&log), "{prefix}");
+    }
 }
 
 #[test]
