@@ -5,18 +5,23 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use crate::model::{Sample, Server, Storage, WaitEvent};
 use crate::pg::wait_event;
 
-/// How long the server must have been calm.
+/// How long the server must have been calm. It outlasts the pauses, of a second or so, between the bursts in which
+/// cgroup v1 lets throttled reads through.
 pub const SPELL: Duration = Duration::from_secs(2);
 /// How long a sample counts for. They come at least four times a second, unless the tracer itself is held up.
 const FRESH: Duration = Duration::from_millis(600);
 /// Reads may be queued from this share of a limit on.
 const NEAR_LIMIT: f64 = 0.5;
+/// Stands in for a limit that is not known. A cgroup that is hidden from us may have one.
+const ASSUMED_IOPS_LIMIT: u64 = 50;
+/// Reads are queued on a device from this mean number in flight on.
+const QUEUED_READS: u32 = 2;
 /// What a process that waits for WAL has not replayed is the start of a record, or has only just come.
 const UNFINISHED_BYTES: u64 = 1 << 20;
 
@@ -39,16 +44,31 @@ impl std::error::Error for NotCalm {}
 
 /// Leave to use the traced server. It lapses unless it is renewed.
 #[derive(Clone, Default)]
-pub struct Permit(Arc<Mutex<Option<Instant>>>);
+pub struct Permit(Arc<Mutex<Terms>>);
+
+#[derive(Default)]
+struct Terms {
+    until: Option<Instant>,
+    withheld: bool,
+}
 
 impl Permit {
     pub fn check(&self) -> Result<(), NotCalm> {
-        let until = *self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        until.is_some_and(|until| Instant::now() < until).then_some(()).ok_or(NotCalm)
+        let Terms { until, withheld } = *self.terms();
+        until.is_some_and(|until| !withheld && Instant::now() < until).then_some(()).ok_or(NotCalm)
+    }
+
+    /// For as long as our own read of the catalogs hangs: a backend would wait for the same pages.
+    pub fn withhold(&self, withheld: bool) {
+        self.terms().withheld = withheld;
     }
 
     pub(super) fn set(&self, until: Option<Instant>) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = until;
+        self.terms().until = until;
+    }
+
+    fn terms(&self) -> MutexGuard<'_, Terms> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -94,6 +114,10 @@ impl Calm {
         let (Some(replayed), Some(received), false) = (now.replayed, now.received, now.conflict) else {
             return false;
         };
+        // A walreceiver that is stalled, or on a slow link, leaves replay nothing to do.
+        if now.primary.is_some_and(|primary| primary.wal_end.since(replayed) >= UNFINISHED_BYTES) {
+            return false;
+        }
         let caught_up = before.received.is_some_and(|earlier| replayed >= earlier);
         match wait_event::name(wait, self.major) {
             Some(name) if matches!(name.event, "RecoveryWalStream" | "RecoveryRetrieveRetryInterval") => {
@@ -104,25 +128,27 @@ impl Calm {
         }
     }
 
-    /// A queue behind a limit shows only as a device that works at that limit. This also sees the reads that were
-    /// queued before the trace began.
+    /// A queue behind a cgroup's limit shows only as a device that works at that limit. One in the device, as at a
+    /// cloud volume's cap, shows as reads in flight. This also sees the reads that were queued before the trace began.
     fn has_spare_reads(&self, before: &Sample, now: &Sample, span: Duration) -> bool {
-        self.storage.values().all(|storage| {
+        let is_spare = |storage: &Storage| {
             let counters = |sample: &Sample| {
                 let own = sample.devices.iter().find(|it| Some(&it.device) == storage.device.as_ref())?;
-                Some((own.reads, own.bytes))
+                Some([own.reads, own.bytes, own.read_nanos?])
             };
-            let load = counters(before).zip(counters(now)).map(|(before, now)| {
-                let bytes = now.1.saturating_sub(before.1);
-                // The limit counts requests before the device merges them.
-                (now.0.saturating_sub(before.0).max(bytes / u64::from(self.block_bytes)), bytes)
-            });
-            let under = |limit: Option<u64>, used: Option<u64>| {
-                let allowed = limit.map(|limit| limit as f64 * span.as_secs_f64() * NEAR_LIMIT);
-                allowed.is_none_or(|allowed| used.is_some_and(|used| (used as f64) < allowed))
+            let Some((before, now)) = counters(before).zip(counters(now)) else {
+                // Without counters, as on NFS, a queue cannot be ruled out.
+                return matches!(storage.filesystem.as_deref(), Some("tmpfs" | "ramfs"));
             };
-            under(storage.read_iops_limit, load.map(|it| it.0))
-                && under(storage.read_bytes_limit, load.map(|it| it.1))
-        })
+            let [reads, bytes, nanos] = std::array::from_fn(|at| now[at].saturating_sub(before[at]));
+            // The limit counts requests before the device merges them.
+            let reads = reads.max(bytes / u64::from(self.block_bytes));
+            let under =
+                |used: u64, limit: u64| (used as f64) < limit as f64 * span.as_secs_f64() * NEAR_LIMIT;
+            Duration::from_nanos(nanos) < span * QUEUED_READS
+                && under(reads, storage.read_iops_limit.unwrap_or(ASSUMED_IOPS_LIMIT))
+                && storage.read_bytes_limit.is_none_or(|limit| under(bytes, limit))
+        };
+        !self.storage.is_empty() && self.storage.values().all(is_spare)
     }
 }

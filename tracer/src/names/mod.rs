@@ -21,15 +21,15 @@ use std::time::{Duration, Instant};
 
 pub use calm::{Calm, NotCalm, Permit, SPELL};
 use files::{Answer, Reader};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 pub use login::Login;
 pub use sql::{Sql, check};
 
-use crate::model::{Evidence, Fact, Relation};
+use crate::model::{Evidence, Fact, Relation, RelationName};
 use crate::server::{DataDirectory, Local};
 
-/// How long the files may take before SQL is asked too.
-const FILES_FIRST: Duration = Duration::from_secs(2);
+/// How long the files may take before a primary is asked too, and the traced server no longer.
+pub const FILES_FIRST: Duration = Duration::from_secs(2);
 
 /// How far the search for a name has come.
 #[derive(Clone, Copy, PartialEq)]
@@ -49,6 +49,8 @@ pub struct Lookup {
     sql: Option<Sql>,
     /// The relations without a name. The reader bounds them.
     unnamed: HashMap<Relation, Search>,
+    /// Those that SQL has named while their first reading goes on.
+    overtaken: HashSet<Relation>,
     /// The databases whose files cannot be read.
     troubles: BTreeMap<u32, String>,
     /// The reason last given.
@@ -60,7 +62,12 @@ impl Lookup {
     pub fn start(directory: DataDirectory, sql: Option<Sql>) -> Self {
         let reader = Reader::start(directory)
             .map_err(|error| format!("cannot start a thread ({error}): raise the limit on processes."));
-        Self { reader, sql, unnamed: HashMap::default(), troubles: BTreeMap::new(), missing: None }
+        Self::new(reader, sql)
+    }
+
+    fn new(reader: Result<Reader, String>, sql: Option<Sql>) -> Self {
+        let (unnamed, overtaken) = Default::default();
+        Self { reader, sql, unnamed, overtaken, troubles: BTreeMap::new(), missing: None }
     }
 
     /// Where names come from.
@@ -85,19 +92,10 @@ impl Lookup {
     pub fn poll(&mut self) -> Vec<Fact> {
         let (mut facts, mut for_sql) = (Vec::new(), Vec::new());
         while let Some(answer) = self.reader.as_ref().ok().and_then(Reader::answer) {
-            match answer {
-                Answer::Name(name) => {
-                    self.close(name.relation);
-                    facts.push(Fact::Name(name));
-                }
-                Answer::Unnamed(relation) => {
-                    self.unnamed.entry(relation).and_modify(|search| *search = Search::Lacking);
-                    for_sql.push(relation);
-                }
-                Answer::Closed(relation) => self.close(relation),
-                Answer::Trouble(database, Some(trouble)) => drop(self.troubles.insert(database, trouble)),
-                Answer::Trouble(database, None) => drop(self.troubles.remove(&database)),
+            if let Answer::Unnamed(relation) = answer {
+                for_sql.push(relation);
             }
+            facts.extend(self.hear_files(answer));
         }
         for (relation, search) in &mut self.unnamed {
             if matches!(search, Search::Reading(since) if since.elapsed() >= FILES_FIRST) {
@@ -106,9 +104,10 @@ impl Lookup {
             }
         }
         if let Some(sql) = &mut self.sql {
+            let slow = self.unnamed.values().any(|search| *search == Search::Slow);
+            sql.permit.withhold(slow || !self.overtaken.is_empty());
             for_sql.into_iter().filter(|it| self.unnamed.contains_key(it)).for_each(|it| sql.want(it));
-            let news = sql.poll().into_iter().filter(|name| self.unnamed.remove(&name.relation).is_some());
-            facts.extend(news.map(Fact::Name));
+            facts.extend(sql.poll().into_iter().filter_map(|name| self.hear_sql(name)));
         }
         facts.extend(self.tell(self.reason(false)));
         facts
@@ -125,7 +124,35 @@ impl Lookup {
         self.tell(self.reason(true))
     }
 
+    fn hear_files(&mut self, answer: Answer) -> Option<Fact> {
+        match answer {
+            Answer::Name(name) => {
+                // This reading began before SQL answered. Only a later one can know better.
+                let stale =
+                    self.overtaken.contains(&name.relation) && !self.unnamed.contains_key(&name.relation);
+                self.close(name.relation);
+                return (!stale).then_some(Fact::Name(name));
+            }
+            Answer::Unnamed(relation) => {
+                self.overtaken.remove(&relation);
+                self.unnamed.entry(relation).and_modify(|search| *search = Search::Lacking);
+            }
+            Answer::Closed(relation) => self.close(relation),
+            Answer::Trouble(database, Some(trouble)) => drop(self.troubles.insert(database, trouble)),
+            Answer::Trouble(database, None) => drop(self.troubles.remove(&database)),
+        }
+        None
+    }
+
+    fn hear_sql(&mut self, name: RelationName) -> Option<Fact> {
+        if self.unnamed.remove(&name.relation)? != Search::Lacking {
+            self.overtaken.insert(name.relation);
+        }
+        Some(Fact::Name(name))
+    }
+
     fn close(&mut self, relation: Relation) {
+        self.overtaken.remove(&relation);
         if let Some((_, sql)) = self.unnamed.remove(&relation).zip(self.sql.as_mut()) {
             sql.forget(relation);
         }

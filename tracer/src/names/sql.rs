@@ -19,6 +19,7 @@ const MAX_FAILURES: usize = 64;
 /// Looks names up on one server. No method blocks, and dropping it closes the connection.
 pub struct Sql {
     description: String,
+    pub(super) permit: Permit,
     task: tokio::task::AbortHandle,
     wanted: mpsc::Sender<Relation>,
     unwanted: mpsc::Sender<Relation>,
@@ -34,7 +35,7 @@ pub struct Sql {
 impl Sql {
     /// Connects only when a name is wanted. The runtime needs its I/O and time drivers.
     pub fn start(runtime: &tokio::runtime::Handle, login: &Login, local: Local, permit: Permit) -> Self {
-        let route = Route::new(login, local, permit);
+        let route = Route::new(login, local, permit.clone());
         let description = route
             .plan()
             .map_or_else(|error| format!("not logging in: {error:#}"), |how| format!("logging in {how}"));
@@ -43,6 +44,7 @@ impl Sql {
         let (answers, events) = mpsc::unbounded_channel();
         Self {
             description: reason::printable(&description),
+            permit,
             task: runtime.spawn(Worker::new(route, requests, withdrawals, answers).run()).abort_handle(),
             wanted,
             unwanted,

@@ -11,7 +11,7 @@ const FLOAT_FORMAT: f64 = 1_234_567.0;
 /// The primary's limits begin this many bytes before it.
 const LIMITS_BEFORE_FORMAT: usize = 28;
 /// PostgreSQL keeps the control data within one sector.
-const CONTROL_BYTES: usize = 512;
+pub const CONTROL_BYTES: usize = 512;
 
 /// What `global/pg_control` says.
 #[derive(Debug, PartialEq, Eq)]

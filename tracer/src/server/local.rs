@@ -6,6 +6,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use super::Target;
+pub use super::files::{CONTROL_BYTES, Control, field};
 use super::root::Root;
 use crate::model::{Pid, Server};
 

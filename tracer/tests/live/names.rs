@@ -12,8 +12,9 @@ use crate::support::{Trace, Traced, advice, postgres, program};
 const OURS: &str = "application_name=fadvise-trace";
 
 /// Has a standby with few buffers read a new table, `t`. It writes no `pg_xact` during a test, so only SQL can
-/// name the table.
+/// name the table's schema, which is new too.
 pub fn replay_a_new_table(pair: &Pair) -> Result<()> {
+    pair.primary.script(&["drop schema public", "create schema public"])?;
     fixture::create(&pair.primary, "")?;
     fixture::delete(&pair.primary)?;
     pair.catch_up().map(drop)
@@ -36,13 +37,14 @@ fn a_starved_standby_is_never_asked_and_its_top_table_is_named_at_once() -> Resu
             ("deadlock_timeout", "100ms"),
             ("shared_buffers", "16MB"),
         ])?;
-        // The files cannot name this table, so there is a reason to use SQL. It does not fit the buffers.
+        // The files cannot name a new schema, so there is a reason to use SQL. The table does not fit the buffers.
+        pair.primary.sql("create schema new")?;
         pair.primary
-            .sql("create table late with (fillfactor = 10) as select generate_series(1, 60000) id")?;
+            .sql("create table new.late with (fillfactor = 10) as select generate_series(1, 60000) id")?;
         // Hint bits that are set now, before a checkpoint, do not reach the standby.
-        pair.primary.sql("select from late limit 1")?;
+        pair.primary.sql("select from new.late limit 1")?;
         pair.queue(|| {
-            pair.primary.script(&["checkpoint", "delete from late where id < 500"])?;
+            pair.primary.script(&["checkpoint", "delete from new.late where id < 500"])?;
             pair.primary.script(&[UPDATE, "checkpoint", UPDATE, "checkpoint", UPDATE])
         })?;
         let mut session = pair.standby.session()?;
@@ -60,7 +62,7 @@ fn a_starved_standby_is_never_asked_and_its_top_table_is_named_at_once() -> Resu
         assert!(!log.contains("recovery conflict") && !log.contains(OURS), "on {major}: {log}");
         let top = &summary["relations"][0];
         assert_eq!([&top["name"], &top["database"]], ["public.pgbench_accounts", "postgres"], "on {major}");
-        assert_eq!(relation(&summary, &pair, "late")?["name"], Value::Null);
+        assert_eq!(relation(&summary, &pair, "new.late")?["name"], Value::Null);
         assert!(reason(&summary, "names").contains("a query could block replay"), "{}", summary["missing"]);
         assert!(said.contains("a query could block replay"), "{said}");
     }

@@ -8,10 +8,11 @@ use std::io::ErrorKind;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::heap::{self, Row};
-use super::versions::{Standing, Versions};
+use super::versions::{Standing, Transactions, Versions};
 use super::{Files, checksum, half_word, word};
 use crate::model::{Relation, RelationName, Server};
 use crate::pg::catalog::Layout;
+use crate::server::{CONTROL_BYTES, Control};
 
 pub const PG_CLASS: u32 = 1259;
 pub const PG_DATABASE: u32 = 1262;
@@ -84,6 +85,7 @@ pub struct Catalogs<'a, F> {
     server: &'a Server,
     layout: Layout,
     checksums: bool,
+    transactions: Transactions,
 }
 
 impl<'a, F: Files> Catalogs<'a, F> {
@@ -91,10 +93,17 @@ impl<'a, F: Files> Catalogs<'a, F> {
         let Some(layout) = server.major.and_then(Layout::of) else {
             bail!("this release does not know the catalogs of this version of PostgreSQL");
         };
-        let mut version = [0; 4];
-        let path = "global/pg_control";
-        files.read(path, layout.data_checksum_version as u64, &mut version).context(path)?;
-        Ok(Self { files, server, layout, checksums: u32::from_le_bytes(version) == 1 })
+        let (path, mut control) = ("global/pg_control", [0; CONTROL_BYTES]);
+        files.read(path, 0, &mut control).context(path)?;
+        ensure!(Control::parse(&control).is_some(), "{path} is damaged");
+        let checksums = word(&control, layout.data_checksum_version) == Some(1);
+        Ok(Self {
+            files,
+            server,
+            layout,
+            checksums,
+            transactions: Transactions::new(server.sizes.block_bytes),
+        })
     }
 
     /// The names that the files decide, of relations in one database. Database 0 holds the shared catalogs.
@@ -118,9 +127,8 @@ impl<'a, F: Files> Catalogs<'a, F> {
             return Ok(Vec::new());
         };
         let needed: BTreeSet<u32> = classes.values().map(|class| class.schema).collect();
-        let schemas = self.scan(pg_namespace, |row| {
-            Some(vec![(row.oid().filter(|oid| needed.contains(oid))?, row.name()?)])
-        })?;
+        let schema = |row: &Row<'_>| Some(vec![(row.oid().filter(|oid| needed.contains(oid))?, row.name()?)]);
+        let schemas = decided(self.scan(pg_namespace, schema)?);
 
         let qualified =
             |class: &Class| Some((home.text(schemas.get(&class.schema)?)?, home.text(&class.name)?));
@@ -166,7 +174,7 @@ impl<'a, F: Files> Catalogs<'a, F> {
     /// The database with this oid. For 0 any will do, since each `pg_class` lists the shared catalogs.
     fn database(&mut self, pg_database: Relation, wanted: u32) -> Result<Option<(u32, Database)>> {
         let (layout, mut candidates) = (self.layout, BTreeSet::new());
-        let mut found = self.scan(pg_database, |row| {
+        let found = self.scan(pg_database, |row| {
             let oid = row.oid().filter(|oid| wanted == 0 || *oid == wanted)?;
             if candidates.len() < MOST_CANDIDATES {
                 candidates.insert(oid);
@@ -174,7 +182,7 @@ impl<'a, F: Files> Catalogs<'a, F> {
             let (encoding, tablespace) = (word(row.data, ENCODING)?, word(row.data, layout.dattablespace)?);
             Some(vec![(*candidates.get(&oid)?, Database { name: row.name()?, encoding, tablespace })])
         })?;
-        Ok(found.pop_first())
+        Ok(decided(found).pop_first())
     }
 
     fn classes(&mut self, pg_class: Relation, wanted: BTreeSet<Key>) -> Result<BTreeMap<Key, Class>> {
@@ -182,7 +190,7 @@ impl<'a, F: Files> Catalogs<'a, F> {
             return Ok(BTreeMap::new());
         }
         let layout = self.layout;
-        self.scan(pg_class, |row| {
+        let found = self.scan(pg_class, |row| {
             // A temporary table's file numbers are apart from the others. The copy that a rewrite makes has a
             // name of its own, under which its file is never seen.
             if *row.data.get(layout.relpersistence)? == b't' || word(row.data, layout.relrewrite)? != 0 {
@@ -198,15 +206,20 @@ impl<'a, F: Files> Catalogs<'a, F> {
                 Some((key, Class { name: row.name()?, schema: word(row.data, RELNAMESPACE)?, file }))
             };
             keys.filter(|key| wanted.contains(key)).map(class).collect()
-        })
+        })?;
+        let said = |(key, all): (Key, Versions<Class>)| match key {
+            Key::File(_) => Some((key, all.agreed()?)),
+            Key::Oid(_) | Key::Schemas => Some((key, all.decided()?)),
+        };
+        Ok(found.into_iter().filter_map(said).collect())
     }
 
-    /// Reads a catalog. `pick` says under which keys a version is wanted, and what it says. Gives what is decided.
+    /// Reads a catalog. `pick` says under which keys a version is wanted, and what it says.
     fn scan<K: Ord, T: PartialEq>(
         &mut self,
         catalog: Relation,
         mut pick: impl FnMut(&Row<'_>) -> Option<Vec<(K, T)>>,
-    ) -> Result<BTreeMap<K, T>> {
+    ) -> Result<BTreeMap<K, Versions<T>>> {
         let (first, sizes) = (self.server.path_of(catalog), self.server.sizes);
         let block_bytes = sizes.block_bytes as usize;
         let (mut found, mut chunk) = (BTreeMap::<K, Versions<T>>::new(), vec![0; CHUNK_BYTES]);
@@ -228,7 +241,9 @@ impl<'a, F: Files> Catalogs<'a, F> {
                 // To pass a page over costs names, but gives no wrong one: see `Versions`.
                 for row in heap::rows(page).filter(|_| intact).unwrap_or_default() {
                     let Some(picked) = pick(&row).filter(|picked| !picked.is_empty()) else { continue };
-                    let Some(standing) = Standing::of(&row, self.files, sizes.block_bytes) else { continue };
+                    let Some(standing) = Standing::of(&row, &mut self.transactions, self.files) else {
+                        continue;
+                    };
                     for (key, value) in picked {
                         match found.get_mut(&key) {
                             Some(versions) => versions.add(&value, standing),
@@ -238,10 +253,14 @@ impl<'a, F: Files> Catalogs<'a, F> {
                 }
             }
             if length < room {
-                return Ok(found.into_iter().filter_map(|(key, all)| Some((key, all.decided()?))).collect());
+                return Ok(found);
             }
         }
     }
+}
+
+fn decided<K: Ord, T: PartialEq>(found: BTreeMap<K, Versions<T>>) -> BTreeMap<K, T> {
+    found.into_iter().filter_map(|(key, all)| Some((key, all.decided()?))).collect()
 }
 
 fn file_of(catalog: u32, mapped: &BTreeMap<Relation, u32>) -> Result<Relation> {

@@ -44,6 +44,9 @@ pub fn rows(page: &[u8]) -> Option<Vec<Row<'_>>> {
     let (lower, upper, special) = (field(12)?, field(14)?, field(16)?);
     let sound = lower <= upper && special == page.len() && field(18)? == page.len() | PAGE_LAYOUT_VERSION;
     let pointers = page.get(PAGE_HEADER_BYTES..lower).filter(|_| sound)?.as_chunks().0;
+    // Each row takes a line pointer and an aligned header. More pointers would only repeat rows.
+    let most = (page.len() - PAGE_HEADER_BYTES) / (size_of::<u32>() + ROW_HEADER_BYTES.next_multiple_of(8));
+    (pointers.len() <= most).then_some(())?;
     let pointers = pointers.iter().map(|pointer| u32::from_le_bytes(*pointer));
     let row = |pointer: u32| {
         let (start, length) = ((pointer & 0x7FFF) as usize, (pointer >> 17) as usize);

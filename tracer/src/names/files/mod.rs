@@ -18,6 +18,8 @@ use std::io;
 pub use catalogs::Catalogs;
 pub use reader::{Answer, Reader, check};
 
+use crate::server::field;
+
 /// A data directory.
 pub trait Files {
     /// Fills as much of `buffer` as the file has from `offset` on, and returns how much that is.
@@ -26,9 +28,9 @@ pub trait Files {
 
 /// The number at an offset.
 fn word(bytes: &[u8], at: usize) -> Option<u32> {
-    Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?))
+    field(bytes, at).map(u32::from_le_bytes)
 }
 
 fn half_word(bytes: &[u8], at: usize) -> Option<u16> {
-    Some(u16::from_le_bytes(*bytes.get(at..)?.first_chunk()?))
+    field(bytes, at).map(u16::from_le_bytes)
 }

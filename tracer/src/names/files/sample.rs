@@ -63,7 +63,8 @@ impl Directory {
     pub fn new(major: u32, sizes: Sizes, classes: &[Version]) -> Self {
         let layout = Layout::of(major).unwrap();
         let server = Server { major: Some(major), sizes, ..Server::default() };
-        let mut directory = Self { server, files: [("global/pg_control".into(), vec![0; 512])].into() };
+        let mut directory = Self { server, files: BTreeMap::new() };
+        directory.write_control(false);
         for (folder, oid) in [("global", PG_DATABASE), ("base/5", PG_CLASS)] {
             let mut map = [MAP_MAGIC, 1, oid, oid].map(u32::to_le_bytes).concat();
             map.resize(8 + 8 * layout.map_slots, 0);
@@ -88,6 +89,17 @@ impl Directory {
         let toast =
             |step, name| Version::class(TABLE_OID + step, name, TOAST_SCHEMA, TABLE.filenumber + step);
         Self::new(major, sizes, &[toast(1, "pg_toast_16384"), toast(2, "pg_toast_16384_index"), table])
+    }
+
+    /// Replaces `pg_control`. Only its CRC and whether there are checksums matter to names.
+    pub fn write_control(&mut self, checksums: bool) {
+        let mut control = vec![0; crate::server::CONTROL_BYTES];
+        put(&mut control, 208, &1_234_567f64.to_le_bytes());
+        put(&mut control, 216, &[8192, 131_072, 8192, 16 << 20].map(u32::to_le_bytes).concat());
+        control[self.server.major.and_then(Layout::of).unwrap().data_checksum_version] = checksums.into();
+        let crc = crc_fast::crc32_iscsi(&control[..288]);
+        put(&mut control, 288, &crc.to_le_bytes());
+        self.files.insert("global/pg_control".into(), control);
     }
 
     /// Replaces a catalog.

@@ -2,9 +2,9 @@
 
 use proptest::prelude::*;
 
-use super::Catalogs;
 use super::catalogs::{ENCODING, RELTABLESPACE};
 use super::sample::*;
+use super::{Catalogs, Files, heap};
 use crate::model::{Relation, RelationName, Sizes};
 use crate::pg::catalog::Layout;
 
@@ -38,7 +38,7 @@ fn name(directory: Directory) -> Option<String> {
 }
 
 #[test]
-fn a_version_counts_only_if_it_is_certainly_alive() {
+fn a_version_names_its_file_unless_it_is_dead_or_may_long_have_been() {
     let cases = [
         ("frozen", TRUNCATED, 0, 0x0B00, true),
         ("hinted", TRUNCATED, 0, 0x0900, true),
@@ -47,15 +47,16 @@ fn a_version_counts_only_if_it_is_certainly_alive() {
         ("committed in a later segment", COMMITTED_IN_SEGMENT_1A, 0, 0x0800, true),
         ("hinted as aborted", COMMITTED, 0, 0x0A00, false),
         ("aborted", ABORTED, 0, 0x0800, false),
-        ("running", RUNNING, 0, 0x0800, false),
-        ("a subtransaction", SUBCOMMITTED, 0, 0x0800, false),
-        ("past the end of pg_xact", UNWRITTEN, 0, 0x0800, false),
+        ("running", RUNNING, 0, 0x0800, true),
+        ("a subtransaction", SUBCOMMITTED, 0, 0x0800, true),
+        ("past the end of pg_xact", UNWRITTEN, 0, 0x0800, true),
         ("before its start", TRUNCATED, 0, 0x0800, false),
         ("deleted", COMMITTED, COMMITTED, 0, false),
         ("hinted as deleted", COMMITTED, ABORTED, 0x0400, false),
         ("not deleted after all", COMMITTED, ABORTED, 0, true),
         ("hinted as not deleted", COMMITTED, TRUNCATED, 0x0800, true),
-        ("perhaps deleted", COMMITTED, RUNNING, 0, false),
+        ("being deleted", COMMITTED, RUNNING, 0, true),
+        ("perhaps deleted long ago", COMMITTED, TRUNCATED, 0, false),
         ("locked", COMMITTED, COMMITTED, 0x0490, true),
         ("locked in the old way", COMMITTED, COMMITTED, 0x0040, true),
         ("locked by several", COMMITTED, COMMITTED, 0x1090, true),
@@ -76,6 +77,42 @@ fn an_update_with_no_outcome_gives_a_name_only_if_it_keeps_it() {
     assert_eq!(updated(RUNNING, "t").as_deref(), Some("t"));
     // Only the page of the new version has been written.
     assert_eq!(name(directory(&[table("t"), table("new").made(COMMITTED, 0, 0x0800)])), None);
+}
+
+#[test]
+fn an_open_transaction_names_a_file_only_if_no_other_row_may_have_it() {
+    let created = || table("new").made(RUNNING, 0, 0x0800);
+    let beside = |xmin, xmax| name(directory(&[table("old").made(xmin, xmax, 0), created()]));
+    assert_eq!(beside(ABORTED, 0).as_deref(), Some("new"));
+    assert_eq!(beside(COMMITTED, COMMITTED).as_deref(), Some("new"));
+    assert_eq!([beside(RUNNING, 0), beside(TRUNCATED, 0), beside(COMMITTED, RUNNING)], [None, None, None]);
+    let before_truncate = Version::class(TABLE_OID, "new", PUBLIC, 19_999).made(COMMITTED, RUNNING, 0);
+    assert_eq!(name(directory(&[before_truncate, created()])).as_deref(), Some("new"));
+}
+
+#[test]
+fn a_page_of_pg_xact_is_read_once() {
+    struct Counted(Directory, usize);
+    impl Files for Counted {
+        fn read(&mut self, path: &str, offset: u64, buffer: &mut [u8]) -> std::io::Result<usize> {
+            self.1 += usize::from(path.starts_with("pg_xact"));
+            self.0.read(path, offset, buffer)
+        }
+    }
+    let versions = Vec::from_iter((0..50).map(|step| table("t").made(TRUNCATED + step, 8 + step, 0)));
+    let mut files = Counted(directory(&versions), 0);
+    let server = files.0.server.clone();
+    Catalogs::open(&mut files, &server).unwrap().names(TABLE.database, &[TABLE]).unwrap();
+    assert_eq!(files.1, 2);
+}
+
+#[test]
+fn a_page_has_at_most_as_many_line_pointers_as_rows_fit() {
+    let mut page = directory(&[]).files["global/1262"].clone();
+    for (pointers, sound) in [(291u16, true), (292, false)] {
+        page[12..14].copy_from_slice(&(24 + 4 * pointers).to_le_bytes());
+        assert_eq!(heap::rows(&page).is_some(), sound);
+    }
 }
 
 #[test]
@@ -135,6 +172,8 @@ fn what_cannot_be_read_is_named_in_the_error() {
     assert!(error(|it| drop(it.files.remove("base/5/1259"))).starts_with("base/5/1259: "));
     let flipped = error(|it| it.files.get_mut("base/5/pg_filenode.map").unwrap()[12] ^= 1);
     assert_eq!(flipped, "base/5/pg_filenode.map is damaged");
+    let flipped = error(|it| it.files.get_mut("global/pg_control").unwrap()[252] ^= 1);
+    assert_eq!(flipped, "global/pg_control is damaged");
 }
 
 proptest! {
@@ -151,8 +190,7 @@ proptest! {
             let at = (page * 1024 + at) % file.len();
             file[at] ^= bits;
         }
-        let control = [vec![0; Layout::of(18).unwrap().data_checksum_version], vec![checksums.into()]];
-        directory.files.insert("global/pg_control".into(), control.concat());
+        directory.write_control(checksums);
         for name in names(directory, &[TABLE]).unwrap_or_default().iter().filter(|_| checksums) {
             prop_assert_eq!((name.database.as_deref(), &*name.schema, &*name.name), (Some("app"), "public", "t"));
         }

@@ -10,7 +10,7 @@ use crate::server::Target;
 
 #[test]
 fn every_relation_of_a_standby_gets_its_name_in_every_version() -> Result<()> {
-    for major in xtask::versions::each(14..=19) {
+    for major in xtask::versions::each(xtask::versions::ALL) {
         let pair = start(major, &[("allow_in_place_tablespaces", "on")])?;
         // The copy has the same file numbers as its template, and other names.
         pair.primary.script_in(

@@ -48,11 +48,11 @@ fn restartpoint(pair: &Pair) -> Result<()> {
 
 #[test]
 fn the_files_name_every_relation_as_the_server_does() -> Result<()> {
-    for major in xtask::versions::each(14..=19) {
+    for major in xtask::versions::each(xtask::versions::ALL) {
         let options = Options::new(xtask::tools::postgres(major)?).initdb(&["--data-checksums"]);
         let pair =
             options.settings(&[("allow_in_place_tablespaces", "on"), ("autovacuum", "off")]).start()?;
-        pair.clone_standby(&[])?;
+        pair.clone_standby(&[("log_connections", "on")])?;
         // All this reaches the standby through WAL, so most of its rows have no hint bits.
         pair.primary.script(&[
             "create tablespace fast location ''",
@@ -82,10 +82,10 @@ fn the_files_name_every_relation_as_the_server_does() -> Result<()> {
         {
             assert!(expected.values().any(|name| name.ends_with(known)), "{known}");
         }
-        let (mut reading, before) = (Reading::of(&pair)?, pair.standby.log());
+        let (mut reading, before) = (Reading::of(&pair)?, visits(&pair.standby));
         reading.read(expected.keys().copied())?;
         assert_eq!((&reading.names, &reading.reason), (&expected, &None), "on {major}");
-        assert_eq!(pair.standby.log(), before);
+        assert_eq!(visits(&pair.standby), before);
 
         // Only the checksum can tell that this name is not the server's.
         let path = pair.standby.data().join(pair.standby.sql("select pg_relation_filepath('pg_class')")?);

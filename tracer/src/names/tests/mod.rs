@@ -7,6 +7,7 @@ mod catalogs;
 mod files;
 #[cfg(feature = "live-tests")]
 mod logins;
+mod lookup;
 mod parsing;
 #[cfg(feature = "live-tests")]
 mod restraint;
@@ -24,7 +25,21 @@ use {
     xtask::process::wait_for,
 };
 
-use super::Login;
+use super::{Local, Login};
+
+/// A server that has no socket.
+fn unreachable_server() -> Local {
+    Local {
+        open_socket: std::sync::Arc::new(|| Err(std::io::ErrorKind::NotFound.into())),
+        socket_path: None,
+        port: None,
+        postmaster: crate::model::Pid(0),
+        uid: 0,
+        gid: 0,
+        owner: None,
+        system_identifier: None,
+    }
+}
 
 /// A login that sees none of this process's variables.
 fn login(dsn: &str, variables: &[(&str, &str)]) -> Result<Login> {

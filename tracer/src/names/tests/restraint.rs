@@ -92,16 +92,7 @@ fn nothing_connects_before_a_name_is_wanted_or_after_the_drop() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let listener = std::os::unix::net::UnixListener::bind(folder.path().join(".s.PGSQL.5432"))?;
     listener.set_nonblocking(true)?;
-    let local = Local {
-        open_socket: Arc::new(|| Err(std::io::ErrorKind::NotFound.into())),
-        socket_path: None,
-        port: None,
-        postmaster: Pid(0),
-        uid: 0,
-        gid: 0,
-        owner: None,
-        system_identifier: None,
-    };
+    let local = unreachable_server();
     let silent = login("", &[("PGHOST", folder.path().to_str().unwrap())])?;
     let mut watcher = Watcher::new(&silent, local.clone());
     Watcher::new(&login("", &[])?, local).fails(Relation::default(), "on the server's Unix socket")?;
@@ -126,7 +117,7 @@ fn without_a_permit_only_the_primary_is_asked_by_whatever_address() -> Result<()
     admit(&pair.standby, "local all all trust\nhost all all 127.0.0.1/32 trust\n")?;
     let local = Target::open(Pid(pair.standby.startup_pid()?))?.local();
     std::os::unix::fs::symlink(local.socket_path.as_ref().unwrap(), link)?;
-    let (root, permit, before) = (pair.root().display(), Permit::default(), pair.standby.log());
+    let (root, permit, before) = (pair.root().display(), Permit::default(), visits(&pair.standby));
     let refused = |dsn: &str, local: &Local| -> Result<Watcher> {
         let mut watcher = Watcher::with(&login(dsn, &[])?, local.clone(), permit.clone());
         watcher.fails(table, "a query could block replay")?;
@@ -139,7 +130,7 @@ fn without_a_permit_only_the_primary_is_asked_by_whatever_address() -> Result<()
     }
     let primary = login(&pair.primary.dsn(), &[])?;
     assert_eq!(Watcher::with(&primary, local.clone(), permit.clone()).name(table)?, "postgres:public.t");
-    assert_eq!(pair.standby.log(), before);
+    assert_eq!(visits(&pair.standby), before);
 
     // A link shows on connecting, and a forwarded port only at the first login.
     watchers.push(refused(&format!("host={root} port=1"), &local)?);
@@ -150,7 +141,7 @@ fn without_a_permit_only_the_primary_is_asked_by_whatever_address() -> Result<()
         assert!(RUNTIME.block_on(route.enter_any()).is_err_and(|error| error.is::<NotCalm>()));
     }
     assert_eq!(logins(), 1);
-    assert!(!pair.standby.log()[before.len()..].contains("statement:"));
+    assert!(!visits(&pair.standby)[before.len()..].iter().any(|line| line.contains("statement:")));
 
     permit.set(Some(std::time::Instant::now() + Duration::from_secs(3600)));
     for watcher in &mut watchers {

@@ -169,3 +169,13 @@ impl Watcher {
         self.lookup.failure().unwrap_or("")
     }
 }
+
+/// The lines of a server's log that a client can cause. It writes others when it sees fit.
+pub fn visits(server: &Server) -> Vec<String> {
+    let of_a_client = |line: &&str| {
+        ["connection received", "connection auth", "statement:", "execute "]
+            .iter()
+            .any(|it| line.contains(it))
+    };
+    server.log().lines().filter(of_a_client).map(String::from).collect()
+}
