@@ -14,26 +14,28 @@ mod restraint;
 #[cfg(feature = "live-tests")]
 mod servers;
 
+use std::sync::Arc;
+
 use anyhow::Result;
 #[cfg(feature = "live-tests")]
 use {
     self::servers::{check, *},
     super::*,
-    crate::model::Pid,
-    std::{fs, os::unix::fs::MetadataExt, os::unix::fs::PermissionsExt, path::Path, sync::Arc},
+    std::{fs, os::unix::fs::MetadataExt, os::unix::fs::PermissionsExt, path::Path},
     xtask::cluster::{Options, Pair, Server, Shutdown},
     xtask::process::wait_for,
 };
 
 use super::{Local, Login};
+use crate::model::Pid;
 
 /// A server that has no socket.
 fn unreachable_server() -> Local {
     Local {
-        open_socket: std::sync::Arc::new(|| Err(std::io::ErrorKind::NotFound.into())),
+        open_socket: Arc::new(|| Err(std::io::ErrorKind::NotFound.into())),
         socket_path: None,
         port: None,
-        postmaster: crate::model::Pid(0),
+        postmaster: Pid(0),
         uid: 0,
         gid: 0,
         owner: None,
