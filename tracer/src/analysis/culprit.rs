@@ -10,6 +10,8 @@ use crate::model::{Relation, SECOND, Time};
 const PAUSE: u64 = 60 * SECOND;
 /// Harm is judged on this much of a trace or more. Harm that does not hurt waits as long, in case it begins to.
 const SETTLED: u64 = 2 * SECOND;
+/// Harm that hurts waits only this long, for the name of its relation.
+const NAMING: u64 = SECOND;
 /// Relations are compared on what they cost within about this time.
 const WINDOW: u64 = 5 * SECOND;
 /// A relation takes the lead with this many needless reads, and twice those of the one before it.
@@ -35,7 +37,7 @@ impl Culprits {
         self.announced.retain(|(_, led, _)| at.since(*led) < PAUSE);
         let finding = (state.spans.recent(RECENT).nanos >= SETTLED).then(|| state.judge_lately());
         if let Some(Finding::Harm(harm)) = finding {
-            if state.spans.latest.blocks.calls > 0 {
+            if state.spans.latest.blocks.calls > 0 || state.hurts_now() == Some(true) {
                 state.spans.phase.harm += state.spans.recent(1);
             }
             self.follow(state, if harm.on_disk() { Measure::NeedlessReads } else { Measure::RedundantCalls });
@@ -53,7 +55,8 @@ impl Culprits {
             return None;
         }
         let waited = at.since(*self.unannounced.get_or_insert(at));
-        if hurts || waited >= SETTLED { self.announce(state) } else { None }
+        let named = state.known.names.contains_key(&leader) || waited >= NAMING;
+        if hurts && named || waited >= SETTLED { self.announce(state) } else { None }
     }
 
     /// The harm that has waited to be announced, if any.

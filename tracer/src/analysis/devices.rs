@@ -14,6 +14,8 @@ pub struct Devices {
     /// Each tablespace, the position of its device, and its readahead.
     tablespaces: Vec<(u32, usize, Option<Readahead>)>,
     devices: Vec<Device>,
+    /// Whether any has yet to serve many of the reads that were submitted to it.
+    pub unserved: bool,
 }
 
 impl Devices {
@@ -78,6 +80,7 @@ impl Devices {
         let restoring = step.budget[Limit::RestoreCommand] > step.nanos / 2;
         let waiting = step.budget[Limit::Disk] > step.nanos / 2 || restoring && restore_waits == Some(true);
         let mut behind_reads = false;
+        self.unserved = false;
         for device in &mut self.devices {
             let own = |counters: &&DeviceCounters| Some(&counters.device) == device.storage.device.as_ref();
             let counters = sample.and_then(|sample| sample.devices.iter().find(own));
@@ -86,6 +89,7 @@ impl Devices {
             if earlier || queue.at_limit && step.blocks.calls == 0 && step.blocks.disk_reads == 0 {
                 step.earlier_reads_nanos = step.nanos;
             }
+            self.unserved |= queue.unserved;
             let suspected = queue.unserved || queue.inherited_at_limit && prefetches;
             behind_reads |=
                 restore_waits.map_or(queue.at_limit, |waits| waits && (queue.at_limit || suspected));

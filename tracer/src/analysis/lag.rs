@@ -6,6 +6,7 @@ use super::spans::{RECENT, Spans};
 use super::speed::Speed;
 use super::totals::Totals;
 use super::upstream::Announcements;
+use super::verdict::REAL_BACKLOG;
 use crate::model::{Lsn, Pause, SECOND, Sample, Server, Sizes, Time, Walreceiver};
 use crate::units::{per_second, seconds};
 
@@ -157,7 +158,7 @@ impl Lag {
         let redo = rate.filter(|&rate| rate > 0.0).map(|rate| backlog as f64 / rate);
         let drain = |redo: f64| Some(redo + restoring.unwrap_or(0.0));
         // What an idle process has not replayed is the start of a record whose end has not arrived.
-        if backlog == 0 || latest.nanos > 0 && latest.behind_nanos == 0 && backlog < 1 << 20 {
+        if backlog == 0 || latest.nanos > 0 && latest.behind_nanos == 0 && backlog < REAL_BACKLOG {
             let redo = redo.unwrap_or(0.0);
             (forecast.drain_seconds, forecast.catch_up_seconds) = (drain(redo), Some(redo));
             forecast.trend = Some(Trend::CaughtUp);

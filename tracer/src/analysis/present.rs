@@ -6,7 +6,7 @@ use super::spans::RECENT;
 use super::state::State;
 use super::stopwatch::Activity;
 use super::totals::{Counts, Totals};
-use super::verdict::{self, Context};
+use super::verdict::{self, Context, REAL_BACKLOG};
 use crate::model::{EndReason, Evidence, RecoveryPrefetch, SECOND, Settings};
 use crate::pg::wait_event;
 use crate::units::seconds;
@@ -44,7 +44,10 @@ impl State {
                     lately.behind_nanos.saturating_sub(std::mem::take(&mut lately.behind[hold]));
             }
         }
-        Some(self.limit(&lately))
+        Some(match self.limit(&lately) {
+            Limit::Nothing if self.lag.backlog() >= Some(REAL_BACKLOG) => verdict::largest(&lately.behind),
+            limit => limit,
+        })
     }
 
     pub fn judge(&self, totals: &Totals, settings: Settings) -> Finding {
@@ -68,7 +71,7 @@ impl State {
         match (self.limit_now(), self.judge_lately()) {
             _ if self.devices.queued_seconds() >= 1.0 => Some(true),
             (Some(limit), Finding::Harm(harm)) if harm.adds_to(limit) => Some(true),
-            _ if !self.known.sight().true_times => None,
+            _ if !self.known.sight().true_times || self.devices.unserved => None,
             (Some(Limit::Unknown), _) => None,
             (Some(Limit::Disk), lately) if lately.verdict() == Verdict::Inconclusive => None,
             _ => Some(false),

@@ -11,7 +11,7 @@ use super::lag::Forecast;
 use super::spans::{Phase, RECENT, Span};
 use super::state::State;
 use super::totals::{Counts, Totals};
-use super::verdict::converted;
+use super::verdict::{self, converted};
 use crate::model::{EndReason, SECOND};
 use crate::units::{per_second, seconds, share};
 use crate::wal;
@@ -32,7 +32,11 @@ pub fn findings(state: &State, events: Vec<Event>) -> Option<Findings> {
     let too_short = state.known.sight().ticks && whole.totals.nanos < SHORTEST;
     let if_certain = |limit| if too_short && !Limit::HOLDS.contains(&limit) { Limit::Unknown } else { limit };
     let (finding, evidence) = match finding(state) {
-        (Finding::Idle | Finding::Stalled | Finding::EarlierReads, totals) if too_short => {
+        (finding, totals)
+            if too_short
+                && totals.blocks.calls < verdict::SOME_READS
+                && !matches!(finding.verdict(), Verdict::Harmful | Verdict::Off) =>
+        {
             (Finding::TooShort, totals)
         }
         judged => judged,
@@ -69,9 +73,13 @@ pub fn findings(state: &State, events: Vec<Event>) -> Option<Findings> {
     };
     summary.figures.limited_by = if_certain(summary.figures.limited_by);
     let lately = Span { totals: state.spans.recent(RECENT), ..*whole };
+    let now = summary.phases.last().map_or(&summary.figures, |phase| &phase.figures).verdict;
     let ending = Ending {
         limit: state.limit_now().map(if_certain),
         too_short,
+        verdict: now,
+        suspect: now == Verdict::Inconclusive && verdict::is_suspect(&state.spans.phase.span.totals.blocks),
+        earlier_reads: state.spans.recent(SECOND).earlier_reads_nanos > 0,
         lately: figures(state, &lately, state.judge_lately().verdict(), &forecast),
         pause: state.lag.pause(),
         disk_capped: state.devices.capped(),
@@ -115,6 +123,7 @@ fn grounds(state: &State, totals: &Totals) -> Grounds {
         part_seconds: (counts.calls < state.spans.whole.totals.blocks.calls).then(|| seconds(totals.nanos)),
         blocks: block_figures(state, counts),
         limit: state.limit(totals),
+        mostly_unknown: verdict::mostly_unknown(counts),
         redundant: counts.redundant,
         redundant_seconds: seconds(counts.redundant_nanos),
         redundant_share: share(counts.redundant_nanos, totals.budget.busy()).unwrap_or(0.0),

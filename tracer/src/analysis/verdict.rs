@@ -1,7 +1,7 @@
 //! The two judgements: whether prefetch does harm, and what limits replay. `docs/classes.md` states the rules.
 
 use super::findings::{Class, Finding, Harm, Limit};
-use super::totals::{Counts, Totals};
+use super::totals::{Budget, Counts, Totals};
 use crate::model::{RecoveryPrefetch, SECOND, Settings, Sight};
 use crate::pg::PREFETCH_SINCE;
 use crate::units::{per_second, share};
@@ -9,7 +9,7 @@ use crate::units::{per_second, share};
 /// Fewer disk reads than this are no evidence either way.
 const FEW_READS: u64 = 16;
 /// Unless replay waits for the disk, it takes this many needless reads to do harm.
-const SOME_READS: u64 = 64;
+pub const SOME_READS: u64 = 64;
 /// And they must be this share of the relations' disk reads,
 const NEEDLESS_SHARE: f64 = 0.25;
 /// and come this often while prefetch is active.
@@ -35,7 +35,8 @@ pub fn judge(totals: &Totals, context: &Context) -> Finding {
     let counts = &totals.blocks;
     let Settings { recovery_prefetch, maintenance_io_concurrency, direct_io, .. } = context.settings;
     let calls = counts.calls.max(counts.classes.iter().sum());
-    if let Some(harm) = harm(totals, context) {
+    // The harm must hold even if every lost call made a useful read.
+    if let Some(harm) = harm(totals, context, totals.lost_prefetches) {
         return Finding::Harm(harm);
     }
     match () {
@@ -51,7 +52,7 @@ pub fn judge(totals: &Totals, context: &Context) -> Finding {
         () if calls == 0 && recovery_prefetch.is_some() => Finding::Idle,
         () if calls == 0 && counts.preads >= SOME_READS && context.sight.true_times => Finding::SeenOff,
         () if calls == 0 => Finding::NoCalls,
-        () if share(counts.class(Class::Unknown), calls) > Some(UNKNOWN_SHARE) => Finding::MostlyUnknown,
+        () if mostly_unknown(counts) || harm(totals, context, 0).is_some() => Finding::MostlyUnknown,
         () if !context.disk_visible => Finding::DiskUnseen,
         () if counts.unmodelled >= SOME_READS
             && share(counts.sequential, counts.fetched) > Some(NEEDLESS_SHARE) =>
@@ -69,6 +70,15 @@ pub fn judge(totals: &Totals, context: &Context) -> Finding {
     }
 }
 
+pub fn mostly_unknown(counts: &Counts) -> bool {
+    share(counts.class(Class::Unknown), counts.calls.max(counts.classes.iter().sum())) > Some(UNKNOWN_SHARE)
+}
+
+/// Whether so many calls were redundant that turning prefetch off is worth a try, although no harm is proven.
+pub fn is_suspect(counts: &Counts) -> bool {
+    counts.redundant >= SOME_READS.max(counts.calls / 2)
+}
+
 /// Whether reads from before the span took so much of it that its own calls say little.
 fn waits_for_earlier_reads(totals: &Totals, calls: u64) -> bool {
     let enough = if calls < SOME_READS { SECOND.min(totals.nanos / 2) } else { totals.nanos / 2 };
@@ -81,12 +91,11 @@ pub fn converted(counts: &Counts) -> u64 {
     counts.used_reads.saturating_sub(counts.estimated_reads).min(by_runs)
 }
 
-fn harm(totals: &Totals, context: &Context) -> Option<Harm> {
+fn harm(totals: &Totals, context: &Context, further_reads: u64) -> Option<Harm> {
     let counts = &totals.blocks;
     let (wasted, converted) = (counts.wasted_reads, converted(counts));
     let needless = wasted + converted;
-    // The harm must hold even if every lost call made a useful read.
-    let disk_reads = counts.disk_reads.saturating_add(totals.lost_prefetches);
+    let disk_reads = counts.disk_reads.saturating_add(further_reads);
     let disk = needless >= if context.limit == Limit::Disk { FEW_READS } else { SOME_READS }
         && share(needless, disk_reads) >= Some(NEEDLESS_SHARE)
         && per_second(needless, totals.prefetching_nanos).is_none_or(|rate| rate >= NEEDLESS_PER_SECOND);
@@ -99,9 +108,12 @@ fn harm(totals: &Totals, context: &Context) -> Option<Harm> {
     (disk || cpu).then(|| Harm { waste: major_part(wasted), conversion: major_part(converted), cpu })
 }
 
+/// A backlog this large is more than the WAL that has only just come.
+pub const REAL_BACKLOG: u64 = 1 << 20;
+
 /// Whether replay had WAL waiting for it during a step. `backlog` is the larger of those at its two ends.
 pub fn is_behind(step: &Totals, backlog: Option<u64>) -> bool {
-    let most_idle = if backlog.is_none_or(|bytes| bytes >= 1 << 20) { 2 } else { 10 };
+    let most_idle = if backlog.is_none_or(|bytes| bytes >= REAL_BACKLOG) { 2 } else { 10 };
     step.budget[Limit::Nothing] < step.nanos / most_idle
 }
 
@@ -114,6 +126,11 @@ pub fn limit(totals: &Totals, sight: Sight) -> Limit {
     if totals.behind_nanos < (nanos / 50).clamp(SECOND / 2, 5 * SECOND).min(nanos / 4) {
         return Limit::Nothing;
     }
+    largest(&behind)
+}
+
+/// The cause with the most time.
+pub fn largest(behind: &Budget) -> Limit {
     let causes = Limit::ALL.into_iter().filter(|&limit| limit != Limit::Nothing && behind[limit] > 0);
     causes.max_by_key(|&limit| behind[limit]).unwrap_or(Limit::Unknown)
 }

@@ -52,9 +52,10 @@ fn limit(findings: &Findings) -> Option<Advice> {
         }
         // The comparison of the phases says as much.
         Some(Limit::Nothing) if findings.ending.cleared_in_seconds.is_some() => return None,
-        Some(Limit::Nothing) if !matches!(earlier, Limit::Nothing | Limit::Unknown) => {
-            (format!("Replay was limited by {}, which has ended.", earlier.cause().phrase), Vec::new())
-        }
+        Some(Limit::Nothing) if !matches!(earlier, Limit::Nothing | Limit::Unknown) => (
+            format!("Replay was limited by {} earlier in the trace, and is not now.", earlier.cause().phrase),
+            Vec::new(),
+        ),
         Some(now) => (now.cause().remedy)(findings)?,
     };
     Some(advise(Topic::Limit, text, commands))
@@ -62,15 +63,12 @@ fn limit(findings: &Findings) -> Option<Advice> {
 
 fn prefetch(findings: &Findings) -> Vec<Advice> {
     let summary = &findings.summary;
-    let now = summary.phases.last().map_or(&summary.figures, |phase| &phase.figures);
-    let redundant = now.fadvise.redundant() + summary.unknown_but_redundant;
-    let suspect = now.verdict == Verdict::Inconclusive && redundant >= 64.max(now.fadvise.total / 2);
     let harmful = summary.figures.verdict == Verdict::Harmful;
     let mut advice = match () {
         () if harmful && summary.settings.recovery_prefetch == Some(RecoveryPrefetch::Off) => {
             vec![advise(Topic::Fix, outcome_of_fix(findings), [])]
         }
-        () if harmful && !now.verdict.clears() || suspect => fix(findings),
+        () if harmful && !findings.ending.verdict.clears() || findings.ending.suspect => fix(findings),
         () => return Vec::new(),
     };
     let settings = summary.phases.iter().map(|phase| &phase.settings).chain([&summary.settings]);
@@ -136,10 +134,18 @@ fn primary(findings: &Findings) -> Option<Advice> {
         .walreceiver
         .filter(|_| replaying && !server.crash_recovery && server.has_primary != Some(false))?;
     let say = |text: &str| Some(advise(Topic::Primary, text, []));
-    let Some(wait) = lag::outage(&figures.replay).filter(|_| state != Walreceiver::Connecting) else {
+    let waits_for_wal =
+        findings.ending.limit == Some(Limit::Nothing) && figures.replay.backlog_bytes.is_none();
+    let Some(wait) =
+        lag::outage(&figures.replay).filter(|_| state != Walreceiver::Connecting && !waits_for_wal)
+    else {
         return match (state, figures.lag.upstream) {
             (Walreceiver::Streaming, Upstream::Ahead(_)) => say(
                 "The primary has WAL that has not arrived here. If this standby is synchronous, commits wait for it.",
+            ),
+            (Walreceiver::Streaming, Upstream::Silent(_)) => say(
+                "The walreceiver is up, but hears nothing. If the link is dead and this standby is synchronous, commits \
+                 on the primary hang. The walreceiver connects anew after wal_receiver_timeout.",
             ),
             (Walreceiver::Streaming, _) if figures.replay.restore_commands_ahead > Some(0) => say(
                 "The walreceiver is up, and no backlog would delay a new one. restore_command would run before it starts.",

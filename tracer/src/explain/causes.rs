@@ -84,7 +84,7 @@ fn disk(findings: &Findings) -> Option<Remedy> {
     let could_overlap =
         switched_off && findings.summary.settings.direct_io != Some(true) && !findings.ending.disk_capped;
     say(match findings.finding {
-        Finding::Harm(_) if findings.summary.hurts_now == Some(true) => {
+        Finding::Harm(_) if findings.summary.hurts_now != Some(false) => {
             "Replay waits for the disk. Stop prefetch's needless reads before you buy more IOPS."
         }
         Finding::Stalled | Finding::EarlierReads => {
@@ -156,8 +156,8 @@ fn pause(findings: &Findings) -> Option<Remedy> {
             Some((text, Vec::from_iter(configure(&findings.server, &lines))))
         }
         Some(Pause::RecoveryTarget) => say(
-            "Replay is paused, and a recovery target is set. At that target, resuming ends recovery and promotes the \
-             server, which cannot be undone. The server's log says whether the target was reached.",
+            "Replay is paused, and recovery is set to end: at a recovery target, or at the end of the archive. There, \
+             resuming promotes the server, which cannot be undone. The server's log says why replay paused.",
         ),
         None => say(
             "Replay is paused, and why could not be read. See the server's log before you resume it: that shuts the \

@@ -6,10 +6,13 @@ use crate::quote::shell;
 /// What runs a program as the server's user, and where the server runs. Root itself passes no peer login, is refused
 /// by `pg_ctl`, and must not write through a link that this user controls.
 fn as_owner(server: &Server) -> String {
+    let runuser =
+        |owner: &Option<String>| format!("runuser -u {} --", shell(owner.as_deref().unwrap_or("postgres")));
     match (server.owner_ids, server.pid.filter(|_| server.contained), &server.owner) {
         (Some((uid, gid)), Some(pid), _) => format!("nsenter -t {pid} -a -r -w -S {uid} -G {gid}"),
+        (None, Some(pid), owner) => format!("nsenter -t {pid} -a -r -w {}", runuser(owner)),
         (Some((uid, gid)), None, None) => format!("setpriv --reuid={uid} --regid={gid} --clear-groups"),
-        (.., owner) => format!("runuser -u {} --", shell(owner.as_deref().unwrap_or("postgres"))),
+        (.., owner) => runuser(owner),
     }
 }
 

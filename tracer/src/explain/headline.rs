@@ -39,7 +39,7 @@ pub fn headline(findings: &Findings) -> String {
             Some(false) => format!("{replay}; prefetch is wasteful, but does not hurt now"),
             _ => format!("{replay}, and prefetch {}", waste(harm)),
         },
-        (Finding::EarlierReads, _) if free && level => {
+        (Finding::EarlierReads, _) if free && level && findings.ending.earlier_reads => {
             "The disk is busy with earlier reads; prefetch could not be judged".to_owned()
         }
         (_, Verdict::Inconclusive) => format!("{replay}; prefetch could not be judged"),
@@ -47,7 +47,7 @@ pub fn headline(findings: &Findings) -> String {
         (_, Verdict::Helpful) => format!("{replay}, and prefetch helps"),
         (_, Verdict::Idle) if free => format!("{replay}; prefetch had nothing to fetch"),
         _ if free && level => format!("{replay}, and prefetch does no harm"),
-        _ if free => format!("{replay}; prefetch is not the cause"),
+        _ if free || at_rest && upstream.starves() => format!("{replay}; prefetch is not the cause"),
         _ => format!("{replay}, not by prefetch"),
     }
 }
@@ -55,6 +55,14 @@ pub fn headline(findings: &Findings) -> String {
 /// What came of the last change of a setting, if anything.
 fn outcome_of_change(findings: &Findings) -> Option<String> {
     let [.., before, after] = &findings.summary.phases[..] else { return None };
+    // What is wrong now comes first.
+    let held = findings.ending.limit.is_some_and(|limit| Limit::HOLDS.contains(&limit));
+    if held
+        || after.figures.verdict == Verdict::Harmful
+        || matches!(after.figures.lag.upstream, Upstream::Ahead(_))
+    {
+        return None;
+    }
     let settings = before.settings.reloadable().into_iter().zip(after.settings.reloadable());
     let changed = settings
         .filter(|(old, new)| old != new)

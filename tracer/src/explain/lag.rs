@@ -15,15 +15,17 @@ pub fn drained(upstream: Upstream) -> &'static str {
 /// How long no new walreceiver would start, as the end of a sentence. `None` if replay is not in its way.
 pub fn outage(replay: &Replay) -> Option<String> {
     let runs = replay.restore_commands_ahead.unwrap_or(0);
-    let drained = replay.starved || replay.trend == Some(Trend::CaughtUp);
     let until = match replay.trend {
         Some(Trend::Stalled) => "until replay moves again and clears the backlog",
         _ => "until all the WAL at hand is replayed",
     };
     let restores = counted(runs, "run") + " of restore_command";
     Some(match (replay.drain_seconds, replay.restore_command_seconds) {
-        (Some(..1.0), _) if drained => return None,
+        (Some(..1.0), _) if replay.is_drained() => return None,
         (Some(..1.0), each) if runs == 0 || each.is_some() => return None,
+        (Some(seconds), _) if replay.restore_commands_ahead.is_none() => {
+            format!("for about {}, or longer if the standby has a restore_command", duration(seconds))
+        }
         (Some(seconds), _) if runs == 0 => format!("for about {}", duration(seconds)),
         (Some(seconds), Some(each)) => {
             format!("for about {}, with {restores} at {} each", duration(seconds), duration(each))
@@ -47,7 +49,7 @@ pub fn lag(figures: &Figures, why: &str) -> String {
         rate(replay.recent_arrival_bytes_per_second)
     );
     let average = replay.bytes_per_second.map(|rate| format!("Replay averaged {}/s.", size(rate)));
-    let drained = replay.starved || replay.trend == Some(Trend::CaughtUp);
+    let drained = replay.is_drained();
     let here = match (replay.backlog_bytes.map(size), replay.trend) {
         (None, _) => why.to_owned(),
         _ if drained && figures.lag.upstream.is_level() => "Caught up.".to_owned(),

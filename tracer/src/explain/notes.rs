@@ -80,10 +80,7 @@ impl Note {
             Happening::WalreceiverUp => (Change::WalreceiverUp, "the walreceiver is streaming".to_owned()),
             Happening::EventsLost { events, first: true } => (
                 Change::EventsLost,
-                format!(
-                    "{} lost; any prefetch calls around them count as unknown",
-                    counted(*events, "event")
-                ),
+                format!("{} lost, so some counts are too low or unknown", counted(*events, "event")),
             ),
             Happening::EventsLost { events, .. } => {
                 (Change::EventsLost, format!("{} lost since then", counted(*events, "event")))

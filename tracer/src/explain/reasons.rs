@@ -16,7 +16,9 @@ pub fn reasons(findings: &Findings) -> Vec<String> {
     let reason = match findings.finding {
         Finding::Harm(harm) => return harm_reasons(harm, findings),
         Finding::Helpful => used,
-        Finding::AtLimit => format!("{used} The disk was at its limit, so asking for them early saved no time."),
+        Finding::AtLimit => {
+            format!("{used} The disk was at its limit, so asking for them early saved no time.")
+        }
         Finding::AtPlateau => format!(
             "{used} The disk held one rate, as it does at a limit. If it is at one, asking for them early saved no time."
         ),
@@ -27,23 +29,37 @@ pub fn reasons(findings: &Findings) -> Vec<String> {
             percent(grounds.redundant_share),
             counted(grounds.used_reads, "disk read"),
         ),
-        Finding::NoPrefetchInVersion => format!("This PostgreSQL has no recovery prefetch: it came in {PREFETCH_SINCE}."),
+        Finding::NoPrefetchInVersion => {
+            format!("This PostgreSQL has no recovery prefetch: it came in {PREFETCH_SINCE}.")
+        }
         Finding::SwitchedOff => "recovery_prefetch is off.".to_owned(),
         Finding::NoConcurrency => "maintenance_io_concurrency is 0, which turns prefetch off.".to_owned(),
         Finding::DirectIo => "debug_io_direct includes data, which turns prefetch off.".to_owned(),
-        Finding::SeenOff => format!("Replay read {} and prefetched none.", counted(grounds.blocks.pread, "block")),
+        Finding::SeenOff => {
+            format!("Replay read {} and prefetched none.", counted(grounds.blocks.pread, "block"))
+        }
         Finding::Idle => "Prefetch is on, and had nothing to fetch.".to_owned(),
         Finding::NoCalls => "No prefetch call was seen, and whether prefetch is on is not known.".to_owned(),
         Finding::TooShort => "The trace lasted less than half a second.".to_owned(),
-        Finding::Stalled => "Replay was blocked on the disk and made too few calls to judge. It may be waiting behind \
+        Finding::Stalled => {
+            "Replay was blocked on the disk and made too few calls to judge. It may be waiting behind \
                              earlier prefetch reads: trace for longer."
-            .to_owned(),
-        Finding::EarlierReads => "The disk was busy with reads that replay did not ask for during the trace. Prefetch may \
-                                  have queued them just before it began. Trace for longer, until replay has more work."
-            .to_owned(),
-        Finding::MostlyUnknown => format!("{} could not be classified, for lack of evidence.", of_calls(calls.unknown)),
+                .to_owned()
+        }
+        Finding::EarlierReads => format!(
+            "The disk was busy with reads that replay did not ask for during the trace. Prefetch may have queued them \
+             just before it began, or another process made them. {}",
+            match findings.ending.earlier_reads {
+                true => "Trace for longer, until they have passed and replay has more work.",
+                false => "They have passed: trace again while replay has work.",
+            }
+        ),
+        Finding::MostlyUnknown => {
+            format!("{} could not be classified, for lack of evidence.", of_calls(calls.unknown))
+        }
         Finding::ReadaheadUnknown => {
-            "Prefetch read sequential blocks one at a time. What readahead would have saved is not known.".to_owned()
+            "Prefetch read sequential blocks one at a time. What readahead would have saved is not known."
+                .to_owned()
         }
         Finding::DiskUnseen => format!(
             "{} were redundant. Whether they read from disk could not be seen: if the files were not in the page \
@@ -107,7 +123,7 @@ fn harm_reasons(harm: Harm, findings: &Findings) -> Vec<String> {
             percent(grounds.redundant_share),
         ));
     }
-    if calls.unknown > calls.total / 5 {
+    if grounds.mostly_unknown {
         let unknown = format!("{} of the {}", count(calls.unknown), counted(calls.total, "call"));
         reasons.push(format!("{unknown} have no class, but this harm was measured without it."));
     }

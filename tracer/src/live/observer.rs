@@ -169,8 +169,9 @@ impl Observer {
         let receiver = target.walreceiver();
         if std::mem::replace(&mut self.followed_receiver, receiver) != receiver {
             self.receiver.stop();
-            let follow = |process| self.receiver.start(process, Role::Walreceiver, None);
-            self.translator.receiver = receiver.map(|process| (self.receiver.index(), follow(process)));
+            if let Some(process) = receiver {
+                self.receiver.start(process, Role::Walreceiver, None);
+            }
         }
         // The address moves just after the process starts.
         if self.surveyed <= self.translator.began {

@@ -35,7 +35,7 @@ impl Sampler {
         Ok((Self { target, samples }, ticks))
     }
 
-    /// No sample is taken while this is held, so nothing that waits may be done with it.
+    /// No sample is taken while this is held, so neither WAL may be read nor output written meanwhile.
     pub fn target(&self) -> MutexGuard<'_, Target> {
         lock(&self.target)
     }

@@ -23,8 +23,6 @@ pub struct Translator {
     sizes: Sizes,
     /// The slot and the generation of the startup process's events.
     startup: (u8, u16),
-    /// The same for the walreceiver's.
-    pub receiver: Option<(u8, u16)>,
     /// When the trace began. Earlier events only keep the descriptors up to date.
     pub began: u64,
     descriptors: Descriptors,
@@ -45,7 +43,6 @@ impl Translator {
             calendar: Calendar::new(),
             sizes: target.server().sizes,
             startup,
-            receiver: None,
             began: 0,
             descriptors: Descriptors::default(),
             listed: 0,
@@ -69,7 +66,7 @@ impl Translator {
                 }
                 self.place = Place::after(event);
                 self.startup_call(event, opened, target, items);
-            } else if Some((event.slot, event.generation)) == self.receiver {
+            } else if event.slot != self.startup.0 && event.end >= self.began {
                 let (start, nanos) = self.span(event);
                 items.push(Item::ReceiverCall(ReceiverCall { start, nanos, sync: event.kind == kind::SYNC }));
             }

@@ -123,6 +123,8 @@ impl<A: Audience> Worker<A> {
                     self.await_names();
                     self.sink.emit(&Fact::End { at: self.observer.date(mark.stamp), reason }.into());
                     self.sink.audience.flush();
+                    // The recording's disk may stall, and our open files would keep the server's from being unmounted.
+                    drop((self.observer, self.lookup));
                     warn(self.sink.recorder.and_then(Recorder::finish));
                     return self.sink.analyzer.findings().map(Report::of);
                 }

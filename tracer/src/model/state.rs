@@ -220,7 +220,7 @@ pub struct PrimaryMessage {
 pub enum Pause {
     /// Somebody asked for it, and resuming is safe.
     Requested,
-    /// A recovery target is set, so resuming may end recovery.
+    /// Recovery is set to end, at a target or at the end of the archive, so resuming may promote the server.
     RecoveryTarget,
     /// These settings are below the primary's, so resuming shuts the server down.
     SettingsTooLow(Vec<LowSetting>),

@@ -30,7 +30,7 @@ pub fn pause(memory: &Memory, root: &Root) -> Option<Pause> {
     }
     Some(match memory.integer("recoveryTarget")? {
         _ if !low.is_empty() => Pause::SettingsTooLow(low),
-        0 => Pause::Requested,
+        0 if memory.is_true("StandbyMode") => Pause::Requested,
         _ => Pause::RecoveryTarget,
     })
 }

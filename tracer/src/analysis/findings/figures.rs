@@ -112,6 +112,13 @@ pub struct Replay {
     pub restore_command_seconds: Option<f64>,
 }
 
+impl Replay {
+    /// Whether all the WAL that is here has been replayed.
+    pub fn is_drained(&self) -> bool {
+        self.starved || self.trend == Some(Trend::CaughtUp)
+    }
+}
+
 /// How far the standby is from its primary at the end of the span, by the primary's latest message.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Lag {

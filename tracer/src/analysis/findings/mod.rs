@@ -103,6 +103,7 @@ pub struct Grounds {
     pub part_seconds: Option<f64>,
     pub blocks: BlockFigures,
     pub limit: Limit,
+    pub mostly_unknown: bool,
     /// The calls that served no read, whatever their class.
     pub redundant: u64,
     pub redundant_seconds: f64,
@@ -123,6 +124,12 @@ pub struct Ending {
     pub limit: Option<Limit>,
     /// The trace was too short to show more than a hold.
     pub too_short: bool,
+    /// On the time since the last change of a setting.
+    pub verdict: Verdict,
+    /// That is `inconclusive`, but most calls were redundant.
+    pub suspect: bool,
+    /// Whether the disk is still busy with reads that replay did not ask for lately.
+    pub earlier_reads: bool,
     /// The figures of the last seconds.
     pub lately: Figures,
     pub pause: Option<Pause>,

@@ -149,8 +149,8 @@ impl Upstream {
         matches!(self, Self::Level | Self::Quiet(_))
     }
 
-    /// Whether WAL is known to be kept from the standby.
+    /// Whether WAL is kept from the standby, or may well be.
     pub fn starves(self) -> bool {
-        matches!(self, Self::Ahead(_) | Self::CutOff)
+        matches!(self, Self::Ahead(_) | Self::Silent(_) | Self::CutOff | Self::NoPrimary)
     }
 }

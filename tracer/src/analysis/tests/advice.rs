@@ -49,7 +49,10 @@ fn a_hold_that_has_ended_gets_no_remedy_and_one_that_has_just_begun_does() {
     script.wait(1, WAL_STREAM, 50 * MIB, 0);
     let report = script.report();
     assert!(report.headline.starts_with("Replay was limited by a pause"), "{}", report.headline);
-    assert_eq!(advice(&report, Topic::Limit)[0].text, "Replay was limited by a pause, which has ended.");
+    assert_eq!(
+        advice(&report, Topic::Limit)[0].text,
+        "Replay was limited by a pause earlier in the trace, and is not now."
+    );
 
     script.wait(600, WAL_STREAM, 0, 0);
     script.sample.pause = Some(Pause::Requested);
@@ -170,4 +173,41 @@ fn recovery_end_command_is_not_restore_command() {
         script.wait_in("wait4", 3, wait_event, 0, 0);
         assert_eq!(script.report().figures.limited_by, limit);
     }
+}
+
+#[test]
+fn a_container_whose_ids_were_not_recorded_is_entered_all_the_same() {
+    let report = incident(|script| (script.server.contained, script.server.pid) = (true, Some(Pid(77))));
+    let commands = commands(&report, Topic::Fix);
+    assert!(commands.len() == 3 && commands.iter().all(|it| it.contains("nsenter -t 77 ")), "{commands:?}");
+}
+
+#[test]
+fn a_backlog_is_not_blamed_for_a_walreceiver_that_cannot_connect() {
+    let mut script = Script::new(0);
+    (script.sample.received, script.sample.walreceiver) = (None, Some(Walreceiver::Down));
+    (0..12).for_each(|_| {
+        let call = CallInProgress {
+            since: Time(0),
+            syscall: Syscall::named("epoll_wait"),
+            object: Object::Other,
+            wait_event: WAL_STREAM,
+        };
+        script.tick(Some(call));
+    });
+    assert!(advice(&script.report(), Topic::Primary)[0].text.contains("no backlog is in its way"));
+}
+
+#[test]
+fn replay_that_has_only_just_fallen_behind_does_not_keep_up() {
+    let mut script = Script::new(0);
+    script.wait(60, WAL_STREAM, 0, 0);
+    script.sample.received.as_mut().unwrap().0 += 100 * MIB;
+    let (since, syscall) = (Time(script.now), Syscall::PWRITE64);
+    script.tick(Some(CallInProgress { since, syscall, object: Object::Other, wait_event: DATA_FILE_WRITE }));
+    assert!(
+        script.report().headline.starts_with("Replay is now limited by disk"),
+        "{}",
+        script.report().headline
+    );
 }

@@ -112,3 +112,45 @@ fn a_restore_command_that_waits_behind_prefetch_is_limited_by_the_disk() {
         assert_eq!(report.headline == "Prefetch is slowing replay", limited_by == Limit::Disk);
     }
 }
+
+#[test]
+fn a_few_lost_calls_do_not_turn_harm_into_an_all_clear() {
+    let mut script = Script::new(0);
+    (0..20).for_each(|_| script.replay(covered(), Some(0), 100));
+    script.replay(covered(), Some(8192), 100);
+    script.fact(Fact::Gap(Gap { at: Time(script.now), events: 7000, prefetches: 7000 }));
+    assert_eq!(script.report().figures.verdict, Verdict::Inconclusive);
+}
+
+#[test]
+fn a_short_burst_that_blocks_replay_for_long_is_not_hidden_by_useful_hours() {
+    let mut script = Script::new(100 * MIB);
+    for round in 0..100 {
+        let records =
+            plain(97).into_iter().take(300).map(|(block, flags, length)| (block + 7 * round, flags, length));
+        script.replay(records.collect(), Some(8192), 1000);
+    }
+    script.wait(11, DATA_FILE_WRITE, MIB, 0);
+    assert_eq!(script.report().figures.verdict, Verdict::Helpful);
+    script.replay(covered(), Some(8192), 1000);
+    script.wait(8, DATA_FILE_WRITE, 0, 0);
+    assert_eq!(script.report().figures.verdict, Verdict::Harmful);
+}
+
+#[test]
+fn catching_up_does_not_hide_the_harm_of_the_change_before_it() {
+    for limit in [Some(100), None] {
+        let mut script = Script::new(20 * MIB);
+        script.limit(limit);
+        script.prefetch(RecoveryPrefetch::Off);
+        script.wait(2, DATA_FILE_WRITE, 5 * MIB, 0);
+        script.prefetch(RecoveryPrefetch::Try);
+        script.served = (100, 100 * 8192);
+        script.replay(covered(), Some(8192), 1000);
+        script.wait(2, WAL_STREAM, 5 * MIB, 0);
+        let report = script.report();
+        assert!(report.headline.contains("needless"), "{}", report.headline);
+        // Without a known limit, reads that the disk has not served show that it may still hurt.
+        assert_eq!(report.hurts_now, limit.map(|_| true));
+    }
+}

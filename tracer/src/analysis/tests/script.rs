@@ -105,6 +105,7 @@ impl Script {
 
     /// Replays the records within a tick.
     pub fn replay(&mut self, records: Vec<(u32, u8, u64)>, disk_bytes: Option<u32>, nanos: u64) {
+        let mut submitted = 0;
         self.fact(Fact::WalStart { lsn: Lsn(0) });
         for mut observation in (Workload { records, concurrency: 16, buffers: 1000 }).replay().observations {
             if let Observation::Call(Call { object: Object::Block(block), .. })
@@ -117,8 +118,13 @@ impl Script {
                 call.disk_bytes = disk_bytes.map(|bytes| if prefetch { bytes } else { 0 });
                 (call.start, call.nanos) = (Time(self.now), if prefetch { nanos } else { 1 });
                 self.now += call.nanos;
+                submitted += u64::from(call.disk_bytes.unwrap_or(0));
             }
             self.observations.push(observation);
+        }
+        // A disk that is not being watched serves all at once.
+        if self.served.1 == 0 {
+            self.sample.devices[0].bytes += submitted;
         }
         self.tick(None);
     }
