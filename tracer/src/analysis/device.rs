@@ -113,9 +113,12 @@ impl Device {
         (self.whole, self.interval) = Default::default();
     }
 
-    pub fn submit(&mut self, load: Load, waited: bool) {
+    pub fn submit(&mut self, load: Load) {
         self.submitted.add(load);
-        self.waiting.flushed |= waited;
+    }
+
+    pub fn flushed(&mut self) {
+        self.waiting.flushed = true;
     }
 
     pub fn queued_seconds(&self) -> f64 {

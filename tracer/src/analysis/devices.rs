@@ -67,10 +67,16 @@ impl Devices {
         self.tablespaces.iter().filter_map(|(.., readahead)| readahead.map(|size| size.blocks)).max()
     }
 
-    /// A call has submitted reads. If it `waited` for them, all that was queued before them has passed too.
-    pub fn submit(&mut self, object: Object, load: Load, waited: bool) {
+    pub fn submit(&mut self, object: Object, load: Load) {
         if let Some(&(_, position, _)) = self.find(object) {
-            self.devices[position].submit(load, waited);
+            self.devices[position].submit(load);
+        }
+    }
+
+    /// A read that was submitted during the trace has been served, and so has all that was queued before it.
+    pub fn served(&mut self, object: Object) {
+        if let Some(&(_, position, _)) = self.find(object) {
+            self.devices[position].flushed();
         }
     }
 

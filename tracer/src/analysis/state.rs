@@ -142,9 +142,11 @@ impl State {
             Object::Other | Object::Unknown { .. } => step.other_preads += 1,
         }
         if reads > 0 {
+            self.devices.submit(call.object, Load { reads, bytes });
             // A read that finds its own block cached may still start readahead, and does not wait for that.
-            let waited = call.operation == Operation::Read && call.nanos >= SLOW_NANOS;
-            self.devices.submit(call.object, Load { reads, bytes }, waited);
+            if call.operation == Operation::Read && call.nanos >= SLOW_NANOS {
+                self.devices.served(call.object);
+            }
         }
     }
 
@@ -152,6 +154,9 @@ impl State {
     pub fn take_decided(&mut self, listener: &mut impl Listener) {
         while let Some(fate) = self.classifier.decided() {
             self.ledger.learn(&fate);
+            if fate.class == Class::Used && fate.call.disk_bytes > Some(0) {
+                self.devices.served(fate.call.object);
+            }
             if self.range.options.from.is_none_or(|from| fate.call.end() >= from) {
                 self.ledger.decide(&fate, self.spans.late(fate.call.end()).unwrap_or(&mut self.step.blocks));
                 listener.call(&fate.call, Some(&fate));

@@ -10,7 +10,7 @@ mod notes;
 mod reasons;
 
 pub use self::advice::{Advice, Topic, advice};
-#[cfg(test)]
+#[cfg(all(test, feature = "live-tests"))]
 pub use self::commands::names_query;
 pub use self::headline::headline;
 pub use self::lag::lag;

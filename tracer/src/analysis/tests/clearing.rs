@@ -45,7 +45,7 @@ fn only_a_fresh_word_from_the_primary_gives_an_all_clear() {
         script.sample.primary = Some(PrimaryMessage { wal_end: Lsn(0), received_at: Time(0) });
     });
     assert!(silent.headline.starts_with("The primary has sent nothing for 3.4 min"), "{}", silent.headline);
-    assert_no_all_clear(&silent);
+    assert!(!words(&silent).contains("lag caught up"));
     assert_eq!(silent.figures.replay.trend, None);
     assert!(words(&silent).contains("so the link may be dead"));
 
