@@ -77,7 +77,7 @@ fn a_standby_that_takes_no_logins_is_offered_no_sql() -> Result<()> {
 
 #[test]
 fn a_pause_over_a_setting_is_ended_by_raising_it() -> Result<()> {
-    for major in versions::each(14..=19) {
+    for major in versions::each(versions::ALL) {
         let pair = postgres(major)?.start()?;
         pair.clone_standby(&[("wal_retrieve_retry_interval", "100ms")])?;
         pair.primary.stop(Shutdown::Fast)?;
@@ -99,7 +99,7 @@ fn a_pause_over_a_setting_is_ended_by_raising_it() -> Result<()> {
 
 #[test]
 fn nothing_is_printed_that_promotes_and_recovery_end_command_has_its_own_name() -> Result<()> {
-    for major in versions::each([14, 16, 19]) {
+    for major in versions::each([*versions::ALL.start(), 16, *versions::ALL.end()]) {
         let pair = postgres(major)?.start()?;
         let command = "while [ ! -e ../go ]; do sleep 0.05; done";
         pair.clone_standby(&[

@@ -32,7 +32,7 @@ fn catching_up_with_reads_still_queued_is_no_all_clear_even_for_a_trace_that_sta
 
 #[test]
 fn a_standby_that_wal_reaches_slowly_is_not_caught_up() -> Result<()> {
-    for major in versions::each([14, 17, 19]) {
+    for major in versions::each(versions::ALL) {
         let pair = postgres(major)?.start()?;
         pair.clone_standby(&[])?;
         pair.catch_up()?;

@@ -43,16 +43,25 @@ fn check_cause(cause: Cause, major: u32) -> Result<()> {
     Ok(())
 }
 
+fn waits() -> impl Iterator<Item = Cause> {
+    Cause::ALL.into_iter().filter(|cause| *cause != Cause::CpuBound)
+}
+
 #[test]
-fn each_other_cause_is_named_and_prefetch_is_not_blamed() -> Result<()> {
-    Cause::ALL.into_iter().try_for_each(|cause| check_cause(cause, USUAL))
+fn each_wait_is_named_and_prefetch_is_not_blamed() -> Result<()> {
+    waits().try_for_each(|cause| check_cause(cause, USUAL))
+}
+
+#[test]
+fn full_a_busy_core_is_named_and_prefetch_is_not_blamed() -> Result<()> {
+    check_cause(Cause::CpuBound, USUAL)
 }
 
 #[test]
 fn full_the_waits_are_named_on_other_versions_too() -> Result<()> {
-    let waits = || Cause::ALL.into_iter().filter(|cause| *cause != Cause::CpuBound);
     let older = waits().zip([15, 16, 17].into_iter().cycle());
-    older.chain(waits().map(|cause| (cause, 19))).try_for_each(|(cause, major)| check_cause(cause, major))
+    let newest = waits().map(|cause| (cause, *versions::ALL.end()));
+    older.chain(newest).try_for_each(|(cause, major)| check_cause(cause, major))
 }
 
 #[test]
