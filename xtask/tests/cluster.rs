@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use xtask::cluster::{Options, Pair, Shutdown};
 use xtask::tools;
-use xtask::versions::{self, NEWEST, one};
+use xtask::versions::{self, NEWEST, PREFETCHING, one};
 
 fn is_running(pid: u32) -> bool {
     Path::new(&format!("/proc/{pid}/cwd")).exists()
@@ -38,7 +38,8 @@ fn a_server_in_its_own_pid_namespace_is_found_and_stopped() -> Result<()> {
     let pair = Pair::new(tools::postgres(one(14))?)?;
     pair.base_backup(&[])?;
     pair.standby.start_under(&["unshare", "--pid", "--fork", "--mount-proc"])?;
-    assert_eq!(pair.replay(&pair.queue(|| pair.primary.sql("create table t ()"))?)?.counters.prefetch, 0);
+    let truth = pair.replay(&pair.queue(|| pair.primary.sql("create table t ()"))?)?;
+    assert_eq!(truth.counters.prefetch > 0, PREFETCHING.contains(&pair.primary.major()?));
     let inner = pair.standby.sql("select pid from pg_stat_activity where backend_type = 'startup'")?;
     let outer = pair.standby.startup_pid()?;
     assert!(

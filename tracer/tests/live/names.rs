@@ -6,14 +6,14 @@ use xtask::cluster::Pair;
 use xtask::process::wait_for;
 use xtask::versions;
 
-use crate::hosts::fixture::{self, reason, relation};
+use crate::hosts::fixture::{self, CAPABILITIES, only, reason, relation, trace_under};
 use crate::support::{Trace, Traced, advice, postgres, program};
 
 const OURS: &str = "application_name=fadvise-trace";
 
 /// Has a standby with few buffers read a new table, `t`. It writes no `pg_xact` during a test, so only SQL can
 /// name the table's schema, which is new too.
-pub fn replay_a_new_table(pair: &Pair) -> Result<()> {
+fn replay_a_new_table(pair: &Pair) -> Result<()> {
     pair.primary.script(&["drop schema public", "create schema public"])?;
     fixture::create(&pair.primary, "")?;
     fixture::delete(&pair.primary)?;
@@ -89,5 +89,27 @@ fn what_the_files_lack_comes_from_sql_or_from_the_printed_query() -> Result<()> 
         let query = advice(&summary, "names")[0]["commands"][0].as_str().unwrap();
         assert!(pair.standby.sql(query)?.lines().any(|row| row.ends_with("|t")));
     }
+    Ok(())
+}
+
+#[test]
+fn peer_authentication_needs_setuid() -> Result<()> {
+    let pair = postgres(versions::USUAL)?.settings(&[("autovacuum", "off")]).start()?;
+    pair.base_backup(&[])?;
+    std::fs::write(pair.standby.data().join("pg_hba.conf"), "local all all peer\n")?;
+    pair.standby.configure(&[("log_statement", "all"), ("shared_buffers", "1MB")])?;
+    pair.standby.start()?;
+    pair.catch_up()?;
+    let without = trace_under(&only(CAPABILITIES), &pair)?;
+    let with = trace_under(&only(&format!("{CAPABILITIES},+setuid")), &pair)?;
+    replay_a_new_table(&pair)?;
+    wait_for("both logins", 60, || {
+        Ok(pair.standby.log().contains("Peer authentication failed")
+            && pair.standby.log().contains("pg_filenode_relation"))
+    })?;
+    assert_eq!(relation(&with.settle()?.summary(), &pair, "t")?["name"], "public.t");
+    let summary = without.settle()?.summary();
+    assert_eq!(relation(&summary, &pair, "t")?["name"], Value::Null);
+    assert!(reason(&summary, "names").contains("CAP_SETUID"), "{}", summary["missing"]);
     Ok(())
 }

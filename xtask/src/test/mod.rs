@@ -13,6 +13,7 @@ use crate::versions;
 
 /// What a full run adds to the tests, as cargo commands.
 const BEYOND_TESTS: &[&str] = &[
+    "xtask check-macos",
     "package --locked --allow-dirty --package fadvise-trace-common --package fadvise-trace",
     "xtask dist --check",
     "xtask vm-test",

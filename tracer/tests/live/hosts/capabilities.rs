@@ -2,15 +2,9 @@
 
 use anyhow::Result;
 use serde_json::Value;
-use xtask::cluster::Pair;
-use xtask::process::wait_for;
 
-use super::fixture::{self, CAPABILITIES, JSON, assert_all, assert_traced, only, reason, relation, under};
-use crate::support::{Trace, Traced, whole};
-
-fn trace_under(wrapper: &[String], pair: &Pair) -> Result<Trace> {
-    Trace::start(under(wrapper).args(JSON).arg(format!("--pid={}", pair.standby.startup_pid()?)))
-}
+use super::fixture::{self, CAPABILITIES, assert_all, assert_traced, only, reason, trace_under, under};
+use crate::support::{Traced, whole};
 
 #[test]
 fn four_capabilities_give_a_full_trace() -> Result<()> {
@@ -66,28 +60,5 @@ fn without_access_to_memory_the_rest_works() -> Result<()> {
     }
     assert!(whole(&summary["disk"]["wasted_reads"]) >= fixture::FEWEST_CALLS);
     assert_eq!(summary["verdict"], "harmful");
-    Ok(())
-}
-
-#[test]
-fn peer_authentication_needs_setuid() -> Result<()> {
-    let pair =
-        crate::support::postgres(xtask::versions::one(18))?.settings(&[("autovacuum", "off")]).start()?;
-    pair.base_backup(&[])?;
-    std::fs::write(pair.standby.data().join("pg_hba.conf"), "local all all peer\n")?;
-    pair.standby.configure(&[("log_statement", "all"), ("shared_buffers", "1MB")])?;
-    pair.standby.start()?;
-    pair.catch_up()?;
-    let without = trace_under(&only(CAPABILITIES), &pair)?;
-    let with = trace_under(&only(&format!("{CAPABILITIES},+setuid")), &pair)?;
-    crate::names::replay_a_new_table(&pair)?;
-    wait_for("both logins", 60, || {
-        Ok(pair.standby.log().contains("Peer authentication failed")
-            && pair.standby.log().contains("pg_filenode_relation"))
-    })?;
-    assert_eq!(relation(&with.settle()?.summary(), &pair, "t")?["name"], "public.t");
-    let summary = without.settle()?.summary();
-    assert_eq!(relation(&summary, &pair, "t")?["name"], Value::Null);
-    assert!(reason(&summary, "names").contains("CAP_SETUID"), "{}", summary["missing"]);
     Ok(())
 }

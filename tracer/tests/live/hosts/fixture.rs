@@ -149,3 +149,8 @@ pub fn replace_with_fifo(path: &Path, kept: &Path) -> Result<()> {
     fs::rename(path, kept)?;
     Command::new("mkfifo").arg("--mode=666").arg(path).run()
 }
+
+/// Traces the standby under a wrapper.
+pub fn trace_under(wrapper: &[String], pair: &Pair) -> Result<Trace> {
+    Trace::start(under(wrapper).args(JSON).arg(format!("--pid={}", pair.standby.startup_pid()?)))
+}
