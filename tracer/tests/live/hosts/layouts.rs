@@ -9,7 +9,7 @@ use xtask::process::wait_for;
 use xtask::versions::{NEWEST, one};
 
 use super::fixture::{self, FEWEST_CALLS, assert_all, assert_traced, path_of, prefetches, relation, trace};
-use crate::support::{BRISK, Trace, Traced, postgres, program, whole};
+use crate::support::{BRISK, Trace, Traced, postgres, program, unpacked, whole};
 
 #[test]
 fn a_tablespace_and_a_linked_pg_wal_are_followed() -> Result<()> {
@@ -34,21 +34,26 @@ fn a_tablespace_and_a_linked_pg_wal_are_followed() -> Result<()> {
 
 #[test]
 fn a_tablespace_created_during_the_trace_is_measured_from_its_first_call() -> Result<()> {
-    let pair = postgres(one(17))?.settings(&[("log_statement", "all")]).start()?;
+    let pair = postgres(one(17))?.start()?;
     let space = fixture::folder(&pair, "space")?;
     fixture::folder(&pair, "other")?;
     pair.base_backup(&[])?;
     pair.standby.configure(&[("shared_buffers", "1MB")])?;
     fixture::start_after_mounting(&pair, "mount --bind other space")?;
 
-    // The standby's files do not have the name of so new a table.
+    // The standby's files may not have the name of so new a table. Only a recording shows when a name arrives.
+    let recording = pair.root().join("recording");
+    let record = format!("--record={}", recording.display());
     let dsn = format!("--dsn={}", pair.primary.dsn());
-    let (before, trace) = (prefetches(&pair.standby)?, Trace::json(&pair, &["--events", BRISK, &dsn])?);
+    let (before, trace) =
+        (prefetches(&pair.standby)?, Trace::json(&pair, &["--events", BRISK, &dsn, &record])?);
     pair.primary.sql(&format!("create tablespace space location '{}'", space.display()))?;
     fixture::create(&pair.primary, "tablespace space")?;
     fixture::replay(&pair)?;
-    wait_for("the query for the name", 60, || Ok(pair.primary.log().contains("pg_filenode_relation")))?;
-    let traced = trace.settle()?;
+    let named = || unpacked(&fs::read(&recording)?).map(|facts| facts.contains(r#""name":"t""#));
+    // A chunk may be half written.
+    wait_for("the name", 60, || Ok(named().unwrap_or(false)))?;
+    let traced = trace.finish()?;
     let summary = traced.summary();
     assert_eq!(summary["fadvise"]["total"], prefetches(&pair.standby)? - before);
     assert_eq!(summary["fadvise"]["unknown"], 0);
