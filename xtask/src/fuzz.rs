@@ -45,7 +45,14 @@ pub fn run(args: &Args) -> Result<()> {
     let host = str::from_utf8(&host)?.trim();
     // With a target named, the flags stay away from what runs during the build.
     cargo()
-        .args(["build", "--release", "--manifest-path=tracer/fuzz/Cargo.toml", "--target", host])
+        .args([
+            "build",
+            "--release",
+            "--features=link",
+            "--manifest-path=tracer/fuzz/Cargo.toml",
+            "--target",
+            host,
+        ])
         .arg("--target-dir")
         .arg(&folder)
         .env("RUSTFLAGS", format!("--cfg=fuzzing {}", COVERAGE.join(" ")))

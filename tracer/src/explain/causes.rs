@@ -148,8 +148,8 @@ fn pause(findings: &Findings) -> Option<Remedy> {
                 .iter()
                 .map(|it| format!("{} is {} here and {} on the primary", it.name, it.standby, it.primary));
             let text = format!(
-                "Replay paused itself because {}. Do not resume it: that shuts the standby down. Raise the value with \
-                 this command, and then restart the standby at a time that suits its clients:",
+                "Replay paused itself because {}. Do not resume it: that shuts the standby down. It stays paused, and \
+                 the backlog grows, until you raise the value with this command and restart the standby:",
                 Vec::from_iter(each).join(", and ")
             );
             let lines = Vec::from_iter(settings.iter().map(|it| format!("{}={}", it.name, it.primary)));

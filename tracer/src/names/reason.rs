@@ -7,10 +7,11 @@ use rustix::thread::CapabilitySet;
 use tokio_postgres::error::{DbError, SqlState};
 
 use super::{NotCalm, session};
+use crate::quote::printable;
 
 /// How long the server may take before we say that it does not answer.
 pub const PATIENCE: Duration = Duration::from_secs(3);
-/// Bounds what a server's message adds to a report, in characters.
+/// Bounds what a server's message adds to a report, in bytes.
 const MAX_MESSAGE: usize = 500;
 
 pub const SLOW_FILES: &str =
@@ -37,7 +38,7 @@ pub fn explain(error: &anyhow::Error) -> String {
         Some(server) => Some(server.message().to_owned()),
         None => Some(cause.to_string()).filter(|text| text != "db error"),
     });
-    let cause = printable(&causes.collect::<Vec<_>>().join(": "));
+    let cause = one_line(&causes.collect::<Vec<_>>().join(": "));
     let remedy = match session::state(error) {
         _ if error.is::<Final>() => return cause,
         Some(&SqlState::CANNOT_CONNECT_NOW | &SqlState::TOO_MANY_CONNECTIONS) => {
@@ -66,11 +67,10 @@ fn may_change_user() -> bool {
 /// `how` is a [`session::Session::how`].
 pub fn silence(how: &str) -> String {
     let cause = format!("no answer within {} s of logging in {how}", PATIENCE.as_secs());
-    format!("{}. The server is busy: wait, or point --dsn at the primary", printable(&cause))
+    format!("{}. The server is busy: wait, or point --dsn at the primary", one_line(&cause))
 }
 
-pub fn printable(text: &str) -> String {
-    let shown =
-        |c: char| if matches!(c, '"' | '\'' | '\\') { c.to_string() } else { c.escape_debug().to_string() };
-    text.chars().take(MAX_MESSAGE).map(shown).collect()
+/// Text from a server, on one line of bounded length.
+pub fn one_line(text: &str) -> String {
+    printable(&text[..text.floor_char_boundary(MAX_MESSAGE)]).into_owned()
 }

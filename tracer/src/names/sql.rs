@@ -43,7 +43,7 @@ impl Sql {
         let (unwanted, withdrawals) = mpsc::channel(queue::MAX_WAITING);
         let (answers, events) = mpsc::unbounded_channel();
         Self {
-            description: reason::printable(&description),
+            description: reason::one_line(&description),
             permit,
             task: runtime.spawn(Worker::new(route, requests, withdrawals, answers).run()).abort_handle(),
             wanted,
@@ -130,7 +130,7 @@ pub async fn check(login: &Login, local: Local, permit: Permit) -> Result<String
     let attempt = async {
         let session = route.enter_any().await?;
         let outcome = catalog::names(&session, &[Relation::default()]).await;
-        let how = reason::printable(&session.how);
+        let how = reason::one_line(&session.how);
         session.close().await;
         outcome.map(|_| format!("logged in {how}"))
     };

@@ -207,13 +207,18 @@ fn disk(it: &Device, report: &Report) -> String {
     let mut text = device(it);
     if let Some(rate) = it.reads_per_second {
         let mean = it.mean_read_bytes.map_or(String::new(), |mean| format!(" of {}", size(mean)));
-        text += &format!(": {} reads/s{mean}, by all processes", amount(rate));
+        text += &format!(
+            ". The device served {} reads/s{mean} to all processes, counted after it merged them",
+            amount(rate)
+        );
     }
     text.push('.');
     match it.seconds_at_limit {
-        Some(0.0) if report.figures.limited_by == Limit::Disk => text += " It did not reach the limit.",
+        Some(0.0) if report.figures.limited_by == Limit::Disk => {
+            text += " The server did not reach its limit."
+        }
         Some(0.0) | None => {}
-        Some(seconds) => text += &format!(" It was at the limit for {}.", duration(seconds)),
+        Some(seconds) => text += &format!(" The server was at the limit for {}.", duration(seconds)),
     }
     if let Some(seconds @ 1.0..) = it.queued_seconds {
         text += &format!(" About {} of reads are still queued (estimate).", duration(seconds));
@@ -221,7 +226,7 @@ fn disk(it: &Device, report: &Report) -> String {
     if let Some(rate) = it.plateau_reads_per_second {
         let or = if report.figures.fadvise.total == 0 { ", or only a steady latency" } else { "" };
         text += &format!(
-            " It held at {} reads/s while replay waited, which suggests a cap on the volume{or}.",
+            " The device held at {} reads/s while replay waited, which suggests a cap on the volume{or}.",
             amount(rate)
         );
     }

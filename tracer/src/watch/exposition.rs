@@ -66,7 +66,7 @@ fn counters(page: &mut Page) {
     page.counter("replay_seconds_total", "The startup process's time, by what it went to.", |it| {
         Limit::ALL.map(|limit| (label("cause", limit.cause().label), Some(it.seconds[limit as usize])))
     });
-    page.counter("lost_events_total", "Calls of the startup process that the tracer missed.", |it| {
+    page.counter("lost_events_total", "System calls that the tracer missed.", |it| {
         only(count(Some(it.lost_events)))
     });
 }

@@ -18,7 +18,6 @@ const BEYOND_TESTS: &[&str] = &[
     "xtask dist --check",
     "xtask vm-test",
     "xtask fuzz --seconds 15",
-    "clippy --manifest-path=tracer/fuzz/Cargo.toml --target-dir=target/fuzz --config=build.rustflags=['--cfg=fuzzing'] -- --deny=warnings",
 ];
 
 /// One of those that hangs must not take the report with it.

@@ -188,7 +188,7 @@ impl Thread {
 }
 
 fn explain(error: &anyhow::Error) -> String {
-    let cause = reason::printable(&format!("the catalog files cannot be read: {error:#}"));
+    let cause = reason::one_line(&format!("the catalog files cannot be read: {error:#}"));
     match error.downcast_ref::<io::Error>().map(io::Error::kind) {
         Some(io::ErrorKind::PermissionDenied) => format!("{cause}: {PRIVILEGES}"),
         _ => cause,
