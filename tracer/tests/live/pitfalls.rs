@@ -23,7 +23,7 @@ fn catching_up_with_reads_still_queued_is_no_all_clear_even_for_a_trace_that_sta
         line.contains(", but prefetch reads are still") && !line.contains("stopped")
     })?;
     let late = Trace::json(&pair, &["--duration=1.5s", "--no-sql"])?.wait()?.summary();
-    let text = trace.stop()?.stdout;
+    let text = Vec::from_iter(trace.stop()?.stdout.split_whitespace()).join(" ");
     pair.standby.limit_read_iops(None)?;
     assert!(text.contains("cgroup limit 200 reads/s") && text.contains("was at the limit"), "{text}");
     assert_eq!((&late["verdict"], whole(&late["fadvise"]["total"])), (&"inconclusive".into(), 0), "{late}");
