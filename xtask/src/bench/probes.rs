@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::goals::print_table;
 use super::kernel::{ProgramRuns, enable_bpf_statistics};
-use super::quiet::getppid_seconds;
+use super::quiet::{getppid_seconds, page_seconds};
 use super::stage::Stage;
 use super::stats::{Spread, Unit, interleave};
 use super::tool::Tool;
@@ -17,13 +17,14 @@ const TOOLS: [Tool; 4] = [Tool::Tracer, Tool::EmptyProbes, Tool::BpftracePrintin
 /// Enough calls of a bystander to tell what one run costs it.
 const BYSTANDER_CALLS: u32 = 100_000;
 
-const COLUMNS: [&str; 6] = [
+const COLUMNS: [&str; 7] = [
     "Tool",
     "For all processes, of replay's CPU time",
     "For replay alone",
     "For each call traced",
     "Runs for other processes",
     "One run for another process",
+    "One for a page that it adds to the page cache",
 ];
 
 struct Run {
@@ -32,6 +33,8 @@ struct Run {
     others: ProgramRuns,
     /// The time of one run for a bystander. 0 if its calls run no program.
     way_out_seconds: f64,
+    /// The same for a page that a bystander adds to the page cache.
+    page_seconds: f64,
     replay_cpu_seconds: f64,
     calls: f64,
 }
@@ -58,6 +61,7 @@ pub fn run_time(bench: &mut Bench, stage: &Stage) -> Result<()> {
             if tool.sees_calls() { each_call } else { String::new() },
             if_ours(spread(|run| run.others.count / run.all.count).show(Unit::Percent)),
             if_ours(spread(|run| run.way_out_seconds).show(Unit::Nanoseconds)),
+            if_ours(spread(|run| run.page_seconds).show(Unit::Nanoseconds)),
         ]
     };
     let rows: Vec<_> = tools.iter().zip(&runs).map(row).collect();
@@ -78,6 +82,8 @@ fn measure(bench: &Bench, stage: &Stage, tool: Tool) -> Result<Run> {
     let before = ProgramRuns::of(holder)?;
     getppid_seconds(BYSTANDER_CALLS);
     let bystander = ProgramRuns::of(holder)? - before;
+    page_seconds(stage.folder())?;
+    let pages = ProgramRuns::of(holder)? - before - bystander;
     drop(statistics);
     let seen = attached.finish()?.seen;
 
@@ -89,5 +95,12 @@ fn measure(bench: &Bench, stage: &Stage, tool: Tool) -> Result<Run> {
         others = ProgramRuns { count, seconds: count * way_out_seconds };
     }
     let calls = if tool.is_ours() { seen.syscalls } else { replay.calls } as f64;
-    Ok(Run { all, others, way_out_seconds, replay_cpu_seconds: replay.cpu_seconds, calls })
+    Ok(Run {
+        all,
+        others,
+        way_out_seconds,
+        page_seconds: pages.seconds / pages.count.max(1.0),
+        replay_cpu_seconds: replay.cpu_seconds,
+        calls,
+    })
 }

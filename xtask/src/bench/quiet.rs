@@ -69,7 +69,7 @@ pub fn getppid_seconds(calls: u32) -> f64 {
 
 /// The CPU time that it takes to add one page to the page cache, and read it. The file is a hole, so no disk is
 /// involved, and without readahead each page is added by itself. That is the worst case for a hook on those additions.
-fn page_seconds(folder: &Path) -> Result<f64> {
+pub fn page_seconds(folder: &Path) -> Result<f64> {
     let (file, mut buffer) = (tempfile::tempfile_in(folder)?, vec![0; READ_BYTES]);
     file.set_len(CACHED_BYTES)?;
     fadvise(&file, 0, None, Advice::Random)?;
