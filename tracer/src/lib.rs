@@ -9,6 +9,8 @@ mod explain;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzz;
+#[allow(dead_code, reason = "until `assess` is there")]
+mod jobs;
 #[cfg(target_os = "linux")]
 mod live;
 mod logs;
@@ -17,6 +19,8 @@ mod model;
 mod names;
 mod output;
 mod pg;
+#[allow(dead_code, unused_imports, reason = "until `assess` is there")]
+mod predict;
 #[cfg(target_os = "linux")]
 mod probe;
 mod quote;

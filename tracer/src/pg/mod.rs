@@ -34,6 +34,8 @@ pub struct Wal {
     /// The record types of Heap2, by the high nibble of the info. `-` is no type. No other resource manager has
     /// yet given a number a new meaning.
     pub heap2: &'static str,
+    /// The size of `xl_xact_stats_item`.
+    pub stats_item_bytes: usize,
 }
 
 /// Of `ControlFileData`.

@@ -12,6 +12,7 @@ const V14: Version = Version {
         magic: 0xD10D,
         overwrite_flag: 0x8,
         heap2: "REWRITE PRUNE VACUUM FREEZE_PAGE VISIBLE MULTI_INSERT LOCK_UPDATED NEW_CID",
+        stats_item_bytes: 12,
     },
     control: Control { wal_sizes: 16 },
     memory: Memory {
@@ -68,7 +69,7 @@ const V17: Version = Version {
 
 const V18: Version = Version {
     major: 18,
-    wal: Wal { magic: 0xD118, ..V17.wal },
+    wal: Wal { magic: 0xD118, stats_item_bytes: 16, ..V17.wal },
     memory: Memory { startup_type: 13, walreceiver_pid: 4, ..V17.memory },
     catalog: Layout { relpersistence: 118, relrewrite: 132, ..V17.catalog },
     wait_events: include_str!("waits/18.txt"),

@@ -1,12 +1,12 @@
-//! Cuts consecutive pages into records, checks them, and emits their block references.
+//! Cuts consecutive pages into records, checks them, and hands them to a sink.
 
 use bytes::{BufMut, BytesMut};
 
 use super::checksum::Checksum;
 use super::page::Layout;
 use super::reader::Page;
-use super::record::{self, ALIGNMENT, HEADER_BYTES, Header, MAX_HEADERS_BYTES};
-use crate::model::{BlockId, Lsn, Observation, RecordKind, Reference, ReferenceFlags};
+use super::record::{self, ALIGNMENT, Block, HEADER_BYTES, Header, Headers, MAX_HEADERS_BYTES};
+use crate::model::{Lsn, Observation, Reference};
 
 /// The bytes at the decoder's position are no valid record.
 pub struct Invalid;
@@ -18,6 +18,44 @@ pub enum Growth {
     Finished,
     /// Its end may be zeros, or what the file held before.
     Growing,
+}
+
+/// A record that has passed every check.
+pub struct Valid<'a> {
+    pub start: Lsn,
+    /// Where the next record may start.
+    pub end: Lsn,
+    pub last_page: Lsn,
+    pub length: usize,
+    pub header: Header<'a>,
+    pub headers: Headers,
+    pub blocks: &'a mut [Block],
+    /// At least as much of its main data as the sink wants.
+    pub main: &'a [u8],
+}
+
+/// Takes the valid records.
+pub trait Sink {
+    /// Whether [`Self::wants`] is ever more than 0.
+    const READS_MAIN_DATA: bool = false;
+
+    /// How many bytes of a record's main data it needs at most.
+    fn wants(_: Header) -> usize {
+        0
+    }
+
+    fn take(&mut self, record: Valid);
+}
+
+/// Emits the block references, and nothing else.
+impl<F: FnMut(Observation)> Sink for F {
+    #[inline]
+    fn take(&mut self, Valid { start: record, last_page, header, blocks, .. }: Valid) {
+        let kind = header.kind();
+        for &mut Block { block, flags, .. } in blocks {
+            self(Observation::Reference(Reference { record, last_page, kind, block, flags }));
+        }
+    }
 }
 
 /// Where the decoder stands.
@@ -48,14 +86,17 @@ pub struct Decoder {
     previous: Option<Lsn>,
     /// As much of the start of a partial record as its headers can take, however long the record is.
     head: BytesMut,
-    blocks: Vec<(BlockId, ReferenceFlags)>,
+    /// As much of its main data as the sink wants.
+    main: Vec<u8>,
+    blocks: Vec<Block>,
 }
 
 impl Decoder {
     /// Starts with the first record that begins in or after `page`.
     pub fn new(page: Lsn, layout: Layout) -> Self {
         let head = BytesMut::with_capacity(MAX_HEADERS_BYTES);
-        Self { layout, position: Position::Seeking(page), previous: None, head, blocks: Vec::new() }
+        let (main, blocks) = (Vec::new(), Vec::new());
+        Self { layout, position: Position::Seeking(page), previous: None, head, main, blocks }
     }
 
     /// The page that it needs next.
@@ -66,9 +107,14 @@ impl Decoder {
 
     /// The page on which the first record that is not yet decoded starts.
     pub fn record_page(&self) -> Lsn {
+        self.layout.page_of(self.record())
+    }
+
+    /// Where the first record that is not yet decoded starts, or the page that it starts on.
+    pub fn record(&self) -> Lsn {
         match self.position {
-            Position::Inside(_, partial) => self.layout.page_of(partial.start),
-            _ => self.page(),
+            Position::Inside(_, partial) => partial.start,
+            Position::Seeking(lsn) | Position::Record(lsn) => lsn,
         }
     }
 
@@ -81,12 +127,7 @@ impl Decoder {
 
     /// Decodes the records that end in `page`, which is the one that [`Self::page`] names. A record that runs
     /// past the end of a growing page is left for later.
-    pub fn decode(
-        &mut self,
-        page: &Page,
-        growth: Growth,
-        emit: &mut impl FnMut(Observation),
-    ) -> Result<(), Invalid> {
+    pub fn decode<S: Sink>(&mut self, page: &Page, growth: Growth, sink: &mut S) -> Result<(), Invalid> {
         let body = &page.bytes[page.header.bytes()..];
         let continued = page.header.continued();
         let first = Lsn(page.lsn.0 + page.header.bytes() as u64);
@@ -100,9 +141,9 @@ impl Decoder {
             Position::Inside(..) if page.header.overwrites() => self.position = Position::Record(first),
             Position::Inside(_, partial) if continued == partial.length - partial.seen => {
                 if let Some(rest) = body.get(..continued) {
-                    self.finish(partial, rest, after(first, continued), page.lsn, growth, emit)?;
+                    self.finish(partial, rest, after(first, continued), page.lsn, growth, sink)?;
                 } else if growth == Growth::Finished {
-                    self.hold(partial, body, page.lsn);
+                    self.hold::<S>(partial, body, page.lsn);
                 }
             }
             Position::Record(_) | Position::Inside(..) => return Err(Invalid),
@@ -117,7 +158,7 @@ impl Decoder {
             }
             let Some(whole) = rest.get(..length) else {
                 if growth == Growth::Finished {
-                    self.hold(
+                    self.hold::<S>(
                         Partial { start, length, seen: 0, checksum: Checksum::default() },
                         rest,
                         page.lsn,
@@ -129,8 +170,20 @@ impl Decoder {
             if !header.matches(Checksum::default().with(&whole[HEADER_BYTES..])) {
                 return Err(Invalid);
             }
-            record::list_blocks(whole, length, &mut self.blocks).ok_or(Invalid)?;
-            self.accept(header.kind(), start, after(start, length), page.lsn, emit);
+            let headers = record::list_blocks(whole, length, &mut self.blocks).ok_or(Invalid)?;
+            let (end, last_page) = (after(start, length), page.lsn);
+            let main = whole.get(length - headers.main_bytes as usize..).unwrap_or_default();
+            sink.take(Valid {
+                start,
+                end,
+                last_page,
+                length,
+                header,
+                headers,
+                blocks: &mut self.blocks,
+                main,
+            });
+            self.pass(header.kind() == record::SWITCH, start, end, last_page);
         }
         Ok(())
     }
@@ -149,53 +202,57 @@ impl Decoder {
     }
 
     /// Takes in a piece of a record that goes on after `page`.
-    fn hold(&mut self, partial: Partial, piece: &[u8], page: Lsn) {
-        self.position = Position::Inside(self.layout.next_page(page), self.absorb(partial, piece));
+    fn hold<S: Sink>(&mut self, partial: Partial, piece: &[u8], page: Lsn) {
+        self.position = Position::Inside(self.layout.next_page(page), self.absorb::<S>(partial, piece));
     }
 
     /// Takes in the last piece of a record.
-    fn finish(
+    fn finish<S: Sink>(
         &mut self,
         partial: Partial,
         piece: &[u8],
         end: Lsn,
-        page: Lsn,
+        last_page: Lsn,
         growth: Growth,
-        emit: &mut impl FnMut(Observation),
+        sink: &mut S,
     ) -> Result<(), Invalid> {
-        let Partial { start, length, checksum, .. } = self.absorb(partial, piece);
+        let Partial { start, length, checksum, .. } = self.absorb::<S>(partial, piece);
         let header = Header::of(&self.head).ok_or(Invalid)?;
         if !self.follows(header, start, growth) || !header.matches(checksum) {
             return Err(Invalid);
         }
-        record::list_blocks(&self.head, length, &mut self.blocks).ok_or(Invalid)?;
-        self.accept(header.kind(), start, end, page, emit);
+        let headers = record::list_blocks(&self.head, length, &mut self.blocks).ok_or(Invalid)?;
+        let (blocks, main) = (&mut self.blocks[..], &self.main[..]);
+        sink.take(Valid { start, end, last_page, length, header, headers, blocks, main });
+        self.pass(header.kind() == record::SWITCH, start, end, last_page);
         Ok(())
     }
 
-    fn absorb(&mut self, partial: Partial, piece: &[u8]) -> Partial {
+    fn absorb<S: Sink>(&mut self, partial: Partial, piece: &[u8]) -> Partial {
         self.head.truncate(partial.seen);
         self.head.put_slice(&piece[..piece.len().min(MAX_HEADERS_BYTES - self.head.len())]);
+        if S::READS_MAIN_DATA {
+            self.keep_main_data(partial, piece, Header::of(&self.head).map_or(0, S::wants));
+        }
         let past_header = piece.get(HEADER_BYTES.saturating_sub(partial.seen)..).unwrap_or_default();
         Partial { seen: partial.seen + piece.len(), checksum: partial.checksum.with(past_header), ..partial }
     }
 
-    /// Emits the blocks of a valid record, and moves on to the next.
+    /// Keeps the part of `piece` that lies in the first `wanted` bytes of the main data, which ends the record.
+    fn keep_main_data(&mut self, partial: Partial, piece: &[u8], wanted: usize) {
+        // Until all the headers are there, none of the main data is.
+        let headers = (wanted > 0).then(|| record::list_blocks(&self.head, partial.length, &mut self.blocks));
+        let first = partial.length - headers.flatten().map_or(0, |headers| headers.main_bytes as usize);
+        self.main.truncate(partial.seen.saturating_sub(first));
+        let more = piece.get(first.saturating_sub(partial.seen)..).unwrap_or_default();
+        self.main.extend_from_slice(&more[..more.len().min(wanted.saturating_sub(self.main.len()))]);
+    }
+
+    /// Moves on from a valid record to the next.
     #[inline]
-    fn accept(
-        &mut self,
-        kind: RecordKind,
-        record: Lsn,
-        end: Lsn,
-        last_page: Lsn,
-        emit: &mut impl FnMut(Observation),
-    ) {
-        for &(block, flags) in &self.blocks {
-            emit(Observation::Reference(Reference { record, last_page, kind, block, flags }));
-        }
+    fn pass(&mut self, switch: bool, record: Lsn, end: Lsn, last_page: Lsn) {
         self.previous = Some(record);
-        self.position =
-            Position::Record(if kind == record::SWITCH { self.layout.next_segment(last_page) } else { end });
+        self.position = Position::Record(if switch { self.layout.next_segment(last_page) } else { end });
     }
 }
 

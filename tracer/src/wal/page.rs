@@ -79,6 +79,10 @@ impl Header {
         Ok(header)
     }
 
+    pub fn version(&self) -> Option<&'static Version> {
+        Version::of_magic(self.magic)
+    }
+
     pub fn major(&self) -> Option<u32> {
         major_of(self.magic)
     }

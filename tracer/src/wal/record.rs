@@ -32,6 +32,30 @@ const IMAGE_APPLY: u8 = 0x02;
 /// pglz, lz4 or zstd.
 const IMAGE_COMPRESSED: u8 = 0x04 | 0x08 | 0x10;
 
+/// One block that a record refers to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Block {
+    pub block: BlockId,
+    pub flags: ReferenceFlags,
+    /// Its place in the record, from 0 to 32. Ids rise, and may have gaps.
+    pub id: u8,
+    /// Whether replay also clears the block's bits in the visibility map.
+    pub clears_visible: bool,
+    /// The size of its image as stored, or 0.
+    pub image_bytes: u16,
+    /// The size of the data that goes with it.
+    pub data_bytes: u16,
+}
+
+/// What a record's headers say, besides its blocks.
+#[derive(Clone, Copy, Default)]
+pub struct Headers {
+    /// 0 if the record does not name one.
+    pub top_xid: u32,
+    /// Less than the record's length.
+    pub main_bytes: u32,
+}
+
 /// PostgreSQL's `XLogRecord`.
 #[derive(Clone, Copy)]
 pub struct Header<'a>(&'a [u8; HEADER_BYTES]);
@@ -45,6 +69,10 @@ impl<'a> Header<'a> {
     /// Where the record before this one starts.
     pub fn previous(self) -> Lsn {
         Lsn((&self.0[8..]).get_u64_ne())
+    }
+
+    pub fn xid(self) -> u32 {
+        (&self.0[4..]).get_u32_ne()
     }
 
     pub fn kind(self) -> RecordKind {
@@ -67,8 +95,9 @@ pub fn length(mut bytes: &[u8]) -> Option<usize> {
 /// Replaces `blocks` with the references of a record of `length` bytes, of which `head` holds at least the
 /// headers. `None` if they are malformed.
 #[inline(always)]
-pub fn list_blocks(head: &[u8], length: usize, blocks: &mut Vec<(BlockId, ReferenceFlags)>) -> Option<()> {
+pub fn list_blocks(head: &[u8], length: usize, blocks: &mut Vec<Block>) -> Option<Headers> {
     blocks.clear();
+    let mut headers = Headers::default();
     let mut rest = Fields(head.get(HEADER_BYTES..)?);
     let beyond_head = length.checked_sub(head.len())?;
     let mut payload = 0;
@@ -76,39 +105,36 @@ pub fn list_blocks(head: &[u8], length: usize, blocks: &mut Vec<(BlockId, Refere
     while rest.0.len() + beyond_head > payload {
         match rest.u8()? {
             ID_DATA_SHORT => {
-                payload += usize::from(rest.u8()?);
+                headers.main_bytes = rest.u8()?.into();
                 break;
             }
             ID_DATA_LONG => {
-                payload += rest.u32()? as usize;
+                headers.main_bytes = rest.u32()?;
                 break;
             }
             ID_ORIGIN => _ = rest.u16()?,
-            ID_TOPLEVEL_XID => _ = rest.u32()?,
+            ID_TOPLEVEL_XID => headers.top_xid = rest.u32()?,
             id if (lowest_id..=MAX_BLOCK_ID).contains(&id) => {
                 lowest_id = id + 1;
-                let before = blocks.last().map(|(block, _)| block.relation);
-                blocks.push(block(&mut rest, before, &mut payload)?);
+                let before = blocks.last().map(|before| before.block.relation);
+                blocks.push(block(id, &mut rest, before, &mut payload)?);
             }
             _ => return None,
         }
     }
-    (rest.0.len() + beyond_head == payload).then_some(())
+    (rest.0.len() + beyond_head == payload + headers.main_bytes as usize).then_some(headers)
 }
 
 /// Reads one block header, and adds the image and the data that it announces to `payload`.
 #[inline]
-fn block(
-    rest: &mut Fields,
-    before: Option<Relation>,
-    payload: &mut usize,
-) -> Option<(BlockId, ReferenceFlags)> {
-    let fork_flags = rest.u8()?;
-    *payload += usize::from(rest.u16()?);
+fn block(id: u8, rest: &mut Fields, before: Option<Relation>, payload: &mut usize) -> Option<Block> {
+    let (fork_flags, data_bytes, mut image_bytes) = (rest.u8()?, rest.u16()?, 0);
+    *payload += usize::from(data_bytes);
     let mut flags = if fork_flags & BLOCK_WILL_INIT != 0 { ReferenceFlags::WILL_INIT } else { 0 };
     if fork_flags & BLOCK_HAS_IMAGE != 0 {
         let (stored, _hole_offset, image_flags) = (rest.u16()?, rest.u16()?, rest.u8()?);
         *payload += usize::from(stored);
+        image_bytes = stored;
         flags |= ReferenceFlags::IMAGE;
         if image_flags & IMAGE_APPLY != 0 {
             flags |= ReferenceFlags::APPLY;
@@ -118,15 +144,16 @@ fn block(
         }
     }
     let relation = match fork_flags & BLOCK_SAME_REL {
-        0 => Relation { tablespace: rest.u32()?, database: rest.u32()?, filenumber: rest.u32()? },
+        0 => rest.relation()?,
         _ => before?,
     };
     let fork = Fork(fork_flags & BLOCK_FORK_MASK);
-    Some((BlockId { number: rest.u32()?, relation, fork }, ReferenceFlags(flags)))
+    let block = BlockId { number: rest.u32()?, relation, fork };
+    Some(Block { block, flags: ReferenceFlags(flags), id, clears_visible: false, image_bytes, data_bytes })
 }
 
 /// Unaligned integers in the machine's byte order.
-struct Fields<'a>(&'a [u8]);
+pub struct Fields<'a>(pub &'a [u8]);
 
 impl Fields<'_> {
     #[inline]
@@ -136,7 +163,7 @@ impl Fields<'_> {
         Some(*field)
     }
 
-    fn u8(&mut self) -> Option<u8> {
+    pub fn u8(&mut self) -> Option<u8> {
         self.take().map(u8::from_ne_bytes)
     }
 
@@ -144,7 +171,20 @@ impl Fields<'_> {
         self.take().map(u16::from_ne_bytes)
     }
 
-    fn u32(&mut self) -> Option<u32> {
+    pub fn skip(&mut self, bytes: usize) -> Option<()> {
+        self.0.split_off(..bytes).map(drop)
+    }
+
+    pub fn u64(&mut self) -> Option<u64> {
+        self.take().map(u64::from_ne_bytes)
+    }
+
+    #[inline]
+    pub fn relation(&mut self) -> Option<Relation> {
+        Some(Relation { tablespace: self.u32()?, database: self.u32()?, filenumber: self.u32()? })
+    }
+
+    pub fn u32(&mut self) -> Option<u32> {
         self.take().map(u32::from_ne_bytes)
     }
 }

@@ -2,6 +2,7 @@
 
 mod faults;
 mod following;
+mod scanning;
 #[cfg(feature = "live-tests")]
 mod waldump;
 mod writer;

@@ -97,6 +97,13 @@ impl Writer {
         self
     }
 
+    /// Writes a record without blocks.
+    pub fn with_main_data(&mut self, kind: RecordKind, main: &[u8]) {
+        let mut bytes = body(&[], main.len(), false);
+        bytes.splice(bytes.len() - main.len().., main.iter().copied());
+        self.record(kind, &bytes);
+    }
+
     /// Goes on in a new timeline, whose first segment starts as a copy of the old one.
     pub fn promote(&mut self, timeline: u32) {
         let segment = self.position - self.position % SEGMENT;

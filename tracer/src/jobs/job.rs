@@ -1,0 +1,76 @@
+//! What is known of one job on the primary.
+
+use crate::model::{Lsn, Relation, Time};
+
+/// One large transaction, one VACUUM of a relation, or many small transactions of one kind on one relation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Job {
+    pub kind: Kind,
+    /// The table that it changed most, or the index if it changed no table. `None` if it changed no block.
+    pub relation: Option<Relation>,
+    /// The top-level transaction. `None` for work without one, such as VACUUM, and for several transactions.
+    pub xid: Option<u32>,
+    /// How many top-level transactions it stands for.
+    pub transactions: u64,
+    /// Where its first record starts.
+    pub start: Lsn,
+    /// Where its last record ends.
+    pub end: Lsn,
+    /// The latest time that the WAL showed before its first record. It began no earlier.
+    pub began_after: Option<Time>,
+    /// When its last transaction ended, on the primary's clock. For work without a transaction, the first time
+    /// that the WAL showed after it. `None` if that is not in the WAL seen.
+    pub ended: Option<Time>,
+    /// Whether it was one transaction, and was rolled back.
+    pub aborted: bool,
+    pub wal_bytes: u64,
+    pub cost: Cost,
+}
+
+/// What replaying some records costs the standby.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cost {
+    /// Of relations, with prefetch as it is set.
+    pub disk_reads: u64,
+    pub wasted_reads: u64,
+    /// Only a prediction has these.
+    pub reads_without_prefetch: u64,
+    /// Only a trace has this.
+    pub replay_nanos: u64,
+}
+
+/// What a job mostly did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    Update,
+    Delete,
+    Insert,
+    Copy,
+    /// Locked rows, as `SELECT FOR UPDATE` and the checks of foreign keys do.
+    Lock,
+    Vacuum,
+    IndexBuild,
+    /// Wrote a table anew in whole pages, as `VACUUM FULL`, `CLUSTER` and `SET TABLESPACE` do.
+    Rewrite,
+    /// Read rows, and so set hint bits or pruned pages.
+    Read,
+    Other,
+}
+
+impl Kind {
+    /// Its name in the JSON, which stays.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Update => "update",
+            Self::Delete => "delete",
+            Self::Insert => "insert",
+            Self::Copy => "copy",
+            Self::Lock => "lock",
+            Self::Vacuum => "vacuum",
+            Self::IndexBuild => "index_build",
+            Self::Rewrite => "rewrite",
+            Self::Read => "read",
+            Self::Other => "other",
+        }
+    }
+}
