@@ -42,7 +42,13 @@ pub fn run(options: &options::Report) -> Result<ExitCode> {
             text::summary(&analyse(options, None, &mut ())?, style)
         }
     };
-    match &options.output {
+    deliver(&document, options.output.as_deref())?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Writes to the file of `-o`, or else to standard output.
+pub fn deliver(document: &str, file: Option<&Path>) -> Result<()> {
+    match file {
         Some(path) => std::fs::write(path, document).with_context(|| {
             format!("cannot write {}. Choose a file in a folder that exists and has room", path.display())
         })?,
@@ -53,7 +59,7 @@ pub fn run(options: &options::Report) -> Result<ExitCode> {
             _ => {}
         },
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 /// An earlier report may be replaced, but neither an input nor a recording.

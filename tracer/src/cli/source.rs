@@ -163,19 +163,19 @@ fn refuse_log_options(log: &logs::Options) -> Result<()> {
 }
 
 /// A bar on standard error, if that is a terminal. It is gone when this is dropped.
-struct Progress {
+pub struct Progress {
     bar: ProgressBar,
     began: Instant,
 }
 
 impl Progress {
-    fn new(bytes: u64) -> Self {
+    pub fn new(bytes: u64) -> Self {
         let style = ProgressStyle::with_template("reading {wide_bar} {percent}% {eta}");
         let bar = ProgressBar::with_draw_target(Some(bytes), ProgressDrawTarget::hidden());
         Self { bar: bar.with_style(style.expect("the template is valid")), began: Instant::now() }
     }
 
-    fn advance(&self, done: u64) {
+    pub fn advance(&self, done: u64) {
         if self.bar.is_hidden() && self.began.elapsed() > PATIENCE {
             self.bar.set_draw_target(ProgressDrawTarget::stderr());
         }

@@ -94,7 +94,7 @@ pub fn event(event: &Event) -> String {
     line("event", event)
 }
 
-fn line(r#type: &'static str, body: &impl Serialize) -> String {
+pub(super) fn line(r#type: &'static str, body: &impl Serialize) -> String {
     let json = serde_json::to_string(&Line { r#type, schema: SCHEMA, body }).expect("every key is a string");
     if !json.contains(is_active) {
         return json + "\n";

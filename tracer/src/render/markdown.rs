@@ -8,11 +8,14 @@ use crate::report::Report;
 
 /// The top heading is of the second level, so that the whole fits under a document's own title.
 pub fn document(report: &Report) -> String {
-    let outline = Outline::of(report, 10);
-    let mut parts = vec![
-        format!("## {}", escape(&outline.title)),
-        format!("**Verdict:** {}.", escape(&sections::subtitle(report))),
-    ];
+    let footer = format!("*Made by fadvise-trace {}. {DASH}*\n", report.version);
+    page(&Outline::of(report, 10), &sections::subtitle(report)) + &footer
+}
+
+/// It ends with an empty line.
+pub(super) fn page(outline: &Outline, verdict: &str) -> String {
+    let mut parts =
+        vec![format!("## {}", escape(&outline.title)), format!("**Verdict:** {}.", escape(verdict))];
     parts.extend(blocks(&outline.reasons));
     parts.push(escape(&outline.facts.join(" · ")));
     if let Some(timeline) = &outline.timeline {
@@ -20,8 +23,7 @@ pub fn document(report: &Report) -> String {
     }
     parts.extend(chapter("Evidence", &outline.evidence));
     parts.extend(chapter("Remedy", &outline.remedy));
-    parts.push(format!("*Made by fadvise-trace {}. {DASH}*", report.version));
-    parts.join("\n\n") + "\n"
+    parts.join("\n\n") + "\n\n"
 }
 
 fn chapter(title: &str, sections: &[Section]) -> Vec<String> {

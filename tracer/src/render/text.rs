@@ -5,7 +5,7 @@ use std::fmt::Write;
 use textwrap::WordSplitter;
 use textwrap::core::display_width;
 
-use super::sections::{self, Block, Rows};
+use super::sections::{self, Block, Rows, Section};
 use super::tables::Table;
 use crate::quote::printable;
 use crate::report::{Report, Verdict};
@@ -36,12 +36,23 @@ pub fn summary(report: &Report, style: Style) -> String {
         Verdict::Harmful | Verdict::Inconclusive => "1;33",
         _ => "1",
     };
-    let (headline, subtitle) = (shout(&printable(&report.headline)), sections::subtitle(report));
-    let between = if headline.len() + subtitle.len() + 4 > WIDTH { "\n" } else { "  " };
-    let mut out = format!("{}{between}({subtitle})\n\n", style.paint(colour, &headline));
     let (relations, others) = if style.verbose { (50, usize::MAX) } else { (5, 4) };
     let rows = Rows { relations, others, notes: if style.timeline { 30 } else { 0 } };
-    for section in sections::sections(report, rows) {
+    page(&report.headline, colour, &sections::subtitle(report), &sections::sections(report, rows), style)
+}
+
+/// `colour` is that of the headline.
+pub(super) fn page(
+    headline: &str,
+    colour: &str,
+    subtitle: &str,
+    sections: &[Section],
+    style: Style,
+) -> String {
+    let headline = shout(&printable(headline));
+    let between = if headline.len() + subtitle.len() + 4 > WIDTH { "\n" } else { "  " };
+    let mut out = format!("{}{between}({subtitle})\n\n", style.paint(colour, &headline));
+    for section in sections {
         let mut label = style.paint("1", &format!("{:MARGIN$}", section.label));
         for block in &section.blocks {
             let lines = match block {

@@ -23,7 +23,7 @@ use super::sections::{self, Block, Section};
 use super::tables::{Table, size};
 use crate::model::{Clock, Time};
 use crate::quote::printable;
-use crate::report::Report;
+use crate::report::{Report, Verdict};
 use crate::units::{amount, count, percent, share};
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'";
@@ -49,7 +49,35 @@ pub fn document(report: &Report, mut history: History) -> String {
         ("timeline", "Timeline", outline.timeline.as_ref().map(table).unwrap_or_default()),
         ("evidence", "Evidence", rows(&outline.evidence, report)),
     ];
-    let title = printable(&outline.title);
+    let verdict = (report.figures.verdict, &*sections::subtitle(report));
+    let body = article(&outline, verdict, highlights(report, &history), &chapters);
+    page(&outline.title, body, &format!("Made by fadvise-trace {}. {DASH}", report.version))
+}
+
+/// `verdict` comes with its line of words, and each chapter with its id and its title.
+fn article(
+    outline: &Outline,
+    verdict: (Verdict, &str),
+    highlights: Markup,
+    chapters: &[(&str, &str, Markup)],
+) -> Markup {
+    html! {
+        header class=(verdict.0.word()) {
+            h1 { (printable(&outline.title)) }
+            p.verdict { "Verdict: " (printable(verdict.1)) }
+            (blocks(&outline.reasons))
+            (highlights)
+            ul.facts { @for fact in &outline.facts { li { (printable(fact)) } } }
+        }
+        main {
+            @for (id, title, body) in chapters.iter().filter(|(.., body)| !body.0.is_empty()) {
+                section id=(id) { h2 { (title) } (body) }
+            }
+        }
+    }
+}
+
+fn page(title: &str, body: Markup, footer: &str) -> String {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -57,23 +85,12 @@ pub fn document(report: &Report, mut history: History) -> String {
                 meta charset="utf-8";
                 meta http-equiv="Content-Security-Policy" content=(POLICY);
                 meta name="viewport" content="width=device-width, initial-scale=1";
-                title { (title) " · fadvise-trace" }
+                title { (printable(title)) " · fadvise-trace" }
                 style { (PreEscaped(STYLE)) }
             }
             body {
-                header class=(report.figures.verdict.word()) {
-                    h1 { (title) }
-                    p.verdict { "Verdict: " (printable(&sections::subtitle(report))) }
-                    (blocks(&outline.reasons))
-                    (highlights(report, &history))
-                    ul.facts { @for fact in &outline.facts { li { (printable(fact)) } } }
-                }
-                main {
-                    @for (id, title, body) in chapters.iter().filter(|(.., body)| !body.0.is_empty()) {
-                        section id=(id) { h2 { (title) } (body) }
-                    }
-                }
-                footer { "Made by fadvise-trace " (report.version) ". " (DASH) }
+                (body)
+                footer { (footer) }
                 // The fill of what was not traced.
                 svg.patterns aria-hidden="true" {
                     pattern id="hatch" width="6" height="6" patternUnits="userSpaceOnUse"
