@@ -15,7 +15,7 @@ mod latency;
 mod ledger;
 mod present;
 mod range;
-mod readahead;
+pub mod readahead;
 mod restore;
 mod runs;
 mod spans;
@@ -28,7 +28,7 @@ mod tests;
 mod timeline;
 mod totals;
 mod upstream;
-mod verdict;
+pub mod verdict;
 
 use std::cmp::Reverse;
 use std::ops::ControlFlow;

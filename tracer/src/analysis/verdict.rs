@@ -70,6 +70,42 @@ pub fn judge(totals: &Totals, context: &Context) -> Finding {
     }
 }
 
+/// The figures of a replay that was predicted, and not traced.
+#[derive(Clone, Copy, Default)]
+pub struct Predicted {
+    pub calls: u64,
+    pub disk_reads: u64,
+    pub wasted_reads: u64,
+    pub used_reads: u64,
+    /// Those of them that readahead would have saved.
+    pub converted_reads: u64,
+    /// Those of them that came while the disk was at its limit.
+    pub used_at_limit: u64,
+    /// The time in which prefetch made calls, or 0 if that is not known.
+    pub prefetching_nanos: u64,
+    pub limited_by_disk: bool,
+}
+
+/// Judges by the same rules as a trace, except that no time is known to go to the calls themselves.
+pub fn judge_predicted(predicted: &Predicted, settings: Settings) -> Finding {
+    let &Predicted { calls, disk_reads, wasted_reads, used_reads, used_at_limit, prefetching_nanos, .. } =
+        predicted;
+    let estimated_reads = used_reads.saturating_sub(predicted.converted_reads);
+    let blocks = Counts {
+        calls,
+        disk_reads,
+        wasted_reads,
+        used_reads,
+        estimated_reads,
+        fetched: used_reads,
+        ..Counts::default()
+    };
+    let totals = Totals { blocks, used_at_limit, prefetching_nanos, syscalls: u64::MAX, ..Totals::default() };
+    let limit = if predicted.limited_by_disk { Limit::Disk } else { Limit::Nothing };
+    let sight = Sight { ticks: false, true_times: false, state: true };
+    judge(&totals, &Context { settings, major: None, disk_visible: true, sight, limit })
+}
+
 pub fn mostly_unknown(counts: &Counts) -> bool {
     share(counts.class(Class::Unknown), counts.calls.max(counts.classes.iter().sum())) > Some(UNKNOWN_SHARE)
 }

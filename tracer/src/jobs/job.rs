@@ -1,5 +1,6 @@
 //! What is known of one job on the primary.
 
+use super::step::Step;
 use crate::model::{Lsn, Relation, Time};
 
 /// One large transaction, one VACUUM of a relation, or many small transactions of one kind on one relation.
@@ -27,6 +28,30 @@ pub struct Job {
     pub cost: Cost,
 }
 
+impl Job {
+    #[inline]
+    pub(super) fn count(&mut self, step: &Step, cost: Cost) {
+        self.end = step.end;
+        self.wal_bytes += u64::from(step.length);
+        self.cost.add(cost);
+    }
+
+    /// Makes it stand for another job too.
+    #[inline]
+    pub(super) fn merge(&mut self, other: &Self) {
+        if other.start < self.start {
+            (self.start, self.began_after) = (other.start, other.began_after);
+        }
+        if other.end > self.end {
+            (self.end, self.ended) = (other.end, other.ended.or(self.ended));
+        }
+        (self.xid, self.aborted) = (None, false);
+        self.transactions += other.transactions;
+        self.wal_bytes += other.wal_bytes;
+        self.cost.add(other.cost);
+    }
+}
+
 /// What replaying some records costs the standby.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Cost {
@@ -37,6 +62,21 @@ pub struct Cost {
     pub reads_without_prefetch: u64,
     /// Only a trace has this.
     pub replay_nanos: u64,
+}
+
+impl Cost {
+    #[inline]
+    fn add(&mut self, other: Self) {
+        self.disk_reads += other.disk_reads;
+        self.wasted_reads += other.wasted_reads;
+        self.reads_without_prefetch += other.reads_without_prefetch;
+        self.replay_nanos += other.replay_nanos;
+    }
+
+    /// The reads that are wasted, or that there would not be without prefetch, whichever are more.
+    pub fn needless(&self) -> u64 {
+        self.wasted_reads.max(self.disk_reads.saturating_sub(self.reads_without_prefetch))
+    }
 }
 
 /// What a job mostly did.

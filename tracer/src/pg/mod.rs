@@ -36,6 +36,8 @@ pub struct Wal {
     pub heap2: &'static str,
     /// The size of `xl_xact_stats_item`.
     pub stats_item_bytes: usize,
+    /// Whether `ReadRecentBuffer` raises the usage count of a buffer that the prefetcher found.
+    pub counts_found_buffers: bool,
 }
 
 /// Of `ControlFileData`.

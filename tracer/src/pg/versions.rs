@@ -13,6 +13,7 @@ const V14: Version = Version {
         overwrite_flag: 0x8,
         heap2: "REWRITE PRUNE VACUUM FREEZE_PAGE VISIBLE MULTI_INSERT LOCK_UPDATED NEW_CID",
         stats_item_bytes: 12,
+        counts_found_buffers: false,
     },
     control: Control { wal_sizes: 16 },
     memory: Memory {
@@ -79,7 +80,7 @@ const V18: Version = Version {
 /// As of its first release candidate.
 const V19: Version = Version {
     major: 19,
-    wal: Wal { magic: 0xD122, overwrite_flag: 0x4, ..V18.wal },
+    wal: Wal { magic: 0xD122, overwrite_flag: 0x4, counts_found_buffers: true, ..V18.wal },
     control: Control { wal_sizes: 20 },
     memory: Memory { walreceiver_streaming: 3, recovery: Recovery::Exported, ..V18.memory },
     catalog: Layout { data_checksum_version: 264, ..V18.catalog },

@@ -1,0 +1,1 @@
+//! Jobs from records made for the purpose.

@@ -1,0 +1,155 @@
+//! A job that is still going on, and the relations that it has changed most.
+
+use super::job::{Cost, Job, Kind};
+use super::step::{Action, Step};
+use crate::model::{Relation, Time};
+
+/// The files of the catalogs that `initdb` makes have lower numbers.
+const FIRST_USER_FILE: u32 = 16384;
+/// In choosing a job's relation, a disk read counts for as much as so many changed blocks.
+const READ_WEIGHT: u64 = 16;
+
+/// What was done to one relation.
+#[derive(Clone, Copy)]
+struct Share {
+    relation: Relation,
+    /// The most telling kind, and among equals the one that has the majority, if any has.
+    kind: Kind,
+    votes: u32,
+    /// 0 if the share is free.
+    weight: u64,
+}
+
+/// Locks, hints and pruning come with every kind of change, so they name a job only if it makes none.
+fn tells(kind: Kind) -> u8 {
+    match kind {
+        Kind::Other => 0,
+        Kind::Read => 1,
+        Kind::Lock => 2,
+        _ => 3,
+    }
+}
+
+impl Share {
+    const FREE: Self = Self {
+        relation: Relation { tablespace: 0, database: 0, filenumber: 0 },
+        kind: Kind::Other,
+        votes: 0,
+        weight: 0,
+    };
+
+    fn rank(&self) -> (bool, u8, u64) {
+        (
+            self.relation.filenumber >= FIRST_USER_FILE && self.kind != Kind::Other,
+            tells(self.kind),
+            self.weight,
+        )
+    }
+
+    #[inline]
+    fn add(&mut self, other: Self) {
+        self.weight += other.weight;
+        let whole_pages = |kind| matches!(kind, Kind::Rewrite | Kind::IndexBuild);
+        if self.kind == other.kind || whole_pages(self.kind) && whole_pages(other.kind) {
+            self.votes = self.votes.saturating_add(other.votes);
+        } else if (tells(other.kind), other.votes) > (tells(self.kind), self.votes) {
+            (self.kind, self.votes) = (other.kind, other.votes);
+        } else if tells(other.kind) == tells(self.kind) {
+            self.votes -= other.votes;
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Work {
+    /// Its kind and its relation are not settled yet.
+    pub job: Job,
+    shares: [Share; 4],
+    /// The share that changes to indexes count towards.
+    latest: Option<u8>,
+}
+
+impl Work {
+    #[inline]
+    pub fn new(step: &Step, began_after: Option<Time>) -> Self {
+        let job = Job {
+            kind: Kind::Other,
+            relation: None,
+            xid: (step.xid != 0).then_some(step.xid),
+            transactions: u64::from(step.xid != 0),
+            start: step.start,
+            end: step.end,
+            began_after,
+            ended: None,
+            aborted: false,
+            wal_bytes: 0,
+            cost: Cost::default(),
+        };
+        Self { job, shares: [Share::FREE; 4], latest: None }
+    }
+
+    #[inline]
+    pub fn add(&mut self, step: &Step, cost: Cost) {
+        self.job.count(step, cost);
+        if step.blocks == 0 {
+            return;
+        }
+        let weight = u64::from(step.blocks) + READ_WEIGHT * cost.disk_reads;
+        match (step.action(), self.latest) {
+            (Action::Index, Some(latest)) => self.shares[usize::from(latest)].weight += weight,
+            (Action::Index, None) => _ = self.share(Share { relation: step.relation, weight, ..Share::FREE }),
+            (Action::Tells(kind), _) => {
+                let place =
+                    self.share(Share { relation: step.relation, kind, votes: step.blocks.into(), weight });
+                if tells(kind) > tells(Kind::Lock) {
+                    self.latest = Some(place as u8);
+                }
+            }
+        }
+    }
+
+    /// Adds to the share of the same relation, or else takes the place of the least.
+    #[inline]
+    fn share(&mut self, share: Share) -> usize {
+        for (place, own) in self.shares.iter_mut().enumerate() {
+            if own.weight == 0 {
+                *own = share;
+                return place;
+            } else if own.relation == share.relation {
+                own.add(share);
+                return place;
+            }
+        }
+        let place = (0..self.shares.len()).rev().min_by_key(|&place| self.shares[place].rank()).unwrap_or(0);
+        self.shares[place] = share;
+        place
+    }
+
+    /// Takes in a subtransaction.
+    pub fn absorb(&mut self, other: &Self) {
+        let Job { xid, transactions, ended, aborted, .. } = self.job;
+        self.job.merge(&other.job);
+        self.job = Job { xid, transactions, ended, aborted, ..self.job };
+        other.shares.iter().filter(|share| share.weight > 0).for_each(|&share| _ = self.share(share));
+    }
+
+    /// `drops` says whether it dropped a file when it ended.
+    #[inline]
+    pub fn settle(&self, drops: bool) -> Job {
+        let first =
+            self.shares.iter().rev().filter(|share| share.weight > 0).max_by_key(|share| share.rank());
+        let kind = match first {
+            None => Kind::Other,
+            // As when a database is copied.
+            Some(Share { kind: Kind::Rewrite | Kind::IndexBuild, relation, .. })
+                if relation.filenumber < FIRST_USER_FILE =>
+            {
+                Kind::Other
+            }
+            // Whole pages that replace no file are those of a new index.
+            Some(Share { kind: Kind::Rewrite, .. }) if !drops && self.job.ended.is_some() => Kind::IndexBuild,
+            Some(share) => share.kind,
+        };
+        Job { kind, relation: first.map(|share| share.relation), ..self.job }
+    }
+}

@@ -1,0 +1,113 @@
+//! One standby's startup process, with its caches and all that is counted. `prefetcher` and `redo` drive it.
+
+use super::files::{Doubt, End};
+use super::input::Batch;
+use super::lanes::{LANES, Lanes, ON};
+use super::pace::{Clock, Totals};
+use super::prediction::{Classes, Counters, RelationFigures};
+use super::prefetcher::LookAhead;
+use super::relations::Relations;
+use super::room::Room;
+use super::standby::Standby;
+use super::storage::{Reads, Storage};
+use super::window::Window;
+use crate::jobs::Jobs;
+use crate::pg::Version;
+
+/// What is counted besides the disk reads.
+#[derive(Clone, Copy, Default)]
+pub struct Tally {
+    pub counters: Counters,
+    pub classes: Classes,
+    pub wasted_reads: [u64; LANES],
+    pub used_reads: u64,
+    pub wal_bytes: u64,
+}
+
+pub struct Model {
+    pub standby: Standby,
+    pub storage: Storage,
+    pub window: Window,
+    pub ahead: LookAhead,
+    pub room: Room,
+    /// The pools in which a buffer that the prefetcher found gains no usage when redo takes it.
+    pub uncounted: Lanes,
+    /// How many records have been replayed.
+    pub replayed: u64,
+    pub tally: Tally,
+    /// The figures of the files that have been forgotten.
+    pub relations: Relations,
+    pub jobs: Jobs,
+    pub clock: Clock,
+}
+
+impl Model {
+    pub fn new(standby: Standby) -> Self {
+        let counts_found = Version::of(standby.major).is_some_and(|version| version.wal.counts_found_buffers);
+        Self {
+            standby,
+            storage: Storage::new(&standby),
+            window: Window::new(standby.wal_decode_buffer_size),
+            ahead: LookAhead::new(standby.maintenance_io_concurrency),
+            room: Room::default(),
+            uncounted: if counts_found { Lanes(0) } else { Lanes::POOLS },
+            replayed: 0,
+            tally: Tally::default(),
+            relations: Relations::default(),
+            jobs: Jobs::default(),
+            clock: Clock::new(&standby),
+        }
+    }
+
+    /// Decodes the records, and replays as many as that takes. It leaves the batch empty.
+    pub fn run(&mut self, batch: &mut Batch) {
+        let (mut targets, mut effects) = (&batch.targets[..], batch.effects.drain(..));
+        for entry in batch.entries.drain(..) {
+            let own = targets.split_off(..usize::from(entry.targets)).unwrap_or_default();
+            self.decode(entry, own, entry.has_effect.then(|| effects.next()).flatten());
+            if self.room.is_due(&self.storage) {
+                self.tidy();
+            }
+        }
+        batch.targets.clear();
+        batch.listed = 0;
+    }
+
+    /// Replays all that has been decoded.
+    pub fn catch_up(&mut self) {
+        while !self.window.records.is_empty() {
+            self.replay();
+        }
+    }
+
+    /// Files may have grown in the WAL that is missing.
+    pub fn gap(&mut self) {
+        self.catch_up();
+        for id in self.storage.files.ids() {
+            let file = &mut self.storage.files[id];
+            (file.end, file.created, file.doubt) = (End::Unknown, false, Doubt::default());
+        }
+        self.clock.break_off(self.totals());
+    }
+
+    /// Keeps the caches and the time, and counts from nothing.
+    pub fn start_counting(&mut self) {
+        self.catch_up();
+        (self.tally, self.storage.reads) = (Tally::default(), Reads::default());
+        for id in self.storage.files.ids() {
+            let file = &mut self.storage.files[id];
+            file.figures = RelationFigures { relation: file.relation, ..Default::default() };
+            file.doubt = Doubt::default();
+        }
+        (self.relations, self.jobs) = (Relations::default(), Jobs::default());
+        self.clock.restart(&self.standby);
+        self.clock.anchor().into_iter().for_each(|time| self.jobs.stamp(time));
+    }
+
+    #[inline]
+    pub fn totals(&self) -> Totals {
+        let Tally { counters, wasted_reads, used_reads, wal_bytes, .. } = self.tally;
+        let (reads, wasted_reads) = (self.storage.reads.count, wasted_reads[ON]);
+        Totals { wal_bytes, reads, calls: counters.prefetch, wasted_reads, used_reads }
+    }
+}

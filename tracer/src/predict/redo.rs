@@ -1,0 +1,160 @@
+//! Replays one record: which blocks redo takes and reads, and what it does to files.
+
+use super::files::{End, FileId};
+use super::input::{Effect, Use};
+use super::lanes::{Lanes, OFF, ON};
+use super::model::Model;
+use super::window::{Decoded, Reference};
+use crate::analysis::findings::Class;
+use crate::jobs::{Ending, Step};
+use crate::model::{Fork, Relation, Time};
+
+const FREE_SPACE_MAP: Fork = Fork(1);
+const VISIBILITY_MAP: Fork = Fork(2);
+const PAGE_HEADER_BYTES: u32 = 24;
+
+impl Model {
+    /// Replays the oldest record that is decoded.
+    #[inline]
+    pub fn replay(&mut self) {
+        let Some(Decoded { entry, examined, calls, mut cost, .. }) = self.window.records.pop_front() else {
+            return;
+        };
+        let (reads, wasted) = (self.storage.reads.count, self.tally.wasted_reads[ON]);
+        for place in 0..entry.targets {
+            self.redo(self.window.get(if entry.second_first && place < 2 { 1 - place } else { place }));
+        }
+        self.window.pop(entry.targets);
+        self.ahead.distance -= u32::from(examined);
+        self.ahead.in_flight -= u32::from(calls);
+        self.replayed += 1;
+
+        cost.disk_reads += self.storage.reads.count[ON] - reads[ON];
+        cost.reads_without_prefetch += self.storage.reads.count[OFF] - reads[OFF];
+        cost.wasted_reads += self.tally.wasted_reads[ON] - wasted;
+        self.tally.wal_bytes += u64::from(entry.step.length);
+        self.jobs.add(&entry.step, cost);
+        if self.clock.wants_mark(self.tally.wal_bytes) {
+            self.clock.mark(self.totals());
+        }
+        if entry.has_effect
+            && let Some(effect) = self.window.effects.pop_front()
+        {
+            self.apply(effect, &entry.step);
+        }
+    }
+
+    #[inline]
+    fn redo(&mut self, reference: Reference) {
+        let Reference { slot, file, number, usage, .. } = reference;
+        if usage == Use::Ignored {
+            return self.ignore(&reference);
+        }
+        if reference.visibility_map {
+            let bytes = self.standby.sizes.block_bytes - PAGE_HEADER_BYTES;
+            self.change_map(file, VISIBILITY_MAP, number / (4 * bytes));
+        }
+        let grows = number >= self.storage.files[file].size;
+        if grows {
+            self.storage.extend(file, number);
+        }
+        let missing = self.storage.take(slot, Lanes(reference.found.0 & self.uncounted.0));
+        if missing.0 != 0 && !grows && matches!(usage, Use::Change | Use::Checked) {
+            let asked = || self.window.references_to(slot).any(|waiting| waiting.called.has(ON));
+            self.storage.reads.uncached.on +=
+                u64::from(missing.has(ON) && !reference.called.has(ON) && !asked());
+            self.storage.read(file, number, slot, missing);
+        }
+        if reference.free_space_map && self.storage.files[file].last_in_map.replace(number) != Some(number) {
+            // The map is a tree in depth-first order, and redo changes only its leaves.
+            let slots = self.standby.sizes.block_bytes / 2 - PAGE_HEADER_BYTES - 3;
+            self.change_map(file, FREE_SPACE_MAP, number / slots + number / slots / slots + 2);
+        }
+    }
+
+    /// The call for a hint without an image is used only if a record close behind needs the block.
+    fn ignore(&mut self, hint: &Reference) {
+        if hint.called.0 != 0 && !hint.decided {
+            let uses = self.window.references_to(hint.slot).map(|later| later.usage);
+            let class = match uses.filter(|&usage| usage != Use::Ignored).last() {
+                Some(Use::Change | Use::Checked) => Class::Used,
+                Some(Use::Image) => Class::FpiCovered,
+                Some(Use::Init) => Class::InitCovered,
+                _ => Class::Unused,
+            };
+            self.decide(hint, class);
+        }
+    }
+
+    /// Takes a block of one of a table's maps, for which the record has no reference.
+    fn change_map(&mut self, table: FileId, fork: Fork, number: u32) {
+        let id = self.storage.files.id(self.storage.files[table].relation, fork);
+        let (slot, file) = (self.storage.slot(id, number), &self.storage.files[id]);
+        let grows = number >= file.size && file.end != End::Unknown;
+        if grows {
+            self.storage.extend(id, number);
+        } else if number >= file.size {
+            self.storage.reveal(id, number + 1);
+        }
+        let missing = self.storage.take(slot, Lanes(0));
+        if missing.0 != 0 && !grows {
+            self.storage.reads.uncached.on += u64::from(missing.has(ON));
+            self.storage.read(id, number, slot, missing);
+        }
+    }
+
+    fn apply(&mut self, effect: Effect, step: &Step) {
+        match effect {
+            Effect::End { xid, committed, time, subtransactions, dropped } => {
+                dropped.iter().for_each(|&relation| self.empty(relation, true));
+                let (subtransactions, drops) = (&subtransactions, !dropped.is_empty());
+                self.jobs.end(step, Ending { xid, committed, time, subtransactions, drops });
+                self.stamp(time);
+            }
+            Effect::Assignment { top_xid, subtransactions } => self.jobs.fold(top_xid, &subtransactions),
+            Effect::Create { relation, fork: Fork::MAIN } => self.empty(relation, false),
+            Effect::Create { relation, fork } => {
+                let id = self.storage.files.id(relation, fork);
+                self.storage.truncate(id, 0);
+            }
+            Effect::Truncate { relation, blocks } => {
+                let id = self.storage.files.id(relation, Fork::MAIN);
+                self.storage.truncate(id, blocks);
+            }
+            Effect::DropDatabase(database) => {
+                for id in self.storage.files.ids() {
+                    if self.storage.files[id].relation.database == database {
+                        self.storage.truncate(id, 0);
+                        // A copy of another database can take its place.
+                        (self.storage.files[id].dropped, self.storage.files[id].end) = (true, End::Unknown);
+                    }
+                }
+            }
+            Effect::Barrier(time) | Effect::Stamp(time) => self.stamp(time),
+            Effect::Checkpoint(time, redo) => {
+                // Its time is that of its start, and so is of use only if little was written since.
+                if step.start.since(redo) < 1 << 16 {
+                    self.clock.stamp_if_first(time, self.totals());
+                }
+            }
+            Effect::Tick => self.clock.tick(),
+            Effect::CopyDatabase(_) => {}
+        }
+    }
+
+    /// All of a relation's forks are dropped, or it is created.
+    fn empty(&mut self, relation: Relation, dropped: bool) {
+        for fork in (0..Fork::SUFFIXES.len() as u8).map(Fork) {
+            if let Some(id) = self.storage.files.find(relation, fork) {
+                self.storage.truncate(id, 0);
+                (self.storage.files[id].dropped, self.storage.files[id].created) = (dropped, !dropped);
+            }
+        }
+    }
+
+    #[inline]
+    fn stamp(&mut self, time: Time) {
+        self.jobs.stamp(time);
+        self.clock.stamp(time, self.totals());
+    }
+}

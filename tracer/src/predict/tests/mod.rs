@@ -1,0 +1,1 @@
+//! The model on records made for the purpose.
