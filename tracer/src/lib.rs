@@ -1,15 +1,15 @@
 //! Finds out why a PostgreSQL standby lags, and whether `recovery_prefetch` is to blame.
 //!
 //! This is the inside of the `fadvise-trace` program. It offers no API: anything here may change in any release.
-#![cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only `report` is built"))]
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only `report` and `assess` are built"))]
 
 mod analysis;
+mod archive;
 mod cli;
 mod explain;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzz;
-#[allow(dead_code, reason = "until `assess` is there")]
 mod jobs;
 #[cfg(target_os = "linux")]
 mod live;
@@ -19,7 +19,6 @@ mod model;
 mod names;
 mod output;
 mod pg;
-#[allow(dead_code, unused_imports, reason = "until `assess` is there")]
 mod predict;
 #[cfg(target_os = "linux")]
 mod probe;

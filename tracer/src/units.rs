@@ -79,6 +79,21 @@ pub fn timestamp(at: Time, clock: Clock, decimals: usize) -> Option<String> {
     Some(format!("{timestamp:.decimals$}"))
 }
 
+/// `2026-10-20 04:32:24 UTC`
+pub fn date_and_time(at: Time) -> String {
+    timestamp(at, Clock::Utc, 0).unwrap_or_default().replace('T', " ").replace('Z', " UTC")
+}
+
+/// `2026-10-20 04:00:00 to 05:00:00 UTC`, with the second date only if it differs.
+pub fn span_of_time(from: Time, to: Time) -> String {
+    let (from, to) = (date_and_time(from), date_and_time(to));
+    if from == to {
+        return from;
+    }
+    let date = from.split_inclusive(' ').next().unwrap_or_default();
+    format!("{} to {}", from.trim_end_matches(" UTC"), to.trim_start_matches(date))
+}
+
 /// `04:32:24`, or `+12 s` from `origin` for a clock that does not know the time of day.
 pub fn time_of_day(at: Time, clock: Clock, origin: Time) -> String {
     let second = at.0 / SECOND;
@@ -105,6 +120,10 @@ mod tests {
         );
         assert_eq!([duration(12e-6), duration(0.5), duration(600.0)], ["12 µs", "0.5 s", "10 min"]);
         assert_eq!([0.0, 0.001, 0.5, 0.9999, 1.0].map(percent), ["0%", "<1%", "50%", "99%", "100%"]);
+        assert_eq!(
+            [1, 86_400].map(|it| span_of_time(Time(0), Time(it * SECOND))),
+            ["1970-01-01 00:00:00 to 00:00:01 UTC", "1970-01-01 00:00:00 to 1970-01-02 00:00:00 UTC"]
+        );
         assert_eq!(timestamp(Time(1_500_000_000), Clock::Utc, 3).unwrap(), "1970-01-01T00:00:01.500Z");
     }
 }

@@ -16,6 +16,9 @@ _fadvise__trace() {
             ",$1")
                 cmd="fadvise__trace"
                 ;;
+            fadvise__trace,assess)
+                cmd="fadvise__trace__subcmd__assess"
+                ;;
             fadvise__trace,doctor)
                 cmd="fadvise__trace__subcmd__doctor"
                 ;;
@@ -32,7 +35,7 @@ _fadvise__trace() {
 
     case "${cmd}" in
         fadvise__trace)
-            opts="-D -h -V --pid --duration --interval --format --events --record --dsn --no-sql --fail-on --verbose --help --version report doctor watch"
+            opts="-D -h -V --pid --duration --interval --format --events --record --dsn --no-sql --fail-on --verbose --help --version report assess doctor watch"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -68,6 +71,72 @@ _fadvise__trace() {
                     ;;
                 --fail-on)
                     COMPREPLY=($(compgen -W "harmful" -- "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        fadvise__subcmd__trace__subcmd__assess)
+            opts="-D -o -h --restore-command --dsn --from --to --set --iops --readahead --page-cache --cold --fail-on --format --output --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                -D)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --restore-command)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --dsn)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --from)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --to)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --set)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --iops)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --readahead)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --page-cache)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --fail-on)
+                    COMPREPLY=($(compgen -W "harmful" -- "${cur}"))
+                    return 0
+                    ;;
+                --format)
+                    COMPREPLY=($(compgen -W "text json markdown html" -- "${cur}"))
+                    return 0
+                    ;;
+                --output)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -o)
+                    COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
                 *)

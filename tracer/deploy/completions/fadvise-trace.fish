@@ -39,6 +39,7 @@ complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l verbose -d 
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -s h -l help -d 'Print help'
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -s V -l version -d 'Print version'
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -f -a "report" -d 'Report on a recording, a folder of recordings, or an strace or perf trace log'
+complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -f -a "assess" -d 'Predict from WAL alone what prefetch costs a standby. It needs no root'
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -f -a "doctor" -d 'Check that a trace can run here, and say what is missing'
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -f -a "watch" -d 'Trace standbys all the time: keep the newest recordings, and serve Prometheus metrics'
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand report" -l format -d 'The form of the report' -r -f -a "text\t''
@@ -52,6 +53,23 @@ complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand report" -l w
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand report" -l fds -d 'For a log without paths: the output of `ls -l /proc/PID/fd`' -r -F
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand report" -l standby -d 'For a folder with several standbys: only the one with this data directory' -r
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand report" -s h -l help -d 'Print help'
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -s D -d 'A data directory, for its WAL, its settings and its table names' -r -F
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -l restore-command -d 'Fetch each segment with this command, in which %f is its name and %p is where to put it' -r
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -l dsn -d 'Ask this server through pg_walinspect, best the primary' -r
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -l from -d 'Begin here: 2026-10-20T04:00:00Z, 04:00 (UTC), +5m from the start, an LSN, or a segment\'s name' -r
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -l to -d 'End here, written as for --from' -r
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -l set -d 'A setting of the standby, as in postgresql.conf, such as shared_buffers=16GB' -r
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -l iops -d 'The reads a second that the standby\'s disk allows, to predict how far it falls behind' -r
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -l readahead -d 'The readahead of the standby\'s disk [default: that under the data directory, else 128kB]' -r
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -l page-cache -d 'The memory that the standby has for its page cache, such as 48GB [default: from its settings]' -r
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -l fail-on -d 'Exit with status 3 on this verdict' -r -f -a "harmful\t''"
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -l format -d 'The form of the report' -r -f -a "text\t''
+json\t''
+markdown\t''
+html\t''"
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -s o -l output -d 'Write the report to this file' -r -F
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -l cold -d 'Start with empty caches, and no limit on the page cache unless one is given'
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -s h -l help -d 'Print help'
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand doctor" -l pid -d 'The startup process, the postmaster, or any of its children' -r
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand doctor" -s D -d 'The server\'s data directory' -r -F
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand doctor" -l dsn -d 'Where to ask for names that the catalog files lack, best the primary [default: the PG* variables, else the server\'s own socket]' -r

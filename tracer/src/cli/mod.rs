@@ -1,5 +1,6 @@
 //! Reads the command line, and runs what it asks for.
 
+mod assess;
 #[cfg(target_os = "linux")]
 mod linux;
 #[cfg(test)]
@@ -25,6 +26,7 @@ pub fn run() -> ExitCode {
     let options = Options::parse();
     let result = match &options.command {
         Some(Command::Report(options)) => report::run(options),
+        Some(Command::Assess(options)) => assess::run(options),
         #[cfg(target_os = "linux")]
         Some(Command::Doctor(args)) => linux::doctor::run(args),
         #[cfg(target_os = "linux")]

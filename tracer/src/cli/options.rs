@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use super::assess::Assess;
 #[cfg(target_os = "linux")]
 use super::linux;
 use super::moment::Moment;
@@ -30,6 +31,8 @@ pub struct Options {
 pub enum Command {
     /// Report on a recording, a folder of recordings, or an strace or perf trace log
     Report(Report),
+    /// Predict from WAL alone what prefetch costs a standby. It needs no root
+    Assess(Assess),
     /// Check that a trace can run here, and say what is missing
     #[cfg(target_os = "linux")]
     Doctor(linux::doctor::Args),
@@ -71,4 +74,9 @@ pub enum ReportFormat {
     Json,
     Markdown,
     Html,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum FailOn {
+    Harmful,
 }

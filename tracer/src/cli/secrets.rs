@@ -5,6 +5,8 @@ use std::path::Path;
 
 const SPLIT: &str = "the value of --dsn is followed by another word, which is not shown in case it is a password. \
     Put the whole value in quotes, after any subcommand: --dsn 'host=HOST user=USER'";
+const SPLIT_COMMAND: &str = "the value of --restore-command is followed by another word, which is not shown in case \
+    it is a secret. Put the whole command in quotes: --restore-command 'cp /archive/%f %p'";
 const MISPLACED: &str = "an argument looks like a connection string, and is not shown in case it holds a \
     password. Give it in quotes after --dsn; `report` takes none";
 
@@ -18,6 +20,11 @@ pub fn check(arguments: impl IntoIterator<Item = OsString>) -> Result<(), &'stat
             words.next_if(|value| word == "--dsn" && !value.starts_with('-'));
             if words.peek().is_some_and(|next| !next.starts_with('-')) {
                 return Err(SPLIT);
+            }
+        } else if flags && (word == "--restore-command" || word.starts_with("--restore-command=")) {
+            words.next_if(|value| word == "--restore-command" && !value.starts_with('-'));
+            if words.peek().is_some_and(|next| !next.starts_with('-')) {
+                return Err(SPLIT_COMMAND);
             }
         } else if is_connection_string(&word) && !Path::new(&word).exists() {
             return Err(MISPLACED);

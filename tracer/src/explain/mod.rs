@@ -1,6 +1,7 @@
 //! Turns findings into sentences and advice. It computes none of them.
 
 mod advice;
+pub mod assessment;
 mod causes;
 mod commands;
 mod headline;

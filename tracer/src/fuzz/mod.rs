@@ -1,5 +1,6 @@
 //! The fuzz targets, and what they share: the cutting of an input, and the files that seeds are made of.
 
+mod archive;
 mod catalogs;
 mod logs;
 mod program;
@@ -15,7 +16,8 @@ pub use program::{prepare, run};
 /// Stands between the parts of an input. Unlike a length, it stays right when the fuzzer inserts bytes.
 const PART: &[u8] = b"\n=part=\n";
 
-const TARGETS: [Target; 4] = [wal::TARGET, recording::TARGET, logs::TARGET, catalogs::TARGET];
+const TARGETS: [Target; 5] =
+    [archive::TARGET, wal::TARGET, recording::TARGET, logs::TARGET, catalogs::TARGET];
 
 struct Target {
     name: &'static str,

@@ -96,7 +96,7 @@ fn joined<T>(items: &[T], show: impl Fn(&T) -> String) -> String {
     items.iter().map(show).collect::<Vec<_>>().join(", ")
 }
 
-async fn select(session: &Session, sql: &str) -> Result<Vec<SimpleQueryRow>> {
+pub async fn select(session: &Session, sql: &str) -> Result<Vec<SimpleQueryRow>> {
     let messages =
         session.client()?.simple_query(&format!("{GUARD} {sql}")).await.context("a query failed")?;
     let row = |message| if let SimpleQueryMessage::Row(row) = message { Some(row) } else { None };

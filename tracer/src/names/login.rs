@@ -14,6 +14,7 @@ use super::passfile::{self, Key};
 
 const DEFAULT_PORT: u16 = 5432;
 const DEFAULT_ROLE: &str = "postgres";
+const USUAL_SOCKETS: [&str; 2] = ["/var/run/postgresql", "/tmp"];
 
 /// The values of the keywords that take one of a few.
 const CHOICES: [(&str, &[&str]); 8] = [
@@ -97,6 +98,15 @@ impl Login {
         Ok(Self { parameters: Arc::new(parameters), homes: own.into_iter().chain(sudo).collect() })
     }
 
+    /// For want of a traced server's own socket: those that libpq is usually built with.
+    pub(super) fn with_usual_sockets(self) -> Self {
+        let mut parameters = Parameters(self.parameters.0.clone());
+        if self.get("host").or(self.get("hostaddr")).is_none() {
+            parameters.0.insert("host", USUAL_SOCKETS.join(","));
+        }
+        Self { parameters: Arc::new(parameters), ..self }
+    }
+
     pub(super) fn get(&self, keyword: &str) -> Option<&str> {
         self.parameters.get(keyword)
     }
@@ -141,6 +151,9 @@ impl Login {
                 let directory = local.socket_path.as_deref().and_then(|path| path.rsplit_once('/'));
                 let hosts = ["localhost"].into_iter().chain(directory.map(|(directory, _)| directory));
                 (hosts.collect(), local.port.unwrap_or(DEFAULT_PORT))
+            }
+            Address::Unix { directory, port } if USUAL_SOCKETS.contains(&&**directory) => {
+                (vec!["localhost", directory], *port)
             }
             Address::Unix { directory: host, port } | Address::Tcp { host, port, .. } => {
                 (vec![&**host], *port)

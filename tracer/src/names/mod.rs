@@ -3,6 +3,7 @@
 mod calm;
 mod catalog;
 mod conninfo;
+pub mod direct;
 pub mod files;
 mod login;
 mod passfile;

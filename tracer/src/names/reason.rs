@@ -33,12 +33,7 @@ pub fn explain(error: &anyhow::Error) -> String {
     if error.is::<NotCalm>() {
         return NotCalm.to_string();
     }
-    // tokio-postgres's own layer says only "db error", and the server's detail and hint take several lines.
-    let causes = error.chain().filter_map(|cause| match cause.downcast_ref::<DbError>() {
-        Some(server) => Some(server.message().to_owned()),
-        None => Some(cause.to_string()).filter(|text| text != "db error"),
-    });
-    let cause = one_line(&causes.collect::<Vec<_>>().join(": "));
+    let cause = cause(error);
     let remedy = match session::state(error) {
         _ if error.is::<Final>() => return cause,
         Some(&SqlState::CANNOT_CONNECT_NOW | &SqlState::TOO_MANY_CONNECTIONS) => {
@@ -58,6 +53,15 @@ pub fn explain(error: &anyhow::Error) -> String {
         _ => "Give a login to this server or its primary with --dsn, the PG* variables or ~/.pgpass",
     };
     format!("{cause}. {remedy}")
+}
+
+pub fn cause(error: &anyhow::Error) -> String {
+    // tokio-postgres's own layer says only "db error", and the server's detail and hint take several lines.
+    let causes = error.chain().filter_map(|cause| match cause.downcast_ref::<DbError>() {
+        Some(server) => Some(server.message().to_owned()),
+        None => Some(cause.to_string()).filter(|text| text != "db error"),
+    });
+    one_line(&causes.collect::<Vec<_>>().join(": "))
 }
 
 fn may_change_user() -> bool {

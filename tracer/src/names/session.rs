@@ -27,6 +27,8 @@ pub struct Route {
     pub permit: Permit,
     /// The addresses at which the last login met a standby. Behind a pooler or a NAT, that may be the traced one.
     standbys: Arc<Mutex<Vec<Address>>>,
+    /// Whether no server is traced, so that no cluster is the wrong one.
+    any_cluster: bool,
 }
 
 /// A connection to the traced cluster. Dropping it cuts the connection; [`Session::close`] ends it in order.
@@ -42,7 +44,11 @@ pub struct Session {
 
 impl Route {
     pub fn new(login: &Login, local: Local, permit: Permit) -> Self {
-        Self { login: login.clone(), local, permit, standbys: Arc::default() }
+        Self { login: login.clone(), local, permit, standbys: Arc::default(), any_cluster: false }
+    }
+
+    pub fn for_any_cluster(self) -> Self {
+        Self { any_cluster: true, ..self }
     }
 
     fn standbys(&self) -> MutexGuard<'_, Vec<Address>> {
@@ -162,7 +168,7 @@ impl Route {
 
     /// Another cluster would give other tables' names for the same numbers.
     async fn check_cluster(&self, address: &Address, session: &Session) -> Result<()> {
-        if *address == Address::Own {
+        if *address == Address::Own || self.any_cluster {
             return Ok(());
         }
         let Some(ours) = self.local.system_identifier else {

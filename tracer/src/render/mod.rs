@@ -1,5 +1,6 @@
 //! Writes reports for people and for programs. All of it is pure, and escapes what it is given.
 
+pub mod assessment;
 pub mod html;
 #[cfg(test)]
 mod incident;

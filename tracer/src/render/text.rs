@@ -104,7 +104,7 @@ fn table_lines(table: &Table) -> Vec<String> {
             let padding = " ".repeat(width - display_width(cell));
             if column < table.first_number { format!("{cell}{padding}") } else { format!("{padding}{cell}") }
         });
-        cells.collect::<Vec<_>>().join("  ")
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
     });
     lines.collect()
 }

@@ -2,10 +2,13 @@
 //!
 //! Text in it may come from a server or a log, and is not escaped. That is the renderer's job.
 
+mod assessment;
+
 use std::ops::Deref;
 
 use serde::Serialize;
 
+pub use self::assessment::Assessment;
 pub use crate::analysis::findings::*;
 use crate::explain;
 pub use crate::explain::{Advice, Change, Lack, Missing, Note, Topic};

@@ -9,28 +9,26 @@
 mod checksum;
 mod decoder;
 mod dir;
-#[allow(dead_code, reason = "until `assess` is there")]
 mod event;
 mod fault;
 mod follower;
-#[allow(dead_code, reason = "until `assess` is there")]
 pub mod kinds;
 mod look_back;
 mod names;
 mod page;
 mod reader;
 mod record;
-#[allow(dead_code, reason = "until `assess` is there")]
 mod scan;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 pub use dir::WalDir;
+#[cfg(target_os = "linux")]
+pub use event::mark_cleared;
 pub use follower::Follower;
 pub use names::record_name;
 pub use page::{Identity, identify, major_of};
 pub use reader::Segments;
-#[allow(unused_imports, reason = "until `assess` is there")]
 pub use {
     event::Event,
     record::Block,

@@ -1,6 +1,7 @@
 //! The built program, with real probes, against real servers. `cargo xtask test` runs these as root.
 
 mod advice;
+mod assess;
 mod doctor;
 mod faults;
 mod hosts;

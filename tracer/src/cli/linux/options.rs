@@ -7,6 +7,7 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 
 use crate::cli::moment;
+pub use crate::cli::options::FailOn;
 use crate::model::Pid;
 use crate::names::Login;
 use crate::server::Choice;
@@ -77,11 +78,6 @@ impl Sql {
 pub enum TraceFormat {
     Text,
     Json,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum FailOn {
-    Harmful,
 }
 
 fn interval(text: &str) -> Result<Duration, String> {

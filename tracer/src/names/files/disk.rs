@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::Path;
 use std::sync::Weak;
 use std::time::{Duration, SystemTime};
 
@@ -77,6 +78,16 @@ impl Files for Disk<'_> {
             std::thread::sleep(Duration::from_secs_f64(length as f64 / BYTES_PER_SECOND));
         }
         Ok(length)
+    }
+}
+
+/// A data directory that is read with the user's own rights, by a command that waits for it.
+pub struct Folder<'a>(pub &'a Path);
+
+impl Files for Folder<'_> {
+    fn read(&mut self, path: &str, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(self.0.join(path))?;
+        read_steadily(&file, offset, buffer)
     }
 }
 

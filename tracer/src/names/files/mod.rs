@@ -16,6 +16,7 @@ mod versions;
 use std::io;
 
 pub use catalogs::Catalogs;
+pub use disk::Folder;
 pub use reader::{Answer, Reader, check};
 
 use crate::server::field;

@@ -2,6 +2,7 @@
 //!
 //! maud escapes all text. What comes from a server or a log also goes through `printable`.
 
+mod assessment;
 mod axis;
 mod blocks;
 mod charts;
@@ -14,6 +15,7 @@ mod tests;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+pub use self::assessment::assessments;
 use self::axis::TimeAxis;
 use self::charts::Charts;
 use self::frame::Frame;

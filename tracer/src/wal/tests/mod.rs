@@ -5,7 +5,7 @@ mod following;
 mod scanning;
 #[cfg(feature = "live-tests")]
 mod waldump;
-mod writer;
+pub mod writer;
 
 use std::collections::HashMap;
 use std::io;
@@ -21,8 +21,8 @@ fn sizes(wal_page_bytes: u32) -> Sizes {
 
 /// Segment files by timeline and first LSN.
 #[derive(Default)]
-struct Files {
-    segments: HashMap<(u32, u64), Vec<u8>>,
+pub struct Files {
+    pub segments: HashMap<(u32, u64), Vec<u8>>,
     reads: usize,
     /// The end of the furthest read.
     reach: u64,

@@ -1,0 +1,174 @@
+//! Makes one row of segments of the files that a search has found for a cluster.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use anyhow::{Result, anyhow, bail};
+
+use super::gap::Cause;
+use super::head::{self, address, fill, written_end};
+use super::history::Lineage;
+use super::name::{self, Form, Segment};
+use super::segments::{Segments, Store};
+use super::unpack::Content;
+use super::walk::{Copy, Shelf};
+use crate::model::Lsn;
+use crate::units::counted;
+use crate::wal::Identity;
+
+/// So many segments, spread over a folder, vote on whose it is.
+const VOTERS: usize = 9;
+/// Bounds the segments that are opened in search of one with a header.
+const MOST_TRIED: usize = 200;
+
+/// The files to read, by where each begins.
+struct Folder(BTreeMap<Lsn, Box<Path>>, u32);
+
+impl Store for Folder {
+    fn open(&mut self, segment: Segment) -> Result<Result<Content, Cause>> {
+        let path = segment.start(self.1).and_then(|start| self.0.get(&start));
+        Ok(path.map_or(Err(Cause::Missing), |path| Content::open(path)))
+    }
+
+    fn next(&self, start: Lsn) -> Lsn {
+        self.0.range(start..).next().map_or(Lsn(u64::MAX), |(next, _)| *next)
+    }
+}
+
+fn identity_of(copy: &Copy) -> Result<Identity, Cause> {
+    head::identity(Content::open(&copy.path)?)
+}
+
+impl Shelf {
+    /// That of most segments, or of those with the `known` system identifier. The copies must be sorted.
+    pub fn identity(&self, known: Option<u64>) -> Result<Identity> {
+        let (mut votes, mut failure) = (Vec::new(), None);
+        for most in [VOTERS, MOST_TRIED] {
+            let sample = self.copies.iter().step_by(self.copies.len().div_ceil(most).max(1));
+            for copy in sample {
+                match identity_of(copy) {
+                    Ok(it) if known.is_none_or(|known| known == it.system_identifier) => votes.push(it),
+                    Ok(it) => failure = Some((copy, Cause::OtherCluster(it.system_identifier))),
+                    Err(cause) => _ = failure.get_or_insert((copy, cause)),
+                }
+            }
+            if let Some(winner) = votes.iter().max_by_key(|it| votes.iter().filter(|vote| vote == it).count())
+            {
+                return Ok(*winner);
+            }
+        }
+        Err(match failure {
+            Some((copy, cause)) => anyhow!(cause.tell(&copy.path.display().to_string(), false)),
+            None => anyhow!("{} holds history files, and no WAL segments", self.path.display()),
+        })
+    }
+
+    /// Whether both may hold WAL of one server, and not of two that were cloned from one.
+    pub fn agrees_with(&self, other: &Self, identity: &Identity) -> bool {
+        let newest = |shelf: &Self| shelf.copies.last().map(|copy| copy.segment.timeline);
+        let twin = |copy: &Copy| other.copies.binary_search_by_key(&copy.segment, |it| it.segment).ok();
+        let mut shared = self.copies.iter().rev().filter_map(|copy| Some((copy, &other.copies[twin(copy)?])));
+        newest(self) == newest(other)
+            && shared.find_map(|(one, two)| same_wal(one, two, identity)) != Some(false)
+    }
+
+    /// The segments of one timeline and its ancestors, and what there is to say about that choice.
+    pub fn into_segments(
+        mut self,
+        identity: Identity,
+        timeline: Option<u32>,
+    ) -> Result<(Segments, Vec<String>)> {
+        let size = identity.wal_segment_bytes;
+        self.copies.sort();
+        self.copies.dedup_by_key(|copy| copy.segment);
+        let (lineage, mut notes) = self.lineage(&identity, timeline)?;
+        let (mut row, mut aside) = (BTreeMap::new(), Vec::new());
+        for copy in self.copies {
+            let start = copy.segment.start(size);
+            let is_followed = |lsn: Lsn| lineage.segment_at(lsn, size).timeline == copy.segment.timeline;
+            match start {
+                Some(start) if is_followed(start) => drop(row.insert(start, copy)),
+                // The segment in which a timeline ends is in the next one too. A server renames old files ahead.
+                Some(start) if copy.live || is_followed(Lsn(start.0.saturating_sub(1))) => {}
+                _ => aside.push(copy.segment.timeline),
+            }
+        }
+        if let Some(other) = aside.last() {
+            notes.push(format!(
+                "Left out: {} that timeline {} does not build on. To follow another timeline, give \
+                 --set recovery_target_timeline={other}.",
+                counted(aside.len() as u64, "segment"),
+                lineage.newest()
+            ));
+        }
+        let end = loop {
+            let Some((&start, last)) = row.last_key_value() else {
+                bail!("no segment in {} has been written yet. Name the archive", self.path.display());
+            };
+            let end = match Content::open(&last.path) {
+                Ok(content) => {
+                    written_end(content, start, &identity, last.live || last.form == Form::Partial)
+                }
+                // A server has just put it in place, or taken it away.
+                Err(Cause::Missing) if last.live => None,
+                Err(_) => Some(Lsn(start.0 + u64::from(size))),
+            };
+            match end {
+                Some(end) => break end,
+                None => drop(row.pop_last()),
+            }
+        };
+        let span = row.keys().next().map_or(end, |first| *first)..end;
+        let store = Box::new(Folder(row.into_iter().map(|(start, copy)| (start, copy.path)).collect(), size));
+        Ok((Segments { store, identity, lineage, span }, notes))
+    }
+
+    fn lineage(&self, ours: &Identity, wanted: Option<u32>) -> Result<(Lineage, Vec<String>)> {
+        let is_foreign =
+            |copy: &Copy| identity_of(copy).is_ok_and(|it| it.system_identifier != ours.system_identifier);
+        let timelines = self.copies.chunk_by(|one, next| one.segment.timeline == next.segment.timeline);
+        let firsts = timelines.filter(|all| !all.iter().all(is_foreign)).map(|all| all[0].segment);
+        let mut firsts = BTreeMap::from_iter(
+            firsts.filter_map(|it| Some((it.timeline, it.start(ours.wal_segment_bytes)?))),
+        );
+        let there = BTreeSet::from_iter(firsts.keys().copied());
+        let Some(target) = wanted.or(there.last().copied()).filter(|it| there.contains(it)) else {
+            let there = Vec::from_iter(there.iter().map(u32::to_string)).join(", ");
+            bail!("{} has no segment of that timeline. It has: {there}", self.path.display());
+        };
+        firsts.retain(|&timeline, _| timeline <= target);
+        let trouble = match self.histories.get(&target).map(|path| Content::open(path)) {
+            _ if firsts.len() == 1 => return Ok((Lineage::only(target), Vec::new())),
+            Some(Ok(file)) => match Lineage::read(target, file) {
+                Ok(lineage) => return Ok((lineage, Vec::new())),
+                Err(error) => format!("cannot be used ({error:#})"),
+            },
+            Some(Err(_)) => "cannot be read".to_owned(),
+            None => "is missing".to_owned(),
+        };
+        let note = format!(
+            "{} {trouble}, so each timeline is taken to go on from the one before, at its first segment.",
+            name::history(target)
+        );
+        Ok((Lineage::guessed(firsts), vec![note]))
+    }
+}
+
+/// Compares the pages that both files have finished. `None` if there are none.
+fn same_wal(one: &Copy, two: &Copy, identity: &Identity) -> Option<bool> {
+    let start = one.segment.start(identity.wal_segment_bytes)?;
+    let mut contents = [Content::open(&one.path).ok()?, Content::open(&two.path).ok()?];
+    let mut pages = [0, 1].map(|_| vec![0; identity.wal_page_bytes as usize]);
+    let (mut finished, mut latest) = (None, None);
+    for lsn in (start.0..start.0 + u64::from(identity.wal_segment_bytes)).step_by(pages[0].len()) {
+        let mut both = contents.iter_mut().zip(&mut pages);
+        if !both.all(|(it, page)| fill(it, page).0 == page.len() && address(page) == Some(Lsn(lsn))) {
+            break;
+        }
+        finished = latest.replace(pages[0] == pages[1]);
+        if finished == Some(false) {
+            break;
+        }
+    }
+    finished
+}

@@ -1,0 +1,81 @@
+//! Looks at the headers of a segment's pages: whose WAL it is, and how far it is written.
+
+use std::io::{self, Read};
+
+use anyhow::{Result, bail};
+
+use super::gap::Cause;
+use super::unpack::{Content, stranger};
+use crate::model::Lsn;
+use crate::pg::{PREFETCH_SINCE, VERSIONS};
+use crate::wal::{Identity, identify, major_of};
+
+pub const LONG_HEADER_BYTES: u64 = 40;
+
+pub fn identity(content: Content) -> Result<Identity, Cause> {
+    let mut head = Vec::new();
+    content.take(LONG_HEADER_BYTES).read_to_end(&mut head)?;
+    identify(&head).ok_or_else(|| stranger(&head))
+}
+
+/// The version, if its WAL can be assessed. `subject` is where the WAL is.
+pub fn supported(major: Option<u32>, subject: &str) -> Result<u32> {
+    let (oldest, newest) = (VERSIONS[0].major, VERSIONS[VERSIONS.len() - 1].major);
+    match major {
+        Some(major) if major < PREFETCH_SINCE => bail!(
+            "{subject} is of PostgreSQL {major}, which has no recovery prefetch, so there is nothing to predict. \
+             `assess` reads the WAL of {PREFETCH_SINCE} to {newest}"
+        ),
+        Some(major) if major <= newest => Ok(major),
+        _ => bail!(
+            "{subject} is not of PostgreSQL {oldest} to {newest}. An older version has no recovery prefetch. For a \
+             newer one, look for a later release of fadvise-trace"
+        ),
+    }
+}
+
+/// The position that a page's header claims.
+pub fn address(page: &[u8]) -> Option<Lsn> {
+    Some(Lsn(u64::from_ne_bytes(*page.get(8..)?.first_chunk()?)))
+}
+
+/// Whether the page at `lsn` is still as the file was made or recycled.
+fn is_unwritten(page: &[u8], lsn: Lsn) -> bool {
+    let is_wal = page.first_chunk().is_some_and(|magic| major_of(u16::from_ne_bytes(*magic)).is_some());
+    address(page).is_some_and(|it| it < lsn && is_wal) || page.iter().all(|&byte| byte == 0)
+}
+
+/// Reads until `buffer` is full. Gives how much that was, and the error that ended it early.
+pub fn fill(content: &mut impl Read, buffer: &mut [u8]) -> (usize, Option<io::Error>) {
+    let mut filled = 0;
+    while filled < buffer.len() {
+        match content.read(&mut buffer[filled..]) {
+            Ok(0) => break,
+            Ok(more) => filled += more,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return (filled, Some(error)),
+        }
+    }
+    (filled, None)
+}
+
+/// Where the last page that was written ends, in the segment at `start`. `None` if the segment has not been begun.
+///
+/// The pages before that one are final, even if a server is writing the file. A file that is cut short counts in
+/// full, unless it is `growing`.
+pub fn written_end(mut content: Content, start: Lsn, identity: &Identity, growing: bool) -> Option<Lsn> {
+    let whole = Lsn(start.0 + u64::from(identity.wal_segment_bytes));
+    let (mut page, mut end) = (vec![0; identity.wal_page_bytes as usize], None);
+    for lsn in (start.0..whole.0).step_by(page.len()).map(Lsn) {
+        let (filled, _) = fill(&mut content, &mut page);
+        if !is_unwritten(&page[..filled], lsn) {
+            end = Some(Lsn(lsn.0 + page.len() as u64));
+        } else if lsn == start && address(&page[..filled]) > Some(Lsn(0)) {
+            return None;
+        }
+        if filled < page.len() {
+            return if growing || end.unwrap_or(start) < lsn { end } else { Some(whole) };
+        }
+    }
+    end
+}

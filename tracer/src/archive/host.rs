@@ -1,0 +1,46 @@
+//! What only the build for Linux can do: log in, read catalogs, and ask the kernel about a disk.
+
+use std::fs;
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+pub use super::inspect::open as inspect;
+use super::unpack::open_regular;
+use crate::model::Server;
+pub use crate::names::direct::names_in;
+use crate::server::{CONTROL_BYTES, Control};
+
+/// What `statfs` calls these file systems.
+const XFS: u32 = 0x5846_5342;
+const EXT4: u32 = 0xEF53;
+
+/// What `pg_control` says.
+pub fn control(data: &Path) -> Option<Server> {
+    let mut bytes = [0; CONTROL_BYTES];
+    open_regular(&data.join("global/pg_control")).ok()?.read_exact(&mut bytes).ok()?;
+    let Control { system_identifier, catalog_version, sizes, .. } = Control::parse(&bytes)?;
+    let (system_identifier, catalog_version) = (Some(system_identifier), Some(catalog_version));
+    Some(Server { system_identifier, catalog_version, sizes, ..Server::default() })
+}
+
+/// That of a disk, of a partition's disk, or of a file system without one.
+pub fn readahead(data: &Path) -> Option<(u32, String)> {
+    let device = data.join("base").metadata().ok()?.dev();
+    let number = format!("{}:{}", rustix::fs::major(device), rustix::fs::minor(device));
+    let folders = [format!("class/bdi/{number}"), format!("dev/block/{number}/../bdi")];
+    folders.map(|folder| format!("/sys/{folder}/read_ahead_kb")).into_iter().find_map(|path| {
+        Some((fs::read_to_string(&path).ok()?.trim().parse::<u32>().ok()?.checked_mul(1024)?, path))
+    })
+}
+
+/// Whether the kernel caches the files in a folder in pieces larger than a page. It shows that nowhere.
+pub fn has_large_folios(folder: &Path) -> bool {
+    let since = match rustix::fs::statfs(folder).map(|it| it.f_type as u32) {
+        Ok(XFS) => [5, 18],
+        Ok(EXT4) => [6, 16],
+        _ => return false,
+    };
+    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+    release.split(['.', '-', '+']).map_while(|part| part.parse::<u32>().ok()).ge(since)
+}

@@ -1,0 +1,115 @@
+//! Fetches files with the user's own `restore_command`, and leaves none behind.
+//!
+//! The command may hold a key or a password, and so may what it prints. Neither is ever shown.
+
+use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, bail, ensure};
+use tempfile::TempDir;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::gap::Cause;
+use super::unpack::open_regular;
+use crate::quote::shell;
+
+/// What PostgreSQL gives for `%r` when nothing may be removed from the archive.
+const NO_RESTART_POINT: &str = "000000000000000000000000";
+/// A higher status is the shell's: it could not run the command, or a signal ended that.
+const HIGHEST_OWN_STATUS: i32 = 125;
+
+pub struct Restore {
+    command: String,
+    folder: TempDir,
+}
+
+impl Restore {
+    pub fn new(command: &str) -> Result<Self> {
+        let filled = fill(command, "\0f", "\0p");
+        ensure!(
+            filled.contains("\0f") && filled.contains("\0p"),
+            "--restore-command needs %f for the file's name and %p for where to put it, as in 'cp /archive/%f %p'"
+        );
+        let folder = tempfile::Builder::new()
+            .prefix("fadvise-trace-")
+            .permissions(PermissionsExt::from_mode(0o700))
+            .tempdir()
+            .context("cannot make a temporary folder. Set TMPDIR to a folder that you may write in")?;
+        // As in PostgreSQL, the path goes in as it is, inside the user's quotes or without any.
+        ensure!(
+            folder.path().to_str().is_some_and(|path| shell(path) == path),
+            "a shell would not take the path of the temporary folder for one word. Set TMPDIR to a plainer one"
+        );
+        remove_on_signal(folder.path().to_owned()).context("cannot catch signals")?;
+        Ok(Self { command: command.to_owned(), folder })
+    }
+
+    /// The file has no name any more when this returns. An outer error means that no other file will come either.
+    pub fn fetch(&self, name: &str) -> Result<Result<File, Cause>> {
+        let path = self.folder.path().join(name);
+        let status = Command::new("/bin/sh")
+            .args(["-c", &fill(&self.command, name, &path.to_string_lossy())])
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .status()
+            .context("cannot run /bin/sh for --restore-command")?;
+        let file = open_regular(&path);
+        let _ = fs::remove_file(&path);
+        Ok(match status.code() {
+            Some(0) => file.map_err(|error| match Cause::from(error) {
+                Cause::Missing => {
+                    Cause::Unreadable("the restore command succeeds, but writes nothing to %p".into())
+                }
+                other => other,
+            }),
+            Some(code @ ..=HIGHEST_OWN_STATUS) => Err(Cause::NotFetched(code)),
+            Some(126 | 127) => bail!(
+                "the shell cannot find or run a program in --restore-command ({status}). Check its path, and PATH"
+            ),
+            _ => bail!(
+                "--restore-command broke off for {name} ({status}). Run it by hand to see its messages, which are \
+                 not shown here because they may hold a secret"
+            ),
+        })
+    }
+}
+
+pub fn fill(command: &str, name: &str, path: &str) -> String {
+    let parts = command.split("%%").map(|part| {
+        let mut pieces = part.split('%');
+        let first = pieces.next().unwrap_or_default().to_owned();
+        pieces.fold(first, |filled, piece| match piece.split_at_checked(1) {
+            Some(("f", rest)) => filled + name + rest,
+            Some(("p", rest)) => filled + path + rest,
+            Some(("r", rest)) => filled + NO_RESTART_POINT + rest,
+            _ => filled + "%" + piece,
+        })
+    });
+    Vec::from_iter(parts).join("%")
+}
+
+/// A signal would end the program without its destructors, and leave a segment with the rows in it.
+fn remove_on_signal(folder: PathBuf) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let _inside = runtime.enter();
+    let [interrupt, terminate, hangup] =
+        [libc::SIGINT, libc::SIGTERM, libc::SIGHUP].map(|number| signal(SignalKind::from_raw(number)));
+    let (mut interrupt, mut terminate, mut hangup) = (interrupt?, terminate?, hangup?);
+    let wait = async move {
+        tokio::select! {
+            _ = interrupt.recv() => libc::SIGINT,
+            _ = terminate.recv() => libc::SIGTERM,
+            _ = hangup.recv() => libc::SIGHUP,
+        }
+    };
+    drop(_inside);
+    std::thread::Builder::new().name("signals".to_owned()).spawn(move || {
+        let number = runtime.block_on(wait);
+        let _ = fs::remove_dir_all(folder);
+        std::process::exit(128 + number)
+    })?;
+    Ok(())
+}

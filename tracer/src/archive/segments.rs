@@ -1,0 +1,183 @@
+//! Reads a row of segments as records, and says where some are lacking.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use anyhow::Result;
+
+use super::gap::{Cause, Gap};
+use super::head::{LONG_HEADER_BYTES, address, fill};
+use super::history::Lineage;
+use super::name::Segment;
+use super::unpack::{Content, stranger};
+use super::{Sink, Wal};
+use crate::model::{Lsn, Sizes};
+use crate::wal::{Identity, Record, Scanner, Stop, Why, identify};
+
+/// A larger read would leave the processor's cache before it is decoded. A multiple of every page size.
+const READ_BYTES: usize = 256 << 10;
+/// Bounds the segments that are unpacked side by side, each into 16 MiB at most.
+const MOST_AHEAD: usize = 4;
+
+/// Where segments come from.
+pub trait Store: Send {
+    /// An outer error ends the reading.
+    fn open(&mut self, segment: Segment) -> Result<Result<Content, Cause>>;
+
+    /// Where the first segment that there may be begins, from the one at `start` on.
+    fn next(&self, start: Lsn) -> Lsn {
+        start
+    }
+}
+
+pub struct Segments {
+    pub store: Box<dyn Store>,
+    pub identity: Identity,
+    pub lineage: Lineage,
+    /// It ends with the last page that was written.
+    pub span: Range<Lsn>,
+}
+
+impl Segments {
+    pub fn sizes(&self) -> Sizes {
+        let Identity { wal_segment_bytes, wal_page_bytes, .. } = self.identity;
+        Sizes { wal_segment_bytes, wal_page_bytes, ..Sizes::default() }
+    }
+
+    fn name(&self, lsn: Lsn) -> Segment {
+        self.lineage.segment_at(lsn, self.identity.wal_segment_bytes)
+    }
+
+    fn gap(&self, range: Range<Lsn>, cause: Cause) -> Gap {
+        let last = Lsn(range.end.0.saturating_sub(1)).max(range.start);
+        let segments = Some((self.name(range.start).to_string(), self.name(last).to_string()));
+        Gap { range, cause, segments }
+    }
+}
+
+impl Wal for Segments {
+    fn read(&mut self, range: Range<Lsn>, sink: &mut dyn Sink) -> Result<()> {
+        let (size, end) = (u64::from(self.identity.wal_segment_bytes), range.end.min(self.span.end));
+        let workers = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_AHEAD);
+        let mut next = Lsn(range.start.max(self.span.start).0 / size * size);
+        let mut pass = Pass { scanner: Scanner::new(self.sizes()), range, sink, broken: None };
+        let (mut buffer, mut opened, mut ahead) = (vec![0; READ_BYTES], VecDeque::new(), 1);
+        while !pass.sink.has_enough() {
+            while opened.len() < ahead && next < end {
+                let start = next;
+                next = self.store.next(start).min(end);
+                let content = if next > start {
+                    Err(Cause::Missing)
+                } else {
+                    next = Lsn(start.0 + size);
+                    let content = self.store.open(self.name(start))?;
+                    content.and_then(|it| if it.packed && ahead > 1 { Ok(it.ahead()?) } else { Ok(it) })
+                };
+                opened.push_back((start..next, content));
+            }
+            let Some((extent, content)) = opened.pop_front() else { break };
+            // A search that needs only a few records never gets this far.
+            ahead = if content.as_ref().is_ok_and(|it| it.packed) { workers + 1 } else { 1 };
+            if let Err(cause) = content.and_then(|it| pass.segment(self, extent.start, it, &mut buffer)) {
+                pass.broken.get_or_insert((extent.start, cause));
+            }
+            if let Some((from, cause)) = pass.broken.take() {
+                pass.sink.gap(self.gap(from.max(extent.start)..extent.end.min(self.span.end), cause));
+            }
+        }
+        Ok(())
+    }
+}
+
+struct Pass<'a> {
+    scanner: Scanner,
+    range: Range<Lsn>,
+    sink: &'a mut dyn Sink,
+    /// Where the records broke off, and why.
+    broken: Option<(Lsn, Cause)>,
+}
+
+impl Pass<'_> {
+    /// An error is for a segment of which nothing can be used.
+    fn segment(
+        &mut self,
+        all: &Segments,
+        start: Lsn,
+        mut content: Content,
+        buffer: &mut [u8],
+    ) -> Result<(), Cause> {
+        let page_bytes = all.identity.wal_page_bytes as usize;
+        let end = Lsn(start.0 + u64::from(all.identity.wal_segment_bytes)).min(all.span.end);
+        let mut at = start;
+        // After a switch, the next record is in the next segment.
+        while at < end.min(self.range.end) && self.scanner.position() < Some(end) && !self.sink.has_enough() {
+            let wanted = buffer.len().min(end.since(at) as usize);
+            let (filled, error) = fill(&mut content, &mut buffer[..wanted]);
+            let short = (filled < wanted).then(|| error.map_or(Cause::Cut, Cause::from));
+            if at == start {
+                check(&buffer[..filled], start, &all.identity).map_err(|cause| match &short {
+                    Some(short) if (filled as u64) < LONG_HEADER_BYTES => short.clone(),
+                    _ => cause,
+                })?;
+            }
+            let pages = filled.next_multiple_of(page_bytes);
+            buffer[filled..pages].fill(0);
+            let cut = short.map(|cause| (Lsn(at.0 + (filled - filled % page_bytes) as u64), cause));
+            self.pages(all, at, &buffer[..pages], cut.as_ref());
+            at = Lsn(at.0 + pages as u64);
+            if let Some((_, cause)) = cut {
+                if at < end && self.scanner.position() < Some(end) {
+                    self.broken.get_or_insert((self.scanner.position().unwrap_or(at), cause));
+                }
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// `cut` is the page in which the file ends too soon, and why it does.
+    fn pages(&mut self, all: &Segments, at: Lsn, pages: &[u8], cut: Option<&(Lsn, Cause)>) {
+        let page_bytes = u64::from(all.identity.wal_page_bytes);
+        let mut from = at.max(Lsn(self.range.start.0 / page_bytes * page_bytes));
+        while let Some(rest @ [_, ..]) = pages.get(from.since(at) as usize..) {
+            let Self { scanner, range, sink, broken } = self;
+            let mut each = |record: &Record| {
+                if let Some((lsn, cause)) = broken.take() {
+                    let segment = Lsn(at.0 - at.0 % u64::from(all.identity.wal_segment_bytes));
+                    sink.gap(all.gap(lsn.max(segment)..record.start, cause));
+                }
+                if record.start >= range.start && record.end <= range.end {
+                    sink.record(record);
+                }
+            };
+            let Err(Stop { lsn, page, resume, why }) = scanner.feed(from, rest, &mut each) else { return };
+            let is_the_end = resume >= all.span.end
+                && address(&pages[page.since(at) as usize..]) == Some(page)
+                && matches!(why, Why::Zeros | Why::Damaged);
+            let cause = match (cut, why) {
+                _ if is_the_end => return,
+                (Some((last, cause)), _) if page >= *last => cause.clone(),
+                (_, Why::Zeros | Why::OldPage) => Cause::Unwritten,
+                (_, Why::LaterPage) => Cause::Recycled,
+                _ => Cause::Damaged,
+            };
+            broken.get_or_insert((lsn, cause));
+            from = resume;
+        }
+    }
+}
+
+/// Whether a file that begins with these pages is the segment at `start`, if only a damaged one.
+fn check(pages: &[u8], start: Lsn, ours: &Identity) -> Result<(), Cause> {
+    let step = ours.wal_page_bytes as usize;
+    let mut addresses = pages.chunks(step).map(address).zip((start.0..).step_by(step).map(Lsn));
+    match identify(pages) {
+        Some(theirs) if theirs.system_identifier != ours.system_identifier => {
+            Err(Cause::OtherCluster(theirs.system_identifier))
+        }
+        _ if addresses.any(|(found, expected)| found == Some(expected)) => Ok(()),
+        Some(_) if address(pages) > Some(start) => Err(Cause::Recycled),
+        Some(_) => Err(Cause::Unwritten),
+        None => Err(stranger(pages)),
+    }
+}

@@ -1,0 +1,179 @@
+//! Reads a server's configuration files and its command line, as the server does.
+//!
+//! No error quotes a line: it may hold a password.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::archive::text;
+use crate::archive::unpack::open_regular;
+
+/// PostgreSQL's own limit on includes within includes.
+const DEEPEST: usize = 10;
+/// Bounds the time that files take which include one another several times.
+const MOST_FILES: usize = 1000;
+const DEBIAN: &str = "/etc/postgresql";
+
+/// The last value of each setting, by its name in lower case, and where it stands.
+#[derive(Default)]
+pub struct Configuration {
+    pub values: BTreeMap<String, (String, String)>,
+    /// What could not be read. A setting may then be another than it seems.
+    pub troubles: Vec<String>,
+    files: usize,
+}
+
+impl Configuration {
+    pub fn of(data: &Path, major: u32) -> Self {
+        let mut all = Self::default();
+        let options = data.join("postmaster.opts");
+        let line = open_regular(&options).ok().and_then(|file| text(file).ok()).unwrap_or_default();
+        let arguments = command_line(&line);
+        let named =
+            |wanted: &str| arguments.iter().rfind(|(name, _)| name == wanted).map(|it| Path::new(&it.1));
+        // A copy of a data directory may name the folder of the original, and a relative path has lost its start.
+        let main = [
+            named("config_file").filter(|path| path.is_absolute()).map(Path::to_owned),
+            Some(data.join("postgresql.conf")),
+            named("-D").filter(|path| path.is_absolute()).map(|folder| folder.join("postgresql.conf")),
+        ];
+        match main.into_iter().flatten().find(|path| path.exists()).or_else(|| debian(data, major)) {
+            Some(main) => all.include(&main, 0, true),
+            None => all.troubles.push(format!("no postgresql.conf was found for {}", data.display())),
+        }
+        all.include(&data.join("postgresql.auto.conf"), 0, false);
+        for (name, value) in arguments {
+            all.values.insert(name, (value, options.display().to_string()));
+        }
+        all
+    }
+
+    /// For a folder that has only the configuration, which PostgreSQL's own `-D` takes too.
+    pub fn data_directory_named_in(folder: &Path) -> Option<PathBuf> {
+        let mut all = Self::default();
+        if !folder.join("PG_VERSION").exists() {
+            all.include(&folder.join("postgresql.conf"), 0, true);
+        }
+        all.values.remove("data_directory").map(|(path, _)| path.into())
+    }
+
+    pub fn include(&mut self, path: &Path, depth: usize, required: bool) {
+        let read = match open_regular(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound && !required => return,
+            opened => opened.map_err(Into::into).and_then(text).and_then(|it| self.parse(path, &it, depth)),
+        };
+        if let Err(error) = read {
+            self.trouble(format!("{} cannot be read: {error:#}", path.display()));
+        }
+    }
+
+    fn trouble(&mut self, trouble: String) {
+        if self.troubles.len() < DEEPEST && !self.troubles.contains(&trouble) {
+            self.troubles.push(trouble);
+        }
+    }
+
+    fn parse(&mut self, path: &Path, text: &str, depth: usize) -> Result<()> {
+        self.files += 1;
+        ensure!(depth <= DEEPEST && self.files <= MOST_FILES, "the files include one another without end");
+        let folder = path.parent().context("it has no folder")?;
+        for (number, line) in (1..).zip(text.lines()) {
+            let place = || format!("{}:{number}", path.display());
+            let Some(entry) = assignment(line) else {
+                self.trouble(format!("{} is not of the form name = value", place()));
+                continue;
+            };
+            let Some((name, value)) = entry else { continue };
+            match &*name {
+                "include" | "include_if_exists" => {
+                    self.include(&folder.join(value), depth + 1, name == "include")
+                }
+                "include_dir" => match files_in(&folder.join(&value)) {
+                    Ok(files) => files.iter().for_each(|file| self.include(file, depth + 1, true)),
+                    Err(error) => self.trouble(format!("the folder in {} cannot be read: {error}", place())),
+                },
+                _ => drop(self.values.insert(name, (value, place()))),
+            }
+        }
+        Ok(())
+    }
+}
+
+fn files_in(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in folder.read_dir()? {
+        let (path, name) = entry.map(|it| (it.path(), it.file_name().to_string_lossy().into_owned()))?;
+        files.extend((name.ends_with(".conf") && !name.starts_with('.') && !path.is_dir()).then_some(path));
+    }
+    files.sort();
+    Ok(files)
+}
+
+/// Debian keeps the files of each cluster apart from its data, which they name.
+fn debian(data: &Path, major: u32) -> Option<PathBuf> {
+    let data = data.canonicalize().ok()?;
+    let clusters = Path::new(DEBIAN).join(major.to_string()).read_dir().ok()?;
+    let named = |folder: &PathBuf| Configuration::data_directory_named_in(folder)?.canonicalize().ok();
+    let folder =
+        clusters.flatten().map(|cluster| cluster.path()).find(|it| named(it).as_ref() == Some(&data))?;
+    Some(folder.join("postgresql.conf"))
+}
+
+/// `None` if the line is malformed, and `Some(None)` if it sets nothing.
+pub fn assignment(line: &str) -> Option<Option<(String, String)>> {
+    let is_empty = |rest: &str| rest.trim_start().is_empty() || rest.trim_start().starts_with('#');
+    if is_empty(line) {
+        return Some(None);
+    }
+    let line = line.trim_start();
+    let in_name = |it: char| it.is_alphanumeric() || it == '_' || it == '.';
+    let (name, rest) = line.split_at(line.find(|it| !in_name(it))?);
+    let rest = rest.trim_start();
+    let rest = rest.strip_prefix('=').unwrap_or(rest).trim_start();
+    let (value, rest) = match rest.strip_prefix('\'') {
+        Some(quoted) => unquote(quoted)?,
+        None => {
+            let end = rest.find(|it: char| it.is_whitespace() || it == '#').unwrap_or(rest.len());
+            (end > 0).then(|| (rest[..end].to_owned(), &rest[end..]))?
+        }
+    };
+    (!name.is_empty() && is_empty(rest)).then(|| Some((name.to_ascii_lowercase(), value)))
+}
+
+/// The value up to its closing quote, and what follows that.
+fn unquote(quoted: &str) -> Option<(String, &str)> {
+    let (mut value, mut characters) = (String::new(), quoted.chars());
+    loop {
+        match characters.next()? {
+            '\\' => value.push(characters.next()?),
+            '\'' if characters.as_str().starts_with('\'') => value.extend(characters.next()),
+            '\'' => return Some((value, characters.as_str())),
+            other => value.push(other),
+        }
+    }
+}
+
+/// The settings in `postmaster.opts`, which has each argument in double quotes. `-D` counts as one.
+pub fn command_line(line: &str) -> Vec<(String, String)> {
+    let arguments =
+        line.trim_end().split_once(" \"").map_or("", |(_, it)| it.strip_suffix('"').unwrap_or(it));
+    let (mut arguments, mut settings) = (arguments.split("\" \""), Vec::new());
+    while let Some(argument) = arguments.next() {
+        let Some((flag @ ("-c" | "--" | "-B" | "-D"), joined)) = argument.split_at_checked(2) else {
+            continue;
+        };
+        let Some(value) = Some(joined).filter(|it| !it.is_empty()).or_else(|| arguments.next()) else {
+            break;
+        };
+        let setting = match flag {
+            "-B" => Some(("shared_buffers".to_owned(), value)),
+            "-D" => Some((flag.to_owned(), value)),
+            _ => value.split_once('=').map(|(name, it)| (name.replace('-', "_").to_ascii_lowercase(), it)),
+        };
+        settings.extend(setting.map(|(name, value)| (name, value.to_owned())));
+    }
+    settings
+}

@@ -1,0 +1,149 @@
+//! `fadvise-trace assess`: predicts from each cluster's WAL what prefetch costs, and writes the report.
+
+mod feed;
+mod options;
+mod range;
+mod standby;
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::io::Read;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use self::feed::Predicted;
+pub use self::options::Assess;
+use self::standby::Assumed;
+use super::options::{FailOn, ReportFormat};
+use super::report::deliver;
+use crate::archive::settings::{Assignment, Origin};
+use crate::archive::{Bound, Cluster, Name};
+use crate::explain::assessment::{Assumption, Outlook};
+use crate::output::{self, say};
+use crate::render::text::Style;
+use crate::render::{assessment, html};
+use crate::report::{Assessment, Finding, Verdict};
+use crate::{recording, units};
+
+/// With more than this share of the range in gaps, prefetch cannot be cleared.
+const GAP_SHARE: f64 = 0.2;
+
+pub fn run(options: &Assess) -> Result<ExitCode> {
+    options.output.as_deref().map(check_output).transpose()?;
+    let (timeline, bounds) = (Assignment::timeline(&options.set), [options.from, options.to]);
+    let bounds = bounds.map(|bound| bound.map(Bound::timeless));
+    let by_command = |command: &String| Cluster::by_command(command, bounds, timeline, !options.cold);
+    let clusters = Cluster::in_paths(&options.paths, timeline)
+        .chain(options.data_directories.iter().map(|data| Cluster::in_data_directory(data, timeline)))
+        .chain(options.restore_command.iter().map(by_command))
+        .chain(options.dsn.iter().map(|dsn| Cluster::on_server(dsn)));
+
+    let (mut all, mut failures) = (Vec::new(), Vec::new());
+    for cluster in clusters {
+        let assessed = cluster.and_then(|mut it| assess(&mut it, options).with_context(|| it.label.clone()));
+        match assessed {
+            Ok(outlook) => all.push(Assessment::of(outlook)),
+            Err(error) => {
+                let failure = format!("{error:#}");
+                say(&format!("fadvise-trace: {failure}"));
+                failures.push(failure);
+            }
+        }
+    }
+    if all.is_empty() {
+        ensure!(
+            !failures.is_empty(),
+            "those files are no WAL segments. Name the folder that has the segments"
+        );
+        return Ok(ExitCode::FAILURE);
+    }
+    all.sort_by_key(|it| Reverse(it.severity()));
+    let document = match options.format {
+        ReportFormat::Text => {
+            let colour = options.output.is_none() && output::colourful();
+            assessment::text(&all, &failures, Style { colour, timeline: false, verbose: false })
+        }
+        ReportFormat::Json => all.iter().map(assessment::json).collect(),
+        ReportFormat::Markdown => assessment::markdown(&all, &failures),
+        ReportFormat::Html => html::assessments(&all, &failures),
+    };
+    deliver(&document, options.output.as_deref())?;
+    let harmful = all.iter().any(|it| it.verdict() == Verdict::Harmful);
+    Ok(match () {
+        () if !failures.is_empty() => ExitCode::FAILURE,
+        () if harmful && options.fail_on == Some(FailOn::Harmful) => ExitCode::from(3),
+        () => ExitCode::SUCCESS,
+    })
+}
+
+/// Before the work, which may be long. An earlier report may be replaced, but no evidence and no file of a server.
+fn check_output(output: &Path) -> Result<()> {
+    let folder = output.parent().filter(|it| *it != Path::new("")).unwrap_or(Path::new("."));
+    ensure!(
+        folder.is_dir() && !output.is_dir(),
+        "cannot write {}. Choose a file in a folder that exists",
+        output.display()
+    );
+    let Some(real) = output.canonicalize().ok().filter(|it| it.is_file()) else { return Ok(()) };
+    let mut head = Vec::new();
+    let _ = std::fs::File::open(&real).and_then(|file| file.take(4096).read_to_end(&mut head));
+    let name = real.file_name().unwrap_or_default().to_string_lossy();
+    let of_a_server = name.ends_with(".conf") || name.starts_with("postmaster.") || name == "PG_VERSION";
+    ensure!(
+        Name::parse(&name).is_none() && !of_a_server && !head.contains(&0) && !recording::is_recording(&head),
+        "{} is WAL, a recording or a server's file, and is not overwritten. Give -o another name",
+        output.display()
+    );
+    Ok(())
+}
+
+fn assess(cluster: &mut Cluster, options: &Assess) -> Result<Outlook> {
+    cluster.settings.assign(&options.set);
+    let Assumed { standby, off, mut assumptions } = standby::assume(cluster, options);
+    let (range, mut notes) = range::place(cluster, [options.from, options.to])?;
+    let warm = options.from.is_some() && !options.cold;
+    let Predicted { prediction, gaps, gap_bytes } = feed::predict(cluster, standby, range.clone(), warm)?;
+    if prediction.wal.records == 0 {
+        let Some(gap) = gaps.first() else { return range::outside(cluster) };
+        bail!("no record could be read. {}", gap.reason());
+    }
+
+    assumptions.push(match prediction.wal.warm_up_bytes {
+        0 if options.cold => Assumption::new("caches", "empty", &Origin::Flag("--cold")),
+        0 => Assumption::new("caches", "empty", &Origin::Default).by(Some("no WAL before the range")),
+        bytes => Assumption::new("caches", "warm", &Origin::Default)
+            .by(Some(&format!("by the {} of WAL before", units::bytes(bytes as f64)))),
+    });
+    assumptions
+        .push(Assumption::new("standby", "has a backlog", &Origin::Default).by(Some("and runs no queries")));
+    let relations = prediction.relations.iter().map(|it| it.relation);
+    let relations =
+        BTreeSet::from_iter(relations.chain(prediction.jobs.iter().filter_map(|job| job.relation)));
+    let (names, no_names) = cluster.names(&Vec::from_iter(relations));
+    notes.append(&mut cluster.notes);
+    let is_patchy = units::share(gap_bytes, range.end.since(range.start)) > Some(GAP_SHARE);
+    let with_prefetch = match prediction.finding.verdict() {
+        Verdict::Harmful | Verdict::Off => prediction.finding,
+        _ if is_patchy => Finding::MostlyUnknown,
+        _ => prediction.finding,
+    };
+    Ok(Outlook {
+        label: cluster.label.clone(),
+        source: cluster.kind,
+        server: cluster.server.clone(),
+        timeline: cluster.timeline,
+        standby,
+        off,
+        with_prefetch,
+        prediction,
+        assumptions,
+        gaps,
+        gap_bytes,
+        names: names.into_iter().map(|name| (name.relation, name)).collect(),
+        no_names,
+        unread_settings: std::mem::take(&mut cluster.settings.troubles),
+        remarks: notes,
+    })
+}

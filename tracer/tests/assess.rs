@@ -1,0 +1,132 @@
+//! Runs `assess` on the kept archive, for what the command does around a prediction.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+const ARCHIVE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/logs/archive");
+
+fn command(arguments: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_fadvise-trace"));
+    command.arg("assess").args(arguments);
+    command
+}
+
+/// The exit status, standard output and standard error.
+fn run(arguments: &[&str]) -> (i32, String, String) {
+    let output = command(arguments).output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
+}
+
+fn json(arguments: &[&str]) -> Value {
+    serde_json::from_str(&run(&[arguments, &["--format=json"]].concat()).1).unwrap()
+}
+
+#[test]
+fn prefetch_that_is_off_counts_nothing() {
+    let (status, said, _) = run(&[ARCHIVE, "--fail-on=harmful"]);
+    assert!(status == 0 && said.starts_with("PREFETCH WOULD") && said.contains("predicted from"), "{said}");
+    assert_eq!(json(&[ARCHIVE])["counters"]["prefetch"], 18);
+    for off in ["recovery_prefetch=off", "maintenance_io_concurrency=0"] {
+        let it = json(&[ARCHIVE, "--set", off]);
+        assert!(it["verdict"] == "off" && it["counters"]["prefetch"] == 0, "{it}");
+    }
+}
+
+fn fields(path: &str, value: &Value) -> BTreeSet<String> {
+    match value {
+        Value::Object(all) => all.iter().flat_map(|(key, it)| fields(&format!("{path}.{key}"), it)).collect(),
+        Value::Array(all) => all.iter().flat_map(|it| fields(&format!("{path}[]"), it)).collect(),
+        _ => [format!("{path}\n")].into(),
+    }
+}
+
+#[test]
+fn the_json_has_the_fields_that_were_accepted() {
+    let later = tempfile::tempdir().unwrap();
+    fs::write(later.path().join("00000001000000000000000B"), "no WAL").unwrap();
+    for name in ["000000010000000000000008.gz", "000000010000000000000009.gz"] {
+        fs::copy(Path::new(ARCHIVE).join(name), later.path().join(name)).unwrap();
+    }
+    let it = json(&[later.path().to_str().unwrap(), "--iops=1"]);
+    assert!(it["verdict"] == "inconclusive" || it["verdict"] == "harmful", "{it}");
+    let (found, path) =
+        (String::from_iter(fields("", &it)), Path::new(ARCHIVE).join("../../assessment-fields.txt"));
+    if std::env::var_os("FADVISE_TRACE_ACCEPT").is_some() {
+        fs::write(&path, &found).unwrap();
+    }
+    assert!(
+        fs::read_to_string(path).unwrap() == found,
+        "the JSON has changed. Run this test with FADVISE_TRACE_ACCEPT=1, and check that the diff only adds lines"
+    );
+}
+
+#[test]
+fn a_cluster_that_fails_leaves_the_others_and_its_name_stays_text() {
+    let top = tempfile::tempdir().unwrap();
+    let empty = top.path().join("<b>[a](b)\x1b[2J");
+    fs::create_dir(&empty).unwrap();
+    for format in ["text", "markdown", "html"] {
+        let (status, said, complaint) = run(&[empty.to_str().unwrap(), ARCHIVE, "--format", format]);
+        assert!(status == 1 && complaint.contains("holds no WAL segments"), "{complaint}");
+        assert!(said.contains("neutral") && said.contains("holds no WAL"), "{said}");
+        assert!(
+            !(said.clone() + &complaint).contains('\x1b') && (format == "text" || !said.contains("<b>[a]"))
+        );
+    }
+}
+
+#[test]
+fn a_range_outside_the_wal_says_where_the_wal_is() {
+    for range in ["--from=FF/0", "--to=0/10", "--from=2100-01-01", "--to=2001-01-01"] {
+        let (status, _, complaint) = run(&[ARCHIVE, range]);
+        assert!(status == 1 && complaint.contains("The WAL runs from 0/"), "{range}: {complaint}");
+    }
+    assert!(run(&[ARCHIVE, "--from=0/2", "--to=0/1"]).2.contains("--to is not after --from"));
+}
+
+#[test]
+fn a_report_replaces_a_report_and_never_wal() {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, status) in [("report.txt", 0), ("00000002.history", 1), ("postgresql.conf", 1)] {
+        let path = folder.path().join(name);
+        fs::write(&path, "earlier").unwrap();
+        assert_eq!(run(&[ARCHIVE, "-o", path.to_str().unwrap()]).0, status);
+        assert_eq!(fs::read_to_string(path).unwrap() == "earlier", status == 1);
+    }
+}
+
+#[test]
+fn no_secret_of_a_restore_command_is_shown() {
+    let noisy = format!("echo password=s3cr; echo u:s3cr@h >&2; gzip -dc <{ARCHIVE}/%f.gz >%p");
+    for (arguments, status) in [
+        (&["--restore-command", &noisy, "--format=json"][..], 0),
+        (&["--restore-command", "fetch", "s3cr", "%f"], 2),
+        (&[ARCHIVE, "--restore-command", &noisy], 2),
+        (&["--restore-command", &noisy, "--restore-command", &noisy], 2),
+    ] {
+        let (found, said, complaint) = run(arguments);
+        assert!(found == status && !(said + &complaint).contains("s3cr"), "{arguments:?}: {complaint}");
+    }
+}
+
+#[test]
+fn a_signal_leaves_no_fetched_file_behind() {
+    let folder = tempfile::tempdir().unwrap();
+    let entries = |path: &Path| Vec::from_iter(path.read_dir().unwrap().map(|it| it.unwrap().path()));
+    let mut command = command(&["--restore-command", "echo %f >%p; while test -e %p; do sleep 0.05; done"]);
+    let mut child = command.env("TMPDIR", folder.path()).stderr(Stdio::null()).spawn().unwrap();
+    while entries(folder.path()).first().is_none_or(|it| entries(it).is_empty()) {
+        assert!(child.try_wait().unwrap().is_none());
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+    assert!(!child.wait().unwrap().success());
+    assert!(entries(folder.path()).is_empty());
+}
