@@ -18,6 +18,7 @@ pub const DIRECT_IO_SINCE: u32 = 16;
 pub struct Version {
     pub major: u32,
     pub wal: Wal,
+    pub buffers: Buffers,
     pub control: Control,
     pub memory: Memory,
     pub catalog: catalog::Layout,
@@ -36,8 +37,15 @@ pub struct Wal {
     pub heap2: &'static str,
     /// The size of `xl_xact_stats_item`.
     pub stats_item_bytes: usize,
+}
+
+/// How shared buffers are replaced.
+#[derive(Clone, Copy)]
+pub struct Buffers {
     /// Whether `ReadRecentBuffer` raises the usage count of a buffer that the prefetcher found.
-    pub counts_found_buffers: bool,
+    pub counts_found: bool,
+    /// Whether there is a `StrategyFreeBuffer`, which lists a dropped buffer to be used first.
+    pub lists_free: bool,
 }
 
 /// Of `ControlFileData`.

@@ -1,7 +1,7 @@
 //! The rows. Each says what has changed since the one before.
 
 use super::catalog::Layout;
-use super::{Control, Memory, Recovery, Version, Wal};
+use super::{Buffers, Control, Memory, Recovery, Version, Wal};
 
 /// Oldest first.
 pub static VERSIONS: &[Version] = &[V14, V15, V16, V17, V18, V19];
@@ -13,8 +13,8 @@ const V14: Version = Version {
         overwrite_flag: 0x8,
         heap2: "REWRITE PRUNE VACUUM FREEZE_PAGE VISIBLE MULTI_INSERT LOCK_UPDATED NEW_CID",
         stats_item_bytes: 12,
-        counts_found_buffers: false,
     },
+    buffers: Buffers { counts_found: false, lists_free: true },
     control: Control { wal_sizes: 16 },
     memory: Memory {
         startup_type: 7,
@@ -80,7 +80,8 @@ const V18: Version = Version {
 /// As of its first release candidate.
 const V19: Version = Version {
     major: 19,
-    wal: Wal { magic: 0xD122, overwrite_flag: 0x4, counts_found_buffers: true, ..V18.wal },
+    wal: Wal { magic: 0xD122, overwrite_flag: 0x4, ..V18.wal },
+    buffers: Buffers { counts_found: true, lists_free: false },
     control: Control { wal_sizes: 20 },
     memory: Memory { walreceiver_streaming: 3, recovery: Recovery::Exported, ..V18.memory },
     catalog: Layout { data_checksum_version: 264, ..V18.catalog },

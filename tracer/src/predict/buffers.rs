@@ -1,51 +1,61 @@
 //! Shared buffers, replaced by PostgreSQL's clock sweep.
 
-use std::collections::VecDeque;
-
 use super::lanes::{Lane, State, buffer};
 use super::table::{Slot, Table};
 
+/// Finding the discarded buffers takes a pass over all, so it waits until they are one in so many.
+const DISCARDED_PART: usize = 64;
+
 pub struct Pool {
     lane: Lane,
-    /// The buffers that hold no block.
-    free: u64,
-    /// The buffers, from the hand on.
-    clock: VecDeque<Slot>,
+    buffers: usize,
+    /// The block in each buffer that has ever had one.
+    clock: Vec<Slot>,
+    hand: usize,
+    /// How many of those blocks are [`buffer::STALE`].
+    discarded: usize,
+    /// The empty buffers, if the version keeps a list of them. Otherwise the hand comes upon them.
+    free: Option<Vec<u32>>,
 }
 
 impl Pool {
-    pub fn new(lane: Lane, buffers: u64) -> Self {
-        Self { lane, free: buffers.max(1), clock: VecDeque::new() }
+    pub fn new(lane: Lane, buffers: u64, lists_free: bool) -> Self {
+        let (buffers, free) = (buffers.max(1) as usize, lists_free.then(Vec::new));
+        Self { lane, buffers, clock: Vec::new(), hand: 0, discarded: 0, free }
     }
 
     /// Gives a buffer to a block that has none, and returns the block that had to leave.
     #[inline]
     pub fn load(&mut self, table: &mut Table, slot: Slot) -> Option<Slot> {
-        let evicted = if self.free == 0 { self.sweep(table) } else { None };
-        self.free = self.free.saturating_sub(1);
-        if table[slot].buffer(self.lane) != buffer::STALE {
-            if self.clock.len() == self.clock.capacity() {
-                // Doubling would take up to twice what the pool needs.
-                self.clock
-                    .reserve_exact(self.clock.len().min(self.free as usize) + self.clock.len() / 64 + 16);
-            }
-            self.clock.push_back(slot);
+        let mut evicted = None;
+        if table[slot].buffer(self.lane) == buffer::STALE {
+            self.discarded -= 1;
+        } else if let Some(free) = self.free.as_mut().and_then(Vec::pop) {
+            self.clock[free as usize] = slot;
+        } else if self.clock.len() < self.buffers {
+            self.clock.push(slot);
+        } else {
+            evicted = self.sweep(table, slot);
         }
         table[slot].set_buffer(self.lane, buffer::NEW);
         evicted
     }
 
     #[inline]
-    fn sweep(&mut self, table: &mut Table) -> Option<Slot> {
+    fn sweep(&mut self, table: &mut Table, newcomer: Slot) -> Option<Slot> {
         loop {
-            let slot = self.clock.pop_front()?;
-            let (state, lane) = (&mut table[slot], self.lane);
+            let held = &mut self.clock[self.hand];
+            self.hand = if self.hand + 1 == self.buffers { 0 } else { self.hand + 1 };
+            if *held == Slot::NONE {
+                *held = newcomer;
+                return None;
+            }
+            let (state, lane) = (&mut table[*held], self.lane);
             let value = state.buffer(lane);
             state.set_buffer(lane, if value == buffer::STALE { buffer::ABSENT } else { value - 1 });
-            match value {
-                buffer::UNUSED => return Some(slot),
-                buffer::STALE => {}
-                _ => self.clock.push_back(slot),
+            if matches!(value, buffer::UNUSED | buffer::STALE) {
+                self.discarded -= usize::from(value == buffer::STALE);
+                return Some(std::mem::replace(held, newcomer)).filter(|_| value == buffer::UNUSED);
             }
         }
     }
@@ -54,18 +64,26 @@ impl Pool {
     pub fn discard(&mut self, state: &mut State) {
         if state.resident().has(self.lane) {
             state.set_buffer(self.lane, buffer::STALE);
-            self.free += 1;
+            self.discarded += 1;
         }
     }
 
-    /// Takes the discarded buffers off the clock.
+    pub fn purge_if_due(&mut self, table: &mut Table) {
+        if self.discarded * DISCARDED_PART >= self.clock.len() {
+            self.purge(table);
+        }
+    }
+
+    /// Empties the buffers of the discarded blocks.
     pub fn purge(&mut self, table: &mut Table) {
-        self.clock.retain(|&slot| {
-            let stale = table[slot].buffer(self.lane) == buffer::STALE;
-            if stale {
-                table[slot].set_buffer(self.lane, buffer::ABSENT);
+        if std::mem::take(&mut self.discarded) == 0 {
+            return;
+        }
+        for (place, held) in (0..).zip(&mut self.clock) {
+            if *held != Slot::NONE && table[*held].buffer(self.lane) == buffer::STALE {
+                table[std::mem::replace(held, Slot::NONE)].set_buffer(self.lane, buffer::ABSENT);
+                self.free.iter_mut().for_each(|free| free.push(place));
             }
-            !stale
-        });
+        }
     }
 }

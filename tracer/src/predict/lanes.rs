@@ -82,6 +82,21 @@ pub struct State(u32);
 impl State {
     const PLANE: u32 = Lanes::POOLS.0 as u32;
     const PAGES: usize = 3 * POOLS;
+    /// Whether a mark lies on the block's second page. The lanes share it, because they seldom differ.
+    const LATE_MARK: u32 = 1 << 31;
+
+    /// Whether no lane holds the block.
+    pub fn is_empty(self) -> bool {
+        self.0 & !Self::LATE_MARK == 0
+    }
+
+    pub fn has_late_mark(self) -> bool {
+        self.0 & Self::LATE_MARK != 0
+    }
+
+    pub fn set_late_mark(&mut self, late: bool) {
+        self.0 = self.0 & !Self::LATE_MARK | if late { Self::LATE_MARK } else { 0 };
+    }
 
     #[inline]
     fn planes(self) -> [u32; 3] {

@@ -12,7 +12,6 @@ use super::standby::Standby;
 use super::storage::{Reads, Storage};
 use super::window::Window;
 use crate::jobs::Jobs;
-use crate::pg::Version;
 
 /// What is counted besides the disk reads.
 #[derive(Clone, Copy, Default)]
@@ -43,14 +42,13 @@ pub struct Model {
 
 impl Model {
     pub fn new(standby: Standby) -> Self {
-        let counts_found = Version::of(standby.major).is_some_and(|version| version.wal.counts_found_buffers);
         Self {
             standby,
             storage: Storage::new(&standby),
             window: Window::new(standby.wal_decode_buffer_size),
             ahead: LookAhead::new(standby.maintenance_io_concurrency),
             room: Room::default(),
-            uncounted: if counts_found { Lanes(0) } else { Lanes::POOLS },
+            uncounted: if standby.buffers().counts_found { Lanes(0) } else { Lanes::POOLS },
             replayed: 0,
             tally: Tally::default(),
             relations: Relations::default(),

@@ -100,16 +100,21 @@ impl Pages for Segment<'_> {
     #[inline]
     fn get(&mut self, number: u32) -> Page {
         let slot = self.table.find(self.groups, self.first.saturating_add(number));
-        match slot.map(|slot| self.table[slot].page(self.cache.lane)) {
-            None | Some(page::ABSENT) => Page::Absent,
-            Some(page::MARKED) => Page::Marked,
-            Some(_) => Page::Cached,
+        let state = slot.map(|slot| self.table[slot]).unwrap_or_default();
+        match state.page(self.cache.lane) {
+            page::ABSENT => Page::Absent,
+            page::MARKED if state.has_late_mark() => Page::MarkedLate,
+            page::MARKED => Page::Marked,
+            _ => Page::Cached,
         }
     }
 
     #[inline]
-    fn put(&mut self, number: u32, marked: bool) {
+    fn put(&mut self, number: u32, page: Page) {
         let slot = self.table.slot(self.groups, self.first.saturating_add(number));
-        self.cache.set(self.table, slot, if marked { page::MARKED } else { page::RECENT });
+        self.cache.set(self.table, slot, if page == Page::Cached { page::RECENT } else { page::MARKED });
+        if page != Page::Cached {
+            self.table[slot].set_late_mark(page == Page::MarkedLate);
+        }
     }
 }

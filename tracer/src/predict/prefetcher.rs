@@ -164,8 +164,10 @@ impl Model {
                 self.storage.reveal(id, number);
                 self.storage.files[id].end = End::Assumed;
             }
+            // The record that makes the block is decoded, and not yet replayed.
+            _ if self.window.references_to(slot).next().is_some() => {}
             (End::Unknown, _) => self.storage.reveal(id, number.saturating_add(1)),
-            (End::Assumed, Age::Old) if self.window.references_to(slot).next().is_none() => {
+            (End::Assumed, Age::Old) => {
                 self.storage.reveal(id, number.saturating_add(1));
                 self.storage.files[id].end = End::Unknown;
                 self.make_amends(id);

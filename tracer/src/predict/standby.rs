@@ -1,6 +1,7 @@
 //! What a prediction must be told about the standby, because the WAL does not show it.
 
 use crate::model::{Settings, Sizes};
+use crate::pg::{Buffers, VERSIONS, Version};
 
 /// The standby that would replay the WAL. It is taken to have a backlog, and to run no queries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,5 +42,9 @@ impl Standby {
             page_cache_bytes: None,
             iops: None,
         }
+    }
+
+    pub(super) fn buffers(&self) -> Buffers {
+        Version::of(self.major).unwrap_or(&VERSIONS[VERSIONS.len() - 1]).buffers
     }
 }

@@ -61,7 +61,9 @@ impl Storage {
         Self {
             table: Table::new(),
             files: Files::new(),
-            pools: array::from_fn(|lane| Pool::new(lane, buffers_of(lane, standby))),
+            pools: array::from_fn(|lane| {
+                Pool::new(lane, buffers_of(lane, standby), standby.buffers().lists_free)
+            }),
             caches: array::from_fn(|lane| PageCache::new(lane, capacity)),
             reads: Reads::default(),
             discarded: false,
@@ -191,5 +193,6 @@ impl Storage {
             pools.iter_mut().for_each(|pool| pool.discard(state));
             caches.iter_mut().for_each(|cache| cache.discard(state));
         });
+        pools.iter_mut().for_each(|pool| pool.purge_if_due(table));
     }
 }

@@ -134,7 +134,7 @@ impl Table {
         self.index.clear();
         self.free = NONE;
         for group in (0..self.groups()).rev() {
-            let empty = Slot::all_in(group).all(|slot| self[slot] == State::default());
+            let empty = Slot::all_in(group).all(|slot| self[slot].is_empty());
             let label = &mut self.labels[group as usize];
             let list = if label.file == NONE || empty && kept.binary_search(&group).is_err() {
                 label.file = NONE;

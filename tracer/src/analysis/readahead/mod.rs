@@ -89,10 +89,10 @@ impl Pages for File<'_> {
         }
     }
 
-    fn put(&mut self, number: u32, marked: bool) {
+    fn put(&mut self, number: u32, page: Page) {
         let (group, bit) = self.cache.entry(BlockId { number, ..self.block });
         group.cached |= bit;
-        group.marked = if marked { group.marked | bit } else { group.marked & !bit };
+        group.marked = if page == Page::Cached { group.marked & !bit } else { group.marked | bit };
     }
 }
 

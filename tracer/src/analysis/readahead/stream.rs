@@ -20,13 +20,15 @@ pub enum Page {
     Cached,
     /// Reading it starts the next readahead. Marked neighbours are one folio.
     Marked,
+    /// The same, with the mark on the block's second page.
+    MarkedLate,
 }
 
 /// The blocks of one file in the page cache.
 pub trait Pages {
     fn get(&mut self, number: u32) -> Page;
     /// Caches a block, or changes its mark.
-    fn put(&mut self, number: u32, marked: bool);
+    fn put(&mut self, number: u32, page: Page);
 }
 
 /// What one read took from disk.
@@ -60,12 +62,17 @@ impl Stream {
     /// Reads block `at` of a file that has `end` blocks.
     pub fn read(&mut self, at: u32, end: u32, pages: &mut impl Pages, readahead: Readahead) -> Fetched {
         let (previous, most) = (self.previous.replace(at), readahead.blocks);
-        let mut marked = 1;
+        let mut mark = Page::Marked;
         match pages.get(at) {
             Page::Cached => return Fetched::default(),
-            Page::Marked if !self.advance(unmark(pages, at), pages, most) => return Fetched::default(),
-            Page::Marked if readahead.large_folios => marked = self.first_folio(pages),
-            Page::Marked => self.order = 0,
+            found @ (Page::Marked | Page::MarkedLate) => {
+                if !self.advance(unmark(pages, at, found), found, pages, most) {
+                    return Fetched::default();
+                }
+                if !readahead.large_folios {
+                    self.order = 0;
+                }
+            }
             Page::Absent if at == 0 || previous.is_some_and(|previous| at.wrapping_sub(previous) <= 1) => {
                 let size = if most >= 32 { 4 } else { most.min(2) };
                 (self.start, self.size, self.mark, self.order) = (at, size, at.saturating_add(1), 0);
@@ -74,32 +81,30 @@ impl Stream {
                 // A run of cached blocks is the trace of a scan, the more so if it starts the file.
                 let run = cached_run(pages, (at.saturating_sub(most)..at).rev());
                 if run <= 1 {
-                    pages.put(at, false);
+                    pages.put(at, Page::Cached);
                     return Fetched { start: at, reads: 1, blocks: 1 };
                 }
                 let size = most.min(if run == at { 2 * run } else { run } + 1);
                 (self.start, self.size, self.mark, self.order) = (at, size, at.saturating_add(size - 1), 0);
+                mark = Page::MarkedLate;
             }
         }
-        let window = self.start..self.start.saturating_add(self.size);
-        // A window that reaches the end of the file has no mark.
-        let marks = self.mark..self.mark.saturating_add(if window.end < end { marked } else { 0 });
-        fetch(pages, window.start..window.end.min(end), marks)
+        self.fetch(pages, end, mark)
     }
 
     /// Moves the window on from a folio that was marked, and tells whether there is anything to read.
-    fn advance(&mut self, folio: Range<u32>, pages: &mut impl Pages, most: u32) -> bool {
-        let (start, size) = if folio.contains(&self.mark) {
-            (self.start.saturating_add(self.size), self.size)
+    fn advance(&mut self, folio: Range<u32>, mark: Page, pages: &mut impl Pages, most: u32) -> bool {
+        let (start, page_count) = if folio.contains(&self.mark) {
+            (self.start.saturating_add(self.size), 2 * self.size)
         } else {
             // Another scan has taken the window, so this one goes on where the cached blocks end.
             let ahead = cached_run(pages, folio.start..=folio.start.saturating_add(most));
             if ahead > most {
                 return false;
             }
-            (folio.start.saturating_add(ahead), ahead + 1)
+            (folio.start.saturating_add(ahead), 2 * ahead + 2 - u32::from(mark == Page::MarkedLate))
         };
-        let size = size.saturating_mul(if size < most / 16 { 4 } else { 2 }).min(most);
+        let size = if page_count < most / 8 { 2 * page_count } else { page_count }.min(most);
         self.order += 2;
         let overhang = start.wrapping_add(size) % folio_blocks(self.order.min(most.trailing_zeros() + 1));
         (self.start, self.size, self.mark) =
@@ -108,36 +113,37 @@ impl Stream {
         true
     }
 
-    /// The size of the window's first folio. If a part of it is cached, the kernel falls back on single pages.
-    fn first_folio(&self, pages: &mut impl Pages) -> u32 {
-        let blocks = folio_blocks(self.order).min(1 << self.start.trailing_zeros().min(31));
-        let mut folio = self.start..self.start.saturating_add(blocks);
-        if folio.all(|number| pages.get(number) == Page::Absent) { blocks } else { 1 }
-    }
-}
-
-/// Caches a window, and counts its reads: blocks that are cached already split it.
-fn fetch(pages: &mut impl Pages, window: Range<u32>, marks: Range<u32>) -> Fetched {
-    let (mut fetched, mut run) = (Fetched { start: window.start, ..Fetched::default() }, 0);
-    for number in window {
-        if pages.get(number) == Page::Absent {
-            pages.put(number, marks.contains(&number));
-            fetched.reads += u32::from(run % REQUEST_BLOCKS == 0);
-            fetched.blocks += 1;
-            run += 1;
-        } else {
-            run = 0;
+    /// Caches the window, and counts its reads: blocks that are cached already split it.
+    fn fetch(&self, pages: &mut impl Pages, end: u32, mark: Page) -> Fetched {
+        let stop = self.start.saturating_add(self.size).min(end);
+        let (mut fetched, mut run) = (Fetched { start: self.start, ..Fetched::default() }, 0);
+        let (mut first, mut largest) = (self.start, folio_blocks(self.order));
+        while first < stop {
+            let blocks = 1 << first.trailing_zeros().min(largest.min(stop - first).ilog2());
+            let mut folio = first..first + blocks;
+            if folio.all(|number| pages.get(number) == Page::Absent) {
+                // A window that reaches the end of the file has no mark.
+                let page = if first == self.mark && stop < end { mark } else { Page::Cached };
+                (first..first + blocks).for_each(|number| pages.put(number, page));
+                fetched.reads += (run + blocks).div_ceil(REQUEST_BLOCKS) - u32::div_ceil(run, REQUEST_BLOCKS);
+                (fetched.blocks, run, first) = (fetched.blocks + blocks, run + blocks, first + blocks);
+            } else {
+                // The kernel submits what it has, and goes on with single pages.
+                (run, largest, first) = (0, 1, first + u32::from(blocks == 1));
+            }
         }
+        fetched
     }
-    fetched
 }
 
 /// Takes the mark off the folio that holds block `at`, and returns its blocks.
-fn unmark(pages: &mut impl Pages, at: u32) -> Range<u32> {
-    let mut take =
-        |&number: &u32| (pages.get(number) == Page::Marked).then(|| pages.put(number, false)).is_some();
-    let after = (at..u32::MAX).take_while(&mut take).count() as u32;
-    at - (0..at).rev().take_while(take).count() as u32..at + after
+fn unmark(pages: &mut impl Pages, at: u32, mark: Page) -> Range<u32> {
+    pages.put(at, Page::Cached);
+    let mut take = |&number: &u32| {
+        (mark == Page::Marked && pages.get(number) == mark).then(|| pages.put(number, Page::Cached)).is_some()
+    };
+    let after = (at..u32::MAX).skip(1).take_while(&mut take).count() as u32;
+    at - (0..at).rev().take_while(take).count() as u32..at.saturating_add(after + 1)
 }
 
 /// How many of these blocks are cached, before the first that is not.
