@@ -1,7 +1,7 @@
 //! Follows WAL. An input is the page size and first position, a part with steps, and a part for each record.
 //!
 //! The target lays the records out in pages with the right addresses, links and CRCs. The steps then read pages,
-//! and damage them in between.
+//! and damage them in between. What is left is scanned, and a prediction is made from it.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
@@ -10,7 +10,8 @@ use bytes::{Buf, BufMut};
 
 use super::{PART, Target, files, split};
 use crate::model::{Lsn, Observation, Sizes, WalPage};
-use crate::wal::{Follower, Segments, record_name};
+use crate::predict::{Predictor, Standby};
+use crate::wal::{Follower, Scanner, Segments, record_name};
 
 pub(super) const TARGET: Target = Target { name: "wal", run, seeds };
 
@@ -31,7 +32,8 @@ fn run(mut input: &[u8]) -> Option<()> {
     parts.take(MOST_RECORDS).try_for_each(|record| wal.append(record));
 
     let (wal_page_bytes, wal_segment_bytes) = (page_bytes as u32, SEGMENT as u32);
-    let mut follower = Follower::new(Sizes { wal_page_bytes, wal_segment_bytes, ..Sizes::default() });
+    let sizes = Sizes { wal_page_bytes, wal_segment_bytes, ..Sizes::default() };
+    let mut follower = Follower::new(sizes);
     let mut timeline = 1;
     for &[action, index, low, high, value] in steps.iter().take(MOST_STEPS) {
         let number = u16::from_le_bytes([low, high]);
@@ -53,6 +55,17 @@ fn run(mut input: &[u8]) -> Option<()> {
             }),
         }
     }
+
+    let standby =
+        Standby { shared_buffers: 16, page_cache_bytes: Some(0), iops: Some(9), ..Standby::new(18, sizes) };
+    let (mut scanner, mut predictor) = (Scanner::new(sizes), Predictor::new(standby));
+    for (&lsn, page) in &wal.pages {
+        if scanner.feed(Lsn(lsn), page, &mut |record| predictor.feed(record)).is_err() {
+            predictor.gap();
+        }
+    }
+    let prediction = predictor.finish();
+    assert_eq!(prediction.classes.total, prediction.counters.prefetch);
     Some(())
 }
 

@@ -40,7 +40,10 @@ impl Ledger {
 
     #[inline]
     fn sum(&mut self, job: Job) {
-        self.sums.entry(key(&job)).and_modify(|sum| sum.merge(&job)).or_insert(job);
+        if let Some(sum) = self.sums.get_mut(&key(&job)) {
+            return sum.merge(&job);
+        }
+        self.sums.insert(key(&job), job);
         if self.sums.len() > 2 * SUMS_KEPT {
             let mut sums: Vec<Job> = self.sums.drain().map(|(_, sum)| sum).collect();
             sort(&mut sums);

@@ -4,6 +4,7 @@
 
 mod job;
 mod ledger;
+mod open;
 mod step;
 #[cfg(test)]
 mod tests;
@@ -13,6 +14,7 @@ use foldhash::HashMap;
 
 pub use self::job::{Cost, Job, Kind};
 use self::ledger::Ledger;
+use self::open::Open;
 use self::step::Action;
 pub use self::step::Step;
 use self::work::Work;
@@ -20,7 +22,7 @@ use crate::model::{Relation, SECOND, Time};
 
 /// Bounds the open transactions at about 10 MiB, and likewise the work without one. Past it, the smaller half
 /// counts as over.
-const MOST_OPEN: usize = 16384;
+const MOST_OPEN: usize = 14000;
 /// A VACUUM that has not changed its relation for so long is over.
 const VACUUM_PAUSE: u64 = 60 * SECOND;
 /// Hints and pruning are a VACUUM's if it changed their relation within so many bytes of WAL.
@@ -41,7 +43,7 @@ pub struct Ending<'a> {
 #[derive(Default)]
 pub struct Jobs {
     /// By xid. One that was rolled back stays for a while, in case it is named as a subtransaction.
-    open: HashMap<u32, Box<Work>>,
+    open: Open,
     /// The work without a transaction.
     loose: HashMap<(Relation, Kind), Job>,
     /// Those of them that have changed since the latest timestamp.
@@ -52,25 +54,22 @@ pub struct Jobs {
 
 impl Jobs {
     /// One record, and what it cost.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, step: &Step, cost: Cost) {
         if step.xid == 0 {
             return self.add_loose(step, cost);
         }
-        match self.open.get_mut(&step.xid) {
-            Some(work) => work.add(step, cost),
-            None => self.begin(step.xid, step).add(step, cost),
-        }
+        let work = match self.open.get(step.xid) {
+            Some(work) => work,
+            None => self.begin(step),
+        };
+        work.add(step, cost);
     }
 
-    fn begin(&mut self, xid: u32, step: &Step) -> &mut Work {
-        if self.open.len() >= MOST_OPEN {
-            let mut open: Vec<_> = self.open.drain().collect();
-            open.sort_unstable_by_key(|(xid, work)| (!work.job.aborted, work.job.wal_bytes, *xid));
-            open.drain(..MOST_OPEN / 2).for_each(|(_, work)| self.ledger.add(work.settle(false)));
-            self.open.extend(open);
-        }
-        self.open.entry(xid).or_insert_with(|| Box::new(Work::new(&Step { xid, ..*step }, self.latest)))
+    /// Opens the transaction of `step`.
+    fn begin(&mut self, step: &Step) -> &mut Work {
+        self.open.shed(MOST_OPEN, |work| self.ledger.add(work.settle(false)));
+        self.open.add(step.xid, Work::new(step, self.latest))
     }
 
     fn add_loose(&mut self, step: &Step, cost: Cost) {
@@ -114,9 +113,12 @@ impl Jobs {
     /// These subtransactions belong to `top_xid`.
     pub fn fold(&mut self, top_xid: u32, subtransactions: &[u32]) {
         for xid in subtransactions.iter().filter(|&&xid| xid != top_xid) {
-            if let Some(work) = self.open.remove(xid) {
-                let step = Step { start: work.job.start, end: work.job.end, ..Step::default() };
-                self.begin(top_xid, &step).absorb(&work);
+            if let Some(work) = self.open.remove(*xid) {
+                let step = Step { start: work.job.end, xid: top_xid, ..Step::default() };
+                match self.open.get(top_xid) {
+                    Some(top) => top.absorb(&work),
+                    None => self.begin(&step).absorb(&work),
+                }
             }
         }
     }
@@ -124,12 +126,14 @@ impl Jobs {
     /// `step` is the record that ends the transaction.
     #[inline]
     pub fn end(&mut self, step: &Step, Ending { xid, committed, time, subtransactions, drops }: Ending) {
-        self.fold(xid, subtransactions);
+        if !subtransactions.is_empty() {
+            self.fold(xid, subtransactions);
+        }
         if !committed {
-            if let Some(work) = self.open.get_mut(&xid) {
+            if let Some(work) = self.open.get(xid) {
                 (work.job.ended, work.job.aborted, work.job.end) = (Some(time), true, step.end);
             }
-        } else if let Some(mut work) = self.open.remove(&xid) {
+        } else if let Some(mut work) = self.open.remove(xid) {
             (work.job.ended, work.job.aborted, work.job.end) = (Some(time), false, step.end);
             self.ledger.add(work.settle(drops));
         }
@@ -146,7 +150,7 @@ impl Jobs {
 
     /// The costliest jobs so far, with those that are not over.
     pub fn costliest(&self, count: usize) -> Vec<Job> {
-        let mut jobs: Vec<Job> = self.open.values().map(|work| work.settle(false)).collect();
+        let mut jobs: Vec<Job> = self.open.all().map(|work| work.settle(false)).collect();
         jobs.extend(self.loose.values());
         jobs.sort_unstable_by_key(|job| job.start);
         let mut ledger = self.ledger.clone();

@@ -1,7 +1,7 @@
 //! What one record shows of the job that wrote it.
 
 use super::job::Kind;
-use crate::model::{Lsn, RecordKind, Relation};
+use crate::model::{Fork, Lsn, RecordKind, Relation};
 use crate::wal::Record;
 use crate::wal::kinds::{
     self, BRIN, BTREE, GENERIC, GIN, GIST, HASH, HEAP, HEAP2, OPERATION, SPGIST, heap, heap2,
@@ -17,6 +17,7 @@ pub struct Step {
     pub xid: u32,
     /// That of its first block.
     pub(super) relation: Relation,
+    pub(super) fork: Fork,
     pub(super) kind: RecordKind,
     pub(super) blocks: u8,
     /// Whether its first block is the first of the relation.
@@ -39,7 +40,7 @@ impl Step {
         let first = blocks.first().map(|first| first.block).unwrap_or_default();
         let xid = if top_xid == 0 { xid } else { top_xid };
         let (relation, blocks, starts_file) = (first.relation, blocks.len() as u8, first.number == 0);
-        Self { start, end, length, xid, relation, kind, blocks, starts_file }
+        Self { start, end, length, xid, relation, fork: first.fork, kind, blocks, starts_file }
     }
 
     /// For a record that has a block.
@@ -52,11 +53,14 @@ impl Step {
             (HEAP, heap::LOCK) | (HEAP2, heap2::LOCK_UPDATED) => Kind::Lock,
             (HEAP2, heap2::MULTI_INSERT) => Kind::Copy,
             (HEAP2, heap2::PRUNE) => Kind::Read,
-            (HEAP2, heap2::VACUUM | heap2::FREEZE_PAGE | heap2::VISIBLE) => Kind::Vacuum,
+            // In a transaction, it is `COPY FREEZE` that marks pages visible.
+            (HEAP2, heap2::VACUUM | heap2::FREEZE_PAGE | heap2::VISIBLE) if self.xid == 0 => Kind::Vacuum,
             // These two write their metapage first, and then log each entry.
             (HASH | BRIN, _) if self.kind.info == 0 => Kind::IndexBuild,
             (BTREE | HASH | GIN | GIST | SPGIST | BRIN | GENERIC, _) => return Action::Index,
             _ if self.kind == kinds::FPI_FOR_HINT => Kind::Read,
+            // Truncating a table logs the last page of its maps.
+            _ if self.kind == kinds::FPI && self.fork != Fork::MAIN => Kind::Other,
             // A B-tree's first page is written last.
             _ if self.kind == kinds::FPI && self.starts_file => Kind::Rewrite,
             _ if self.kind == kinds::FPI => Kind::IndexBuild,

@@ -9,6 +9,10 @@ const FIRST_USER_FILE: u32 = 16384;
 /// In choosing a job's relation, a disk read counts for as much as so many changed blocks.
 const READ_WEIGHT: u64 = 16;
 
+/// In a small transaction, the relation that it changes first has so many blocks' start, so that all
+/// transactions of one kind name the same.
+const HEAD_START: u64 = 4;
+
 /// What was done to one relation.
 #[derive(Clone, Copy)]
 struct Share {
@@ -38,12 +42,11 @@ impl Share {
         weight: 0,
     };
 
-    fn rank(&self) -> (bool, u8, u64) {
-        (
-            self.relation.filenumber >= FIRST_USER_FILE && self.kind != Kind::Other,
-            tells(self.kind),
-            self.weight,
-        )
+    /// Users' relations come before catalogs, then the kind counts, and then the weight.
+    #[inline]
+    fn rank(&self) -> u64 {
+        let is_users = self.relation.filenumber >= FIRST_USER_FILE && self.kind != Kind::Other;
+        u64::from(is_users) << 62 | u64::from(tells(self.kind)) << 60 | self.weight
     }
 
     #[inline]
@@ -88,7 +91,7 @@ impl Work {
         Self { job, shares: [Share::FREE; 4], latest: None }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, step: &Step, cost: Cost) {
         self.job.count(step, cost);
         if step.blocks == 0 {
@@ -102,6 +105,7 @@ impl Work {
                 let place =
                     self.share(Share { relation: step.relation, kind, votes: step.blocks.into(), weight });
                 if tells(kind) > tells(Kind::Lock) {
+                    self.shares[place].weight += if self.latest.is_none() { HEAD_START } else { 0 };
                     self.latest = Some(place as u8);
                 }
             }
@@ -109,7 +113,7 @@ impl Work {
     }
 
     /// Adds to the share of the same relation, or else takes the place of the least.
-    #[inline]
+    #[inline(always)]
     fn share(&mut self, share: Share) -> usize {
         for (place, own) in self.shares.iter_mut().enumerate() {
             if own.weight == 0 {
@@ -136,8 +140,12 @@ impl Work {
     /// `drops` says whether it dropped a file when it ended.
     #[inline]
     pub fn settle(&self, drops: bool) -> Job {
-        let first =
-            self.shares.iter().rev().filter(|share| share.weight > 0).max_by_key(|share| share.rank());
+        let mut first: Option<&Share> = None;
+        for share in self.shares.iter().take_while(|share| share.weight > 0) {
+            if first.is_none_or(|first| share.rank() > first.rank()) {
+                first = Some(share);
+            }
+        }
         let kind = match first {
             None => Kind::Other,
             // As when a database is copied.

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::lanes::{LANES, Lane};
 use super::prediction::RelationFigures;
-use super::table::Groups;
+use super::table::{Groups, Slot};
 use crate::analysis::readahead::Stream;
 use crate::model::{Fork, Relation};
 
@@ -40,6 +40,8 @@ pub struct Unproven {
 /// What the prefetcher would have done otherwise, if the file is longer than was assumed.
 #[derive(Clone, Copy, Default)]
 pub struct Doubt {
+    /// The block that was last skipped.
+    pub latest: Slot,
     /// The references that were skipped as new, and would have been repeats.
     pub repeats: u64,
     /// Those that would have made a call.

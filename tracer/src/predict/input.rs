@@ -15,6 +15,7 @@ pub const DECODING_BYTES: u32 = DECODED_RECORD_BYTES + 33 * DECODED_BLOCK_BYTES 
 
 /// One record. Its targets, and its effect if it has one, lie in lists of their own.
 #[derive(Clone, Copy)]
+#[repr(C, align(16))]
 pub struct Entry {
     pub step: Step,
     /// What it takes up in the decode buffer.

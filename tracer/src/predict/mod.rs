@@ -4,6 +4,7 @@
 //! `storage` of several standbys at once, which `lanes` lists. `pace` puts the reads on the primary's clock.
 
 mod buffers;
+mod calls;
 mod files;
 mod input;
 mod lanes;
@@ -32,7 +33,7 @@ use self::worker::Worker;
 use crate::wal::Record;
 
 /// So many records go to the model at a time. They fit in the processor's cache.
-const BATCH_RECORDS: usize = 4096;
+const BATCH_RECORDS: usize = 2048;
 
 /// Replays records against models of the prefetcher, shared buffers and the page cache, which start empty.
 ///

@@ -11,7 +11,7 @@ use super::room::Room;
 use super::standby::Standby;
 use super::storage::{Reads, Storage};
 use super::window::Window;
-use crate::jobs::Jobs;
+use crate::jobs::{Cost, Jobs};
 
 /// What is counted besides the disk reads.
 #[derive(Clone, Copy, Default)]
@@ -21,6 +21,8 @@ pub struct Tally {
     pub wasted_reads: [u64; LANES],
     pub used_reads: u64,
     pub wal_bytes: u64,
+    /// The reads that have been put down to some record.
+    pub claimed: Cost,
 }
 
 pub struct Model {
@@ -60,13 +62,14 @@ impl Model {
     /// Decodes the records, and replays as many as that takes. It leaves the batch empty.
     pub fn run(&mut self, batch: &mut Batch) {
         let (mut targets, mut effects) = (&batch.targets[..], batch.effects.drain(..));
-        for entry in batch.entries.drain(..) {
+        for entry in &batch.entries {
             let own = targets.split_off(..usize::from(entry.targets)).unwrap_or_default();
             self.decode(entry, own, entry.has_effect.then(|| effects.next()).flatten());
             if self.room.is_due(&self.storage) {
                 self.tidy();
             }
         }
+        batch.entries.clear();
         batch.targets.clear();
         batch.listed = 0;
     }

@@ -7,28 +7,33 @@ use super::files::{Doubt, End, FileId};
 use super::input::{Age, Effect, Entry, Target, Use};
 use super::lanes::{Lanes, OFF, ON, PATCHED, page};
 use super::model::Model;
-use super::prediction::Classes;
+
 use super::table::Slot;
-use super::window::Reference;
+
 use crate::analysis::findings::Class;
 use crate::model::Fork;
 
 /// The references ahead, for each call that may be in flight.
 const DISTANCE_MULTIPLIER: u32 = 4;
 
-/// The last four blocks that were considered.
+/// The slots of the last four blocks that were considered. As one number, they stay in registers.
 #[derive(Clone, Copy)]
-pub struct Recent(pub [Slot; 4]);
+pub struct Recent(u128);
 
 impl Recent {
+    const EMPTY: Self = Self(u128::MAX);
+
+    #[inline]
+    pub fn slots(self) -> [Slot; 4] {
+        [0, 32, 64, 96].map(|shift| Slot((self.0 >> shift) as u32))
+    }
+
     /// Tells whether the block was there, and puts it there if not.
     #[inline]
     fn repeats(&mut self, slot: Slot) -> bool {
-        let [a, b, c, d] = self.0;
+        let [a, b, c, d] = self.slots();
         let found = (a == slot) | (b == slot) | (c == slot) | (d == slot);
-        if !found {
-            self.0 = [slot, a, b, c];
-        }
+        self.0 = std::hint::select_unpredictable(found, self.0, self.0 << 32 | u128::from(slot.0));
         found
     }
 }
@@ -45,22 +50,18 @@ pub struct LookAhead {
     pub recent: Recent,
     /// With the patch, blocks that have an image or are initialised go there too.
     pub recent_patched: Recent,
-    /// As it would be if no end that is only assumed had a block skipped.
-    pub recent_in_doubt: Recent,
 }
 
 impl LookAhead {
     pub fn new(concurrency: u32) -> Self {
-        let recent = Recent([Slot::NONE; 4]);
         Self {
             concurrency: concurrency.min(1000),
             distance: 0,
             in_flight: 0,
             stalled_until: None,
             database_filter: (0, 0),
-            recent,
-            recent_patched: recent,
-            recent_in_doubt: recent,
+            recent: Recent::EMPTY,
+            recent_patched: Recent::EMPTY,
         }
     }
 
@@ -72,11 +73,11 @@ impl LookAhead {
 
 impl Model {
     #[inline]
-    pub fn decode(&mut self, entry: Entry, targets: &[Target], effect: Option<Effect>) {
+    pub fn decode(&mut self, entry: &Entry, targets: &[Target], effect: Option<Effect>) {
         let offset = loop {
             let stalled = self.ahead.stalled_until.is_some_and(|until| self.replayed <= until);
             if self.window.records.is_empty() || !(stalled || self.ahead.is_full()) {
-                match self.window.place(&entry) {
+                match self.window.place(entry) {
                     Some(offset) => break offset,
                     None => self.ahead.stalled_until = Some(self.decoded()),
                 }
@@ -88,31 +89,28 @@ impl Model {
             self.foresee(&effect);
             self.window.effects.push_back(effect);
         }
-        let (mut examined, mut calls, mut reads, mut wasted_reads) = (0, 0, 0, 0);
+        let mut examined = 0;
         for target in targets {
             while self.ahead.is_full() && self.window.records.len() > 1 {
                 self.replay();
             }
-            let before = (self.storage.reads.count[ON], self.tally.wasted_reads[ON]);
-            let mut reference = self.locate(target);
+            let (file, slot) = self.locate(target);
+            let (mut found, mut calls) = (Lanes(0), Lanes(0));
             // If replay reaches a record before all its references are examined, the rest never are.
             if !self.ahead.is_full() {
                 if target.block.fork == Fork::MAIN {
-                    self.examine(&mut reference);
+                    (found, calls) = self.examine(file, slot, target);
                 }
-                let call = reference.called.has(ON);
-                (examined, calls) = (examined + 1, calls + u8::from(call));
+                examined += 1;
                 self.ahead.distance += 1;
-                self.ahead.in_flight += u32::from(call);
             }
-            self.window.push(reference);
-            reads += self.storage.reads.count[ON] - before.0;
-            wasted_reads += self.tally.wasted_reads[ON] - before.1;
+            let earlier = (calls.0 != 0).then(|| self.earlier(slot));
+            self.window.push(file, slot, target, found);
+            if let Some(earlier) = earlier {
+                self.call(calls, earlier);
+            }
         }
-        if let Some(record) = self.window.records.back_mut() {
-            (record.examined, record.calls) = (examined, calls);
-            (record.cost.disk_reads, record.cost.wasted_reads) = (reads, wasted_reads);
-        }
+        self.window.latest_record().examined = examined;
     }
 
     /// How many records have been decoded.
@@ -147,14 +145,13 @@ impl Model {
 
     /// Finds a target's state, and learns from it where the file ends.
     #[inline]
-    fn locate(&mut self, target: &Target) -> Reference {
-        let &Target { block, usage, visibility_map, free_space_map, .. } = target;
-        let (file, number) = (self.storage.files.id(block.relation, block.fork), block.number);
-        let slot = self.storage.slot(file, number);
-        if number >= self.storage.files[file].size {
-            self.learn_size(file, number, slot, target.age);
+    fn locate(&mut self, &Target { block, age, .. }: &Target) -> (FileId, Slot) {
+        let file = self.storage.files.id(block.relation, block.fork);
+        let slot = self.storage.slot(file, block.number);
+        if block.number >= self.storage.files[file].size {
+            self.learn_size(file, block.number, slot, age);
         }
-        Reference { slot, file, number, usage, visibility_map, free_space_map, ..Reference::default() }
+        (file, slot)
     }
 
     /// For a block past all that the file was known to have.
@@ -169,7 +166,7 @@ impl Model {
             (End::Unknown, _) => self.storage.reveal(id, number.saturating_add(1)),
             (End::Assumed, Age::Old) => {
                 self.storage.reveal(id, number.saturating_add(1));
-                self.storage.files[id].end = End::Unknown;
+                (self.storage.files[id].end, self.storage.files[id].filter) = (End::Unknown, (0, 0));
                 self.make_amends(id);
             }
             _ => {}
@@ -178,7 +175,7 @@ impl Model {
 
     /// The blocks that were taken for new were free pages inside the file, so the prefetcher did not skip them.
     fn make_amends(&mut self, id: FileId) {
-        let Doubt { repeats, calls, reads } = std::mem::take(&mut self.storage.files[id].doubt);
+        let Doubt { repeats, calls, reads, .. } = std::mem::take(&mut self.storage.files[id].doubt);
         let counters = &mut self.tally.counters;
         counters.skip_new -= repeats + calls;
         counters.skip_rep += repeats;
@@ -194,105 +191,52 @@ impl Model {
         }
     }
 
-    /// The prefetcher's checks for a block of a main fork, in its order.
+    /// The prefetcher's checks for a block of a main fork, in its order. Returns the pools in which it finds the
+    /// block, and the lanes in which it makes a call.
     #[inline]
-    fn examine(&mut self, reference: &mut Reference) {
-        let &mut Reference { slot, file: id, number, usage, .. } = reference;
-        let (counters, file) = (&mut self.tally.counters, &self.storage.files[id]);
-        if matches!(usage, Use::Image | Use::Checked | Use::Init) {
-            *if usage == Use::Init { &mut counters.skip_init } else { &mut counters.skip_fpw } += 1;
+    fn examine(&mut self, id: FileId, slot: Slot, target: &Target) -> (Lanes, Lanes) {
+        const NEITHER: (Lanes, Lanes) = (Lanes(0), Lanes(0));
+        let (counters, file, number) =
+            (&mut self.tally.counters, &self.storage.files[id], target.block.number);
+        if matches!(target.usage, Use::Image | Use::Checked | Use::Init) {
+            *if target.usage == Use::Init { &mut counters.skip_init } else { &mut counters.skip_fpw } += 1;
             self.ahead.recent_patched.repeats(slot);
-            return;
+            return NEITHER;
         }
         let (database, database_until) = self.ahead.database_filter;
-        let repeats_in_doubt = self.ahead.recent_in_doubt.repeats(slot);
         if file.filter.1 > self.replayed && number >= file.filter.0
             || database_until > self.replayed && database == file.relation.database
         {
-            return self.skip_new(reference, repeats_in_doubt);
+            self.skip_new(id, slot);
+            return NEITHER;
         }
-        let (exists, resident) = (number < file.size, self.storage.table[slot].resident());
-        let patched = !self.ahead.recent_patched.repeats(slot) && exists && !resident.has(ON);
-        let mut calls = Lanes(u8::from(patched) << PATCHED);
-        if self.ahead.recent.repeats(slot) {
-            counters.skip_rep += 1;
-        } else if exists {
-            reference.found = resident.without(Lanes::of(OFF));
-            calls.0 |= Lanes::POOLS.without(resident).without(Lanes::of(OFF)).0;
-            counters.hit += u64::from(resident.has(ON));
-        } else {
+        let (repeats, repeats_patched) =
+            (self.ahead.recent.repeats(slot), self.ahead.recent_patched.repeats(slot));
+        if number >= file.size && !repeats {
             self.filter(id, number);
-            self.skip_new(reference, repeats_in_doubt);
+            self.skip_new(id, slot);
+            return NEITHER;
         }
-        if calls.0 != 0 {
-            self.call(reference, calls);
-        }
+        // No branch from here on: whether a block repeats is hard to foresee.
+        let resident = self.storage.table[slot].resident();
+        let asking = Lanes(if repeats { 0 } else { Lanes::POOLS.without(Lanes::of(OFF)).0 });
+        let patched = !repeats_patched & (number < file.size) & !resident.has(ON);
+        counters.skip_rep += u64::from(repeats);
+        counters.hit += u64::from(!repeats & resident.has(ON));
+        (Lanes(asking.0 & resident.0), Lanes(asking.without(resident).0 | u8::from(patched) << PATCHED))
     }
 
-    fn skip_new(&mut self, reference: &Reference, repeats_in_doubt: bool) {
+    /// Also notes what the prefetcher would have done if the file's end is only assumed.
+    fn skip_new(&mut self, id: FileId, slot: Slot) {
         self.tally.counters.skip_new += 1;
-        let (file, state) = (&mut self.storage.files[reference.file], self.storage.table[reference.slot]);
-        if file.end == End::Assumed && repeats_in_doubt {
-            file.doubt.repeats += 1;
-        } else if file.end == End::Assumed && !state.resident().has(ON) {
+        let file = &mut self.storage.files[id];
+        let state = self.storage.table[slot];
+        if file.end == End::Assumed {
             let is_first =
-                self.window.references_to(reference.slot).all(|earlier| earlier.usage != Use::Change);
-            file.doubt.calls += 1;
+                std::mem::replace(&mut file.doubt.latest, slot) != slot && !state.resident().has(ON);
+            file.doubt.calls += u64::from(is_first);
+            file.doubt.repeats += u64::from(!is_first);
             file.doubt.reads += u64::from(is_first && state.page(ON) == page::ABSENT);
         }
-    }
-
-    fn call(&mut self, reference: &mut Reference, lanes: Lanes) {
-        reference.called = lanes;
-        reference.fetched = self.storage.prefetch(reference.file, reference.slot, lanes);
-        // The oldest reference that gives the block a buffer decides whether it is read.
-        let (mut loader, mut waiting) = (None, false);
-        for earlier in self.window.references_to(reference.slot) {
-            loader = Some(earlier.usage).filter(|&usage| usage != Use::Ignored).or(loader);
-            waiting |= earlier.called.has(ON);
-        }
-        if lanes.has(ON) {
-            self.tally.counters.prefetch += 1;
-            self.storage.reads.uncached.on += u64::from(!waiting);
-        }
-        let class = match loader {
-            Some(Use::Image) => Class::FpiCovered,
-            Some(Use::Init) => Class::InitCovered,
-            _ if waiting => Class::Repeat,
-            // Only the records that follow can tell.
-            None if reference.usage == Use::Ignored => return,
-            _ => Class::Used,
-        };
-        self.decide(reference, class);
-        reference.decided = true;
-    }
-
-    /// Counts the calls for one reference.
-    pub fn decide(&mut self, reference: &Reference, class: Class) {
-        let figures = &mut self.storage.files[reference.file].figures;
-        if reference.called.has(ON) {
-            self.tally.classes.add(class, 1);
-            figures.classes.add(class, 1);
-        }
-        let read = u64::from(reference.fetched.has(ON));
-        if class == Class::Used {
-            self.tally.used_reads += read;
-        } else {
-            figures.wasted_reads += read;
-            reference.fetched.for_each(|lane| self.tally.wasted_reads[lane] += 1);
-        }
-    }
-}
-
-impl Classes {
-    pub(super) fn add(&mut self, class: Class, calls: u64) {
-        self.total += calls;
-        *match class {
-            Class::Used => &mut self.used,
-            Class::FpiCovered => &mut self.fpi_covered,
-            Class::InitCovered => &mut self.init_covered,
-            Class::Repeat => &mut self.repeat,
-            _ => &mut self.unused,
-        } += calls;
     }
 }

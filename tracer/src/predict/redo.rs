@@ -1,12 +1,12 @@
 //! Replays one record: which blocks redo takes and reads, and what it does to files.
 
 use super::files::{End, FileId};
-use super::input::{Effect, Use};
+use super::input::{Effect, Entry, Use};
 use super::lanes::{Lanes, OFF, ON};
 use super::model::Model;
 use super::window::{Decoded, Reference};
-use crate::analysis::findings::Class;
-use crate::jobs::{Ending, Step};
+
+use crate::jobs::{Cost, Ending, Step};
 use crate::model::{Fork, Relation, Time};
 
 const FREE_SPACE_MAP: Fork = Fork(1);
@@ -17,38 +17,50 @@ impl Model {
     /// Replays the oldest record that is decoded.
     #[inline]
     pub fn replay(&mut self) {
-        let Some(Decoded { entry, examined, calls, mut cost, .. }) = self.window.records.pop_front() else {
+        let Some(Decoded { examined, calls, reads, wasted_reads, .. }) = self.window.decoded.pop_front()
+        else {
             return;
         };
-        let (reads, wasted) = (self.storage.reads.count, self.tally.wasted_reads[ON]);
-        for place in 0..entry.targets {
-            self.redo(self.window.get(if entry.second_first && place < 2 { 1 - place } else { place }));
+        let Entry { targets, second_first, has_effect, .. } = self.window.records[0];
+        for place in 0..targets {
+            self.redo(self.window.get(if second_first && place < 2 { 1 - place } else { place }));
         }
-        self.window.pop(entry.targets);
+        self.window.pop(targets);
         self.ahead.distance -= u32::from(examined);
         self.ahead.in_flight -= u32::from(calls);
         self.replayed += 1;
 
-        cost.disk_reads += self.storage.reads.count[ON] - reads[ON];
-        cost.reads_without_prefetch += self.storage.reads.count[OFF] - reads[OFF];
-        cost.wasted_reads += self.tally.wasted_reads[ON] - wasted;
-        self.tally.wal_bytes += u64::from(entry.step.length);
-        self.jobs.add(&entry.step, cost);
+        // The record bears its own calls, and whatever has been counted that no record has claimed.
+        let counted = Cost {
+            disk_reads: self.storage.reads.count[ON],
+            wasted_reads: self.tally.wasted_reads[ON],
+            reads_without_prefetch: self.storage.reads.count[OFF],
+            replay_nanos: 0,
+        };
+        let claimed = std::mem::replace(&mut self.tally.claimed, counted);
+        let cost = Cost {
+            disk_reads: u64::from(reads) + counted.disk_reads - claimed.disk_reads,
+            wasted_reads: u64::from(wasted_reads) + counted.wasted_reads - claimed.wasted_reads,
+            reads_without_prefetch: counted.reads_without_prefetch - claimed.reads_without_prefetch,
+            replay_nanos: 0,
+        };
+        let step = &self.window.records[0].step;
+        self.tally.wal_bytes += u64::from(step.length);
+        self.jobs.add(step, cost);
         if self.clock.wants_mark(self.tally.wal_bytes) {
             self.clock.mark(self.totals());
         }
-        if entry.has_effect
-            && let Some(effect) = self.window.effects.pop_front()
-        {
-            self.apply(effect, &entry.step);
+        if has_effect && let Some(effect) = self.window.effects.pop_front() {
+            self.apply(effect, &{ self.window.records[0].step });
         }
+        self.window.records.pop_front();
     }
 
     #[inline]
     fn redo(&mut self, reference: Reference) {
         let Reference { slot, file, number, usage, .. } = reference;
         if usage == Use::Ignored {
-            return self.ignore(&reference);
+            return self.ignore(reference);
         }
         if reference.visibility_map {
             let bytes = self.standby.sizes.block_bytes - PAGE_HEADER_BYTES;
@@ -69,20 +81,6 @@ impl Model {
             // The map is a tree in depth-first order, and redo changes only its leaves.
             let slots = self.standby.sizes.block_bytes / 2 - PAGE_HEADER_BYTES - 3;
             self.change_map(file, FREE_SPACE_MAP, number / slots + number / slots / slots + 2);
-        }
-    }
-
-    /// The call for a hint without an image is used only if a record close behind needs the block.
-    fn ignore(&mut self, hint: &Reference) {
-        if hint.called.0 != 0 && !hint.decided {
-            let uses = self.window.references_to(hint.slot).map(|later| later.usage);
-            let class = match uses.filter(|&usage| usage != Use::Ignored).last() {
-                Some(Use::Change | Use::Checked) => Class::Used,
-                Some(Use::Image) => Class::FpiCovered,
-                Some(Use::Init) => Class::InitCovered,
-                _ => Class::Unused,
-            };
-            self.decide(hint, class);
         }
     }
 

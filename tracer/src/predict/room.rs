@@ -57,9 +57,12 @@ impl Model {
             pools.iter_mut().for_each(|pool| pool.purge(table));
             caches.iter_mut().for_each(|cache| cache.purge(table));
         }
-        let recent = [self.ahead.recent, self.ahead.recent_patched, self.ahead.recent_in_doubt];
-        let slots =
-            self.window.references().map(|reference| reference.slot).chain(recent.iter().flat_map(|it| it.0));
+        let recent = [self.ahead.recent, self.ahead.recent_patched];
+        let slots = self
+            .window
+            .references()
+            .map(|reference| reference.slot)
+            .chain(recent.iter().flat_map(|it| it.slots()));
         let mut kept: Vec<u32> = slots.map(Slot::group).collect();
         kept.sort_unstable();
         let ids = files.ids();

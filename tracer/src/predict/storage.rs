@@ -18,6 +18,9 @@ const MOST_GROWTH: u32 = 1024;
 /// A backend extends a table by up to so many blocks. A longer leap past an assumed end proves little.
 const BULK_GROWTH: u32 = 64;
 
+/// A scan leaves up to two windows in each lane. More only repeat them, after a cache has dropped them.
+const MOST_UNPROVEN: usize = 4 * LANES;
+
 /// What has been read from disk.
 #[derive(Clone, Copy, Default)]
 pub struct Reads {
@@ -138,7 +141,7 @@ impl Storage {
             let (start, reads, blocks) = (first.saturating_add(fetched.start), fetched.reads, fetched.blocks);
             if start < size {
                 self.count(id, lane, reads.into(), blocks.into());
-            } else if reads > 0 {
+            } else if reads > 0 && self.files[id].unproven.len() < MOST_UNPROVEN {
                 self.files[id].unproven.push(Unproven { lane, start, reads, blocks });
             }
         }

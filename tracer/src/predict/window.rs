@@ -3,10 +3,9 @@
 use std::collections::VecDeque;
 
 use super::files::FileId;
-use super::input::{DECODING_BYTES, Effect, Entry, Use};
+use super::input::{DECODING_BYTES, Effect, Entry, Target, Use};
 use super::lanes::Lanes;
 use super::table::Slot;
-use crate::jobs::Cost;
 
 /// More than the longest look-ahead, and the references of one more record.
 const REFERENCES: usize = 4096;
@@ -31,18 +30,23 @@ pub struct Reference {
     pub earlier: u16,
 }
 
+/// What the prefetcher has done with a record.
+#[derive(Clone, Copy, Default)]
 pub struct Decoded {
-    pub entry: Entry,
     /// Where it lies in the decode buffer.
     pub offset: u32,
     /// Its references that count towards the look-ahead's distance, and towards the calls in flight.
     pub examined: u8,
     pub calls: u8,
-    pub cost: Cost,
+    /// The disk reads of those calls, and the ones that are known to be wasted.
+    pub reads: u8,
+    pub wasted_reads: u8,
 }
 
 pub struct Window {
-    pub records: VecDeque<Decoded>,
+    pub records: VecDeque<Entry>,
+    /// One for each record.
+    pub decoded: VecDeque<Decoded>,
     pub effects: VecDeque<Effect>,
     /// A ring. `first..next` count references since the start, and wrap.
     references: Box<[Reference; REFERENCES]>,
@@ -59,6 +63,7 @@ impl Window {
     pub fn new(decode_buffer_bytes: u32) -> Self {
         Self {
             records: VecDeque::new(),
+            decoded: VecDeque::new(),
             effects: VecDeque::new(),
             references: Box::new([Reference::default(); REFERENCES]),
             first: 0,
@@ -72,7 +77,7 @@ impl Window {
     /// Where the circular decode buffer has room for a record. An empty one takes any.
     #[inline]
     pub fn place(&self, entry: &Entry) -> Option<u32> {
-        let Some(&Decoded { offset: head, .. }) = self.records.front() else { return Some(0) };
+        let Some(&Decoded { offset: head, .. }) = self.decoded.front() else { return Some(0) };
         let needed = entry.step.length.saturating_add(DECODING_BYTES);
         if self.tail < head {
             (needed < head - self.tail).then_some(self.tail)
@@ -84,19 +89,40 @@ impl Window {
     }
 
     #[inline]
-    pub fn push_record(&mut self, entry: Entry, offset: u32) {
+    pub fn push_record(&mut self, entry: &Entry, offset: u32) {
         // A record that is too large for the buffer gets memory of its own.
         let oversized = entry.step.length.saturating_add(DECODING_BYTES) > self.room;
         self.tail = offset.saturating_add(if oversized { 0 } else { entry.decoded_bytes });
-        self.records.push_back(Decoded { entry, offset, examined: 0, calls: 0, cost: Cost::default() });
+        self.records.push_back(*entry);
+        self.decoded.push_back(Decoded { offset, ..Decoded::default() });
     }
 
     #[inline]
-    pub fn push(&mut self, mut reference: Reference) {
-        let latest = &mut self.latest[reference.slot.0 as usize % REFERENCES];
-        reference.earlier = self.next.wrapping_sub(std::mem::replace(latest, self.next));
-        self.references[usize::from(self.next) % REFERENCES] = reference;
+    pub fn push(&mut self, file: FileId, slot: Slot, target: &Target, found: Lanes) {
+        let &Target { block, usage, visibility_map, free_space_map, .. } = target;
+        let latest = &mut self.latest[slot.0 as usize % REFERENCES];
+        let (number, earlier) = (block.number, self.next.wrapping_sub(std::mem::replace(latest, self.next)));
+        self.references[usize::from(self.next) % REFERENCES] = Reference {
+            slot,
+            file,
+            number,
+            usage,
+            visibility_map,
+            free_space_map,
+            found,
+            earlier,
+            ..Reference::default()
+        };
         self.next = self.next.wrapping_add(1);
+    }
+
+    #[inline]
+    pub fn latest_record(&mut self) -> &mut Decoded {
+        self.decoded.back_mut().expect("a record is being decoded")
+    }
+
+    pub fn latest_reference(&mut self) -> &mut Reference {
+        &mut self.references[usize::from(self.next.wrapping_sub(1)) % REFERENCES]
     }
 
     /// The reference so many places behind the oldest.

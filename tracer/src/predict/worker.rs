@@ -1,6 +1,6 @@
 //! Runs the model on a second core, while the caller goes on decoding.
 
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Receiver, SendError, Sender};
 use std::sync::{Arc, Mutex};
 use std::{mem, thread};
 
@@ -24,7 +24,8 @@ impl Worker {
         let model = Arc::new(Mutex::new(model));
         let ((full, batches), (give_back, emptied)) = (mpsc::channel(), mpsc::channel());
         let shared = Arc::clone(&model);
-        thread::spawn(move || {
+        // If no thread can be had, `batches` is dropped, and the caller runs the model itself.
+        _ = thread::Builder::new().name("predict".to_owned()).spawn(move || {
             batches.into_iter().try_for_each(|mut batch: Batch| {
                 shared.lock().ok()?.run(&mut batch);
                 give_back.send(batch).ok()
@@ -39,8 +40,11 @@ impl Worker {
             MOST_WAITING => Some(self.emptied.recv().expect(GONE)),
             _ => self.emptied.try_recv().ok(),
         };
-        self.waiting += usize::from(emptied.is_none());
-        self.full.send(mem::replace(batch, emptied.unwrap_or_default())).expect(GONE);
+        self.waiting -= usize::from(emptied.is_some());
+        match self.full.send(mem::replace(batch, emptied.unwrap_or_default())) {
+            Ok(()) => self.waiting += 1,
+            Err(SendError(mut batch)) => self.model.lock().expect(GONE).run(&mut batch),
+        }
     }
 
     /// Waits until every batch has been run.

@@ -104,7 +104,7 @@ impl Stream {
             }
             (folio.start.saturating_add(ahead), 2 * ahead + 2 - u32::from(mark == Page::MarkedLate))
         };
-        let size = if page_count < most / 8 { 2 * page_count } else { page_count }.min(most);
+        let size = if page_count < most / 8 { 2 * page_count } else { page_count }.min(most).max(1);
         self.order += 2;
         let overhang = start.wrapping_add(size) % folio_blocks(self.order.min(most.trailing_zeros() + 1));
         (self.start, self.size, self.mark) =

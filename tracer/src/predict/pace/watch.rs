@@ -15,7 +15,8 @@ use crate::predict::{Backlog, OnOff, Pace, Peak, Span, Standby};
 use crate::units::seconds;
 
 const MINUTE: u64 = 60 * SECOND;
-/// A long time between two points is cut into so many steps, so that no timestamp can make the work long.
+/// Except for its first and last minute, a long time between two points is cut into so many steps. That way no
+/// timestamp can make the work long.
 const MOST_STEPS: u64 = 256;
 
 /// The end of a step, with two more sums up to there.
@@ -89,7 +90,8 @@ impl Watch {
                 time,
                 totals: from.totals.zip(point.totals, |a, b| between(a, b, part, nanos)),
             });
-            let steps = (nanos / MOST_STEPS).min(point.time.since(time)) / SECOND;
+            let middle = if part < MINUTE { 0 } else { point.time.since(time).saturating_sub(MINUTE) };
+            let steps = (nanos / MOST_STEPS).min(middle) / SECOND;
             self.step_end = time.plus(steps.max(1) * SECOND);
         }
         self.latest = Some(point);
