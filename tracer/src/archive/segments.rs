@@ -16,6 +16,9 @@ use crate::wal::{Identity, Record, Scanner, Stop, Why, identify};
 
 /// A larger read would leave the processor's cache before it is decoded. A multiple of every page size.
 const READ_BYTES: usize = 256 << 10;
+/// On AMD processors the kernel copies several times slower to just past the start of a page, where `malloc` puts a
+/// large buffer.
+const ALIGNMENT: usize = 4096;
 /// Bounds the segments that are unpacked side by side, each into 16 MiB at most.
 const MOST_AHEAD: usize = 4;
 
@@ -61,7 +64,9 @@ impl Wal for Segments {
         let workers = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_AHEAD);
         let mut next = Lsn(range.start.max(self.span.start).0 / size * size);
         let mut pass = Pass { scanner: Scanner::new(self.sizes()), range, sink, broken: None };
-        let (mut buffer, mut opened, mut ahead) = (vec![0; READ_BYTES], VecDeque::new(), 1);
+        let (mut room, mut opened, mut ahead) = (vec![0; READ_BYTES + ALIGNMENT], VecDeque::new(), 1);
+        let aligned = room.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+        let buffer = &mut room[aligned..][..READ_BYTES];
         while !pass.sink.has_enough() {
             while opened.len() < ahead && next < end {
                 let start = next;
@@ -78,7 +83,7 @@ impl Wal for Segments {
             let Some((extent, content)) = opened.pop_front() else { break };
             // A search that needs only a few records never gets this far.
             ahead = if content.as_ref().is_ok_and(|it| it.packed) { workers + 1 } else { 1 };
-            if let Err(cause) = content.and_then(|it| pass.segment(self, extent.start, it, &mut buffer)) {
+            if let Err(cause) = content.and_then(|it| pass.segment(self, extent.start, it, buffer)) {
                 pass.broken.get_or_insert((extent.start, cause));
             }
             if let Some((from, cause)) = pass.broken.take() {
