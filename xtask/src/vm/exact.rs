@@ -12,7 +12,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-use crate::cluster::{Meter, Options, Server};
+use crate::cluster::{Meter, Options, Pair, Server};
 use crate::process::wait_for;
 use crate::scenario::{self, Setup};
 
@@ -35,11 +35,19 @@ pub struct Args {
     /// Trace a standby made with the programs in this folder
     #[arg(long)]
     postgres: Option<PathBuf>,
+    /// Then move that standby to NFS, and trace it again. Only a guest can
+    #[arg(long, requires = "postgres")]
+    nfs: bool,
 }
 
 pub fn run(args: &Args) -> Result<()> {
     args.mock.iter().try_for_each(|program| mock(&args.tracer, program)).context("with the mock")?;
-    args.postgres.iter().try_for_each(|bin| standby(&args.tracer, bin)).context("with a standby")
+    let Some(bin) = &args.postgres else { return Ok(()) };
+    let pair = standby(&args.tracer, bin).context("with a standby")?;
+    if args.nfs {
+        super::nfs::check(&args.tracer, &pair).context("with a standby on NFS")?;
+    }
+    Ok(())
 }
 
 fn mock(tracer: &Path, program: &Path) -> Result<()> {
@@ -109,7 +117,7 @@ fn calls_of_step(step: u64) -> Vec<Value> {
     calls
 }
 
-fn standby(tracer: &Path, bin: &Path) -> Result<()> {
+fn standby(tracer: &Path, bin: &Path) -> Result<Pair> {
     let setup = Setup { scale: 2, iops: Some(READ_IOPS), ..Setup::default() };
     let (pair, backlog) = scenario::named("update-5pct")?.queue(Options::new(bin), &setup)?;
     // The catalogs that our own queries need are read before the count begins.
@@ -146,7 +154,7 @@ fn standby(tracer: &Path, bin: &Path) -> Result<()> {
         ensure!(traced.abs_diff(counted) * 50 <= counted, "more than 2% apart: the tracer saw {figures}");
     }
     println!("standby: harmful; {} fadvise calls, as PostgreSQL counted; {figures}", truth.counters.prefetch);
-    Ok(())
+    Ok(pair)
 }
 
 /// Waits for the reads that are still queued behind the cap. A cgroup may count them only as they leave.
@@ -161,14 +169,14 @@ fn drain(standby: &Server) -> Result<()> {
     })
 }
 
-fn expect(summary: &Value, field: &str, wanted: impl Into<Value>) -> Result<()> {
+pub(super) fn expect(summary: &Value, field: &str, wanted: impl Into<Value>) -> Result<()> {
     let (found, wanted) = (summary.pointer(field).unwrap_or(&Value::Null), wanted.into());
     ensure!(*found == wanted, "{field} is {found} and should be {wanted}, in {summary}");
     Ok(())
 }
 
 /// A running tracer. It is killed if it is dropped.
-struct Trace {
+pub(super) struct Trace {
     child: Child,
     stdout: NamedTempFile,
     stderr: NamedTempFile,
@@ -176,7 +184,7 @@ struct Trace {
 
 impl Trace {
     /// Returns once the probes are live. If the verifier refuses them, the error holds its log.
-    fn start(tracer: &Path, pid: u32, arguments: &[&str]) -> Result<Self> {
+    pub(super) fn start(tracer: &Path, pid: u32, arguments: &[&str]) -> Result<Self> {
         let (stdout, stderr) = (NamedTempFile::new()?, NamedTempFile::new()?);
         let child = Command::new(tracer)
             .args([&format!("--pid={pid}"), "--format=json", "--no-sql", "--verbose"])
@@ -197,8 +205,18 @@ impl Trace {
         fs::read_to_string(&self.stderr).unwrap_or_default()
     }
 
+    /// What the tracer itself has read from storage.
+    pub(super) fn own_read_bytes(&self) -> Result<u64> {
+        let counters = fs::read_to_string(format!("/proc/{}/io", self.child.id()))?;
+        Ok(counters
+            .lines()
+            .find_map(|line| line.strip_prefix("read_bytes: "))
+            .context("no count")?
+            .parse()?)
+    }
+
     /// The events and the summary.
-    fn stop(mut self) -> Result<(Vec<Value>, Value)> {
+    pub(super) fn stop(mut self) -> Result<(Vec<Value>, Value)> {
         kill_process(Pid::from_child(&self.child), Signal::INT)?;
         wait_for("the summary", 180, || Ok(self.child.try_wait()?.is_some()))?;
         ensure!(self.child.wait()?.success(), "the tracer failed: {}", self.said());

@@ -7,6 +7,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use super::{nfs, packages};
 use crate::dist::{self, Architecture};
 use crate::process::{Run, on_path};
 use crate::tools::{self, apt};
@@ -35,6 +36,10 @@ impl Programs {
         }
         if standby {
             programs.add_postgres()?;
+            let server = packages::nfs_server()?;
+            for name in ["exportfs", "rpc.mountd", "rpc.nfsd"] {
+                programs.add_linked(&server.join(name), &Path::new("/usr/bin").join(name))?;
+            }
         }
         Ok(programs)
     }
@@ -69,22 +74,24 @@ impl Programs {
         Ok(())
     }
 
-    /// Writes [`INITRAMFS`] and [`DISK`] in `folder`.
-    pub fn pack(&self, busybox: &Path, folder: &Path) -> Result<()> {
+    /// Writes [`INITRAMFS`] and [`DISK`] in `folder`. `kernel` is from [`packages::kernel`].
+    pub fn pack(&self, kernel: &Path, folder: &Path) -> Result<()> {
         let root = folder.join("root");
         for path in ["dev", "etc", "guest", "proc", "sys", "tmp", "var/tmp"] {
             fs::create_dir_all(root.join(path))?;
         }
-        for (source, path) in &self.0 {
+        let modules = (kernel.join("modules"), PathBuf::from("/lib/modules"));
+        for (source, path) in self.0.iter().chain([&modules]) {
             let path = root.join(path.strip_prefix("/")?);
             fs::create_dir_all(path.parent().context("a file is in a folder")?)?;
             let links = if source.is_dir() { "--no-dereference" } else { "--dereference" };
             Command::new("cp").args(["--recursive", links]).args([source, &path]).run()?;
         }
-        fs::copy(busybox, root.join("guest/busybox"))?;
+        fs::copy(kernel.join("bin/busybox"), root.join("guest/busybox"))?;
         fs::write(root.join("init"), include_str!("init.sh"))?;
+        fs::write(root.join(nfs::SCRIPT.trim_start_matches('/')), include_str!("nfs.sh"))?;
         fs::write(root.join("etc/passwd"), "root:x:0:0::/:/bin/sh\npostgres:x:100:100::/:/bin/sh\n")?;
-        let archive = "chmod -R a+rX . && chmod +x init && find . | cpio --quiet -o -H newc -R 0:0";
+        let archive = "chmod -R a+rX . && chmod +x init guest/* && find . | cpio --quiet -o -H newc -R 0:0";
         let initramfs = File::create(folder.join(INITRAMFS))?;
         Command::new("sh").args(["-c", archive]).current_dir(&root).stdout(initramfs).run()?;
 

@@ -15,7 +15,7 @@ check() (
     $busybox mount -t ext4 /dev/nvme0n1 /var/tmp && $busybox chmod 1777 /var/tmp || exit
     $busybox uname -srm
     set -- --mock /guest/mock-startup
-    [ ! -d /usr/lib/postgresql ] || set -- "$@" --postgres /usr/lib/postgresql/*/bin
+    [ ! -d /usr/lib/postgresql ] || set -- "$@" --nfs --postgres /usr/lib/postgresql/*/bin
     /guest/xtask exact /guest/fadvise-trace "$@" || exit
     # Without BTF the tracer takes another program, which this kernel's verifier must accept too.
     $busybox mount -t tmpfs tmpfs /sys/kernel/btf &&

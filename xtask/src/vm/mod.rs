@@ -2,6 +2,7 @@
 
 pub mod exact;
 mod image;
+mod nfs;
 mod packages;
 
 use std::path::Path;
@@ -49,7 +50,7 @@ pub fn run(args: &Args) -> Result<()> {
             let (folder, began) = (tempfile::tempdir()?, Instant::now());
             let kernel = packages::kernel(release, architecture)?;
             eprintln!("Booting Linux {}", name(series));
-            programs.pack(&kernel.join("bin/busybox"), folder.path())?;
+            programs.pack(&kernel, folder.path())?;
             boot(architecture, &kernel.join("vmlinuz"), folder.path())?;
             eprintln!("Linux {} passed in {} s", name(series), began.elapsed().as_secs());
             anyhow::Ok(())

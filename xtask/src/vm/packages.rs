@@ -1,4 +1,4 @@
-//! Unpacks Debian's kernels, busybox and QEMU in the tools' folder. None of them is installed.
+//! Unpacks Debian's kernels, busybox, NFS server and QEMU in the tools' folder. None of them is installed.
 
 use std::fs;
 use std::path::PathBuf;
@@ -8,12 +8,16 @@ use anyhow::{Context, Result, ensure};
 
 use crate::dist::Architecture;
 use crate::process::{Run, on_path};
-use crate::tools::{self, Downloads};
+use crate::tools::{self, Downloads, apt};
 
-/// A folder with `vmlinuz` and `bin/busybox`. `release` is such as `6.1.0-50`.
+/// The folders of the modules that NFS needs. Not every kernel has each.
+const NFS_MODULES: &str = "/kernel/(fs/(nfs|nfsd|nfs_common|lockd|netfs|fscache)|net/(sunrpc|dns_resolver))/";
+
+/// A folder with `vmlinuz`, NFS's `modules` and `bin/busybox`. `release` is such as `6.1.0-50`.
 pub fn kernel(release: &str, architecture: Architecture) -> Result<PathBuf> {
+    apt::install(&["xz-utils"])?;
     let debian = architecture.debian();
-    tools::install(&format!("linux-{release}-{debian}"), |prefix| {
+    tools::install(&format!("kernel-{release}-{debian}"), |prefix| {
         let (apt, name) = (Downloads::new(debian)?, format!("{release}-cloud-{debian}"));
         let image = format!("linux-image-{name}");
         let offered = apt.command("apt-cache").args(["pkgnames", "linux-image-"]).text()?;
@@ -34,8 +38,28 @@ pub fn kernel(release: &str, architecture: Architecture) -> Result<PathBuf> {
         let busybox = ["bin/busybox", "usr/bin/busybox"].map(|path| tree.join(path));
         let busybox = busybox.iter().find(|path| path.exists()).context("busybox-static has no busybox")?;
         fs::copy(busybox, prefix.join("bin/busybox"))?;
-        Ok(())
+        let modules = prefix.join("modules").join(&name);
+        fs::create_dir_all(&modules)?;
+        let files = Command::new("find")
+            .arg(tree)
+            .args(["-regextype", "egrep", "-type", "f", "-regex"])
+            .arg(format!(".*{NFS_MODULES}.*"))
+            .text()?;
+        Command::new("cp").args(files.lines()).arg(&modules).run()?;
+        Command::new("find").arg(&modules).args(["-name", "*.xz", "-exec", "unxz", "{}", "+"]).run()
     })
+}
+
+/// The folder of the programs that set up the kernel's NFS server. Installing their package would start one here.
+pub fn nfs_server() -> Result<PathBuf> {
+    apt::install(&["libtirpc3", "libwrap0"])?;
+    let prefix = tools::install("nfs-server", |prefix| {
+        let apt = Downloads::new(Architecture::host()?.debian())?;
+        apt.command("apt-get").args(["download", "nfs-kernel-server"]).text()?;
+        apt.unpack(prefix)?;
+        Ok(std::os::unix::fs::symlink("usr/sbin", prefix.join("bin"))?)
+    })?;
+    Ok(prefix.join("bin"))
 }
 
 /// The emulator of an architecture: the one on `PATH`, else our own copy. Installing QEMU's packages would make apt
