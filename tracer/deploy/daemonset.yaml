@@ -1,5 +1,5 @@
-# Follows every recovering PostgreSQL server on each node. Build an image with fadvise-trace on its PATH, and put
-# its name below. The namespace must admit the `privileged` Pod Security level, for hostPID and hostPath.
+# Follows every recovering PostgreSQL server on each node. `cargo xtask dist` builds the image: see docs/containers.md.
+# The namespace must admit the `privileged` Pod Security level, for hostPID and hostPath.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -24,10 +24,13 @@ spec:
       terminationGracePeriodSeconds: 45
       nodeSelector:
         kubernetes.io/os: linux
+      # Database nodes are usually tainted. To run only on them, add their label to nodeSelector.
+      tolerations:
+        - operator: Exists
       containers:
         - name: watch
-          image: fadvise-trace:0.1.0
-          # Without a registry in its name, the image must be on the node. Change this when you give one.
+          image: localhost/fadvise-trace:0.1.0
+          # The image must be on the node. If you push it to a registry, name it above and make this IfNotPresent.
           imagePullPolicy: Never
           command: [fadvise-trace, watch]
           args: ["--listen=0.0.0.0:9754", "--record-dir=/var/lib/fadvise-trace", "--keep=500MB"]

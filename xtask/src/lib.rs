@@ -4,6 +4,7 @@ pub mod bench;
 pub mod cause;
 pub mod cluster;
 pub mod demo;
+pub mod deploy;
 pub mod dist;
 pub mod ebpf;
 pub mod fuzz;

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use xtask::{bench, demo, dist, ebpf, fuzz, soak, test, vm};
+use xtask::{bench, demo, deploy, dist, ebpf, fuzz, soak, test, vm};
 
 /// Chores of fadvise-trace. Each installs what it lacks, and says so.
 #[derive(Parser)]
@@ -23,8 +23,10 @@ enum Chore {
     BuildEbpf(ebpf::Args),
     /// Run clippy on the probes, with warnings denied
     ClippyEbpf,
-    /// Build a static binary and a .deb for x86_64 and arm64, in target/dist
+    /// Build a static binary, a .deb and a container image for x86_64 and arm64, in target/dist
     Dist(dist::Args),
+    /// Run the .deb under systemd, the DaemonSet against Kubernetes, and the image in containerd
+    DeployTest(deploy::Args),
     /// Check that the program compiles for macOS
     CheckMacos,
     /// Check the static binaries on Debian's 6.1 and 6.12 kernels, under QEMU
@@ -43,6 +45,7 @@ fn main() -> ExitCode {
         Chore::BuildEbpf(args) => ebpf::build(&args),
         Chore::ClippyEbpf => ebpf::clippy(),
         Chore::Dist(args) => dist::run(&args),
+        Chore::DeployTest(args) => deploy::run(&args),
         Chore::CheckMacos => dist::macos::check(),
         Chore::VmTest(args) => vm::run(&args),
         Chore::Exact(args) => vm::exact::run(&args),

@@ -1,9 +1,11 @@
-//! Builds what is released: a static binary and a Debian package for each architecture.
+//! Builds what is released: a static binary, a Debian package and a container image for each architecture.
 
 mod build;
 mod crates;
-mod deb;
+pub mod deb;
+pub mod image;
 pub mod macos;
+mod tree;
 
 use std::fs;
 use std::path::Path;
@@ -16,6 +18,7 @@ use crate::process::{Run, ours_as_root, workspace};
 use crate::tools;
 
 const NAME: &str = "fadvise-trace";
+const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,7 +41,8 @@ pub fn run(args: &Args) -> Result<()> {
         let binary = folder.join(format!("{NAME}-{}", architecture.linux()));
         fs::copy(tracer(architecture)?, &binary)?;
         let package = deb::build(&binary, architecture, &folder)?;
-        for file in [&binary, &package] {
+        let image = image::build(&binary, architecture, &folder)?;
+        for file in [&binary, &package, &image] {
             println!("{} ({:.1} MB)", file.display(), fs::metadata(file)?.len() as f64 / 1e6);
             names.extend(file.file_name().map(ToOwned::to_owned));
         }
@@ -54,24 +58,13 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-/// The scratch root has its own dpkg database, so the machine stays as it was.
 fn check(package: &Path) -> Result<()> {
     let (root, postgres) = (tempfile::tempdir()?, tools::any_postgres()?);
-    let database = root.path().join("var/lib/dpkg");
-    fs::create_dir_all(&database)?;
-    fs::write(database.join("status"), "")?;
-    let dpkg = || {
-        let mut command = Command::new("dpkg");
-        command.arg("--root").arg(root.path());
-        // Container images tell dpkg to leave out the documentation.
-        command.args(["--force-not-root", "--force-bad-path", "--log=/dev/null", "--path-include=*"]);
-        command
-    };
-    dpkg().arg("--install").arg(package).run()?;
+    deb::dpkg(root.path())?.arg("--install").arg(package).run()?;
     for path in deb::FILES.iter().map(|(_, path)| root.path().join(path)) {
         ensure!(path.is_file(), "the package did not install {}", path.display());
     }
-    let tracer = root.path().join(deb::PROGRAM);
+    let tracer = root.path().join(tree::PROGRAM);
     ours_as_root(&std::env::current_exe()?)?
         .current_dir(&root)
         .arg("exact")
@@ -79,7 +72,7 @@ fn check(package: &Path) -> Result<()> {
         .arg("--postgres")
         .arg(postgres)
         .run()?;
-    dpkg().args(["--purge", NAME]).run()?;
+    deb::dpkg(root.path())?.args(["--purge", NAME]).run()?;
     ensure!(!root.path().join("usr").exists(), "purging the package left files behind");
     Ok(())
 }

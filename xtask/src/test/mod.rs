@@ -16,6 +16,7 @@ const BEYOND_TESTS: &[&str] = &[
     "xtask check-macos",
     "package --locked --allow-dirty --package fadvise-trace-common --package fadvise-trace",
     "xtask dist --check",
+    "xtask deploy-test",
     "xtask vm-test",
     "xtask fuzz --seconds 15",
 ];

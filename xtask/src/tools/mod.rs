@@ -2,6 +2,7 @@
 
 pub mod apt;
 pub mod bpf;
+mod containers;
 mod downloads;
 mod postgres;
 mod prometheus;
@@ -15,6 +16,7 @@ use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
 
+pub use self::containers::{containerd, kubernetes};
 pub use self::downloads::Downloads;
 pub use self::postgres::{any_postgres, install_package as debian_postgres, postgres};
 pub use self::prometheus::prometheus;

@@ -1,5 +1,6 @@
 //! Runs `fadvise-trace watch` where it sees only our own standbys, and scrapes it.
 
+mod containerd;
 mod systemd;
 
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
 
+pub use self::containerd::{Container, Containerd};
 pub use self::systemd::Systemd;
 use crate::cluster::{Pair, Settings};
 use crate::process::wait_for;
