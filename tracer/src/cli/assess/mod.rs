@@ -123,6 +123,14 @@ fn assess(cluster: &mut Cluster, options: &Assess) -> Result<Outlook> {
         BTreeSet::from_iter(relations.chain(prediction.jobs.iter().filter_map(|job| job.relation)));
     let (names, no_names) = cluster.names(&Vec::from_iter(relations));
     notes.append(&mut cluster.notes);
+    if !options.cold && prediction.wal.warm_up_bytes == 0 && prediction.finding.verdict() == Verdict::Harmful
+    {
+        notes.push(
+            "The caches start empty, so a block that the standby would have had counts as a read. To warm them on \
+             the first part of the WAL, give a later --from."
+                .to_owned(),
+        );
+    }
     let is_patchy = units::share(gap_bytes, range.end.since(range.start)) > Some(GAP_SHARE);
     let with_prefetch = match prediction.finding.verdict() {
         Verdict::Harmful | Verdict::Off => prediction.finding,
