@@ -1,4 +1,4 @@
-//! A cgroup, v1 or v2, that counts and caps a server's reads from one disk.
+//! A cgroup, v1 or v2, that counts and caps a server's reads from one disk, and can limit its other resources.
 
 use std::ffi::OsString;
 use std::fs;
@@ -21,6 +21,16 @@ const UNLIMITED: u32 = 10_000_000;
 pub struct Reads {
     pub count: u64,
     pub bytes: u64,
+}
+
+/// A limit besides that on reads.
+#[derive(Clone, Copy, Debug)]
+pub enum Quota {
+    /// Bytes a second. 0 lifts it.
+    Writes(u64),
+    /// Of one core.
+    CpuPercent(u32),
+    MemoryBytes(u64),
 }
 
 #[derive(Clone, Copy)]
@@ -66,10 +76,62 @@ impl Cgroup {
         })
     }
 
-    /// What `reaper.sh` needs to lift the cap and remove the cgroup.
-    pub fn reaper_arguments(&self) -> [OsString; 3] {
-        let (file, line) = self.limit(None);
-        [self.folder.clone().into(), file.into(), line.into()]
+    /// Sets a limit, and returns the folder of the cgroup that has it. In v1 that may be a new one.
+    pub fn impose(&self, quota: Quota) -> Result<PathBuf> {
+        let (controller, file, value) = self.setting(quota);
+        let mut folder = self.folder.clone();
+        match (self.version, controller) {
+            (_, "io") => {}
+            (Version::V1, _) => {
+                folder = self.sibling(controller)?;
+                fs::create_dir_all(&folder)?;
+            }
+            (Version::V2, _) => {
+                fs::write(folder.with_file_name("cgroup.subtree_control"), format!("+{controller}"))?
+            }
+        }
+        fs::write(folder.join(file), &value).with_context(|| format!("cannot write `{value}` to {file}"))?;
+        Ok(folder)
+    }
+
+    fn setting(&self, quota: Quota) -> (&'static str, &'static str, String) {
+        let disk = &self.disk;
+        match (self.version, quota) {
+            (Version::V1, Quota::Writes(bytes)) => {
+                ("io", "blkio.throttle.write_bps_device", format!("{disk} {bytes}"))
+            }
+            (Version::V2, Quota::Writes(0)) => ("io", "io.max", format!("{disk} wbps=max")),
+            (Version::V2, Quota::Writes(bytes)) => ("io", "io.max", format!("{disk} wbps={bytes}")),
+            (Version::V1, Quota::CpuPercent(percent)) => ("cpu", "cpu.cfs_quota_us", format!("{percent}000")),
+            (Version::V2, Quota::CpuPercent(percent)) => ("cpu", "cpu.max", format!("{percent}000")),
+            (Version::V1, Quota::MemoryBytes(bytes)) => {
+                ("memory", "memory.limit_in_bytes", bytes.to_string())
+            }
+            (Version::V2, Quota::MemoryBytes(bytes)) => ("memory", "memory.max", bytes.to_string()),
+        }
+    }
+
+    /// The folder of the same name below our own cgroup in another hierarchy of v1.
+    fn sibling(&self, controller: &str) -> Result<PathBuf> {
+        let memberships = fs::read_to_string("/proc/self/cgroup")?;
+        let own = own_cgroup(&memberships, controller)
+            .with_context(|| format!("no cgroup controls {controller}"))?;
+        Ok(Path::new(MOUNT).join(controller).join(own).join(self.folder.file_name().unwrap_or_default()))
+    }
+
+    /// What `reaper.sh` needs to lift the caps and remove the cgroups.
+    pub fn reaper_arguments(&self) -> Vec<OsString> {
+        let ((file, line), (_, writes, no_limit)) = (self.limit(None), self.setting(Quota::Writes(0)));
+        let caps = [
+            self.folder.clone().into(),
+            file.into(),
+            line.into(),
+            self.folder.join(writes).into(),
+            no_limit.into(),
+        ];
+        caps.into_iter()
+            .chain(["cpu", "memory"].into_iter().filter_map(|it| Some(self.sibling(it).ok()?.into())))
+            .collect()
     }
 
     fn limit(&self, iops: Option<u32>) -> (PathBuf, String) {
@@ -87,12 +149,14 @@ fn counter(text: &str, disk: &str, key: &str) -> u64 {
     lines.filter_map(|line| line.split_once(key)?.1.split(' ').next()?.parse::<u64>().ok()).sum()
 }
 
+fn own_cgroup<'a>(memberships: &'a str, controller: &str) -> Option<&'a str> {
+    let mut lines = memberships.lines().filter_map(|line| line.split_once(':')?.1.split_once(":/"));
+    lines.find(|(names, _)| names.split(',').any(|name| name == controller)).map(|(_, path)| path)
+}
+
 /// The cgroup nearest to our own whose children can have I/O limits.
 fn parent(mount: &Path, memberships: &str) -> Result<(Version, PathBuf)> {
-    let own = |controller: &str| {
-        let mut lines = memberships.lines().filter_map(|line| line.split_once(':')?.1.split_once(":/"));
-        lines.find(|(names, _)| names.split(',').any(|name| name == controller)).map(|(_, path)| path)
-    };
+    let own = |controller| own_cgroup(memberships, controller);
     if let Some(path) = own("blkio") {
         return Ok((Version::V1, mount.join("blkio").join(path)));
     }

@@ -12,6 +12,7 @@
 //! ```
 
 mod cgroup;
+mod link;
 mod server;
 mod session;
 mod site;
@@ -27,7 +28,8 @@ use std::{env, fs};
 
 use anyhow::Result;
 
-pub use self::cgroup::Reads;
+pub use self::cgroup::{Quota, Reads};
+pub use self::link::Link;
 pub use self::server::{Server, Shutdown};
 pub use self::session::Session;
 use self::site::Site;

@@ -1,12 +1,17 @@
 #!/bin/sh
 # Waits for the end of standard input, then removes a pair: its processes, its cgroup and its folder.
-# Usage: reaper.sh ROOT [CGROUP LIMIT_FILE NO_LIMIT]
+# Usage: reaper.sh ROOT [CGROUP READ_FILE NO_LIMIT WRITE_FILE NO_LIMIT [OTHER_CGROUP...]]
 trap '' HUP INT PIPE TERM
 root=$1 cgroup=${2-}
 read -r _
 
-# Under a read cap, a process can take minutes to die.
-[ -z "$cgroup" ] || echo "$4" >"$3"
+# Under a cap, a process can take minutes to die.
+if [ -n "$cgroup" ]; then
+    echo "$4" >"$3"
+    echo "$6" >"$5"
+    shift 5
+fi
+shift
 
 # Signals the pair's processes: those of its user that work in its folders. Fails if there are none.
 signal() {
@@ -35,5 +40,8 @@ until [ ! -d "$cgroup" ] || rmdir "$cgroup" 2>&- || [ $((tries += 1)) -gt 200 ];
     # A command that a server was started under can outlive it.
     while read -r process; do kill -s KILL "$process" 2>&-; done <"$cgroup/cgroup.procs"
     sleep 0.05
+done
+for other in "$@"; do
+    [ ! -d "$other" ] || rmdir "$other"
 done
 rm -rf --one-file-system "$root" && [ ! -d "$cgroup" ]

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use rustix::fs::{Advice, fadvise};
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::cgroup::{Cgroup, Reads};
+use super::cgroup::{Cgroup, Quota, Reads};
 use super::site::Site;
 use super::{PATIENCE, Session, Settings};
 use crate::process::{Run, wait_for};
@@ -218,6 +218,14 @@ impl Server {
     /// Caps the server's reads a second, or lifts the cap.
     pub fn limit_read_iops(&self, iops: Option<u32>) -> Result<()> {
         self.io_cgroup()?.limit_read_iops(iops)
+    }
+
+    /// Limits the running server. Only the memory that it takes from now on counts.
+    pub fn impose(&self, quota: Quota) -> Result<()> {
+        let procs = self.io_cgroup()?.impose(quota)?.join("cgroup.procs");
+        // A process may have gone.
+        self.processes().iter().for_each(|pid| drop(fs::write(&procs, pid.to_string())));
+        Ok(())
     }
 
     /// What the whole server has read from its disk so far.
