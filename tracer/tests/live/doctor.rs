@@ -5,6 +5,7 @@ use std::fs;
 use anyhow::{Context, Result};
 use rustix::process::Signal;
 use xtask::cluster::Pair;
+use xtask::process::wait_for;
 use xtask::versions::{NEWEST, one};
 
 use crate::hosts::fixture::{self, CAPABILITIES, after_mounting, only, under};
@@ -68,7 +69,14 @@ fn a_healthy_host_passes_every_check() -> Result<()> {
     let pair = fixture::pair(one(NEWEST), &[])?;
     fixture::replay(&pair)?;
     for wrapper in [Vec::new(), only(CAPABILITIES)] {
-        let said = doctor(&wrapper, &pair)?;
+        let mut said = doctor(&wrapper, &pair)?;
+        // Reads of any other process on the same disk keep it from logging in.
+        wait_for("a calm disk", 120, || {
+            if line(&said, "SQL").0 == "skipped" {
+                said = doctor(&wrapper, &pair)?;
+            }
+            Ok(line(&said, "SQL").0 != "skipped")
+        })?;
         assert_finds(&said, 0, &[("target", "ok", &format!("startup pid {}", pair.standby.startup_pid()?))]);
         assert!(!line(&said, "WAL").1.starts_with("decoded 0 "), "{}", said.stdout);
     }
