@@ -27,12 +27,18 @@ pub const WAKE_EVERY: u64 = 16384;
 /// The most events that go into the ring together. A trip to the ring costs more than all else that a call does.
 pub const STAGED: usize = 32;
 
-/// The offsets in `pt_regs` of a system call's first, second and fourth argument.
+/// The size of the ring for [`Message`]s: about 250 of them. A chatty command fills it, and costs no event.
+pub const MESSAGE_RING_BYTES: u32 = 512 << 10;
+
+/// The most that is kept of one write to the log. A line of `csvlog` has some 200 bytes before its message.
+pub const MESSAGE_BYTES: usize = 2000;
+
+/// The offsets in `pt_regs` of a system call's first four arguments.
 pub mod arguments {
-    /// `di`, `si` and `r10`.
-    pub const X86_64: [u8; 3] = [112, 104, 56];
-    /// `x0`, `x1` and `x3`.
-    pub const AARCH64: [u8; 3] = [0, 8, 24];
+    /// `di`, `si`, `dx` and `r10`.
+    pub const X86_64: [u8; 4] = [112, 104, 96, 56];
+    /// `x0` to `x3`.
+    pub const AARCH64: [u8; 4] = [0, 8, 16, 24];
 }
 
 /// For how many descriptors a slot remembers wait events. Reading one costs more than two readings of the clock.
@@ -61,6 +67,42 @@ pub mod kind {
     pub const OPEN: u8 = 6;
     /// `openat`: the path is the second argument.
     pub const OPEN_AT: u8 = 7;
+    /// `wait4`. The child's status takes the place of the offset.
+    pub const WAIT: u8 = 8;
+    /// `write`, which may carry a [`super::Message`]. This and those below are reported as [`OTHER`].
+    pub const SAY: u8 = 9;
+    /// `writev`, which may carry several.
+    pub const SAY_PIECES: u8 = 10;
+    /// `sendto`, which may carry one for syslog.
+    pub const SEND: u8 = 11;
+}
+
+/// Who wrote a [`Message`].
+pub mod speaker {
+    /// The startup process.
+    pub const STARTUP: u8 = 0;
+    /// A walreceiver, however short its life.
+    pub const WALRECEIVER: u8 = 1;
+    /// A descendant of the startup process.
+    pub const COMMAND: u8 = 2;
+}
+
+/// One write to standard error or to syslog.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Message {
+    /// `CLOCK_MONOTONIC`, in nanoseconds.
+    pub at: u64,
+    /// How many bytes were written. `text` has the first of them.
+    pub length: u32,
+    /// The [`Slot::generation`] of `slot`.
+    pub generation: u16,
+    /// The slot of the process itself, or else of its server's startup process.
+    pub slot: u8,
+    /// The [`speaker`].
+    pub speaker: u8,
+    /// What follows `length` bytes is left over from earlier records.
+    pub text: [u8; MESSAGE_BYTES],
 }
 
 /// Where the running kernel keeps things. It is set before the probes are attached.
@@ -70,7 +112,7 @@ pub struct Layout {
     /// The offset of `ioac.read_bytes` in `task_struct`, or 0 if it is not known.
     pub read_bytes: u32,
     /// One of [`arguments`].
-    pub arguments: [u8; 3],
+    pub arguments: [u8; 4],
     /// The [`kind`] of each system call.
     pub kinds: [u8; SYSCALLS],
 }
@@ -112,10 +154,11 @@ pub struct Event {
 }
 
 impl Event {
-    /// Whether it is a successful open.
+    /// Whether it is an open that succeeded, or found no such file. The second kind tells what replay is looking for.
     #[inline(always)]
     pub const fn opened(&self) -> bool {
-        matches!(self.kind, kind::OPEN | kind::OPEN_AT) && self.result >= 0
+        const NO_SUCH_FILE: i32 = -2;
+        matches!(self.kind, kind::OPEN | kind::OPEN_AT) && (self.result >= 0 || self.result == NO_SUCH_FILE)
     }
 
     /// Tells a whole event from one that is being written. Before Linux 5.12 the probes have no memory barrier, so on
@@ -137,11 +180,11 @@ impl Event {
     }
 }
 
-/// A successful open. Any other record in the ring is a row of events.
+/// An event that is [`Event::opened`]. Any other record in the ring is a row of events.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct OpenEvent {
-    /// The call. Its result is the new descriptor.
+    /// The call. Its result is the new descriptor, if there is one.
     pub event: Event,
     /// The path as the process gave it, ended by a NUL. Empty if it could not be read.
     pub path: [u8; PATH_BYTES],
@@ -224,6 +267,10 @@ pub struct Slot {
     pub namespace_device: u64,
     /// The inode of that namespace.
     pub namespace_inode: u64,
+    /// The address at which the server's shared memory has the walreceiver's pid, or 0.
+    pub walreceiver_address: u64,
+    /// The postmaster's pid in that namespace, or 0 to listen to none of its children.
+    pub postmaster: u32,
 }
 
 /// The memory that the probes and the tracer both map.

@@ -14,6 +14,8 @@ mod jobs;
 #[cfg(target_os = "linux")]
 mod live;
 mod logs;
+#[cfg(target_os = "linux")]
+mod messages;
 mod model;
 #[cfg(target_os = "linux")]
 mod names;

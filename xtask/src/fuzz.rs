@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use crate::process::{Run, cargo, on_path, workspace};
 use crate::tools::apt;
 
-const TARGETS: [&str; 5] = ["wal", "recording", "logs", "catalogs", "archive"];
+const TARGETS: [&str; 6] = ["wal", "recording", "logs", "catalogs", "archive", "messages"];
 
 /// What libFuzzer steers by. Every crate gets these, except build scripts and macros.
 const COVERAGE: [&str; 5] = [

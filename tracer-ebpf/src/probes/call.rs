@@ -1,25 +1,31 @@
 //! Notes a call as it begins, and makes its event as it ends.
 
-use aya_ebpf::helpers::bpf_ktime_get_ns;
+use aya_ebpf::helpers::{bpf_ktime_get_ns, bpf_probe_read_user};
 use aya_ebpf::programs::RawTracePointContext;
 use fadvise_trace_common::{Event, Layout, Slot, kind};
 
-use super::{disk, opaque, ring, wait_event};
+use super::{disk, ring, wait_event};
 
 const POSIX_FADV_WILLNEED: u32 = 3;
 
-/// `arguments` gives the call's first, second and fourth.
+/// `call` is the kind of the call with this `number`.
 #[inline(always)]
-pub fn enter(slot: &mut Slot, layout: &Layout, number: u64, arguments: impl FnOnce() -> [u64; 3]) {
-    let mut call = layout.kinds.get(number as usize).map_or(kind::OTHER, opaque);
+pub fn enter(
+    slot: &mut Slot,
+    layout: &Layout,
+    number: u64,
+    mut call: u8,
+    arguments: impl FnOnce() -> [u64; 4],
+) {
     if slot.is_receiver != 0 && !matches!(call, kind::WRITE | kind::SYNC) {
         return;
     }
-    let [first, second, fourth] = arguments();
+    let [first, second, _, fourth] = arguments();
     match call {
         kind::READ | kind::WRITE => slot.offset = fourth,
         kind::PREFETCH if fourth as u32 != POSIX_FADV_WILLNEED => call = kind::OTHER,
-        kind::PREFETCH | kind::OPEN_AT => slot.offset = second,
+        kind::PREFETCH | kind::OPEN_AT | kind::WAIT => slot.offset = second,
+        kind::SAY.. => (call, slot.offset) = (kind::OTHER, 0),
         kind::OPEN => slot.offset = first,
         _ => slot.offset = 0,
     }
@@ -36,6 +42,10 @@ pub fn enter(slot: &mut Slot, layout: &Layout, number: u64, arguments: impl FnOn
 pub fn exit(context: &RawTracePointContext, index: u8, slot: &mut Slot, layout: &Layout) {
     // SAFETY: the helper takes no argument.
     let end = unsafe { bpf_ktime_get_ns() };
+    if slot.kind == kind::WAIT {
+        // SAFETY: the helper checks the address, and fails instead of faulting.
+        slot.offset = unsafe { bpf_probe_read_user(slot.offset as *const u32) }.map_or(u64::MAX, u64::from);
+    }
     let event = Event {
         start: slot.start,
         end,

@@ -6,6 +6,8 @@
 
 mod call;
 mod disk;
+mod family;
+mod message;
 mod process;
 mod ring;
 mod wait_event;
@@ -15,7 +17,7 @@ use core::mem::MaybeUninit;
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
 use aya_ebpf::macros::{btf_tracepoint, raw_tracepoint};
 use aya_ebpf::programs::{BtfTracePointContext, RawTracePointContext};
-use fadvise_trace_common::{Layout, arguments};
+use fadvise_trace_common::{Layout, arguments, kind};
 
 /// The arguments lie in so many registers at the start of `pt_regs`.
 const REGISTERS: usize = 16;
@@ -40,17 +42,14 @@ fn enter_aarch64(context: BtfTracePointContext) -> u32 {
 #[raw_tracepoint]
 fn sys_enter(context: RawTracePointContext) -> u32 {
     let registers = context.arg(0);
-    if let Some((_, slot, layout)) = process::calling(registers) {
-        call::enter(slot, layout, context.arg(1), || copy_arguments(registers, layout));
-    }
+    enter(registers, context.arg(1), |layout| copy_arguments(registers, layout));
     0
 }
 
 #[raw_tracepoint]
 fn sys_exit(context: RawTracePointContext) -> u32 {
-    if let Some((index, slot, layout)) =
-        process::calling(context.arg(0)).filter(|(_, slot, _)| slot.start != 0)
-    {
+    let found = process::shared().and_then(|shared| process::calling(shared, context.arg(0)));
+    if let Some((index, slot, layout)) = found.filter(|(_, slot, _)| slot.start != 0) {
         call::exit(&context, index, slot, layout);
     }
     0
@@ -64,30 +63,47 @@ fn mm_filemap_add_to_page_cache(_: RawTracePointContext) -> u32 {
     0
 }
 
+#[raw_tracepoint]
+fn sched_process_fork(context: RawTracePointContext) -> u32 {
+    family::born(context.arg(1));
+    0
+}
+
 /// Lets go of a process as it dies, before its pid or its stack can be given to another.
 #[raw_tracepoint]
 fn sched_process_exit(_: RawTracePointContext) -> u32 {
     if let Some((_, slot, _)) = process::current() {
         (slot.tid, slot.registers, slot.start) = (0, 0, 0);
     }
+    family::died();
     0
+}
+
+#[inline(always)]
+fn enter(registers: u64, number: u64, arguments: impl Fn(&Layout) -> [u64; 4]) {
+    let Some(shared) = process::shared() else { return };
+    let call = shared.layout.kinds.get(number as usize).map_or(kind::OTHER, opaque);
+    if call >= kind::SAY {
+        message::enter(call, arguments(&shared.layout));
+    }
+    if let Some((_, slot, layout)) = process::calling(shared, registers) {
+        call::enter(slot, layout, number, call, || arguments(layout));
+    }
 }
 
 /// With BTF a program reads the registers without a helper, at offsets that the verifier can see.
 #[inline(always)]
-fn enter_typed(context: &BtfTracePointContext, offsets: [u8; 3]) {
+fn enter_typed(context: &BtfTracePointContext, offsets: [u8; 4]) {
     let registers: u64 = context.arg(0);
+    // SAFETY: the verifier checks that `pt_regs` has a register there.
+    let read = |offset| opaque(unsafe { &*((registers + u64::from(offset)) as *const u64) });
     // To the verifier a pointer is no number, and one with its bytes swapped is. Negation trips a bug in Linux 6.17.
-    if let Some((_, slot, layout)) = process::calling(opaque(&registers.swap_bytes()).swap_bytes()) {
-        // SAFETY: the verifier checks that `pt_regs` has a register there.
-        let read = |offset| opaque(unsafe { &*((registers + u64::from(offset)) as *const u64) });
-        call::enter(slot, layout, context.arg(1), || offsets.map(read));
-    }
+    enter(opaque(&registers.swap_bytes()).swap_bytes(), context.arg(1), |_| offsets.map(read));
 }
 
-/// One copy of all the registers costs less than three of one.
+/// One copy of all the registers costs less than four of one.
 #[inline(always)]
-fn copy_arguments(registers: u64, layout: &Layout) -> [u64; 3] {
+fn copy_arguments(registers: u64, layout: &Layout) -> [u64; 4] {
     let mut copy = MaybeUninit::<[u64; REGISTERS]>::uninit();
     // SAFETY: the helper checks the address, and fills `copy`: with zeros if it fails.
     let copy = unsafe {

@@ -13,7 +13,7 @@ use super::opaque;
 static SHARED: Array<Shared> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 #[inline(always)]
-fn shared() -> Option<&'static mut Shared> {
+pub fn shared() -> Option<&'static mut Shared> {
     // SAFETY: the map's one value lives as long as the programs do. Only its own process writes to a slot.
     Some(unsafe { &mut *SHARED.get_ptr_mut(0)? })
 }
@@ -23,7 +23,7 @@ pub type Found<'a> = (u8, &'a mut Slot, &'a Layout);
 
 /// The first slot in use that is `wanted`.
 #[inline(always)]
-fn find(shared: &mut Shared, wanted: impl Fn(&Slot) -> bool) -> Option<Found<'_>> {
+pub fn find(shared: &mut Shared, wanted: impl Fn(&Slot) -> bool) -> Option<Found<'_>> {
     // Left to itself, the compiler may count from before the map's start, which the verifier refuses.
     let mut in_use = (0..SLOTS).take_while(|&index| index < shared.slots_in_use as usize);
     let index = in_use.find(|index| wanted(&shared.slots[opaque(index) % SLOTS]))?;
@@ -32,8 +32,7 @@ fn find(shared: &mut Shared, wanted: impl Fn(&Slot) -> bool) -> Option<Found<'_>
 
 /// The slot of the process whose system call has these registers, if it is followed.
 #[inline(always)]
-pub fn calling(registers: u64) -> Option<Found<'static>> {
-    let shared = shared()?;
+pub fn calling(shared: &mut Shared, registers: u64) -> Option<Found<'_>> {
     if shared.searching != 0 {
         meet(shared, registers);
     }
@@ -60,8 +59,8 @@ fn meet(shared: &mut Shared, registers: u64) {
     if u32::from(shared.tids[tid as usize % BUCKETS]) | shared.searching_namespaces == 0 {
         return;
     }
-    let awaited =
-        |slot: &Slot| slot.registers == 0 && (slot.tid == tid || slot.wanted_pid != 0 && is_wanted(slot));
+    let is_wanted = |slot: &Slot| slot.wanted_pid != 0 && inner_pid(slot) == slot.wanted_pid;
+    let awaited = |slot: &Slot| slot.registers == 0 && (slot.tid == tid || is_wanted(slot));
     if let Some((_, slot, _)) = find(shared, awaited) {
         (slot.tid, slot.registers, slot.wanted_pid) = (tid, registers, 0);
         shared.tids[tid as usize % BUCKETS] = 1;
@@ -69,9 +68,9 @@ fn meet(shared: &mut Shared, registers: u64) {
     }
 }
 
-/// Whether the current process is the one that the slot names by its own pid namespace.
+/// The current process's pid if its own pid namespace is the slot's, or else 0.
 #[inline(always)]
-fn is_wanted(slot: &Slot) -> bool {
+pub fn inner_pid(slot: &Slot) -> u32 {
     let mut ids = bpf_pidns_info { pid: 0, tgid: 0 };
     // SAFETY: `ids` has the size given. For a task of another namespace the helper fails and zeroes it.
     unsafe {
@@ -82,5 +81,5 @@ fn is_wanted(slot: &Slot) -> bool {
             size_of::<bpf_pidns_info>() as u32,
         );
     }
-    ids.pid == slot.wanted_pid
+    ids.pid
 }

@@ -241,6 +241,8 @@ impl Device {
             mean_read_bytes: span.served.and_then(|load| load.bytes.checked_div(load.reads)),
             read_iops_limit: self.storage.read_iops_limit,
             read_bytes_limit: self.storage.read_bytes_limit,
+            write_iops_limit: self.storage.write_iops_limit,
+            write_bytes_limit: self.storage.write_bytes_limit,
             seconds_at_limit: (limited || span.at_limit_nanos > 0)
                 .then(|| seconds(span.at_limit_nanos.min(span.nanos))),
             queued_seconds: limited.then_some(self.waiting.seconds),

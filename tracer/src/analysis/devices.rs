@@ -111,6 +111,12 @@ impl Devices {
         }
     }
 
+    /// Where the first of these tablespaces lies that is known.
+    pub fn storage(&self, tablespaces: [u32; 2]) -> Option<&Storage> {
+        let described = |wanted| self.tablespaces.iter().find(|(tablespace, ..)| *tablespace == wanted);
+        tablespaces.into_iter().find_map(described).map(|&(_, position, _)| &self.devices[position].storage)
+    }
+
     pub fn queued_seconds(&self) -> f64 {
         self.devices.iter().map(Device::queued_seconds).fold(0.0, f64::max)
     }

@@ -1,8 +1,8 @@
 //! Turns totals into the figures of a report, with `None` for what could not be measured.
 
 use super::findings::{
-    BlockFigures, Causes, Conversion, Disk, Fadvise, Figures, Interval, Limit, Pread, RelationDisk, Replay,
-    TimeSpent, Trend, Verdict, WaitTime,
+    BlockFigures, Causes, Conversion, Diagnosis, Disk, Fadvise, Figures, Interval, Limit, Pread,
+    RelationDisk, Replay, TimeSpent, Trend, Verdict, WaitTime,
 };
 use super::lag::Forecast;
 use super::spans::Span;
@@ -11,10 +11,11 @@ use super::totals::{Counts, Totals};
 use crate::model::{Clock, Evidence};
 use crate::units::{per_second, seconds, share, timestamp};
 
-pub fn close_interval(state: &mut State) -> Interval {
+pub fn close_interval(state: &mut State, diagnosis: Diagnosis) -> Interval {
     let (span, waits) = (state.spans.take_interval(), state.stopwatch.close_interval());
     Interval {
         figures: figures(state, &span, state.judge_lately().verdict(), &state.forecast()),
+        diagnosis,
         devices: state.devices.close_interval(),
         blocked: state.blocked(),
         wait_events: if_waits_known(state, waits),
@@ -45,7 +46,8 @@ pub fn figures(state: &State, span: &Span, verdict: Verdict, forecast: &Forecast
         },
         conversion: blocks.conversion,
         replay: replay(state, totals, forecast),
-        lag: forecast.lag,
+        lag: forecast.lag.clone(),
+        progress: forecast.progress.clone(),
         walreceiver: forecast.walreceiver,
         time: start.timed.then(|| time_spent(totals, state.known.sight().true_times)),
     }

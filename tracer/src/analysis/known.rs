@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::findings::SettingChange;
 use super::ledger::MOST_RELATIONS;
-use crate::model::{Evidence, RecoveryPrefetch, Relation, RelationName, Settings, Sight, Start};
+use crate::model::{Evidence, RecoveryPrefetch, Relation, RelationName, Settings, Setup, Sight, Start};
 use crate::pg::PREFETCH_SINCE;
 
 /// Bounds the reasons kept for missing evidence: a damaged recording gives one for each hole.
@@ -14,6 +14,7 @@ pub struct Known {
     /// Of the latest trace.
     pub start: Start,
     pub settings: Settings,
+    pub setup: Setup,
     pub names: HashMap<Relation, RelationName>,
     pub lacks: Vec<(Evidence, String)>,
 }
@@ -23,6 +24,7 @@ impl Known {
         Self {
             start: start.clone(),
             settings: Settings::default(),
+            setup: Setup::default(),
             names: HashMap::default(),
             lacks: Vec::new(),
         }
@@ -30,6 +32,10 @@ impl Known {
 
     pub fn sight(&self) -> Sight {
         self.start.source.sight()
+    }
+
+    pub fn has_primary(&self) -> Option<bool> {
+        self.setup.has_primary.or(self.start.server.has_primary)
     }
 
     /// Whether nothing known keeps the server from prefetching.
@@ -45,6 +51,12 @@ impl Known {
         if self.names.len() < MOST_RELATIONS || self.names.contains_key(&name.relation) {
             self.names.insert(name.relation, name.clone());
         }
+    }
+
+    /// As `schema.table`, or else as its path.
+    pub fn name_of(&self, relation: Relation) -> String {
+        let name = self.names.get(&relation).map(|name| format!("{}.{}", name.schema, name.name));
+        name.unwrap_or_else(|| self.start.server.path_of(relation))
     }
 
     pub fn lack(&mut self, evidence: Evidence, reason: Option<&String>) {

@@ -1,17 +1,18 @@
 //! Follows how far replay is behind, and forecasts how long that will last.
 
 use super::findings::{self, Limit, Trend};
+use super::known::Known;
 use super::restore::Restores;
 use super::spans::{RECENT, Spans};
 use super::speed::Speed;
 use super::totals::Totals;
 use super::upstream::Announcements;
 use super::verdict::REAL_BACKLOG;
-use crate::model::{Lsn, Pause, SECOND, Sample, Server, Sizes, Time, Walreceiver};
+use crate::model::{Lsn, Redo, SECOND, Sample, Sizes, Time, Walreceiver};
 use crate::units::{per_second, seconds};
 
 /// The backlog, and what will become of it.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Forecast {
     pub backlog: Option<u64>,
     pub trend: Option<Trend>,
@@ -23,6 +24,7 @@ pub struct Forecast {
     pub restore_seconds: Option<f64>,
     pub walreceiver: Option<Walreceiver>,
     pub lag: findings::Lag,
+    pub progress: Option<findings::Progress>,
 }
 
 #[derive(Default)]
@@ -37,7 +39,7 @@ pub struct Lag {
     /// The last sample, and the time since.
     sample: Sample,
     unsampled: u64,
-    announcements: Announcements,
+    pub announcements: Announcements,
     lag: findings::Lag,
     speed: Speed,
     /// The same without the time in `restore_command`.
@@ -63,7 +65,7 @@ impl Lag {
     }
 
     /// Moves the positions on, and counts how far they moved.
-    pub fn advance(&mut self, at: Time, sample: Option<&Sample>, server: &Server, step: &mut Totals) {
+    pub fn advance(&mut self, at: Time, sample: Option<&Sample>, known: &Known, step: &mut Totals) {
         let exact = sample.and_then(|sample| sample.replayed);
         self.exact |= exact.is_some();
         let moved = |from: &mut Option<Lsn>, to: Option<Lsn>| {
@@ -77,7 +79,7 @@ impl Lag {
         self.replayed = exact.or(self.replayed);
         if let Some(sample) = sample {
             step.received_bytes = moved(&mut self.sample.received, sample.received);
-            (self.lag, self.unsampled) = (self.announcements.lag(at, sample, server), 0);
+            (self.lag, self.unsampled) = (self.announcements.lag(at, sample, known), 0);
             self.sample.clone_from(sample);
         } else {
             self.unsampled = self.unsampled.saturating_add(step.nanos);
@@ -85,6 +87,9 @@ impl Lag {
     }
 
     pub fn learn(&mut self, step: &Totals) {
+        if self.sample.redo == Some(Redo::NotBegun) {
+            return;
+        }
         let (busy, restoring) = (step.budget.busy(), step.budget[Limit::RestoreCommand]);
         self.speed.learn(step, busy);
         self.redo_speed.learn(step, busy.saturating_sub(restoring));
@@ -97,7 +102,8 @@ impl Lag {
         (self.speed, self.redo_speed) = Default::default();
     }
 
-    fn fresh(&self) -> Option<&Sample> {
+    /// The last sample, unless it is too old to show how things stand.
+    pub fn fresh(&self) -> Option<&Sample> {
         (self.unsampled <= SECOND).then_some(&self.sample)
     }
 
@@ -105,8 +111,9 @@ impl Lag {
         self.sample.walreceiver
     }
 
-    pub fn pause(&self) -> Option<Pause> {
-        self.fresh()?.pause.clone()
+    /// How fast replay goes while it is not held.
+    pub fn speed(&self) -> Option<f64> {
+        self.speed.bytes_per_second()
     }
 
     pub fn backlog(&self) -> Option<u64> {
@@ -143,7 +150,7 @@ impl Lag {
             restores_ahead: self.restores_ahead(),
             restore_seconds: self.restores.mean_seconds(),
             walreceiver: self.walreceiver(),
-            lag: self.fresh().map(|_| self.lag).unwrap_or_default(),
+            lag: self.fresh().map(|_| self.lag.clone()).unwrap_or_default(),
             ..Forecast::default()
         };
         let Some(backlog) = forecast.backlog else { return forecast };

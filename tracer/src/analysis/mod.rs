@@ -7,6 +7,7 @@ mod classify;
 mod culprit;
 mod device;
 mod devices;
+mod diagnosis;
 mod figures;
 pub mod findings;
 mod known;
@@ -16,6 +17,7 @@ mod ledger;
 mod present;
 mod range;
 pub mod readahead;
+mod rereads;
 mod restore;
 mod runs;
 mod spans;
@@ -34,6 +36,7 @@ use std::cmp::Reverse;
 use std::ops::ControlFlow;
 
 pub use self::classify::Fate;
+use self::diagnosis::Course;
 use self::findings::{Event, Findings, Happening, Interval, Kind};
 use self::ledger::Measure;
 use self::range::Boundary;
@@ -62,16 +65,17 @@ impl Listener for () {}
 pub struct Analyzer {
     state: State,
     timeline: Timeline,
+    course: Course,
 }
 
 impl Analyzer {
     pub fn new(start: &Start, options: Options) -> Self {
-        Self { state: State::new(start, options), timeline: Timeline::default() }
+        Self { state: State::new(start, options), timeline: Timeline::default(), course: Course::default() }
     }
 
     /// `None` if the trace and the range have nothing in common.
     pub fn findings(&self) -> Option<Findings> {
-        summary::findings(&self.state, self.timeline.events())
+        summary::findings(&self.state, &self.course, self.timeline.events())
     }
 
     /// Breaks once the end of the range is reached.
@@ -116,13 +120,20 @@ impl Analyzer {
 
     /// Those of the busiest relations that have no name. `None` if no relation has been seen.
     pub fn unnamed(&self, most: usize) -> Option<Vec<Relation>> {
-        let State { ledger, known, .. } = &self.state;
-        let ranked = Some(ledger.ranked()).filter(|ranked| !ranked.is_empty())?;
+        let State { ledger, known, clues, .. } = &self.state;
+        let in_wal = clues.busiest().map(|(relation, ..)| relation);
+        let ranked = Some(ledger.ranked()).filter(|ranked| !ranked.is_empty() || in_wal.is_some())?;
         let busiest = ranked.into_iter().take(most).map(|entry| entry.relation);
         let mut lately = Vec::from_iter(ledger.lately(Measure::Activity));
         lately.sort_unstable_by_key(|&(activity, relation)| (Reverse(activity), relation));
         let lately = lately.into_iter().take(10).map(|(_, relation)| relation);
-        Some(lately.chain(busiest).filter(|relation| !known.names.contains_key(relation)).collect())
+        Some(
+            lately
+                .chain(in_wal)
+                .chain(busiest)
+                .filter(|relation| !known.names.contains_key(relation))
+                .collect(),
+        )
     }
 
     fn fact(&mut self, fact: &Fact, listener: &mut impl Listener) -> ControlFlow<()> {
@@ -132,12 +143,17 @@ impl Analyzer {
                 self.reach(start.at, None, listener)?;
                 self.timeline.resume(&self.state, start, listener);
                 self.state.resume(start);
+                self.course.resume();
             }
             Fact::Settings { at, settings } if *settings != self.state.known.settings => {
                 self.reach(*at, None, listener)?;
                 self.configure(*at, settings, listener);
             }
             Fact::Settings { .. } => {}
+            Fact::Setup(setup) => self.state.known.setup.clone_from(setup),
+            Fact::Message(message) => self.state.clues.hear(message),
+            Fact::Restore(restore) => self.state.clues.archive.ran(restore),
+            Fact::PrimaryEnd { at, lsn } => self.state.lag.announcements.asked = Some((*at, *lsn)),
             Fact::Storage(storage) => {
                 self.state.devices.describe(storage, self.state.known.start.server.sizes.block_bytes);
             }
@@ -193,7 +209,7 @@ impl Analyzer {
             self.state.range.step_start = self.state.range.step_start.max(at);
             if boundary == Boundary::From {
                 self.state.begin_counting(at);
-                self.timeline = Timeline::default();
+                (self.timeline, self.course) = Default::default();
             }
         }
         ControlFlow::Continue(())
@@ -211,8 +227,11 @@ impl Analyzer {
         state.close_step(at, call, sample, listener);
         if state.range.counting {
             self.timeline.close_step(state, listener);
+            if let Some(cause) = self.course.close_step(state) {
+                self.timeline.note(state, at, Happening::Cause(cause), listener);
+            }
             if state.range.options.interval.is_some_and(|length| state.spans.interval_is_due(at, length)) {
-                listener.interval(&figures::close_interval(state));
+                listener.interval(&figures::close_interval(state, self.course.now(state)));
             }
         }
     }
@@ -251,7 +270,8 @@ impl Analyzer {
         self.timeline.finish(&self.state, listener);
         self.state.range.end = Some(reason);
         if self.state.range.counting && self.state.range.options.interval.is_some() {
-            listener.interval(&figures::close_interval(&mut self.state));
+            let diagnosis = self.course.now(&self.state);
+            listener.interval(&figures::close_interval(&mut self.state, diagnosis));
         }
     }
 }

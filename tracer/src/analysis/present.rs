@@ -16,7 +16,9 @@ const NOW: u64 = 2 * SECOND;
 
 impl State {
     pub fn forecast(&self) -> Forecast {
-        self.lag.forecast(&self.spans)
+        let mut forecast = self.lag.forecast(&self.spans);
+        self.clues.add_to(&mut forecast, self.lag.fresh(), self.range.step_start);
+        forecast
     }
 
     pub fn limit(&self, totals: &Totals) -> Limit {

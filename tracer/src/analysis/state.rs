@@ -4,12 +4,14 @@ use super::Listener;
 use super::classify::Classifier;
 use super::device::Load;
 use super::devices::Devices;
+use super::diagnosis::Clues;
 use super::findings::{Class, Kind};
 use super::known::Known;
 use super::lag::Lag;
 use super::latency::Latencies;
 use super::ledger::{Ledger, disk_reads};
 use super::range::{Options, Range};
+use super::rereads::Rereads;
 use super::spans::Spans;
 use super::stopwatch::{Activity, SLOW_NANOS, Stopwatch};
 use super::totals::Totals;
@@ -29,6 +31,8 @@ pub struct State {
     pub latencies: Latencies,
     pub lag: Lag,
     pub devices: Devices,
+    pub clues: Clues,
+    rereads: Rereads,
 }
 
 impl State {
@@ -46,6 +50,8 @@ impl State {
             latencies: Latencies::default(),
             lag: Lag::new(start.server.sizes),
             devices: Devices::default(),
+            clues: Clues::new(start),
+            rereads: Rereads::default(),
         }
     }
 
@@ -59,6 +65,7 @@ impl State {
         self.lag = Lag::new(start.server.sizes);
         self.stopwatch.restart(start.at, start.server.major);
         self.devices.restart();
+        (self.clues, self.rereads) = (Clues::new(start), Rereads::default());
     }
 
     /// Forgets all that was counted before `at`.
@@ -142,6 +149,9 @@ impl State {
             Object::Other | Object::Unknown { .. } => step.other_preads += 1,
         }
         if reads > 0 {
+            if let Object::Block(block) = call.object {
+                self.step.rereads += self.rereads.read(block);
+            }
             self.devices.submit(call.object, Load { reads, bytes });
             // A read that finds its own block cached may still start readahead, and does not wait for that.
             if call.operation == Operation::Read && call.nanos >= SLOW_NANOS {
@@ -192,7 +202,7 @@ impl State {
         step.nanos = at.since(std::mem::replace(&mut self.range.step_start, at));
         step.prefetching_nanos = if step.blocks.calls > 0 { step.nanos } else { 0 };
         let backlog = self.lag.backlog();
-        self.lag.advance(at, sample, &self.known.start.server, &mut step);
+        self.lag.advance(at, sample, &self.known, &mut step);
         self.stopwatch.close_step(at, sample, self.lag.backlog() == Some(0), &mut step);
         self.devices.close_step(sample, self.known.may_prefetch(), &mut step);
         if verdict::is_behind(&step, backlog.max(self.lag.backlog())) {
@@ -200,5 +210,6 @@ impl State {
         }
         self.lag.learn(&step);
         self.spans.add(at, step, self.lag.backlog());
+        self.clues.close_step(at, sample, &step, &self.lag, &self.known);
     }
 }

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::findings::{Limit, SyscallTime, WaitTime};
-use super::totals::{Budget, Totals};
-use crate::model::{Call, CallInProgress, CpuTimes, Sample, Syscall, Time, WaitEvent};
+use super::totals::{Budget, Chore, Totals};
+use crate::model::{Call, CallInProgress, CpuTimes, Operation, Sample, Syscall, Time, WaitEvent};
 use crate::pg::wait_event;
 use crate::units::seconds;
 
@@ -57,12 +57,33 @@ impl Activity {
     }
 }
 
+impl Chore {
+    fn of(syscall: Syscall, wait: Option<wait_event::Name>) -> Self {
+        let event = wait.map_or("", |name| name.event);
+        match (Operation::of(syscall), syscall.name(), event) {
+            (_, "wait4" | "waitid", _) => Self::Command,
+            (.., "ProcSignalBarrier") => Self::Barrier,
+            (.., "RegisterSyncRequest" | "CheckpointStart" | "CheckpointDone") => Self::Checkpointer,
+            _ if event.starts_with("CopyFile") => Self::Copying,
+            (Operation::Read | Operation::Prefetch, ..) => Self::Reading,
+            (Operation::Write, ..) | (_, "fallocate" | "rename" | "renameat" | "renameat2", _) => {
+                Self::Writing
+            }
+            (Operation::Sync, ..) => Self::Syncing,
+            (_, "unlink" | "unlinkat" | "rmdir" | "truncate" | "ftruncate", _) => Self::Removing,
+            _ if event.eq_ignore_ascii_case("BufferIO") => Self::Reading,
+            _ => Self::Other,
+        }
+    }
+}
+
 /// The time in one system call under one wait event.
 struct Account {
     /// The major version gives the event its meaning.
     key: (Syscall, WaitEvent, Option<u32>),
     wait: Option<wait_event::Name>,
     activity: Activity,
+    chore: Chore,
     calls: u64,
     nanos: u64,
     /// `nanos` when the step began.
@@ -90,6 +111,8 @@ pub struct Stopwatch {
     calls_ended: u64,
     /// The call that the process was in at the end of the last step.
     pub in_call: Option<(CallInProgress, Activity)>,
+    /// The wait event of the calls with the most time in that step.
+    pub longest_wait: Option<&'static str>,
 }
 
 impl Stopwatch {
@@ -172,6 +195,7 @@ impl Stopwatch {
                     key,
                     wait,
                     activity,
+                    chore: Chore::of(syscall, wait),
                     calls: 0,
                     nanos: 0,
                     before_step: 0,
@@ -189,9 +213,11 @@ impl Stopwatch {
         }
         let child = if self.finishing { Limit::RecoveryEndCommand } else { Limit::RestoreCommand };
         let conflict = sample.is_some_and(|sample| sample.conflict);
-        let (mut spent, mut working) = (Budget::default(), 0u64);
+        let (mut spent, mut working, mut longest) = (Budget::default(), 0u64, (0, None));
         for account in &mut self.accounts {
             let nanos = account.nanos - std::mem::replace(&mut account.before_step, account.nanos);
+            step.chores[account.chore as usize] = step.chores[account.chore as usize].saturating_add(nanos);
+            longest = longest.max((nanos, account.wait.map(|name| name.event)));
             match account.activity {
                 Activity::Working => working = working.saturating_add(nanos),
                 Activity::Waiting(limit) => spent.add(limit, nanos),
@@ -204,6 +230,7 @@ impl Stopwatch {
                 }
             }
         }
+        self.longest_wait = if longest.0 > 0 { longest.1 } else { self.longest_wait };
         let stood_still = step.replayed_bytes.unwrap_or(0) == 0;
         self.polling = spent[Limit::Nothing] > 0 || self.polling && stood_still;
         if self.polling && stood_still {

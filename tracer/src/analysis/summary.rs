@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use super::diagnosis::Course;
 use super::figures::{block_figures, figures, if_waits_known};
 use super::findings::{
     self, Class, Ending, Event, Finding, Findings, Grounds, Limit, RecordType, RelationFigures, Server,
@@ -23,7 +24,7 @@ const LASTING_HARM: u64 = 5 * SECOND;
 /// A shorter trace shows neither that prefetch is idle, nor that replay keeps up or works flat out.
 const SHORTEST: u64 = SECOND / 2;
 
-pub fn findings(state: &State, events: Vec<Event>) -> Option<Findings> {
+pub fn findings(state: &State, course: &Course, events: Vec<Event>) -> Option<Findings> {
     let (whole, options, start) = (&state.spans.whole, state.range.options, &state.known.start);
     let ranged = options.from.is_some() || options.to.is_some();
     if !state.range.counting || ranged && whole.totals.nanos == 0 && whole.totals.syscalls == 0 {
@@ -67,6 +68,7 @@ pub fn findings(state: &State, events: Vec<Event>) -> Option<Findings> {
         wait_events: if_waits_known(state, state.stopwatch.waits()),
         latency: state.latencies.report(),
         phases: phases(state, &forecast),
+        spells: course.spells(start.clock),
         record_types: record_types(state),
         relations,
         other_relations: other_relations.map(|counts| block_figures(state, &counts)),
@@ -76,12 +78,12 @@ pub fn findings(state: &State, events: Vec<Event>) -> Option<Findings> {
     let now = summary.phases.last().map_or(&summary.figures, |phase| &phase.figures).verdict;
     let ending = Ending {
         limit: state.limit_now().map(if_certain),
+        signs: state.signs(),
         too_short,
         verdict: now,
         suspect: now == Verdict::Inconclusive && verdict::is_suspect(&state.spans.phase.span.totals.blocks),
         earlier_reads: state.spans.recent(SECOND).earlier_reads_nanos > 0,
         lately: figures(state, &lately, state.judge_lately().verdict(), &forecast),
-        pause: state.lag.pause(),
         disk_capped: state.devices.capped(),
         queued: state.queued(),
         cleared_in_seconds: cleared_in(state, &forecast).map(seconds),
@@ -89,6 +91,7 @@ pub fn findings(state: &State, events: Vec<Event>) -> Option<Findings> {
     let (grounds, lacks) = (grounds(state, evidence), state.known.lacks.clone());
     Some(Findings {
         summary,
+        diagnosis: course.summary(state),
         finding,
         grounds,
         ending,

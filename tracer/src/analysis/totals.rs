@@ -156,6 +156,21 @@ impl IndexMut<Limit> for Budget {
     }
 }
 
+/// What the time in a system call is for, as far as that tells one cause from another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Chore {
+    Reading,
+    Writing,
+    Syncing,
+    Removing,
+    Copying,
+    /// Waiting for a child.
+    Command,
+    Barrier,
+    Checkpointer,
+    Other,
+}
+
 counters! {
     /// Everything that is counted over a span of time.
     Totals {
@@ -181,6 +196,10 @@ counters! {
         /// The reads of WAL whose disk reads could not be seen.
         wal_unseen: u64,
         budget: Budget,
+        /// By [`Chore`].
+        chores: [u64; Chore::Other as usize + 1],
+        /// The disk reads of blocks that replay had read from disk before, by a sample.
+        rereads: u64,
         /// The part of the budget from the steps in which replay had WAL waiting for it.
         behind: Budget,
         behind_nanos: u64,

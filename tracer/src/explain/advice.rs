@@ -2,9 +2,10 @@
 
 use serde::Serialize;
 
+use super::causes::Cure;
 use super::commands::{configure, names_query, psql, reload};
-use super::{lag, notes};
-use crate::analysis::findings::{Findings, Limit, Summary, Upstream, Verdict};
+use super::{lag, notes, remedies};
+use crate::analysis::findings::{Cause, Findings, Limit, Stage, Summary, Upstream, Verdict};
 use crate::model::{Pause, RecoveryPrefetch, Walreceiver};
 
 /// How many of the top relations the query for names covers.
@@ -22,8 +23,9 @@ pub struct Advice {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Topic {
-    /// What to do about `limited_by`.
+    /// What to do about the cause of the lag, unless that is prefetch.
     Limit,
+    Prevent,
     Primary,
     Names,
     Fix,
@@ -39,24 +41,43 @@ pub fn advice(findings: &Findings) -> Vec<Advice> {
         .ending
         .queued
         .map(|it| advise(Topic::Limit, format!("Replay has {}.", notes::queued(it)), []));
-    let others = [names(&findings.summary), primary(findings), queued, limit(findings)];
+    let prevention = findings.diagnosis.cause.row().prevention.map(|text| advise(Topic::Prevent, text, []));
+    let others = [names(&findings.summary), primary(findings), queued, limit(findings), prevention];
     others.into_iter().flatten().chain(prefetch(findings)).collect()
 }
 
 fn limit(findings: &Findings) -> Option<Advice> {
     let earlier = findings.summary.figures.limited_by;
-    let (text, commands) = match findings.ending.limit {
+    let (diagnosis, ending) = (&findings.diagnosis, &findings.ending);
+    let cure = |cause: Cause, signs| match cause.row().remedy {
+        Cure::None => None,
+        Cure::Always(text) => Some((text.to_owned(), Vec::new())),
+        Cure::Depends(remedy) => Some(remedy(findings, signs)),
+    };
+    let was_held = diagnosis.signs.replay.limit.is_some_and(|limit| Limit::HOLDS.contains(&limit));
+    let holds = diagnosis.ongoing
+        && diagnosis.is_lagging()
+        && (!was_held || diagnosis.signs.replay.limit == ending.limit);
+    let (text, commands) = match ending.limit {
         None => {
             let text = "The startup process has exited: recovery has ended, or the server has stopped. Its log says which.";
             (text.to_owned(), Vec::new())
         }
+        _ if holds && diagnosis.cause == Cause::Unknown => (remedies::next(diagnosis)?, Vec::new()),
+        _ if holds && diagnosis.cause != Cause::PrefetchWaste => cure(diagnosis.cause, &diagnosis.signs)?,
         // The comparison of the phases says as much.
         Some(Limit::Nothing) if findings.ending.cleared_in_seconds.is_some() => return None,
         Some(Limit::Nothing) if !matches!(earlier, Limit::Nothing | Limit::Unknown) => (
-            format!("Replay was limited by {} earlier in the trace, and is not now.", earlier.cause().phrase),
+            format!("Replay was limited by {} earlier in the trace, and is not now.", earlier.words().phrase),
             Vec::new(),
         ),
-        Some(now) => (now.cause().remedy)(findings)?,
+        Some(Limit::Unknown) => (
+            remedies::next(diagnosis).or(ending.too_short.then(|| remedies::TRACE_LONGER.to_owned()))?,
+            Vec::new(),
+        ),
+        // A burst of work needs no remedy.
+        Some(Limit::Cpu | Limit::Disk) if diagnosis.cause.stage() == Stage::None => return None,
+        Some(now) => cure(now.words().cause, &ending.signs)?,
     };
     Some(advise(Topic::Limit, text, commands))
 }
@@ -68,7 +89,12 @@ fn prefetch(findings: &Findings) -> Vec<Advice> {
         () if harmful && summary.settings.recovery_prefetch == Some(RecoveryPrefetch::Off) => {
             vec![advise(Topic::Fix, outcome_of_fix(findings), [])]
         }
-        () if harmful && !findings.ending.verdict.clears() || findings.ending.suspect => fix(findings),
+        () if harmful && !findings.ending.verdict.clears()
+            || findings.ending.suspect
+            || findings.diagnosis.cause == Cause::DoubleFetch =>
+        {
+            fix(findings)
+        }
         () => return Vec::new(),
     };
     let settings = summary.phases.iter().map(|phase| &phase.settings).chain([&summary.settings]);
@@ -104,6 +130,7 @@ fn fix(findings: &Findings) -> Vec<Advice> {
         return vec![advise(Topic::Fix, text, [])];
     }
     let lead = match (summary.figures.verdict, summary.hurts_now) {
+        _ if findings.diagnosis.cause == Cause::DoubleFetch => "Turn prefetch off",
         (Verdict::Harmful, Some(false)) => "This is not urgent. To stop the waste, turn prefetch off",
         (Verdict::Harmful, _) => "Turn prefetch off",
         _ => "If replay is slow, try turning prefetch off",
@@ -114,8 +141,9 @@ fn fix(findings: &Findings) -> Vec<Advice> {
     let Some(by_file) = by_file.map(|commands| Vec::from(<[_; 2]>::from(commands))) else {
         return vec![first(by_sql)];
     };
-    let slow_logins =
-        summary.hurts_now != Some(false) || ending.limit == Some(Limit::Disk) || ending.disk_capped;
+    let slow_logins = summary.hurts_now != Some(false) && findings.diagnosis.cause != Cause::DoubleFetch
+        || ending.limit == Some(Limit::Disk)
+        || ending.disk_capped;
     match () {
         () if server.crash_recovery || server.takes_logins == Some(false) => vec![first(by_file)],
         () if slow_logins => {
@@ -154,8 +182,8 @@ fn primary(findings: &Findings) -> Option<Advice> {
                 say("The walreceiver is up, and no backlog would delay a new one.")
             }
             _ => say(
-                "No walreceiver is streaming, and no backlog is in its way: see the standby's log for why. If this \
-                 standby is synchronous, commits on the primary hang until one does.",
+                "No walreceiver is streaming, and no backlog is in its way. If this standby is synchronous, commits on \
+                 the primary hang until one does.",
             ),
         };
     };
@@ -164,7 +192,7 @@ fn primary(findings: &Findings) -> Option<Advice> {
         _ => format!("The walreceiver is up. If it drops, none starts {wait}."),
     };
     // A pause over a setting ends only with a restart.
-    let must_restart = matches!(findings.ending.pause, Some(Pause::SettingsTooLow(_)));
+    let must_restart = matches!(findings.ending.signs.replay.pause, Some(Pause::SettingsTooLow(_)));
     let restart = if must_restart { "" } else { " Do not restart it." };
     let text = format!(
         "{state} If this standby is synchronous, commits on the primary hang that long.{restart} The lasting remedy is \

@@ -1,226 +1,337 @@
-//! The one table of what can limit replay: the words for each cause, and its remedy.
+//! The one table of root causes: how each is named, what shows it, what to do, and how to keep it from coming back.
 
-use serde::{Serialize, Serializer};
+use super::remedies::{self, Remedy};
+use super::{of_replay, of_upstream};
+use crate::analysis::findings::{Cause, Findings, Signs};
 
-use super::commands::{configure, psql};
-use crate::analysis::findings::{Causes, Finding, Findings, Limit};
-use crate::model::Pause;
-
-/// What to do, and the commands that do it.
-pub type Remedy = (String, Vec<String>);
-
-pub struct Cause {
-    /// Its value of `limited_by`, in the JSON and the metrics.
-    pub word: &'static str,
-    /// Its key in `time.by_cause`, and its `cause` label in the metrics.
-    pub label: &'static str,
-    /// Its name in a list of where the time went.
-    pub name: &'static str,
-    /// What follows "limited by" in a sentence.
+pub struct Row {
+    /// The first line of a report, while it holds.
+    pub title: &'static str,
+    /// What follows "held back by".
     pub phrase: &'static str,
-    /// For a trace at whose end it limits replay.
-    pub remedy: fn(&Findings) -> Option<Remedy>,
+    pub evidence: fn(&Signs) -> Vec<String>,
+    pub remedy: Cure,
+    pub prevention: Option<&'static str>,
 }
 
-impl Limit {
-    pub fn cause(self) -> Cause {
-        let row = |word, name, phrase, remedy| Cause { word, label: word, name, phrase, remedy };
+pub enum Cure {
+    /// There is nothing to do, or other advice says what.
+    None,
+    Always(&'static str),
+    Depends(fn(&Findings, &Signs) -> Remedy),
+}
+
+impl Cause {
+    pub fn row(self) -> Row {
+        use Cure::{Always, Depends};
+        let row = |title, phrase, evidence, remedy| Row { title, phrase, evidence, remedy, prevention: None };
+        let prevented = |prevention, row| Row { prevention: Some(prevention), ..row };
         match self {
-            Self::Disk => row("disk", "disk", "disk", disk),
-            Self::Cpu => row("cpu", "CPU", "CPU", cpu),
-            Self::RecoveryConflict => {
-                row("recovery_conflict", "recovery conflict", "a recovery conflict", conflict)
+            Self::None => row("Replay keeps up", "nothing", of_upstream::level, Cure::None),
+            Self::NoWrites => row(
+                "The primary is idle, and this standby has all that it sent",
+                "nothing",
+                of_upstream::idle,
+                Cure::None,
+            ),
+            Self::PrimaryUnreachable => row(
+                "This standby cannot connect to its primary",
+                "a primary that it could not reach",
+                of_upstream::failure,
+                Always(
+                    "Check that the primary is up, and that the host and the port in primary_conninfo lead to it from \
+                     here. The standby keeps trying by itself.",
+                ),
+            ),
+            Self::LoginRefused => row(
+                "The primary refuses this standby's login",
+                "a refused login",
+                of_upstream::failure,
+                Depends(remedies::login),
+            ),
+            Self::SlotMissing => prevented(
+                "A failover does not copy a physical slot. Create it on each server that may become the primary.",
+                row(
+                    "The primary has no usable replication slot for this standby",
+                    "a missing replication slot",
+                    of_upstream::slot,
+                    Depends(remedies::slot),
+                ),
+            ),
+            Self::WalRemoved => prevented(
+                "Use a replication slot, and bound it with max_slot_wal_keep_size.",
+                row(
+                    "The primary no longer has the WAL that this standby needs",
+                    "WAL that the primary had removed",
+                    of_upstream::failure,
+                    Always(
+                        "Set restore_command to an archive that has this segment, or take a new base backup.",
+                    ),
+                ),
+            ),
+            Self::TimelineDiverged => prevented(
+                "In a failover, promote the standby that has received the most WAL.",
+                row(
+                    "This standby is past the point where the primary's timeline forked",
+                    "a timeline that it cannot follow",
+                    of_upstream::fork,
+                    Always(
+                        "Check that primary_conninfo leads to the right server. If it does, this standby needs pg_rewind \
+                         or a new base backup. Both discard the transactions that only it has, so first copy what you \
+                         need.",
+                    ),
+                ),
+            ),
+            Self::SlowTransfer => row(
+                "WAL arrives too slowly from the primary",
+                "WAL that arrived too slowly",
+                of_upstream::transfer,
+                Always(
+                    "Look at the network's bandwidth and losses, and at whether the primary's walsender waits for a \
+                     disk or a CPU. wal_compression on the primary makes the WAL smaller.",
+                ),
+            ),
+            Self::SilentLink => prevented(
+                "A lower wal_receiver_timeout makes the standby give up a dead link sooner.",
+                row(
+                    "The link to the primary is silent",
+                    "a silent link",
+                    of_upstream::silence,
+                    Always(
+                        "Check the network, any firewall or proxy on the way, and whether the primary's walsender \
+                         hangs. The walreceiver connects anew after wal_receiver_timeout.",
+                    ),
+                ),
+            ),
+            Self::SlowWalDisk => row(
+                "This standby's disk is too slow to take the WAL",
+                "a slow disk for WAL",
+                of_upstream::wal_disk,
+                Always("Raise the limit on writes to the disk of pg_wal, or move other load off it."),
+            ),
+            Self::DiskFull => prevented(
+                "Alert on the free space of pg_wal's disk.",
+                row(
+                    "The disk of pg_wal is full",
+                    "a full disk",
+                    of_upstream::full_disk,
+                    Always(
+                        "Enlarge that disk, or free space on it. Never remove files from pg_wal by hand. An unused \
+                         replication slot on this standby may be what keeps them.",
+                    ),
+                ),
+            ),
+            Self::RestoreSlow => row(
+                "restore_command is too slow",
+                "a slow restore_command",
+                of_upstream::slow_restore,
+                Always(
+                    "Replay waits for restore_command. Make it fetch segments ahead and in parallel, or let the standby stream.",
+                ),
+            ),
+            Self::RestoreFailing => row(
+                "restore_command fails for the next segment",
+                "a restore_command that failed",
+                of_upstream::failing_restore,
+                Always(
+                    "See whether the archive has this segment. If it has, run the command by hand as the server's user. \
+                     If not, the primary is idle or its archiving fails: see pg_stat_archiver there.",
+                ),
+            ),
+            Self::RestoreHung => prevented(
+                "Give the command a time limit, such as `timeout 60 COMMAND`, whose status of 124 only causes a retry.",
+                row(
+                    "restore_command does not return",
+                    "a restore_command that hung",
+                    of_upstream::hung_restore,
+                    Always(
+                        "Find out what that process waits for, such as the archive's host or a mount. Do not kill it: \
+                         the server shuts down if a signal ends restore_command.",
+                    ),
+                ),
+            ),
+            Self::DoubleFetch => row(
+                "Prefetch makes restore_command fetch segments twice",
+                "segments that were fetched twice",
+                of_upstream::double_fetch,
+                Cure::None,
+            ),
+            Self::InvalidWal => row(
+                "The next WAL record is damaged",
+                "a damaged WAL record",
+                of_replay::damage,
+                Always(
+                    "Put a good copy of this segment into the archive: the primary's pg_wal or another standby may have \
+                     one. A standby that can stream fetches one by itself. With no good copy, take a new base backup.",
+                ),
+            ),
+            Self::PrefetchWaste => {
+                row("Prefetch is slowing replay", "prefetch's needless work", of_replay::time, Cure::None)
             }
-            Self::RestoreCommand => {
-                row("restore_command", "restore_command", "restore_command", restore_command)
+            Self::DiskReads => {
+                row("Replay waits for disk reads", "disk reads", of_replay::reads, Depends(remedies::reads))
             }
-            Self::ApplyDelay => row("apply_delay", "apply delay", "recovery_min_apply_delay", apply_delay),
-            Self::Pause => row("pause", "pause", "a pause", pause),
-            Self::RecoveryEndCommand => {
-                row("recovery_end_command", "recovery_end_command", "recovery_end_command", end_command)
+            Self::DiskWrites => row(
+                "Replay waits for disk writes",
+                "disk writes",
+                of_replay::writes,
+                Always(
+                    "Replay waits for the disk. Raise its limit on writes, or move other load off it. With more \
+                     shared_buffers, replay writes fewer blocks itself.",
+                ),
+            ),
+            Self::MemoryLimit => row(
+                "The memory limit makes replay read the same blocks again",
+                "a memory limit",
+                of_replay::memory,
+                Always(
+                    "Raise the memory limit of the server's container or unit. It also bounds the page cache.",
+                ),
+            ),
+            Self::Cpu => {
+                row("Replay is limited by CPU", "a lack of CPU", of_replay::cpu, Depends(remedies::cpu))
             }
-            Self::Nothing => {
-                Cause { label: "waiting_for_wal", ..row("nothing", "waiting for WAL", "nothing", |_| None) }
-            }
-            Self::Unknown => {
-                Cause { label: "other", ..row("unknown", "other", "something unknown", unknown) }
-            }
+            Self::CpuQuota => row(
+                "The CPU quota throttles replay",
+                "a CPU quota",
+                of_replay::quota,
+                Always(
+                    "Raise the CPU limit of the server's container or unit. Replay needs up to one whole core.",
+                ),
+            ),
+            Self::RecoveryConflict => prevented(
+                "A lower max_standby_streaming_delay bounds the wait. hot_standby_feedback avoids most conflicts with \
+                 snapshots, and lets the primary's tables bloat.",
+                row(
+                    "A query on this standby blocks replay",
+                    "a recovery conflict",
+                    of_replay::conflict,
+                    Depends(remedies::conflict),
+                ),
+            ),
+            Self::WaitingForProcess => row(
+                "Replay waits for a process that does not respond",
+                "a process that did not respond",
+                of_replay::barrier,
+                Depends(remedies::barrier),
+            ),
+            Self::WaitingForCheckpointer => row(
+                "Replay waits for the checkpointer",
+                "the checkpointer",
+                of_replay::checkpointer,
+                Always(
+                    "Replay goes on when the checkpointer has emptied its queue, which it does between its writes and \
+                     syncs. Raise the disk's limit on writes, or move other load off it.",
+                ),
+            ),
+            Self::CopyingDatabase => prevented(
+                "Create large databases with STRATEGY wal_log, which spreads the work over many records.",
+                row(
+                    "Replay is copying a whole database",
+                    "the copy of a database",
+                    of_replay::copy,
+                    Always(
+                        "Let it finish: a restart would begin the copy again. A higher limit on writes makes it quicker.",
+                    ),
+                ),
+            ),
+            Self::ApplyDelay => row(
+                "recovery_min_apply_delay holds replay back",
+                "recovery_min_apply_delay",
+                of_replay::delay,
+                Always(
+                    "recovery_min_apply_delay holds replay back on purpose. If that is not wanted, set it to 0 and reload.",
+                ),
+            ),
+            Self::Pause => row("Replay is paused", "a pause", of_replay::pause, Depends(remedies::pause)),
+            Self::ParameterMismatch => prevented(
+                "Raise such a setting on the standbys first, and on the primary last.",
+                row(
+                    "Replay is paused because a setting is below the primary's",
+                    "a setting below the primary's",
+                    of_replay::pause,
+                    Depends(remedies::pause),
+                ),
+            ),
+            Self::RecoveryTarget => row(
+                "Replay is paused, and a recovery target is set",
+                "a pause with a recovery target",
+                of_replay::pause,
+                Depends(remedies::pause),
+            ),
+            Self::SyncingFiles => prevented(
+                "recovery_init_sync_method=syncfs makes this quicker where the data has a file system of its own.",
+                row(
+                    "The server syncs its data directory before redo",
+                    "the sync of the data directory",
+                    of_replay::before_redo,
+                    Always("Let it finish: a restart would begin the sync again."),
+                ),
+            ),
+            Self::RemovingFiles => prevented(
+                "Spill files in pg_replslot come from logical decoding of large transactions. A higher \
+                 logical_decoding_work_mem makes fewer.",
+                row(
+                    "The server removes old files before redo",
+                    "the removal of old files",
+                    of_replay::before_redo,
+                    Always("Let it finish. A restart saves no work."),
+                ),
+            ),
+            Self::BackupNotEnded => prevented(
+                "pg_basebackup ends its backup by itself.",
+                row(
+                    "This standby takes no logins, because its base backup was never ended",
+                    "a backup that was not ended",
+                    of_replay::open_backup,
+                    Always(
+                        "Call pg_backup_stop() on the primary, in the session that started the backup. If that session \
+                         is gone, take a new base backup. Do not remove backup_label or edit pg_control: the copy may \
+                         be corrupt.",
+                    ),
+                ),
+            ),
+            Self::FinalCheckpoint => row(
+                "Redo is done, and its closing checkpoint is running",
+                "the closing checkpoint",
+                of_replay::checkpointer,
+                Always(
+                    "Let it finish: a restart would begin redo again. A higher limit on writes makes it quicker.",
+                ),
+            ),
+            Self::RecoveryEndCommand => row(
+                "Redo is done, and the server waits for recovery_end_command",
+                "recovery_end_command",
+                of_upstream::running_command,
+                Always(
+                    "Redo is done, and the server waits for recovery_end_command before it takes writes. See what that command waits for.",
+                ),
+            ),
+            Self::Unknown => row("The cause is not known", "something unknown", of_replay::time, Cure::None),
         }
     }
-
-    pub fn word(self) -> &'static str {
-        self.cause().word
-    }
-}
-
-impl Serialize for Limit {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.word())
-    }
-}
-
-impl Causes {
-    /// Each cause's seconds, under the name that people read.
-    pub fn named(&self) -> [(&'static str, f64); Limit::ALL.len()] {
-        Limit::ALL.map(|limit| (limit.cause().name, self.0[limit as usize]))
-    }
-}
-
-impl Serialize for Causes {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(Limit::ALL.map(|limit| (limit.cause().label, self.0[limit as usize])))
-    }
-}
-
-fn say(text: &str) -> Option<Remedy> {
-    Some((text.to_owned(), Vec::new()))
-}
-
-fn disk(findings: &Findings) -> Option<Remedy> {
-    let reads = findings.ending.lately.disk.relations;
-    let one_by_one = (reads.relation_reads.zip(reads.relation_bytes))
-        .is_some_and(|(reads, bytes)| reads > 0 && bytes / reads <= 16 << 10);
-    let switched_off = matches!(findings.finding, Finding::SwitchedOff | Finding::NoConcurrency);
-    let could_overlap =
-        switched_off && findings.summary.settings.direct_io != Some(true) && !findings.ending.disk_capped;
-    say(match findings.finding {
-        Finding::Harm(_) if findings.summary.hurts_now != Some(false) => {
-            "Replay waits for the disk. Stop prefetch's needless reads before you buy more IOPS."
-        }
-        Finding::Stalled | Finding::EarlierReads => {
-            "Replay waits for the disk, perhaps behind prefetch's earlier reads. Trace for longer before you change anything."
-        }
-        _ if could_overlap && one_by_one => {
-            "Replay waits for the disk, one block at a time. Unless the disk is at its limit, prefetch can overlap \
-             those reads: try it, and trace again. Otherwise raise the limit, or give the standby more memory."
-        }
-        _ => {
-            "Replay waits for the disk. Raise its limit, move other load off it, or give the standby more memory."
-        }
-    })
-}
-
-fn cpu(findings: &Findings) -> Option<Remedy> {
-    let time = findings.ending.lately.time?;
-    let running = time.user_seconds.unwrap_or(0.0) + time.kernel_seconds.unwrap_or(0.0);
-    say(match findings.finding {
-        Finding::Harm(_) if time.redundant_prefetch_share > Some(0.1) => {
-            "Replay is using a whole core, part of it for prefetch. Stop that before you buy a faster one."
-        }
-        _ if time.cpu_wait_seconds > Some(running) => {
-            "Replay waits for a CPU. Move other load off this host, or raise the server's CPU limit."
-        }
-        _ => {
-            "Replay is one process, and it is using a whole core. Write less WAL on the primary, or use a faster core."
-        }
-    })
-}
-
-fn conflict(findings: &Findings) -> Option<Remedy> {
-    let text = "A query on the standby blocks replay. End it, or lower max_standby_streaming_delay (without a \
-                walreceiver, max_standby_archive_delay). The oldest are:";
-    let oldest =
-        "SELECT pid, xact_start, query FROM pg_stat_activity WHERE xact_start < now() ORDER BY 2 LIMIT 5";
-    Some((text.to_owned(), vec![psql(&findings.server, &[oldest])]))
-}
-
-fn restore_command(_: &Findings) -> Option<Remedy> {
-    say(
-        "Replay waits for restore_command. Make it fetch segments ahead and in parallel, or let the standby stream.",
-    )
-}
-
-fn apply_delay(_: &Findings) -> Option<Remedy> {
-    say(
-        "recovery_min_apply_delay holds replay back on purpose. If that is not wanted, set it to 0 and reload.",
-    )
-}
-
-/// Resuming is offered only where it is known to be safe.
-fn pause(findings: &Findings) -> Option<Remedy> {
-    match &findings.ending.pause {
-        Some(Pause::Requested) => Some((
-            "Somebody paused replay. Once they no longer need the pause, resume it:".to_owned(),
-            vec![psql(&findings.server, &["SELECT pg_wal_replay_resume()"])],
-        )),
-        Some(Pause::SettingsTooLow(settings)) => {
-            let each = settings
-                .iter()
-                .map(|it| format!("{} is {} here and {} on the primary", it.name, it.standby, it.primary));
-            let text = format!(
-                "Replay paused itself because {}. Do not resume it: that shuts the standby down. It stays paused, and \
-                 the backlog grows, until you raise the value with this command and restart the standby:",
-                Vec::from_iter(each).join(", and ")
-            );
-            let lines = Vec::from_iter(settings.iter().map(|it| format!("{}={}", it.name, it.primary)));
-            Some((text, Vec::from_iter(configure(&findings.server, &lines))))
-        }
-        Some(Pause::RecoveryTarget) => say(
-            "Replay is paused, and recovery is set to end: at a recovery target, or at the end of the archive. There, \
-             resuming promotes the server, which cannot be undone. The server's log says why replay paused.",
-        ),
-        None => say(
-            "Replay is paused, and why could not be read. See the server's log before you resume it: that shuts the \
-             server down if a setting is below the primary's, and promotes it at a recovery target.",
-        ),
-    }
-}
-
-fn end_command(_: &Findings) -> Option<Remedy> {
-    say(
-        "Redo is done, and the server waits for recovery_end_command before it takes writes. See what that command waits for.",
-    )
-}
-
-fn unknown(findings: &Findings) -> Option<Remedy> {
-    findings.summary.figures.time?.by_cause?;
-    say(match findings.ending.too_short {
-        true => "Trace for 10 seconds or more.",
-        false => {
-            "What holds replay back could not be named. Its wait events and system calls, under Time, show where to look."
-        }
-    })
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use super::*;
 
+    pub fn page(name: &str) -> String {
+        std::fs::read_to_string(format!("{}/../docs/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+    }
+
     /// The first cell of each row of a page's tables.
-    fn first_cells(page: &str) -> Vec<&str> {
+    pub fn first_cells(page: &str) -> Vec<&str> {
         page.lines().filter_map(|line| Some(line.strip_prefix("| ")?.split_once(" |")?.0)).collect()
     }
 
     #[test]
-    fn the_docs_have_every_cause_and_no_other() {
-        let read =
-            |name| std::fs::read_to_string(format!("{}/../docs/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
-        let (runbook, classes, json, watch) =
-            (read("runbook.md"), read("classes.md"), read("json.md"), read("watch.md"));
-        let mut words = Limit::ALL.map(|limit| format!("`{}`", limit.word()));
-        words.sort();
-        let section =
-            classes.split("\n## ").find(|section| section.starts_with("What limits replay")).unwrap();
-        let mut defined = first_cells(section).split_off(1);
-        let mut advised =
-            Vec::from_iter(first_cells(&runbook).iter().filter_map(|it| it.strip_prefix("limited by ")));
-        defined.sort_unstable();
-        advised.sort_unstable();
-        assert_eq!((&defined[..], &advised[..]), (&words.each_ref().map(String::as_str)[..], &defined[..]));
-        for label in Limit::ALL.map(|limit| format!("`{}`", limit.cause().label)) {
-            assert!(json.contains(&label) && watch.contains(&label), "{label}");
+    fn the_docs_have_a_row_for_every_cause_and_no_other() {
+        for (name, heading) in [("runbook.md", "### By cause"), ("causes.md", "## The causes")] {
+            let page = page(name);
+            let section = page.split_once(heading).unwrap().1.split("\n#").next().unwrap();
+            let rows = first_cells(section).split_off(1);
+            assert_eq!(rows, Cause::ALL.map(|cause| format!("`{}`", cause.word())), "{name}");
         }
-    }
-
-    #[test]
-    fn each_cause_keeps_its_key_in_the_json() {
-        let json = serde_json::to_string(&Causes([1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0])).unwrap();
-        let expected = r#"{"disk":1.0,"cpu":2.0,"recovery_conflict":3.0,"restore_command":4.0,"apply_delay":5.0,"pause":6.0,"waiting_for_wal":7.0,"other":8.0,"recovery_end_command":9.0}"#;
-        assert_eq!(json, expected);
-    }
-
-    #[test]
-    fn a_cause_is_its_place_in_the_list() {
-        assert!(Limit::ALL.into_iter().enumerate().all(|(index, limit)| limit as usize == index));
     }
 }

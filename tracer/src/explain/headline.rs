@@ -1,12 +1,26 @@
 //! Writes the first line of a report.
 
-use super::lag;
-use crate::analysis::findings::{Finding, Findings, Harm, Limit, Upstream, Verdict};
+use super::{diagnosis, lag};
+use crate::analysis::findings::{Cause, Doubt, Finding, Findings, Harm, Limit, Upstream, Verdict};
 use crate::units::{bytes, duration, percent, share};
 
 pub fn headline(findings: &Findings) -> String {
     if let Some(outcome) = outcome_of_change(findings) {
         return outcome;
+    }
+    // The sentences below weigh prefetch, and the cases in which little is known.
+    let found = &findings.diagnosis;
+    let is_plain = match found.doubt {
+        Some(doubt) => found.ongoing && !matches!(doubt, Doubt::Unseen | Doubt::TooEarly),
+        None if found.cause == Cause::NoWrites => {
+            found.ongoing
+                && matches!(findings.summary.figures.verdict, Verdict::Idle | Verdict::Off)
+                && findings.summary.figures.limited_by == Limit::Nothing
+        }
+        None => found.cause.is_trouble() && found.cause != Cause::PrefetchWaste,
+    };
+    if is_plain {
+        return diagnosis::title(found);
     }
     let (limit, summary) = (findings.summary.figures.limited_by, &findings.summary);
     let Some(replay) = replay(findings) else {
@@ -57,7 +71,11 @@ fn outcome_of_change(findings: &Findings) -> Option<String> {
     let [.., before, after] = &findings.summary.phases[..] else { return None };
     // What is wrong now comes first.
     let held = findings.ending.limit.is_some_and(|limit| Limit::HOLDS.contains(&limit));
+    let found = &findings.diagnosis;
     if held
+        || found.ongoing
+            && found.cause.is_trouble()
+            && !matches!(findings.ending.limit, Some(Limit::Disk | Limit::Cpu))
         || after.figures.verdict == Verdict::Harmful
         || matches!(after.figures.lag.upstream, Upstream::Ahead(_))
     {
@@ -85,13 +103,13 @@ fn replay(findings: &Findings) -> Option<String> {
     let starved = figures.lag.upstream.starves();
     Some(match (findings.ending.limit, figures.limited_by) {
         (Some(now), whole) if named(&now) && now != whole => {
-            format!("Replay is now limited by {}", now.cause().phrase)
+            format!("Replay is now limited by {}", now.words().phrase)
         }
-        (Some(now), _) if named(&now) => format!("Replay is limited by {}", now.cause().phrase),
+        (Some(now), _) if named(&now) => format!("Replay is limited by {}", now.words().phrase),
         (Some(Limit::Nothing), whole) if starved || whole == Limit::Nothing => {
             out_of_wal(figures.lag.upstream)
         }
-        (_, whole) if named(&whole) => format!("Replay was limited by {}", whole.cause().phrase),
+        (_, whole) if named(&whole) => format!("Replay was limited by {}", whole.words().phrase),
         (None, Limit::Nothing) => "Replay waited for WAL until the startup process exited".to_owned(),
         _ => return None,
     })

@@ -65,11 +65,14 @@ pub fn lag(figures: &Figures, why: &str) -> String {
         (Some(backlog), _) => format!("{backlog} to replay. {why}"),
     };
     let beyond = match figures.lag.upstream {
-        Upstream::Ahead(more) => Some(format!(
-            "The primary has at least {} more, which has not arrived. Look at the link, the primary's walsender and \
-             this standby's disk for WAL.",
-            size(more)
-        )),
+        Upstream::Ahead(more) => {
+            Some(format!("The primary has at least {} more, which has not arrived.", size(more)))
+        }
+        _ if let Some(more) =
+            figures.lag.unreceived_bytes.filter(|_| figures.lag.last_heard_seconds.is_none()) =>
+        {
+            Some(format!("By SQL, the primary has {} more.", size(more)))
+        }
         Upstream::Quiet(seconds) if drained => Some(format!(
             "That is by the primary's last message, {} ago. An idle primary and a dead link look alike.",
             duration(seconds)

@@ -4,17 +4,25 @@ mod advice;
 pub mod assessment;
 mod causes;
 mod commands;
+mod diagnosis;
 mod headline;
 mod lag;
+mod limits;
 mod missing;
 mod notes;
+mod of_replay;
+mod of_upstream;
 mod reasons;
+mod remedies;
+mod situation;
 
 pub use self::advice::{Advice, Topic, advice};
 #[cfg(all(test, feature = "live-tests"))]
 pub use self::commands::names_query;
+pub use self::diagnosis::Explanation;
 pub use self::headline::headline;
 pub use self::lag::lag;
 pub use self::missing::{Lack, Missing, missing};
 pub use self::notes::{Change, Note};
 pub use self::reasons::reasons;
+pub use self::situation::{progress, situation};

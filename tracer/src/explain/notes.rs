@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::lag;
-use crate::analysis::findings::{Blocked, Event, Happening, Kind, Queued, SettingChange, Upstream};
+use crate::analysis::findings::{Blocked, Cause, Event, Happening, Kind, Queued, SettingChange, Upstream};
 use crate::model::Time;
 use crate::units::{bytes, counted, duration, timestamp};
 
@@ -24,6 +24,7 @@ pub enum Change {
     SettingChanged,
     Harmful,
     LimitedBy,
+    Cause,
     Blocked,
     CaughtUp,
     /// Replay has no more WAL, although the standby may be behind.
@@ -55,7 +56,22 @@ impl Note {
                 (Change::Harmful, format!("prefetch {harm}: {place}"))
             }
             Happening::LimitedBy(limit) => {
-                (Change::LimitedBy, format!("replay is limited by {}", limit.cause().phrase))
+                (Change::LimitedBy, format!("replay is limited by {}", limit.words().phrase))
+            }
+            Happening::Cause(cause @ (Cause::None | Cause::NoWrites | Cause::Unknown)) => {
+                let state = if *cause == Cause::Unknown {
+                    "the standby lags, and the cause is not known"
+                } else {
+                    "nothing holds the standby back"
+                };
+                (Change::Cause, format!("{state} ({})", cause.word()))
+            }
+            Happening::Cause(cause) => {
+                let mut title = cause.row().title.to_owned();
+                if !title.starts_with("WAL") {
+                    title[..1].make_ascii_lowercase();
+                }
+                (Change::Cause, format!("{title} ({})", cause.word()))
             }
             Happening::Blocked(blocked) => (Change::Blocked, blocked.sentence()),
             Happening::Drained(Upstream::Level) => (Change::CaughtUp, "caught up".to_owned()),

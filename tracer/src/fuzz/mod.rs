@@ -3,6 +3,7 @@
 mod archive;
 mod catalogs;
 mod logs;
+mod messages;
 mod program;
 mod recording;
 mod report;
@@ -16,8 +17,8 @@ pub use program::{prepare, run};
 /// Stands between the parts of an input. Unlike a length, it stays right when the fuzzer inserts bytes.
 const PART: &[u8] = b"\n=part=\n";
 
-const TARGETS: [Target; 5] =
-    [archive::TARGET, wal::TARGET, recording::TARGET, logs::TARGET, catalogs::TARGET];
+const TARGETS: [Target; 6] =
+    [archive::TARGET, wal::TARGET, recording::TARGET, logs::TARGET, catalogs::TARGET, messages::TARGET];
 
 struct Target {
     name: &'static str,

@@ -7,6 +7,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 
 use fadvise_trace_common::Event;
 
+use super::log::Words;
 use super::losses::Losses;
 use super::sequence::{Place, Sequence};
 use crate::model::{EndReason, File, Sample};
@@ -17,19 +18,21 @@ const BATCH: usize = 2048;
 /// Bounds the bytes that wait for a slow worker. Beyond it, events are lost as if the ring were full.
 const QUEUE_BYTES: usize = 7 << 20;
 
-/// What an open made a descriptor stand for.
+/// What an open was for.
 #[derive(Clone, Copy)]
 pub enum Opened {
     File(File),
     /// A configuration file: the process is reloading its settings.
     Configuration,
+    /// The file in which `restore_command` has left a segment.
+    Restored,
     Unknown,
 }
 
 #[derive(Default)]
 pub struct Batch {
     pub events: Vec<Event>,
-    /// One for each successful open among the events.
+    /// One for each of the events that is [`Event::opened`].
     pub opened: Vec<Opened>,
 }
 
@@ -46,6 +49,7 @@ pub struct Mark {
 
 pub enum Message {
     Batch(Batch),
+    Words(Words),
     Tick(Mark),
     End(Mark, EndReason),
 }
@@ -55,6 +59,7 @@ impl Message {
         size_of::<Self>()
             + match self {
                 Self::Batch(batch) => batch.events.capacity() * size_of::<Event>(),
+                Self::Words(words) => words.bytes.len(),
                 // Its sample waits beside it.
                 _ => 2 * size_of::<Sample>(),
             }
@@ -150,6 +155,16 @@ impl Feed {
         self.flush();
     }
 
+    /// Takes a message from the probes, if it is this server's. It gives way to the events.
+    pub fn pass_on(&self, message: &fadvise_trace_common::Message) {
+        let Sources { startup, receiver, .. } = &self.sources;
+        let is_ours = [startup, receiver].iter().any(|it| it.index() == message.slot)
+            && (message.slot != startup.index() || message.generation == startup.generation());
+        if is_ours && self.queued_bytes.load(Relaxed) < QUEUE_BYTES / 2 {
+            self.send(Message::Words(Words::of(message)));
+        }
+    }
+
     #[inline]
     fn add(&mut self, events: &[Event], path: Option<&str>) {
         if self.batch.events.len() + events.len() > BATCH {
@@ -161,6 +176,7 @@ impl Feed {
         let opened = events.iter().filter(|event| event.opened()).map(|_| match path {
             None | Some("") => Opened::Unknown,
             Some(path) if path.ends_with(".conf") => Opened::Configuration,
+            Some("pg_wal/RECOVERYXLOG") => Opened::Restored,
             Some(path) => File::at(path, |_| None).map_or(Opened::Unknown, Opened::File),
         });
         self.batch.opened.extend(opened);

@@ -2,9 +2,11 @@
 
 mod descriptors;
 mod feed;
+mod log;
 mod losses;
 mod observer;
 mod opening;
+mod restores;
 mod sampler;
 mod sequence;
 mod signals;
@@ -33,7 +35,7 @@ pub use self::signals::Signals;
 pub use self::worker::Audience;
 use self::worker::Worker;
 use crate::model::EndReason;
-use crate::names::{Calm, Login, Lookup, Sql};
+use crate::names::{Calm, Login, Lookup, PrimaryEnd, Sql};
 use crate::probe::{Probes, clock};
 use crate::recording::Recorder;
 use crate::report::Report;
@@ -103,12 +105,13 @@ impl Tracer {
         let work = move || {
             let target = sampler.target();
             let calm = Calm::new(target.server());
+            let primary = login.as_ref().and_then(|login| PrimaryEnd::start(&runtime, login, target.local()));
             let sql = login.map(|login| Sql::start(&runtime, &login, target.local(), calm.permit.clone()));
             let lookup = Lookup::start(target.data_directory(), sql);
             drop(target);
             let observer = Observer::new(sampler, startup, receiver, blind_to_disk);
             let (began, messages) = (clock::now(), handover.started());
-            let worker = Worker::open(observer, interval, recorder, lookup, calm, audience);
+            let worker = Worker::open(observer, interval, recorder, (lookup, primary), calm, audience);
             worker.run(&messages.recv().ok()?, began).map(|report| drop(done.send(report)))
         };
         std::thread::Builder::new().name("follow".to_owned()).spawn(work).context(NO_RESOURCES)?;
@@ -176,6 +179,8 @@ impl Tracer {
             }
         });
         self.traces.iter_mut().for_each(|trace| trace.feed.after_drain());
+        // A command's words come before its end, so they are all here by the tick that follows it.
+        self.probes.hear(|message| self.traces.iter().for_each(|trace| trace.feed.pass_on(message)));
         self.probes.tidy();
     }
 }

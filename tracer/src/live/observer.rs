@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::feed::{Batch, Mark, Opened};
+use super::log::{Log, Words};
 use super::sampler::{NEAR, Sampler};
 use super::translate::{Item, Translator};
 use crate::model::{
     Call, CallInProgress, Clock, Evidence, Fact, File, Object, Observation, Operation, RecoveryPrefetch,
-    Relation, SECOND, Server, Settings, Source, Start, Storage, Tick, Time,
+    Relation, Restore, SECOND, Server, Settings, Setup, Source, Start, Storage, Tick, Time,
 };
 use crate::pg::PREFETCH_SINCE;
 use crate::probe::{self, Follow, Role, clock};
@@ -29,6 +30,7 @@ pub struct Observer {
     receiver_lost: u64,
     followed_receiver: Option<Identity>,
     translator: Translator,
+    log: Log,
     items: Vec<Item>,
     follower: Follower,
     segments: Segments,
@@ -40,6 +42,7 @@ pub struct Observer {
     tablespaces: BTreeSet<u32>,
     /// What the stream last said.
     settings: Settings,
+    setup: Setup,
     storage: Vec<Storage>,
     missing: Vec<(Evidence, String)>,
 }
@@ -56,16 +59,20 @@ impl Observer {
         startup.set_wait_event_address(target.wait_event_address());
         let asleep_in = target.blocked_in().map(|call| (call, target.wait_event()));
         let generation = startup.start(target.identity(), Role::Startup, asleep_in);
+        if let Some((postmaster, address)) = target.family() {
+            startup.listen(postmaster, address);
+        }
         // A page that is larger than a block can be in the cache with parts of it still unread.
         let whole_pages = rustix::param::page_size() <= target.server().sizes.block_bytes as usize;
         if whole_pages && target.reads_through_cache() {
             startup.expect_cached_reads();
         }
         let translator = Translator::new(&target, (startup.index(), generation), blind_to_disk.is_none());
-        let (server, segments) = (target.server().clone(), target.segments());
+        let (server, segments, log) = (target.server().clone(), target.segments(), Log::new(&target));
         drop(target);
         Self {
             translator,
+            log,
             items: Vec::new(),
             follower: Follower::new(server.sizes),
             segments,
@@ -80,6 +87,7 @@ impl Observer {
             read_disk: false,
             tablespaces: [Relation::DEFAULT_TABLESPACE, Relation::GLOBAL_TABLESPACE].into(),
             settings: Settings::default(),
+            setup: Setup::default(),
             storage: Vec::new(),
             missing: Vec::new(),
         }
@@ -95,6 +103,7 @@ impl Observer {
         let (at, sample) = (self.date(self.translator.began), Some(self.sampler.target().sample()));
         self.follow_receiver();
         self.survey(self.translator.began, emit);
+        self.tell(emit);
         emit(&Fact::Tick(Tick { at, call: None, sample }).into());
     }
 
@@ -130,6 +139,27 @@ impl Observer {
         self.items = items;
     }
 
+    pub fn hear(&mut self, words: Words) {
+        self.log.hear(words);
+    }
+
+    /// Emits the runs of `restore_command` and the messages since the last tick.
+    fn tell(&mut self, emit: &mut impl FnMut(&Observation)) {
+        if self.log.has_news() {
+            self.log.confide(self.sampler.target().confidential());
+        }
+        let calendar = self.translator.calendar;
+        for run in self.translator.restores.runs.drain(..) {
+            let (at, message) = (calendar.date(run.ended), self.log.end_run(run.ended));
+            if let Some(segment) = run.segment {
+                emit(&Fact::Restore(Restore { at, segment, outcome: run.outcome, message }).into());
+            }
+        }
+        for message in self.log.take(|stamp| calendar.date(stamp)) {
+            emit(&Fact::Message(message).into());
+        }
+    }
+
     pub fn tick(&mut self, mark: &Mark, emit: &mut impl FnMut(&Observation)) {
         let timely = clock::now().saturating_sub(mark.stamp) < NEAR;
         let (at, sample) = (self.date(mark.stamp), self.sampler.take(mark.stamp));
@@ -148,6 +178,11 @@ impl Observer {
             object: self.translator.object_of(&progress, mark.stamp),
             wait_event: progress.wait_event,
         });
+        self.tell(emit);
+        // Until the process has read its signal files, it does not know where recovery is to end.
+        if sample.as_ref().is_some_and(|sample| sample.look.is_some()) {
+            self.read_setup(emit);
+        }
         emit(&Fact::Tick(Tick { at, call, sample }).into());
         self.segments.release();
         if timely && mark.stamp >= self.surveyed + if self.read_disk { SURVEY_BUSY } else { SURVEY_IDLE } {
@@ -186,6 +221,15 @@ impl Observer {
             self.follower
                 .set_look_back(settings.wal_decode_buffer_size.unwrap_or(Settings::DEFAULT_DECODE_BUFFER));
             emit(&Fact::Settings { at, settings }.into());
+        }
+        self.read_setup(emit);
+    }
+
+    fn read_setup(&mut self, emit: &mut impl FnMut(&Observation)) {
+        let setup = self.sampler.target().setup();
+        if setup != self.setup && setup != Setup::default() {
+            self.setup = setup.clone();
+            emit(&Fact::Setup(setup).into());
         }
     }
 

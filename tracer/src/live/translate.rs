@@ -4,8 +4,11 @@ use fadvise_trace_common::{Event, kind};
 
 use super::descriptors::Descriptors;
 use super::feed::{Batch, Opened};
+use super::restores::Restores;
 use super::sequence::Place;
-use crate::model::{Call, Gap, Object, Operation, ReceiverCall, SECOND, Sizes, Time, WaitEvent};
+use crate::model::{
+    Call, File, Gap, Object, Operation, ReceiverCall, SECOND, Sizes, Syscall, Time, WaitEvent,
+};
 use crate::probe::clock::{self, Calendar};
 use crate::probe::{self, Progress};
 use crate::server::Target;
@@ -34,6 +37,7 @@ pub struct Translator {
     /// Whether the process has opened a configuration file, and not yet gone back to replay.
     pub reloading: bool,
     probes_see_disk: bool,
+    pub restores: Restores,
 }
 
 impl Translator {
@@ -50,6 +54,7 @@ impl Translator {
             place: Place::default(),
             reloading: false,
             probes_see_disk,
+            restores: Restores::default(),
         };
         translator.list(target);
         translator.began = translator.listed;
@@ -128,7 +133,14 @@ impl Translator {
             kind::SYNC => Operation::Sync,
             _ => Operation::Other,
         };
-        match opened {
+        let syscall = probe::syscall(event.number);
+        if let Some(opened) = opened {
+            self.restores.opened(opened, &self.sizes);
+        } else if syscall == Syscall::WAIT4 && event.result > 0 {
+            self.restores.waited(event);
+        }
+        match opened.filter(|_| event.result >= 0) {
+            Some(Opened::Restored) => self.descriptors.change(event.result, Some(File::Other), event.end),
             Some(Opened::File(file)) => self.descriptors.change(event.result, Some(file), event.end),
             Some(Opened::Unknown) => self.descriptors.change(event.result, None, event.end),
             Some(Opened::Configuration) => self.reloading = true,
@@ -156,7 +168,7 @@ impl Translator {
         items.push(Item::Call(Call {
             start,
             nanos,
-            syscall: probe::syscall(event.number),
+            syscall,
             operation,
             object,
             result: if transfers { event.result } else { event.result.min(0) },

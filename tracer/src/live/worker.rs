@@ -6,7 +6,7 @@ use super::feed::{Message, Messages};
 use super::observer::Observer;
 use crate::analysis::{self, Analyzer, Listener};
 use crate::model::{Fact, Observation, WaitEvent};
-use crate::names::{Calm, Lookup};
+use crate::names::{Calm, Lookup, PrimaryEnd};
 use crate::output::say;
 use crate::probe::clock;
 use crate::recording::Recorder;
@@ -33,6 +33,7 @@ struct Sink<A> {
     recorder: Option<Recorder>,
     audience: A,
     calm: Calm,
+    primary: Option<PrimaryEnd>,
     /// The moment of the tick that is being handled.
     ticked: Instant,
 }
@@ -57,6 +58,7 @@ impl<A: Audience> Sink<A> {
             Fact::Tick(tick) => {
                 let wait = tick.call.map_or(WaitEvent::default(), |call| call.wait_event);
                 self.calm.sample(self.ticked, tick.sample.as_ref(), wait);
+                self.primary.iter().zip(&tick.sample).for_each(|(primary, sample)| primary.follow(sample));
             }
             _ => {}
         }
@@ -74,7 +76,7 @@ impl<A: Audience> Worker<A> {
         mut observer: Observer,
         interval: u64,
         mut recorder: Option<Recorder>,
-        lookup: Lookup,
+        (lookup, primary): (Lookup, Option<PrimaryEnd>),
         calm: Calm,
         audience: A,
     ) -> Self {
@@ -84,7 +86,7 @@ impl<A: Audience> Worker<A> {
         if let Some(recorder) = &mut recorder {
             recorder.write(&Fact::Start(start).into());
         }
-        let mut sink = Sink { analyzer, recorder, audience, calm, ticked: Instant::now() };
+        let mut sink = Sink { analyzer, recorder, audience, calm, primary, ticked: Instant::now() };
         observer.open(&mut |observation| sink.emit(observation));
         if let Some(opening) = sink.analyzer.findings().map(Report::of) {
             sink.audience.begin(&opening, Some(&lookup.describe()));
@@ -101,8 +103,12 @@ impl<A: Audience> Worker<A> {
                     self.observer.batch(&batch, &mut |observation| self.sink.emit(observation));
                     active = true;
                 }
+                Message::Words(words) => self.observer.hear(words),
                 Message::Tick(mark) => {
                     self.take_names();
+                    if let Some(lsn) = self.sink.primary.as_mut().and_then(PrimaryEnd::poll) {
+                        self.sink.emit(&Fact::PrimaryEnd { at: self.observer.date(mark.stamp), lsn }.into());
+                    }
                     self.sink.ticked =
                         Instant::now() - Duration::from_nanos(clock::now().saturating_sub(mark.stamp));
                     self.observer.tick(&mark, &mut |observation| self.sink.emit(observation));

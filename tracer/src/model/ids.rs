@@ -130,6 +130,7 @@ pub struct Syscall(pub u16);
 impl Syscall {
     pub const PREAD64: Self = Self(17);
     pub const PWRITE64: Self = Self(18);
+    pub const WAIT4: Self = Self(61);
     pub const FADVISE64: Self = Self(221);
     /// One that this release has no name for.
     pub const UNKNOWN: Self = Self(u16::MAX);

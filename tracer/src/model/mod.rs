@@ -4,12 +4,14 @@
 //! and a field added later needs a default.
 
 mod call;
+mod clues;
 mod file;
 mod ids;
 mod observation;
 mod state;
 
 pub use call::*;
+pub use clues::*;
 pub use file::*;
 pub use ids::*;
 pub use observation::*;

@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Lsn, ReceiverCall, Reference, Relation, Server, Settings, Storage, Tick, Time};
+use super::{
+    Call, Lsn, Message, ReceiverCall, Reference, Relation, Restore, Server, Settings, Setup, Storage, Tick,
+    Time,
+};
 
 /// One thing seen. A trace is a [`Fact::Start`], then anything in the order that it happened, then a
 /// [`Fact::End`]. Several traces may follow each other in one stream.
@@ -21,7 +24,7 @@ impl From<Fact> for Observation {
     }
 }
 
-/// An observation of the rare kinds. Repeating a `Settings`, `Storage`, `Missing` or `Name` changes nothing.
+/// An observation of the rare kinds. Repeating a `Settings`, `Setup`, `Storage`, `Missing` or `Name` changes nothing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fact {
@@ -31,7 +34,15 @@ pub enum Fact {
         at: Time,
         settings: Settings,
     },
+    Setup(Setup),
     Storage(Storage),
+    Message(Message),
+    Restore(Restore),
+    /// The end of the primary's WAL, as SQL has just given it.
+    PrimaryEnd {
+        at: Time,
+        lsn: Lsn,
+    },
     /// Why some evidence is lacking, with the remedy. `None` says that it is there again.
     Missing {
         evidence: Evidence,

@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fork, Lsn, Object, Pid, Relation, Syscall, Time, WaitEvent};
+use super::{
+    Child, CpuQuota, Fork, Look, Lsn, MemoryLimit, Object, Occupation, Pid, Redo, Relation, Syscall, Time,
+    WaitEvent,
+};
 
 /// What stays the same while a startup process lives. Paths are as the server sees them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -140,6 +143,10 @@ pub struct Storage {
     /// The tightest limit of the server's cgroups on the device.
     pub read_iops_limit: Option<u64>,
     pub read_bytes_limit: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub write_iops_limit: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub write_bytes_limit: Option<u64>,
 }
 
 impl Storage {
@@ -204,6 +211,26 @@ pub struct Sample {
     /// While replay is paused, what resuming it would do, if that can be told.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pause: Option<Pause>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub redo: Option<Redo>,
+    /// The timeline of `replayed`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeline: Option<u32>,
+    /// The primary's time of the last commit or abort that was replayed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_commit: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub receiver_in: Option<Occupation>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub child: Option<Child>,
+    /// This and the rest are read only while the standby does not keep up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_quota: Option<CpuQuota>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_limit: Option<MemoryLimit>,
+    /// About one sample a second has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub look: Option<Box<Look>>,
 }
 
 /// The latest message from the server that this standby streams from.

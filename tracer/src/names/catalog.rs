@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use tokio_postgres::{SimpleQueryMessage, SimpleQueryRow};
 
 use super::session::Session;
-use crate::model::{Relation, RelationName};
+use crate::model::{Lsn, Relation, RelationName};
 
 /// Goes before each query, in the same message, so that both are one transaction that ends without our help.
 /// Unlike startup options, this passes a pooler, and leaves nothing behind in it.
@@ -28,6 +28,12 @@ pub struct Database {
 pub async fn system_identifier(session: &Session) -> Result<u64> {
     let rows = select(session, "SELECT system_identifier FROM pg_catalog.pg_control_system()").await?;
     Ok(field(rows.first().context("pg_control_system() gave no row")?, 0)?.parse::<i64>()?.cast_unsigned())
+}
+
+/// How far a primary has flushed its WAL, which is what it would send.
+pub async fn wal_end(session: &Session) -> Result<Lsn> {
+    let rows = select(session, "SELECT pg_catalog.pg_current_wal_flush_lsn()").await?;
+    Lsn::parse(field(rows.first().context("the query gave no row")?, 0)?).context("that is no LSN")
 }
 
 /// Those of the databases that exist. `oids` must not be empty.

@@ -7,6 +7,7 @@ pub mod direct;
 pub mod files;
 mod login;
 mod passfile;
+mod primary;
 mod queue;
 mod reason;
 mod session;
@@ -24,6 +25,7 @@ pub use calm::{Calm, NotCalm, Permit, SPELL};
 use files::{Answer, Reader};
 use foldhash::{HashMap, HashSet};
 pub use login::Login;
+pub use primary::PrimaryEnd;
 pub use sql::{Sql, check};
 
 use crate::model::{Evidence, Fact, Relation, RelationName};

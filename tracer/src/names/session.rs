@@ -55,6 +55,11 @@ impl Route {
         self.standbys.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Whether any address has led to a standby. It is forgotten then, so that the next login tries it again.
+    pub fn met_standby(&self) -> bool {
+        !std::mem::take(&mut *self.standbys()).is_empty()
+    }
+
     /// How the first login will be tried, in the form of [`Session::how`].
     pub fn plan(&self) -> Result<String> {
         Ok(self.how(self.login.roles(&self.local)[0], &self.login.addresses(&self.local)?[0]))

@@ -1,6 +1,7 @@
 //! What differs between PostgreSQL's major versions. `versions` has one row for each.
 
 pub mod catalog;
+pub mod phrases;
 #[cfg(test)]
 mod tests;
 mod versions;
@@ -73,8 +74,14 @@ pub struct Memory {
     pub recovery: Recovery,
     /// The offset of `recoveryWakeupLatch` in that structure,
     pub latch: u64,
-    /// and of `lastReplayedEndRecPtr`. Its timeline follows.
+    /// of `lastReplayedEndRecPtr`, which its timeline follows,
     pub replayed: u64,
+    /// and of `recoveryLastXTime`.
+    pub last_commit: u64,
+    /// The offset of `xmin` in `PGPROC`,
+    pub xmin: u64,
+    /// and of `lxid`.
+    pub local_xid: u64,
 }
 
 /// The way to the structure with the state of recovery.

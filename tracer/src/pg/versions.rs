@@ -26,6 +26,9 @@ const V14: Version = Version {
         recovery: Recovery::Indexed("XLOG Ctl"),
         latch: 340,
         replayed: 464,
+        last_commit: 496,
+        xmin: 56,
+        local_xid: 60,
     },
     catalog: Layout {
         map_slots: 62,
@@ -40,7 +43,13 @@ const V14: Version = Version {
 const V15: Version = Version {
     major: 15,
     wal: Wal { magic: 0xD110, ..V14.wal },
-    memory: Memory { recovery: Recovery::Indexed("XLOG Recovery Ctl"), latch: 4, replayed: 32, ..V14.memory },
+    memory: Memory {
+        recovery: Recovery::Indexed("XLOG Recovery Ctl"),
+        latch: 4,
+        replayed: 32,
+        last_commit: 64,
+        ..V14.memory
+    },
     catalog: Layout { dattablespace: 92, ..V14.catalog },
     wait_events: include_str!("waits/15.txt"),
     ..V14
@@ -63,7 +72,7 @@ const V17: Version = Version {
                 LOCK_UPDATED NEW_CID",
         ..V16.wal
     },
-    memory: Memory { startup_type: 11, ..V16.memory },
+    memory: Memory { startup_type: 11, local_xid: 72, ..V16.memory },
     wait_events: include_str!("waits/17.txt"),
     ..V16
 };

@@ -9,7 +9,8 @@ use super::diagnosis::explain;
 use super::{btf, layout};
 
 /// Each is named after its tracepoint. The entry comes after them, so that no call is begun that cannot be ended.
-const PROGRAMS: [&str; 3] = ["sched_process_exit", "mm_filemap_add_to_page_cache", "sys_exit"];
+const PROGRAMS: [&str; 4] =
+    ["sched_process_exit", "sched_process_fork", "mm_filemap_add_to_page_cache", "sys_exit"];
 const ENTRY: &str = "sys_enter";
 
 pub struct Hooks {

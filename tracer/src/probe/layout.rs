@@ -8,9 +8,9 @@ use crate::model::{Operation, Syscall};
 
 /// The probe that reads a call's arguments by the kernel's BTF, and where they are.
 #[cfg(target_arch = "x86_64")]
-pub const ENTRY: (&str, [u8; 3]) = ("enter_x86_64", arguments::X86_64);
+pub const ENTRY: (&str, [u8; 4]) = ("enter_x86_64", arguments::X86_64);
 #[cfg(target_arch = "aarch64")]
-pub const ENTRY: (&str, [u8; 3]) = ("enter_aarch64", arguments::AARCH64);
+pub const ENTRY: (&str, [u8; 4]) = ("enter_aarch64", arguments::AARCH64);
 
 static NAMED: LazyLock<[Syscall; SYSCALLS]> = LazyLock::new(|| {
     std::array::from_fn(|number| {
@@ -33,6 +33,10 @@ pub fn layout(read_bytes: Option<u32>) -> Layout {
         (_, "close") => kind::CLOSE,
         (_, "open") => kind::OPEN,
         (_, "openat" | "openat2") => kind::OPEN_AT,
+        (_, "wait4") => kind::WAIT,
+        (_, "write") => kind::SAY,
+        (_, "writev") => kind::SAY_PIECES,
+        (_, "sendto") => kind::SEND,
         _ => kind::OTHER,
     };
     Layout { arguments: ENTRY.1, read_bytes: read_bytes.unwrap_or(0), kinds: NAMED.map(kind) }

@@ -15,7 +15,7 @@ use anyhow::{Context, Result};
 use aya::EbpfLoader;
 use aya::maps::{Map, MapData, RingBuf};
 use aya_log::{EbpfLogger, Level};
-use fadvise_trace_common::{Event, OpenEvent, RING_BYTES};
+use fadvise_trace_common::{Event, MESSAGE_RING_BYTES, Message, OpenEvent, RING_BYTES};
 
 use self::diagnosis::explain;
 use self::hooks::Hooks;
@@ -46,6 +46,7 @@ impl log::Log for ProbeLog {
 pub struct Probes {
     hooks: Hooks,
     ring: RingBuf<MapData>,
+    messages: RingBuf<MapData>,
     table: Arc<Table>,
     log: Option<EbpfLogger<ProbeLog>>,
     /// Why calls come without the bytes that they read from disk, if they do.
@@ -69,16 +70,20 @@ impl Probes {
         };
         let table = Table::map(shared.fd(), layout::layout(read_bytes.clone().ok()))
             .map_err(|error| explain("map the probes' table", error))?;
-        let ring = ebpf.take_map("EVENTS").context("the probes' ring is missing")?;
+        let rings = ["EVENTS", "MESSAGES"].map(|name| ebpf.take_map(name));
         let mut hooks = Hooks::load(ebpf, sys_enter)?;
         if let Some((reason, tell)) = hooks.slower.as_ref().zip(tell) {
             tell(&format!("probe: using the slower program on sys_enter: {reason}"));
         }
         // The ring is resident as soon as it is mapped, and would add to the peak.
         give_back_memory();
-        let ring = RingBuf::try_from(ring).map_err(|error| explain("map the probes' ring", error))?;
+        let [ring, messages] = rings.map(|ring| {
+            RingBuf::try_from(ring.context("a ring of the probes is missing")?)
+                .map_err(|error| explain("map the probes' ring", error))
+        });
+        let (ring, messages) = (ring?, messages?);
         hooks.attach()?;
-        Ok(Self { hooks, ring, table, log, blind_to_disk: read_bytes.err() })
+        Ok(Self { hooks, ring, messages, table, log, blind_to_disk: read_bytes.err() })
     }
 
     /// Takes the programs off if no slot is taken. While one is, they must see its process exit.
@@ -115,6 +120,17 @@ impl Probes {
             let text =
                 || CStr::from_bytes_until_nul(path).ok().and_then(|path| path.to_str().ok()).unwrap_or("");
             each(events, is_open.then(text));
+        }
+    }
+
+    /// Hands over the messages that wait. It ends even if they keep coming.
+    pub fn hear(&mut self, mut each: impl FnMut(&Message)) {
+        for _ in 0..MESSAGE_RING_BYTES as usize / size_of::<Message>() {
+            let Some(record) = self.messages.next() else { break };
+            #[expect(unsafe_code, reason = "the probes wrote this struct")]
+            // SAFETY: any bits are a valid `Message`, and the kernel aligns each record to 8 bytes.
+            let (_, message, _) = unsafe { record.align_to::<Message>() };
+            message.iter().for_each(&mut each);
         }
     }
 

@@ -198,10 +198,17 @@ impl Follow {
 
     pub fn stop(&self) {
         let mut state = self.table.lock();
+        set!(self.table, 0, slots[self.index].postmaster);
         set!(self.table, 0, slots[self.index].wanted_pid);
         set!(self.table, 0, slots[self.index].tid);
         set!(self.table, 0, slots[self.index].registers);
         state.untidy = true;
+    }
+
+    /// Has the probes hear each new walreceiver: the child of the `postmaster` whose pid is at `address`.
+    pub fn listen(&self, postmaster: u32, address: u64) {
+        set!(self.table, address, slots[self.index].walreceiver_address);
+        set!(self.table, postmaster, slots[self.index].postmaster);
     }
 
     pub fn set_wait_event_address(&self, address: Option<u64>) {

@@ -17,6 +17,7 @@ const NAMES_KEPT: usize = 50_000;
 pub struct Context {
     start: Vec<u8>,
     settings: Vec<u8>,
+    setup: Vec<u8>,
     storage: BTreeMap<u32, Vec<u8>>,
     missing: BTreeMap<Evidence, Vec<u8>>,
     names: HashMap<Relation, Name>,
@@ -38,6 +39,7 @@ impl Context {
         match fact {
             Fact::Start(_) => *self = Self { start: line, ..Self::default() },
             Fact::Settings { .. } => self.settings = line,
+            Fact::Setup(_) => self.setup = line,
             Fact::Storage(storage) => _ = self.storage.insert(storage.tablespace, line),
             Fact::Missing { evidence, .. } => _ = self.missing.insert(*evidence, line),
             Fact::Name(name) => {
@@ -48,6 +50,7 @@ impl Context {
             }
             Fact::WalStart { lsn } => self.wal_start = Some(*lsn),
             Fact::Gap(_) | Fact::ReceiverGap { .. } | Fact::Tick(_) | Fact::End { .. } => {}
+            Fact::Message(_) | Fact::Restore(_) | Fact::PrimaryEnd { .. } => {}
         }
     }
 
@@ -62,6 +65,7 @@ impl Context {
         column.extend(&self.start);
         column.extend(self.wal_start.map(|lsn| line(&Fact::WalStart { lsn })).unwrap_or_default());
         column.extend(&self.settings);
+        column.extend(&self.setup);
         column.extend(self.storage.values().chain(self.missing.values()).flatten());
     }
 

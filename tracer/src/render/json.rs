@@ -8,7 +8,7 @@ use crate::analysis::Fate;
 use crate::model::{Call, Clock, Object, Server};
 use crate::pg::wait_event;
 use crate::quote::is_active;
-use crate::report::{Class, Interval, Note, Report};
+use crate::report::{Class, Explanation, Interval, Note, Report};
 use crate::units::{seconds, timestamp};
 use crate::wal;
 
@@ -27,6 +27,7 @@ struct Line<'a, T> {
 struct Noted<'a> {
     #[serde(flatten)]
     interval: &'a Interval,
+    diagnosis: Explanation,
     notes: &'a [Note],
 }
 
@@ -87,7 +88,7 @@ pub fn summary(report: &Report) -> String {
 
 /// `notes` are those of the timeline that came during the interval.
 pub fn interval(interval: &Interval, notes: &[Note]) -> String {
-    line("interval", &Noted { interval, notes })
+    line("interval", &Noted { interval, diagnosis: Explanation::of(&interval.diagnosis), notes })
 }
 
 pub fn event(event: &Event) -> String {

@@ -1,10 +1,10 @@
 //! Arranges the summary's sections for a document, which has more room than a terminal and is read days later.
 
-use super::sections::{Block, Rows, Section, sections};
-use super::tables::Table;
+use super::sections::{Block, LEAD, Rows, Section, sections};
+use super::tables::{Table, cell, size};
 use crate::model::{Clock, SECOND, Source, Time};
-use crate::report::Report;
-use crate::units::{time_of_day, timestamp};
+use crate::report::{Report, Spell};
+use crate::units::{duration, time_of_day, timestamp};
 
 const DAY: u64 = 86_400 * SECOND;
 
@@ -27,11 +27,14 @@ impl Outline {
         for Section { label, blocks } in sections(report, Rows { relations, others: 10, notes: 0 }) {
             let section = Section { label: heading(label), blocks };
             match label {
-                "Why" => reasons = section.blocks,
-                "Action" | "Fix" | "Undo" | "Primary" => remedy.push(section),
+                LEAD | "Evidence" | "Progress" | "Why" => reasons.extend(section.blocks),
+                "Action" | "Fix" | "Prevent" | "Prefetch" | "Undo" | "Primary" => remedy.push(section),
                 _ => evidence.push(section),
             }
         }
+        let path = spells(report)
+            .map(|table| Section { label: "Where the lag lay", blocks: vec![Block::Table(table)] });
+        evidence.splice(..0, path);
         remedy.sort_by_key(|section| section.label == heading("Primary"));
         let mut title = report.headline.clone();
         // The name of a setting keeps its case.
@@ -89,6 +92,27 @@ fn facts(report: &Report) -> Vec<String> {
         .filter(|fact| !fact.is_empty())
         .chain([source.to_owned()])
         .collect()
+}
+
+/// The place on the path from the primary at which the lag lay, over time.
+fn spells(report: &Report) -> Option<Table> {
+    let row = |spell: &Spell| {
+        vec![
+            moment(spell.from, report),
+            spell.stage.word().to_owned(),
+            spell.cause.word().to_owned(),
+            duration(spell.seconds),
+            cell(spell.behind_bytes, size),
+            cell(spell.backlog_bytes, size),
+        ]
+    };
+    let header = ["From", "Stage", "Cause", "For", "Most behind", "Most to replay"].map(str::to_owned).into();
+    let rows = report.spells.iter().map(row).collect();
+    report.spells.iter().any(|spell| spell.cause.is_trouble()).then_some(Table {
+        header,
+        rows,
+        first_number: 3,
+    })
 }
 
 fn timeline(report: &Report) -> Option<Table> {

@@ -10,8 +10,8 @@ use crate::report::{Change, Interval, Lack, Note, Report, Trend};
 use crate::units::{MIB, amount, count, duration, percent, share, time_of_day};
 
 pub const COLUMNS: &str = "
-UTC       BACKLOG  REPLAY     ETA  PREFETCH  DISK READS/s  WAIT
-              MiB   MiB/s           calls/s   all  wasted
+UTC       BEHIND     AGE  REPLAY     ETA PREFETCH  DISK READS/s  WAIT
+             MiB           MiB/s          calls/s   all  wasted
 ";
 
 /// `login` says how names are looked up.
@@ -51,11 +51,14 @@ pub fn interval(interval: &Interval) -> String {
     let seconds = figures.seconds.unwrap_or(0.0);
     let rate = |number: u64| count((number as f64 / seconds).round() as u64);
     let mib = |bytes: u64| amount((bytes as f64 / MIB * 10.0).round() / 10.0);
+    let brief = |seconds: f64| duration(seconds).replace(' ', "");
+    // Without a word from the primary, the backlog is a lower bound.
+    let backlog = figures.replay.backlog_bytes.filter(|&bytes| bytes >= MIB as u64 / 10);
+    let behind = figures.lag.behind_bytes.map(mib).or(backlog.map(|bytes| format!(">{}", mib(bytes))));
     let eta = match figures.replay.trend {
+        _ if let Some(progress) = &figures.progress => cell(progress.seconds_left, |it| brief(it.ceil())),
         Some(Trend::Growing) => "growing".to_owned(),
-        Some(Trend::Shrinking) => {
-            cell(figures.replay.catch_up_seconds, |it| duration(it.ceil()).replace(' ', ""))
-        }
+        Some(Trend::Shrinking) => cell(figures.replay.catch_up_seconds, |it| brief(it.ceil())),
         _ => NONE.to_owned(),
     };
     let wasted = disk.wasted_reads.zip(disk.relation_reads).and_then(|(wasted, all)| share(wasted, all));
@@ -65,9 +68,10 @@ pub fn interval(interval: &Interval) -> String {
         String::new()
     };
     format!(
-        "{} {:>8} {:>7} {eta:>7} {:>9} {:>5} {:>7}  {}{lost}\n",
+        "{} {:>7} {:>7} {:>7} {eta:>7} {:>8} {:>5} {:>7}  {}{lost}\n",
         time_of_day(figures.to, Clock::Utc, Time(0)),
-        cell(figures.replay.backlog_bytes, mib),
+        behind.as_deref().unwrap_or(NONE),
+        cell(figures.lag.seconds, |it| brief(if it < 0.1 { 0.0 } else { it })),
         cell(figures.replay.bytes_per_second, mib),
         rate(figures.fadvise.total),
         cell(disk.relation_reads, rate),

@@ -3,8 +3,11 @@
 use super::tables::{self, Table, cell, size};
 use crate::explain;
 use crate::model::{Clock, EndReason, Evidence};
-use crate::report::{Class, Device, Kind, Lack, Limit, Report, Topic};
+use crate::report::{Cause, Class, Device, Kind, Lack, Limit, Report, Topic};
 use crate::units::{amount, count, counted, duration, percent, time_of_day};
+
+/// The label of the paragraph that follows the headline.
+pub const LEAD: &str = "";
 
 pub struct Section {
     pub label: &'static str,
@@ -62,7 +65,24 @@ pub fn sections(report: &Report, rows: Rows) -> Vec<Section> {
     let more = report.relations.len().saturating_sub(rows.relations) as u64;
     let at_least = if report.other_relations.is_some() { "over " } else { "" };
     let more = (more > 0).then(|| format!("And {at_least}{}.", counted(more, "more relation")));
+    let is_prefetch = matches!(report.diagnosis.cause, Cause::PrefetchWaste | Cause::DoubleFetch);
+    let (remedy, prefetch) = match is_prefetch || !report.diagnosis.lagging {
+        true => (("Fix", advice(Topic::Fix)), ("Action", advice(Topic::Limit))),
+        false => (("Fix", advice(Topic::Limit)), ("Prefetch", advice(Topic::Fix))),
+    };
+    let has_evidence = report.diagnosis.lagging || report.diagnosis.cause == Cause::NoWrites;
+    // A quotation ends its paragraph.
+    let evidence = report.diagnosis.evidence.split_inclusive(|sentence| sentence.ends_with('"'));
     let sections = [
+        (LEAD, text(Some(report.situation.join(" ")).filter(|text| !text.is_empty()))),
+        ("Evidence", texts(evidence.filter(|_| has_evidence).map(|sentences| sentences.join(" ")).collect())),
+        ("Progress", text(report.figures.progress.as_ref().map(explain::progress))),
+        remedy,
+        ("Prevent", advice(Topic::Prevent)),
+        prefetch,
+        ("Undo", advice(Topic::Undo)),
+        ("Lag", text(Some(lag(report)))),
+        ("Primary", advice(Topic::Primary)),
         ("Change", table(tables::phases(report, 3))),
         ("Why", text(Some(report.reasons.join(" ")))),
         ("Timeline", texts(timeline(report, rows.notes))),
@@ -75,11 +95,6 @@ pub fn sections(report: &Report, rows: Rows) -> Vec<Section> {
         ("Disk", texts(report.devices.iter().map(|device| disk(device, report)).collect())),
         ("Missing", texts(missing(report))),
         ("Names", advice(Topic::Names)),
-        ("Lag", text(Some(lag(report)))),
-        ("Primary", advice(Topic::Primary)),
-        ("Action", advice(Topic::Limit)),
-        ("Fix", advice(Topic::Fix)),
-        ("Undo", advice(Topic::Undo)),
     ];
     sections
         .into_iter()

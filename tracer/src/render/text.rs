@@ -5,7 +5,7 @@ use std::fmt::Write;
 use textwrap::WordSplitter;
 use textwrap::core::display_width;
 
-use super::sections::{self, Block, Rows, Section};
+use super::sections::{self, Block, LEAD, Rows, Section};
 use super::tables::Table;
 use crate::quote::printable;
 use crate::report::{Report, Verdict};
@@ -32,6 +32,7 @@ impl Style {
 
 pub fn summary(report: &Report, style: Style) -> String {
     let colour = match report.figures.verdict {
+        _ if report.diagnosis.lagging && report.diagnosis.ongoing => "1;31",
         Verdict::Harmful if report.hurts_now != Some(false) => "1;31",
         Verdict::Harmful | Verdict::Inconclusive => "1;33",
         _ => "1",
@@ -53,6 +54,11 @@ pub(super) fn page(
     let between = if headline.len() + subtitle.len() + 4 > WIDTH { "\n" } else { "  " };
     let mut out = format!("{}{between}({subtitle})\n\n", style.paint(colour, &headline));
     for section in sections {
+        if let (LEAD, [Block::Text(lead)]) = (section.label, &section.blocks[..]) {
+            out.pop();
+            out += &(wrap(&printable(lead), WIDTH).join("\n") + "\n\n");
+            continue;
+        }
         let mut label = style.paint("1", &format!("{:MARGIN$}", section.label));
         for block in &section.blocks {
             let lines = match block {

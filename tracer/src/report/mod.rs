@@ -11,13 +11,17 @@ use serde::Serialize;
 pub use self::assessment::Assessment;
 pub use crate::analysis::findings::*;
 use crate::explain;
-pub use crate::explain::{Advice, Change, Lack, Missing, Note, Topic};
+pub use crate::explain::{Advice, Change, Explanation, Lack, Missing, Note, Topic};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Report {
     pub version: &'static str,
     /// The finding, in one sentence without a full stop.
     pub headline: String,
+    /// What follows the headline while the server lags.
+    #[serde(skip)]
+    pub situation: Vec<String>,
+    pub diagnosis: Explanation,
     /// Why the verdict is what it is.
     pub reasons: Vec<String>,
     pub advice: Vec<Advice>,
@@ -30,7 +34,10 @@ pub struct Report {
 
 impl Report {
     pub fn of(findings: Findings) -> Self {
+        let diagnosis = Explanation::of(&findings.diagnosis);
         Self {
+            situation: explain::situation(&findings, &diagnosis),
+            diagnosis,
             version: env!("CARGO_PKG_VERSION"),
             headline: explain::headline(&findings),
             reasons: explain::reasons(&findings),

@@ -1,5 +1,6 @@
-//! Finds the limits that a process's cgroups, v1 or v2, put on its reads.
+//! Finds a process's cgroups, v1 or v2, and the limits that they put on its disks.
 
+use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
@@ -10,8 +11,8 @@ use crate::model::Pid;
 /// Bounds the cgroups of one level that are searched for a process.
 const MOST_SEARCHED: usize = 4096;
 
-/// Where the last search ended. Those of one server all end there, so it is tried first.
-static FOUND: Mutex<Option<PathBuf>> = Mutex::new(None);
+/// Where the last search in each mount ended. Those of one server all end there, so it is tried first.
+static FOUND: Mutex<BTreeMap<PathBuf, PathBuf>> = Mutex::new(BTreeMap::new());
 
 /// The mounts and the files of a process, through which cgroups may be visible.
 pub type View<'a> = (&'a [Mount], &'a Root);
@@ -25,34 +26,63 @@ pub struct Limit {
     pub bytes: Option<u64>,
 }
 
-/// The limits on the process whose `/proc/PID/cgroup` is `membership`, and whether those are all.
-pub fn limits(pid: Pid, membership: &str, views: &[View<'_>]) -> (Vec<Limit>, bool) {
-    let mut limits = Vec::new();
-    // Without a hierarchy that controls I/O, nothing limits it.
-    let Some((version_1, path)) = io_cgroup(membership) else { return (limits, true) };
-    for (mounts, root) in views {
-        let hierarchies = mounts.iter().filter(|mount| match mount.filesystem.as_str() {
-            "cgroup" => version_1 && mount.options.iter().any(|option| option == "blkio"),
-            filesystem => !version_1 && filesystem == "cgroup2",
-        });
-        for mount in hierarchies {
-            let Some(folder) = locate(pid, path, mount, root) else { continue };
-            let read = |folder: &Path, name| root.text(folder.join(name)).unwrap_or_default();
-            if version_1 {
-                // Here a limit does not pass down to the cgroups below.
-                let iops = read(&folder, "blkio.throttle.read_iops_device");
-                return (parse_throttle(&iops, &read(&folder, "blkio.throttle.read_bps_device")), true);
-            }
-            for folder in folder.ancestors().take_while(|folder| folder.starts_with(&mount.point)) {
-                limits.extend(parse_io_max(&read(folder, "io.max")));
-            }
-            // Only the top of the hierarchy lacks this file. A container's mount begins further down.
-            if root.handle(mount.point.join("cgroup.events")).is_err() {
-                return (limits, true);
+#[derive(Clone, Copy)]
+pub enum Direction {
+    Read,
+    Write,
+}
+
+/// A process's cgroup for one controller, and those above it, as far as they can be seen.
+#[derive(Default)]
+pub struct Lineage<'a> {
+    pub version_1: bool,
+    /// Its own comes first.
+    pub folders: Vec<(PathBuf, &'a Root)>,
+    /// Whether no other can limit it.
+    pub whole: bool,
+}
+
+impl<'a> Lineage<'a> {
+    /// `membership` is the process's `/proc/PID/cgroup`, and `controller` a name in cgroup v1.
+    pub fn of(pid: Pid, membership: &str, controller: &str, views: &[View<'a>]) -> Self {
+        // Without a hierarchy that has the controller, nothing limits it.
+        let Some((version_1, path)) = cgroup_for(controller, membership) else {
+            return Self { whole: true, ..Self::default() };
+        };
+        let mut lineage = Self { version_1, ..Self::default() };
+        for &(mounts, root) in views {
+            let hierarchies = mounts.iter().filter(|mount| match mount.filesystem.as_str() {
+                "cgroup" => version_1 && mount.options.iter().any(|option| option == controller),
+                filesystem => !version_1 && filesystem == "cgroup2",
+            });
+            for mount in hierarchies {
+                let Some(folder) = locate(pid, path, mount, root) else { continue };
+                let within = folder.ancestors().take_while(|folder| folder.starts_with(&mount.point));
+                lineage.folders.extend(within.map(|folder| (folder.to_owned(), root)));
+                // Only the top of the hierarchy lacks this file. A container's mount begins further down.
+                if version_1 || root.handle(mount.point.join("cgroup.events")).is_err() {
+                    return Self { whole: true, ..lineage };
+                }
             }
         }
+        lineage
     }
-    (limits, false)
+
+    /// The limits on disks, if the controller is `blkio`.
+    pub fn limits(&self, direction: Direction) -> Vec<Limit> {
+        let read =
+            |(folder, root): &(PathBuf, &Root), name: &str| root.text(folder.join(name)).unwrap_or_default();
+        let verb = ["read", "write"][direction as usize];
+        match self.folders.first() {
+            // Here a limit does not pass down to the cgroups below.
+            Some(own) if self.version_1 => {
+                let [iops, bytes] =
+                    ["iops", "bps"].map(|unit| read(own, &format!("blkio.throttle.{verb}_{unit}_device")));
+                parse_throttle(&iops, &bytes)
+            }
+            _ => self.folders.iter().flat_map(|it| parse_io_max(&read(it, "io.max"), direction)).collect(),
+        }
+    }
 }
 
 /// The folder in which a mount shows the cgroup at `path`.
@@ -72,14 +102,15 @@ fn locate(pid: Pid, path: &Path, mount: &Mount, root: &Root) -> Option<PathBuf> 
         return mount.shows(path).filter(holds);
     }
     let found = || FOUND.lock().unwrap_or_else(PoisonError::into_inner);
-    let last = found().clone();
-    last.filter(|folder| folder.starts_with(&mount.point)).filter(holds).or_else(|| {
+    let last = found().get(&mount.point).cloned();
+    last.filter(holds).or_else(|| {
         let mut level = vec![mount.point.clone()];
         for _ in climbed..mount_climbed {
             level = level.iter().flat_map(|folder| root.folders(folder)).take(MOST_SEARCHED).collect();
         }
         let folder = level.into_iter().map(|folder| folder.join(&rest)).find(holds)?;
-        Some(found().insert(folder).clone())
+        found().insert(mount.point.clone(), folder.clone());
+        Some(folder)
     })
 }
 
@@ -89,10 +120,10 @@ fn climb(path: &Path) -> (usize, PathBuf) {
     (up, path.components().filter(|part| matches!(part, Component::Normal(_))).collect())
 }
 
-/// Whether v1 controls I/O, and the cgroup in the hierarchy that does.
-pub fn io_cgroup(membership: &str) -> Option<(bool, &Path)> {
+/// Whether v1 has a controller, and the cgroup in the hierarchy that does.
+pub fn cgroup_for<'a>(controller: &str, membership: &'a str) -> Option<(bool, &'a Path)> {
     let lines = || membership.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
-    let version_1 = lines().find(|(controllers, _)| controllers.split(',').any(|name| name == "blkio"));
+    let version_1 = lines().find(|(controllers, _)| controllers.split(',').any(|name| name == controller));
     let (controllers, path) =
         version_1.or_else(|| lines().find(|(controllers, _)| controllers.is_empty()))?;
     Some((!controllers.is_empty(), Path::new(path)))
@@ -106,10 +137,12 @@ pub fn parse_throttle(iops: &str, bytes: &str) -> Vec<Limit> {
         .collect()
 }
 
-pub fn parse_io_max(text: &str) -> impl Iterator<Item = Limit> {
-    text.lines().filter_map(|line| {
+pub fn parse_io_max(text: &str, direction: Direction) -> Vec<Limit> {
+    let [iops, bytes] = [["riops=", "rbps="], ["wiops=", "wbps="]][direction as usize];
+    let limit = |line: &str| {
         let (device, values) = line.split_once(' ')?;
         let value = |key| values.split(' ').find_map(|word| word.strip_prefix(key)?.parse().ok());
-        Some(Limit { device: device.to_owned(), iops: value("riops="), bytes: value("rbps=") })
-    })
+        Some(Limit { device: device.to_owned(), iops: value(iops), bytes: value(bytes) })
+    };
+    text.lines().filter_map(limit).collect()
 }

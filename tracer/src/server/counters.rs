@@ -11,7 +11,7 @@ const SECTOR_BYTES: u64 = 512;
 
 /// Passes the present text of a short file in `/proc` or `/sys` to `parse`.
 pub fn reread<T>(file: &File, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
-    let mut bytes = [0; 512];
+    let mut bytes = [0; 4096];
     let length = file.read_at(&mut bytes, 0).ok()?;
     parse(&String::from_utf8_lossy(&bytes[..length]))
 }

@@ -41,7 +41,7 @@ pub fn server(process: &Process, root: &Root, memory: Option<&Memory>) -> Server
         socket_directory,
         port: port.or_else(|| memory?.integer("PostPortNumber")?.try_into().ok()),
         cluster_name: memory
-            .and_then(Memory::cluster_name)
+            .and_then(|memory| memory.name("cluster_name"))
             .or_else(titled_name)
             .filter(|name| !name.is_empty()),
         owner: owner_ids.and_then(|(uid, _)| files::user_name(&root.text("/etc/passwd").ok()?, uid)),

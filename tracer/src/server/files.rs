@@ -1,7 +1,7 @@
 //! Reads the small files that describe a server: `pg_control`, `PG_VERSION`, `postmaster.pid` and `passwd`.
 
 use super::root::Root;
-use crate::model::Sizes;
+use crate::model::{Bounds, Lsn, Sizes};
 use crate::pg::VERSIONS;
 
 /// How often to read `pg_control`, which the server rewrites in place.
@@ -10,6 +10,10 @@ const CONTROL_READS: usize = 3;
 const FLOAT_FORMAT: f64 = 1_234_567.0;
 /// The primary's limits begin this many bytes before it.
 const LIMITS_BEFORE_FORMAT: usize = 28;
+/// So do `minRecoveryPoint`, `backupStartPoint` and `backupEndPoint`.
+const POINTS_BEFORE_FORMAT: [usize; 3] = [72, 56, 48];
+/// The offset of the last checkpoint's redo point.
+const REDO: usize = 40;
 /// PostgreSQL keeps the control data within one sector.
 pub const CONTROL_BYTES: usize = 512;
 
@@ -22,6 +26,7 @@ pub struct Control {
     /// The primary's `max_connections`, `max_worker_processes`, `max_wal_senders`, `max_prepared_transactions` and
     /// `max_locks_per_transaction`, as far as replay has come.
     pub primary_limits: [u32; 5],
+    pub bounds: Bounds,
 }
 
 impl Control {
@@ -47,7 +52,15 @@ impl Control {
         })?;
         (end..CONTROL_BYTES).step_by(4).find(|&at| word(at) == Some(crc_fast::crc32_iscsi(&bytes[..at])))?;
         let limits = format.checked_sub(LIMITS_BEFORE_FORMAT)?;
+        let lsn = |at| field(bytes, at).map_or(Lsn(0), |it| Lsn(u64::from_ne_bytes(it)));
+        let [least, start, end] = POINTS_BEFORE_FORMAT.map(|before| lsn(format.wrapping_sub(before)));
         Some(Self {
+            // The backup of a standby knows its end from the start.
+            bounds: Bounds {
+                redo: lsn(REDO),
+                consistent_at: least.max(end),
+                open_backup: (start.0 != 0 && end.0 == 0).then_some(start),
+            },
             primary_limits: std::array::from_fn(|index| word(limits + 4 * index).unwrap_or(0)),
             system_identifier: u64::from_ne_bytes(field(bytes, 0)?),
             catalog_version: word(12)?,

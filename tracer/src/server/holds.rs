@@ -1,12 +1,13 @@
 //! Looks behind two waits of the startup process: a pause, and a run of `restore_command`.
 
 use rustix::fs::Dir;
+use rustix::time::{ClockId, clock_gettime};
 
 use super::files::Control;
 use super::memory::Memory;
 use super::process::{Process, Stat};
 use super::root::Root;
-use crate::model::{LowSetting, Pause, Pid};
+use crate::model::{Child, LowSetting, Pause, Pid, SECOND};
 
 /// The settings in [`Control::primary_limits`], each with its variable.
 const LIMITS: [(&str, &str); 5] = [
@@ -32,6 +33,20 @@ pub fn pause(memory: &Memory, root: &Root) -> Option<Pause> {
         _ if !low.is_empty() => Pause::SettingsTooLow(low),
         0 if memory.is_true("StandbyMode") => Pause::Requested,
         _ => Pause::RecoveryTarget,
+    })
+}
+
+/// The process's child, if it has one.
+pub fn child(process: &Process) -> Option<Child> {
+    let first_child =
+        |parent: &Process| Process::open(*children(parent, &parent.pid.to_string()).first()?).ok();
+    let line = Vec::from_iter(std::iter::successors(first_child(process), first_child).take(MOST_TASKS));
+    let (began, now) = (line.first()?.stat().ok()?.began, clock_gettime(ClockId::Boottime));
+    let began = began.saturating_mul(SECOND / rustix::param::clock_ticks_per_second());
+    Some(Child {
+        pid: line[0].pid,
+        nanos: (now.tv_sec as u64 * SECOND + now.tv_nsec as u64).saturating_sub(began),
+        program: line.iter().rev().find_map(|process| process.stat().ok())?.comm,
     })
 }
 

@@ -8,7 +8,10 @@ use std::os::unix::fs::FileExt;
 use super::files::field;
 use super::process::Process;
 use super::program::{Program, search};
-use crate::model::{Lsn, PrimaryMessage, RecoveryPrefetch, SECOND, Settings, Time, WaitEvent, WalPage};
+use crate::model::{
+    Lsn, PrimaryMessage, RecoveryPrefetch, RecoveryTarget, Redo, SECOND, Settings, Setup, Time, WaitEvent,
+    WalPage,
+};
 use crate::pg::{self, Recovery, Version};
 
 /// `AT_ENTRY` in the auxiliary vector.
@@ -22,6 +25,13 @@ const DIRECT_DATA: u32 = 1;
 /// PostgreSQL's timestamps count from the year 2000.
 const POSTGRES_EPOCH: Time = Time(946_684_800 * SECOND);
 
+/// Bounds what is read of a setting's text.
+const TEXT_BYTES: usize = 8192;
+
+fn timestamp(micros: u64) -> Time {
+    POSTGRES_EPOCH.plus(micros.saturating_mul(1000))
+}
+
 /// What shared memory says of the walreceiver.
 #[derive(Clone, Copy)]
 pub struct WalRcv {
@@ -32,6 +42,14 @@ pub struct WalRcv {
     pub flushed: Lsn,
     /// It outlasts the connection that it came on.
     pub message: Option<PrimaryMessage>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Position {
+    pub redo: Redo,
+    /// The end of the last record replayed, and its timeline.
+    pub replayed: Option<WalPage>,
+    pub last_commit: Option<Time>,
 }
 
 pub struct Memory {
@@ -57,7 +75,7 @@ impl Memory {
 
     /// The memory of another child of the same postmaster, where everything has the same address.
     pub fn of_sibling(&self, process: &Process) -> Option<Self> {
-        Some(Self { file: process.file("mem").ok()?, addresses: self.addresses.clone(), layout: None })
+        Some(Self { file: process.file("mem").ok()?, addresses: self.addresses.clone(), ..*self })
     }
 
     fn read<const N: usize>(&self, base: u64, offset: u64) -> Option<[u8; N]> {
@@ -87,11 +105,16 @@ impl Memory {
         Some(self.integer("MyBackendType")? == self.layout?.startup_type || self.is_true("InRecovery"))
     }
 
-    pub fn cluster_name(&self) -> Option<String> {
-        let address = self.pointer("cluster_name")?;
-        let bytes =
-            (0..64).map_while(|at| self.read(address, at).map(|[byte]| byte).filter(|&byte| byte != 0));
-        Some(String::from_utf8_lossy(&bytes.collect::<Vec<_>>()).into_owned())
+    /// A setting's text. That of a connection string or a command may hold a password.
+    pub fn text(&self, variable: &str) -> Option<String> {
+        let mut bytes = vec![0; TEXT_BYTES];
+        let length = self.file.read_at(&mut bytes, self.pointer(variable)?).ok()?;
+        Some(String::from_utf8_lossy(bytes[..length].split(|&byte| byte == 0).next()?).into_owned())
+    }
+
+    /// A setting that holds the name of something, and so has at most 63 bytes.
+    pub fn name(&self, variable: &str) -> Option<String> {
+        Some(self.text(variable).filter(|name| !name.is_empty())?.chars().take(64).collect())
     }
 
     /// Whether replay asks `restore_command` for segments. It does not in crash recovery, nor once redo is done.
@@ -99,7 +122,7 @@ impl Memory {
         Some(self.is_set("recoveryRestoreCommand")? && self.variable("InArchiveRecovery")? == [1])
     }
 
-    /// Whether a setting's text is not empty. Only its first byte is read: it may hold a password.
+    /// Whether a setting's text is not empty.
     pub fn is_set(&self, variable: &str) -> Option<bool> {
         self.read(self.pointer(variable)?, 0).map(|[byte]| byte != 0)
     }
@@ -114,6 +137,43 @@ impl Memory {
             wal_decode_buffer_size: self.integer("wal_decode_buffer_size"),
             direct_io: self.integer("io_direct_flags").map(|flags| flags & DIRECT_DATA != 0),
         }
+    }
+
+    pub fn setup(&self) -> Setup {
+        let word = |name| self.variable(name).map(u64::from_ne_bytes);
+        let signed = |name| self.integer(name).map(u32::cast_signed);
+        Setup {
+            has_primary: self.is_set("PrimaryConnInfo"),
+            primary_slot_name: self.name("PrimarySlotName"),
+            wal_receiver_timeout: self.integer("wal_receiver_timeout"),
+            wal_retrieve_retry_interval: self.integer("wal_retrieve_retry_interval"),
+            recovery_min_apply_delay: self.integer("recovery_min_apply_delay"),
+            max_standby_streaming_delay: signed("max_standby_streaming_delay"),
+            max_standby_archive_delay: signed("max_standby_archive_delay"),
+            // The numbers are those of `RecoveryTargetType`. Crash recovery heeds none of them.
+            target: match self.integer("recoveryTarget").filter(|_| self.is_true("ArchiveRecoveryRequested"))
+            {
+                Some(0) => (self.is_true("InArchiveRecovery") && !self.is_true("StandbyMode"))
+                    .then_some(RecoveryTarget::EndOfWal),
+                Some(1) => self.integer("recoveryTargetXid").map(RecoveryTarget::Xid),
+                Some(2) => word("recoveryTargetTime").map(timestamp).map(RecoveryTarget::Time),
+                Some(3) => self.name("recoveryTargetName").map(RecoveryTarget::Name),
+                Some(4) => word("recoveryTargetLSN").map(Lsn).map(RecoveryTarget::Lsn),
+                Some(5) => Some(RecoveryTarget::Immediate),
+                _ => None,
+            },
+        }
+    }
+
+    /// The local id of a backend's transaction, and the `xmin` of its snapshot. Each is 0 if it has none.
+    pub fn transaction(&self) -> Option<(u32, u32)> {
+        let field = |offset| self.read(self.pointer("MyProc")?, offset).map(u32::from_ne_bytes);
+        field(self.layout?.local_xid).zip(field(self.layout?.xmin))
+    }
+
+    /// Where shared memory has the walreceiver's pid.
+    pub fn walreceiver_address(&self) -> Option<u64> {
+        self.pointer("WalRcv")?.checked_add(self.layout?.walreceiver_pid)
     }
 
     pub fn wait_event_address(&self) -> Option<u64> {
@@ -132,10 +192,8 @@ impl Memory {
         let message =
             word(layout.primary_wal_end).zip(word(layout.message_receipt)).filter(|&(end, _)| end != 0);
         Some(WalRcv {
-            message: message.map(|(end, micros)| PrimaryMessage {
-                wal_end: Lsn(end),
-                received_at: POSTGRES_EPOCH.plus(micros.saturating_mul(1000)),
-            }),
+            message: message
+                .map(|(end, micros)| PrimaryMessage { wal_end: Lsn(end), received_at: timestamp(micros) }),
             inner_pid: u32::from_ne_bytes(field(&pid_and_state, 0)?),
             active: u32::from_ne_bytes(field(&pid_and_state, 4)?) == layout.walreceiver_streaming,
             flushed: Lsn(word(layout.flushed)?),
@@ -154,16 +212,28 @@ impl Memory {
         })
     }
 
-    /// The end of the last record replayed, and its timeline. `None` unless the latch in the structure at
-    /// `recovery` is as it must be: shared, and owned by this process or, in crash recovery, by none.
-    pub fn replayed(&self, recovery: u64, inner_pid: u32) -> Option<WalPage> {
+    /// How far replay has come. `None` unless the latch in the structure at `recovery` is as it must be: shared, and
+    /// owned by this process or, in crash recovery, by none.
+    pub fn position(&self, recovery: u64, inner_pid: u32) -> Option<Position> {
         let layout = self.layout?;
         let latch: [u8; 16] = self.read(recovery, layout.latch)?;
         if latch[8] != 1 || ![inner_pid, 0].contains(&u32::from_ne_bytes(field(&latch, 12)?)) {
             return None;
         }
         let position: [u8; 12] = self.read(recovery, layout.replayed)?;
-        let lsn = Lsn(u64::from_ne_bytes(field(&position, 0)?));
-        (lsn.0 != 0).then_some(WalPage { timeline: u32::from_ne_bytes(field(&position, 8)?), lsn })
+        let (lsn, timeline) =
+            (u64::from_ne_bytes(field(&position, 0)?), u32::from_ne_bytes(field(&position, 8)?));
+        let last_commit = u64::from_ne_bytes(self.read(recovery, layout.last_commit)?);
+        let is_false = |name| self.variable(name) == Some([0]);
+        Some(Position {
+            redo: match lsn {
+                0 => Redo::NotBegun,
+                _ if is_false("InRecovery") => Redo::Done,
+                _ if is_false("reachedConsistency") => Redo::Inconsistent,
+                _ => Redo::Running,
+            },
+            replayed: (lsn != 0).then_some(WalPage { timeline, lsn: Lsn(lsn) }),
+            last_commit: (last_commit != 0).then(|| timestamp(last_commit)),
+        })
     }
 }

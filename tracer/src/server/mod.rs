@@ -8,15 +8,19 @@ mod files;
 mod find;
 mod holds;
 mod local;
+mod look;
 mod memory;
 mod missing;
 mod mounts;
 mod process;
 mod program;
+mod quotas;
 mod reading;
 mod receiver;
 mod root;
+mod sample;
 mod segments;
+mod speech;
 mod storage;
 #[cfg(test)]
 mod tests;
@@ -30,9 +34,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 pub use census::startup_processes;
-use counters::{Cpu, reread};
+use counters::Cpu;
 pub use find::{Choice, PRIVILEGES, data_directory_of, find};
 pub use local::*;
+use look::Looker;
 use memory::Memory;
 use process::Process;
 pub use process::has_exited;
@@ -41,12 +46,10 @@ use receiver::{LocalEnd, Receiver};
 use root::Root;
 use rustix::process::PidfdFlags;
 pub use segments::Segments;
+pub use speech::{Catalogs, Confidential};
 use storage::Survey;
-use title::Role;
 
-use crate::model::{
-    self, Lsn, Object, Pid, Sample, Server, Settings, Storage, WaitEvent, WalPage, Walreceiver,
-};
+use crate::model::{self, Lsn, Object, Pid, Server, Settings, Setup, Storage, WaitEvent};
 use crate::pg::DIRECT_IO_SINCE;
 
 /// A process, as the probes recognise it.
@@ -85,6 +88,9 @@ pub struct Target {
     survey: Survey,
     receiver: Receiver,
     local_end: LocalEnd,
+    looker: Looker,
+    /// The end of the WAL that was known at the last sample.
+    due: Option<Lsn>,
 }
 
 impl Target {
@@ -110,11 +116,14 @@ impl Target {
         let version = program.as_ref().ok().and_then(Program::version);
         let major = version.as_deref().and_then(program::major_of).or_else(|| files::major_version(&root));
         let memory = program.and_then(|program| Memory::open(&process, &program, major));
+        let server = Server { major, version, ..describe::server(&process, &root, memory.as_ref().ok()) };
         Ok(Self {
+            looker: Looker::new(&process, &root, memory.as_ref().ok(), major, server.sizes),
+            due: None,
             postmaster: process.parent().map_err(refusal)?,
             pidfd,
             identity: process.identity().map_err(refusal)?,
-            server: Server { major, version, ..describe::server(&process, &root, memory.as_ref().ok()) },
+            server,
             recovery: memory.as_ref().ok().and_then(Memory::find_recovery),
             memory,
             title: process.file("cmdline").map_err(refusal)?,
@@ -150,6 +159,11 @@ impl Target {
         self.memory().map(Memory::settings).unwrap_or_default()
     }
 
+    /// Likewise.
+    pub fn setup(&self) -> Setup {
+        self.memory().map(Memory::setup).unwrap_or_default()
+    }
+
     /// Whether it is known not to use direct I/O, which came in PostgreSQL 16 and takes a restart.
     pub fn reads_through_cache(&self) -> bool {
         self.settings().direct_io == Some(false)
@@ -168,56 +182,6 @@ impl Target {
     /// The system call that the process sleeps in: its number on this architecture, and its first arguments.
     pub fn blocked_in(&self) -> Option<(u16, [u64; 4])> {
         process::parse_syscall(&self.process.text("syscall").ok()?)
-    }
-
-    /// Reads nothing from disk on the calling thread.
-    pub fn sample(&mut self) -> Sample {
-        let (memory, replayed) = (self.memory.as_ref().ok(), self.replayed());
-        let (state, reported) = self.receiver.sample(&self.postmaster, memory, self.server.major);
-        let received = match replayed {
-            Some(replayed) if state != Walreceiver::Streaming && reported <= Some(replayed.lsn) => {
-                self.end_of_local_wal(replayed)
-            }
-            _ => {
-                self.local_end = LocalEnd::default();
-                reported
-            }
-        };
-        let (cpu, memory) = (self.cpu.times(), self.memory());
-        let waits_in =
-            crate::pg::wait_event::name(self.wait_event(), self.server.major).map(|name| name.event);
-        Sample {
-            cpu,
-            replayed: replayed.map(|replayed| replayed.lsn),
-            received,
-            // The walreceiver of a process that has exited is not down: it is no longer of interest.
-            walreceiver: cpu.map(|_| state),
-            conflict: reread(&self.title, Role::of) == Some(Role::Startup { conflict: true }),
-            devices: self.survey.counters(),
-            primary: self.receiver.message().filter(|_| state == Walreceiver::Streaming),
-            restores: memory.and_then(Memory::restores),
-            restore_waits_for_disk: (waits_in == Some("RestoreCommand"))
-                .then(|| holds::children_wait_for_disk(&self.process))
-                .flatten(),
-            pause: memory
-                .filter(|_| waits_in == Some("RecoveryPause"))
-                .and_then(|memory| holds::pause(memory, &self.root)),
-        }
-    }
-
-    fn replayed(&self) -> Option<WalPage> {
-        self.memory()?.replayed(self.recovery?, self.identity.inner_pid)
-    }
-
-    fn end_of_local_wal(&mut self, replayed: WalPage) -> Option<Lsn> {
-        let sizes = self.server.sizes;
-        let end = self
-            .local_end
-            .sample(replayed, sizes.wal_page_bytes, || Segments::new(self.root.clone(), sizes))?;
-        // The segment just restored says nothing of how much more the archive holds.
-        let restored = end.since(replayed.lsn) <= u64::from(sizes.wal_segment_bytes)
-            && self.memory().and_then(Memory::restores) == Some(true);
-        (!restored).then_some(end)
     }
 
     /// As of the last sample.

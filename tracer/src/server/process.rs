@@ -37,6 +37,10 @@ impl Process {
         Ok(Self { pid, folder: rustix::fs::open(path, flags, Mode::empty())? })
     }
 
+    pub fn try_clone(&self) -> io::Result<Self> {
+        Ok(Self { pid: self.pid, folder: self.folder.try_clone()? })
+    }
+
     pub fn file(&self, name: &str) -> io::Result<File> {
         Ok(rustix::fs::openat(&self.folder, name, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?.into())
     }
@@ -143,6 +147,8 @@ pub struct Stat {
     pub parent: Pid,
     pub user: u64,
     pub kernel: u64,
+    /// Since the boot.
+    pub began: u64,
 }
 
 impl Stat {
@@ -151,7 +157,8 @@ impl Stat {
         let mut fields = rest.split_ascii_whitespace();
         let (state, parent) = (fields.next()?.chars().next()?, Pid(fields.next()?.parse().ok()?));
         let (user, kernel) = (fields.nth(9)?.parse().ok()?, fields.next()?.parse().ok()?);
-        Some(Self { comm: comm.to_owned(), state, parent, user, kernel })
+        let began = fields.nth(6).and_then(|ticks| ticks.parse().ok()).unwrap_or(0);
+        Some(Self { comm: comm.to_owned(), state, parent, user, kernel, began })
     }
 }
 

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use super::Identity;
 use super::memory::{Memory, WalRcv};
-use super::process::Process;
+use super::process::{Process, parse_syscall};
 use super::segments::Segments;
 use super::title::Role;
-use crate::model::{File, Lsn, PrimaryMessage, WalPage, Walreceiver};
+use crate::model::{File, Lsn, Occupation, Operation, PrimaryMessage, Syscall, WalPage, Walreceiver};
 
 /// Bounds how often all processes are listed to look for a walreceiver that shared memory does not announce.
 const LIST_EVERY: Duration = Duration::from_secs(1);
@@ -57,6 +57,28 @@ impl Receiver {
         self.message
     }
 
+    /// What the walreceiver of the last sample is doing now.
+    pub fn occupation(&self, major: Option<u32>) -> Option<Occupation> {
+        let running = self.running.as_ref()?;
+        let call = || {
+            let (number, _) = parse_syscall(&running.process.text("syscall").ok()?)?;
+            Some(Syscall::named(syscalls::Sysno::new(number.into())?.name()))
+        };
+        let wait = running.waits_in(major).unwrap_or("").to_ascii_lowercase();
+        Some(match running.process.stat().ok()?.state {
+            'T' | 't' => Occupation::Stopped,
+            _ if wait == "libpqwalreceiverconnect" => Occupation::Connecting,
+            'R' => Occupation::Running,
+            'D' => Occupation::Writing,
+            _ if wait.contains("walreceiver") => Occupation::Listening,
+            // NFS and FUSE sleep like a socket.
+            _ if matches!(call().map(Operation::of), Some(Operation::Write | Operation::Sync)) => {
+                Occupation::Writing
+            }
+            _ => Occupation::Other,
+        })
+    }
+
     fn state(
         &mut self,
         postmaster: &Process,
@@ -100,12 +122,14 @@ impl Running {
         })
     }
 
+    fn waits_in(&self, major: Option<u32>) -> Option<&'static str> {
+        Some(crate::pg::wait_event::name(self.memory.as_ref()?.wait_event()?, major)?.event)
+    }
+
     /// For a title without a position: the walreceiver waits for WAL, or has written some.
     fn is_past_connecting(&self, major: Option<u32>) -> bool {
-        let event = self.memory.as_ref().and_then(Memory::wait_event);
-        let name = event.and_then(|event| crate::pg::wait_event::name(event, major));
         let is_wal = |path: &str| matches!(File::at(path, |_| None), Some(File::Wal { .. }));
-        name.is_some_and(|name| name.event == "WalReceiverMain")
+        self.waits_in(major) == Some("WalReceiverMain")
             || self
                 .process
                 .descriptors()

@@ -34,10 +34,7 @@ impl Segments {
     /// The start of the last page in the unbroken run of WAL from `from` on, or `from` if that is later. It is
     /// found by the addresses in the page headers, with about 30 small reads.
     pub(super) fn end(&mut self, from: WalPage) -> Option<Lsn> {
-        let later = (1..=LATER_TIMELINES).map_while(|step| from.timeline.checked_add(step));
-        let known =
-            later.filter(|timeline| self.root.handle(format!("pg_wal/{timeline:08X}.history")).is_ok());
-        let timelines: Vec<u32> = known.chain([from.timeline]).collect();
+        let timelines: Vec<u32> = later_timelines(&self.root, from.timeline).chain([from.timeline]).collect();
         let (segment, page) = (u64::from(self.sizes.wal_segment_bytes), u64::from(self.sizes.wal_page_bytes));
         let mut holds =
             |lsn| timelines.iter().any(|&timeline| self.holds(WalPage { timeline, lsn: Lsn(lsn) }));
@@ -91,6 +88,12 @@ impl crate::wal::Segments for Segments {
         }
         Ok(length)
     }
+}
+
+/// The timelines after `first` that have a history file, the oldest first.
+pub(super) fn later_timelines(root: &Root, first: u32) -> impl Iterator<Item = u32> {
+    let later = (1..=LATER_TIMELINES).map_while(move |step| first.checked_add(step));
+    later.filter(|timeline| root.handle(format!("pg_wal/{timeline:08X}.history")).is_ok())
 }
 
 /// The last of `first`, `first + step` and so on that `holds`, given that those that do come first.

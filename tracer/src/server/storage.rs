@@ -5,10 +5,11 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use super::cgroup::{self, Limit};
+use super::cgroup::{self, Direction, Limit, Lineage};
 use super::counters::{parse_device, reread};
 use super::mounts::{self, Mount};
 use super::process::Process;
+use super::quotas::Quotas;
 use super::root::{Root, filesystem_magic};
 use crate::model::{DeviceCounters, Pid, Relation, Storage};
 
@@ -31,6 +32,7 @@ pub struct Survey {
     pub volumes: Vec<Volume>,
     /// Whether the server's cgroup could be found, with all above it that can limit it.
     pub sees_cgroup: bool,
+    pub quotas: Quotas,
     counters: Vec<(String, File)>,
 }
 
@@ -58,12 +60,15 @@ impl Survey {
         let mut views = vec![(&own_mounts[..], root)];
         views.extend(others.iter().map(|(mounts, root)| (&mounts[..], root)));
 
-        let (limits, sees_cgroup) = match process.text("cgroup") {
-            Ok(membership) if !membership.is_empty() => cgroup::limits(process.pid, &membership, &views),
-            // A kernel may have no cgroups.
-            other => (Vec::new(), other.err().is_none_or(|error| error.kind() == io::ErrorKind::NotFound)),
-        };
-        let mut survey = Self { sees_cgroup, ..Self::default() };
+        let membership = process.text("cgroup");
+        let [disks, cpu, memory] = ["blkio", "cpu", "memory"].map(|controller| {
+            Lineage::of(process.pid, membership.as_deref().unwrap_or(""), controller, &views)
+        });
+        let limits = [Direction::Read, Direction::Write].map(|direction| disks.limits(direction));
+        // A kernel may have no cgroups.
+        let sees_cgroup =
+            disks.whole && membership.err().is_none_or(|error| error.kind() == io::ErrorKind::NotFound);
+        let mut survey = Self { sees_cgroup, quotas: Quotas::of(&cpu, &memory), ..Self::default() };
         let data = root.handle(".").map(|folder| (Relation::DEFAULT_TABLESPACE, folder));
         let device = |folder: &OwnedFd| rustix::fs::fstat(folder).ok().map(|stat| stat.st_dev);
         let apart = |wal: &OwnedFd| data.as_ref().is_ok_and(|(_, data)| device(data) != device(wal));
@@ -74,7 +79,13 @@ impl Survey {
         survey
     }
 
-    fn add(&mut self, tablespace: u32, folder: OwnedFd, views: &[cgroup::View<'_>], limits: &[Limit]) {
+    fn add(
+        &mut self,
+        tablespace: u32,
+        folder: OwnedFd,
+        views: &[cgroup::View<'_>],
+        limits: &[Vec<Limit>; 2],
+    ) {
         let mount_of =
             |folder: &OwnedFd| views.iter().find_map(|(mounts, _)| mounts::holding(mounts, folder));
         let top = mount_of(&folder);
@@ -95,7 +106,9 @@ impl Survey {
 
         let stack = std::iter::successors(disk.clone(), |disk| only_slave(disk)).take(STACKED_DEVICES);
         let stack: Vec<String> = stack.filter_map(|disk| line(&disk.join("dev"))).collect();
-        let limits = || limits.iter().filter(|limit| stack.contains(&limit.device));
+        let limits = |direction: Direction| {
+            limits[direction as usize].iter().filter(|limit| stack.contains(&limit.device))
+        };
         let device = disk.as_ref().and_then(|disk| Some(disk.file_name()?.to_str()?.to_owned()));
         if let Some((disk, device)) = disk.zip(device.clone())
             && self.counters.iter().all(|(known, _)| *known != device)
@@ -112,8 +125,10 @@ impl Survey {
             device,
             large_folios: charged.is_some_and(|(_, name)| has_large_folios(name, &release)),
             readahead_bytes: kibibytes.and_then(|size| size.checked_mul(1024)),
-            read_iops_limit: limits().filter_map(|limit| limit.iops).min(),
-            read_bytes_limit: limits().filter_map(|limit| limit.bytes).min(),
+            read_iops_limit: limits(Direction::Read).filter_map(|limit| limit.iops).min(),
+            read_bytes_limit: limits(Direction::Read).filter_map(|limit| limit.bytes).min(),
+            write_iops_limit: limits(Direction::Write).filter_map(|limit| limit.iops).min(),
+            write_bytes_limit: limits(Direction::Write).filter_map(|limit| limit.bytes).min(),
         };
         self.volumes.push(Volume { storage, charged: charged.is_some() });
     }

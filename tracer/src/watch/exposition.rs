@@ -6,7 +6,7 @@ use super::lacks::EVIDENCE;
 use super::registry::{Snapshot, Standby};
 use super::tally::{BOUNDS, Tally};
 use crate::model::Walreceiver;
-use crate::report::{Class, Figures, Kind, Limit, Trend, Verdict};
+use crate::report::{Cause, Class, Figures, Kind, Limit, Trend, Verdict};
 use crate::units::seconds;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -64,7 +64,7 @@ fn counters(page: &mut Page) {
         |it| only(count(it.estimated_reads)),
     );
     page.counter("replay_seconds_total", "The startup process's time, by what it went to.", |it| {
-        Limit::ALL.map(|limit| (label("cause", limit.cause().label), Some(it.seconds[limit as usize])))
+        Limit::ALL.map(|limit| (label("cause", limit.words().label), Some(it.seconds[limit as usize])))
     });
     page.counter("lost_events_total", "System calls that the tracer missed.", |it| {
         only(count(Some(it.lost_events)))
@@ -73,6 +73,29 @@ fn counters(page: &mut Page) {
 
 fn gauges(page: &mut Page) {
     let one_of = |name, word, chosen: bool| (label(name, word), Some(chosen.into()));
+    page.family("cause", "gauge", "1 for the root cause of the lag, else 0.", |standby| {
+        let series = |cause: Cause, now| {
+            (
+                label("stage", cause.stage().word()) + &label("cause", cause.word()),
+                Some(f64::from(cause == now)),
+            )
+        };
+        standby
+            .latest
+            .as_ref()
+            .map(|(_, now)| Cause::ALL.map(|cause| series(cause, *now)))
+            .into_iter()
+            .flatten()
+    });
+    page.gauge("behind_bytes", "The primary's WAL that is not yet replayed.", |it| {
+        only(it.lag.behind_bytes.map(|bytes| bytes as f64))
+    });
+    page.gauge("lag_seconds", "The age of the oldest commit that is not yet replayed.", |it| {
+        only(it.lag.seconds)
+    });
+    page.gauge("last_heard_seconds", "The time since the primary's last message.", |it| {
+        only(it.lag.last_heard_seconds)
+    });
     page.gauge("verdict", "1 for the verdict on prefetch over the last 10 seconds, else 0.", |it| {
         Verdict::ALL.map(|verdict| one_of("verdict", verdict.word(), verdict == it.verdict))
     });
@@ -139,7 +162,9 @@ impl Page<'_> {
     }
 
     fn gauge<S: IntoIterator<Item = Series>>(&mut self, name: &str, help: &str, of: impl Fn(&Figures) -> S) {
-        self.family(name, "gauge", help, |standby| standby.latest.as_ref().map(&of).into_iter().flatten());
+        self.family(name, "gauge", help, |standby| {
+            standby.latest.as_ref().map(|(figures, _)| of(figures)).into_iter().flatten()
+        });
     }
 
     fn latencies(&mut self) {

@@ -11,7 +11,7 @@ use super::lacks::Lacking;
 use super::tally::{Latencies, Tally};
 use crate::quote::printable;
 use crate::recording::Health;
-use crate::report::Figures;
+use crate::report::{Cause, Figures};
 
 /// Bounds the series: twice the servers that the probes can follow. The standby gone longest makes room.
 pub const MOST_STANDBYS: usize = SLOTS;
@@ -38,7 +38,7 @@ pub fn label(full: &str) -> String {
 pub struct Standby {
     pub tally: Tally,
     /// The latest interval, while it holds.
-    pub latest: Option<Figures>,
+    pub latest: Option<(Figures, Cause)>,
     /// As of the latest interval of its present trace.
     pub lacking: Option<Lacking>,
     /// Of its present trace, if that is recorded.
@@ -140,13 +140,20 @@ impl Entry {
         self.update(|standby| standby.tally.open(opening));
     }
 
-    pub fn add(&self, figures: &Figures, latencies: &Latencies, lacking: Lacking, now: Instant) {
+    pub fn add(
+        &self,
+        (figures, cause): (&Figures, Cause),
+        latencies: &Latencies,
+        lacking: Lacking,
+        now: Instant,
+    ) {
         // A primary that recovers from a crash has no walreceiver to miss.
         let walreceiver = figures.walreceiver.filter(|_| !self.crash_recovery);
         self.update(|standby| {
             standby.tally.add(figures, latencies);
             if standby.trace == Some(self.trace) {
-                (standby.latest, standby.changed) = (Some(Figures { walreceiver, ..figures.clone() }), now);
+                (standby.latest, standby.changed) =
+                    (Some((Figures { walreceiver, ..figures.clone() }, cause)), now);
                 standby.lacking = Some(lacking);
             }
         });

@@ -10,7 +10,7 @@ use super::tally::Latencies;
 use super::{exposition, http};
 use crate::analysis::Analyzer;
 use crate::model::{Clock, Evidence, Server, Source, Start, Time, Walreceiver};
-use crate::report::{Figures, Kind};
+use crate::report::{Cause, Figures, Kind};
 
 const MOMENT: Duration = Duration::from_secs(1);
 const WHOLE: Lacking = [false; EVIDENCE.len()];
@@ -35,8 +35,13 @@ fn a_trace_that_ends_late_adds_its_counts_and_leaves_the_next_alone() {
     let (registry, now, none) = (Registry::default(), Instant::now(), Latencies::default());
     let (old, new) =
         (registry.enter("a", false, None, now).unwrap(), registry.enter("a", false, None, now).unwrap());
-    new.add(&figures(2), &none, WHOLE, now);
-    old.add(&Figures { walreceiver: Some(Walreceiver::Streaming), ..figures(3) }, &none, WHOLE, now);
+    new.add((&figures(2), Cause::None), &none, WHOLE, now);
+    old.add(
+        (&Figures { walreceiver: Some(Walreceiver::Streaming), ..figures(3) }, Cause::None),
+        &none,
+        WHOLE,
+        now,
+    );
     drop(old);
     let value = |series| value(&registry, now, series);
     assert_eq!(value(r#"fadvise_calls_total{standby="a",class="used"}"#), Some(5.0));
@@ -48,7 +53,7 @@ fn what_is_unknown_or_out_of_date_is_absent() {
     let (registry, now) = (Registry::default(), Instant::now());
     let (entry, mut blind) = (registry.enter("a", true, None, now).unwrap(), figures(1));
     blind.disk.relations.wasted_reads = None;
-    entry.add(&blind, &Latencies::default(), WHOLE, now);
+    entry.add((&blind, Cause::None), &Latencies::default(), WHOLE, now);
     for series in ["wasted_reads_total", "drain_seconds", "walreceiver_up"] {
         assert_eq!(value(&registry, now, series), None, "{series}");
     }
@@ -78,7 +83,7 @@ fn a_bucket_holds_the_calls_up_to_its_bound() {
     for nanos in [1_000_000, 1_000_001, 60_000_000_000] {
         latencies[Kind::Sync as usize].record(nanos);
     }
-    registry.enter("a", false, None, now).unwrap().add(&figures(0), &latencies, WHOLE, now);
+    registry.enter("a", false, None, now).unwrap().add((&figures(0), Cause::None), &latencies, WHOLE, now);
     for (bound, calls) in [("0.0003", 0.0), ("0.001", 1.0), ("0.003", 2.0), ("10", 2.0), ("+Inf", 3.0)] {
         let series = format!(r#"call_duration_seconds_bucket{{standby="a",kind="sync",le="{bound}"}}"#);
         assert_eq!(value(&registry, now, &series), Some(calls), "{bound}");

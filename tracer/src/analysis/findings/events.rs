@@ -1,6 +1,6 @@
 //! The changes that the timeline notes.
 
-use super::{Blocked, Limit, Replay, Upstream};
+use super::{Blocked, Cause, Limit, Replay, Upstream};
 use crate::model::{Clock, RelationName, Time};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -20,6 +20,8 @@ pub enum Happening {
         hurts: Option<bool>,
     },
     LimitedBy(Limit),
+    /// The root cause has changed to this one.
+    Cause(Cause),
     Blocked(Blocked),
     /// Replay has applied all the WAL that is here.
     Drained(Upstream),

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Class, Limit, Trend, Upstream, Verdict};
+use super::{Class, Limit, Progress, Trend, Upstream, Verdict};
 use crate::model::{Time, Walreceiver};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -27,6 +27,7 @@ pub struct Figures {
     pub conversion: Conversion,
     pub replay: Replay,
     pub lag: Lag,
+    pub progress: Option<Progress>,
     pub walreceiver: Option<Walreceiver>,
     pub time: Option<TimeSpent>,
 }
@@ -120,11 +121,17 @@ impl Replay {
 }
 
 /// How far the standby is from its primary at the end of the span, by the primary's latest message.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Lag {
     pub behind_bytes: Option<u64>,
     pub unreceived_bytes: Option<u64>,
+    /// The age of the oldest commit that is not yet replayed.
+    pub seconds: Option<f64>,
+    /// That of the last one that is.
+    pub last_commit_seconds: Option<f64>,
     pub last_heard_seconds: Option<f64>,
+    /// What the server last said of why no WAL comes, for as long as none does.
+    pub last_error: Option<String>,
     #[serde(skip)]
     pub upstream: Upstream,
 }

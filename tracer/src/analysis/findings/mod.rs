@@ -1,20 +1,23 @@
 //! What the analysis finds, as numbers and enums. Serialised, they are in the JSON of `docs/json.md`: names stay.
 
+mod diagnosis;
 mod events;
 mod figures;
 mod summary;
 mod words;
 
+pub use self::diagnosis::*;
 pub use self::events::*;
 pub use self::figures::*;
 pub use self::summary::*;
 pub use self::words::*;
-use crate::model::{self, Evidence, Pause};
+use crate::model::{self, Evidence};
 
 /// The result of an analysis.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Findings {
     pub summary: Summary,
+    pub diagnosis: Diagnosis,
     pub finding: Finding,
     pub grounds: Grounds,
     pub ending: Ending,
@@ -122,6 +125,8 @@ pub struct Grounds {
 pub struct Ending {
     /// What limits replay. `None` if the startup process is gone.
     pub limit: Option<Limit>,
+    /// The latest, which need not have lasted long enough to be a diagnosis.
+    pub signs: Signs,
     /// The trace was too short to show more than a hold.
     pub too_short: bool,
     /// On the time since the last change of a setting.
@@ -132,7 +137,6 @@ pub struct Ending {
     pub earlier_reads: bool,
     /// The figures of the last seconds.
     pub lately: Figures,
-    pub pause: Option<Pause>,
     /// Whether a disk is at its limit, or seems to be.
     pub disk_capped: bool,
     pub queued: Option<Queued>,

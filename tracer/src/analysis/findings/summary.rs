@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Conversion, Fadvise, Figures, Kind, RelationDisk};
+use super::{Conversion, Diagnosis, Fadvise, Figures, Kind, RelationDisk, Spell};
 use crate::model::{Clock, EndReason, Pid, Relation, Settings, Source};
 
 /// All that a report has besides its sentences.
@@ -29,6 +29,8 @@ pub struct Summary {
     pub latency: Latencies,
     /// The spans between changes of prefetch's settings. Empty if there was no change.
     pub phases: Vec<Phase>,
+    /// Where the lag lay, over time.
+    pub spells: Vec<Spell>,
     pub record_types: Vec<RecordType>,
     /// The most costly first.
     pub relations: Vec<RelationFigures>,
@@ -41,6 +43,8 @@ pub struct Summary {
 pub struct Interval {
     #[serde(flatten)]
     pub figures: Figures,
+    #[serde(skip)]
+    pub diagnosis: Diagnosis,
     pub devices: Vec<Device>,
     pub blocked: Option<Blocked>,
     pub wait_events: Option<Vec<WaitTime>>,
@@ -74,6 +78,8 @@ pub struct Device {
     pub mean_read_bytes: Option<u64>,
     pub read_iops_limit: Option<u64>,
     pub read_bytes_limit: Option<u64>,
+    pub write_iops_limit: Option<u64>,
+    pub write_bytes_limit: Option<u64>,
     pub seconds_at_limit: Option<f64>,
     /// An estimate of how long the reads already submitted will take at the limit.
     pub queued_seconds: Option<f64>,

@@ -99,6 +99,71 @@ impl Limit {
 }
 
 words! {
+    /// A place on the path from the primary to the standby's tables.
+    Stage {
+        None = "none",
+        Stream = "stream",
+        Receive = "receive",
+        Archive = "archive",
+        Replay = "replay",
+        Start = "start",
+        Finish = "finish",
+        Unknown = "unknown",
+    }
+}
+
+/// Declares [`Cause`], with the stage of each.
+macro_rules! causes {
+    ($($stage:ident: $($cause:ident = $word:literal),*;)*) => {
+        words! {
+            /// The root cause of a lag. `explain::causes` has the sentences for each.
+            Cause { $($($cause = $word,)*)* }
+        }
+
+        impl Cause {
+            pub fn stage(self) -> Stage {
+                match self { $($(Self::$cause)|* => Stage::$stage,)* }
+            }
+        }
+    };
+}
+
+causes! {
+    None: None = "none", NoWrites = "no_writes";
+    Stream: PrimaryUnreachable = "primary_unreachable", LoginRefused = "login_refused", SlotMissing = "slot_missing",
+        WalRemoved = "wal_removed", TimelineDiverged = "timeline_diverged", SlowTransfer = "slow_transfer",
+        SilentLink = "silent_link";
+    Receive: SlowWalDisk = "slow_wal_disk", DiskFull = "disk_full";
+    Archive: RestoreSlow = "restore_slow", RestoreFailing = "restore_failing", RestoreHung = "restore_hung",
+        DoubleFetch = "double_fetch";
+    Replay: InvalidWal = "invalid_wal", PrefetchWaste = "prefetch_waste", DiskReads = "disk_reads",
+        DiskWrites = "disk_writes", MemoryLimit = "memory_limit", Cpu = "cpu", CpuQuota = "cpu_quota",
+        RecoveryConflict = "recovery_conflict", WaitingForProcess = "waiting_for_process",
+        WaitingForCheckpointer = "waiting_for_checkpointer", CopyingDatabase = "copying_database",
+        ApplyDelay = "apply_delay", Pause = "pause", ParameterMismatch = "parameter_mismatch",
+        RecoveryTarget = "recovery_target";
+    Start: SyncingFiles = "syncing_files", RemovingFiles = "removing_files", BackupNotEnded = "backup_not_ended";
+    Finish: FinalCheckpoint = "final_checkpoint", RecoveryEndCommand = "recovery_end_command";
+    Unknown: Unknown = "unknown";
+}
+
+impl Cause {
+    /// Whether it names something that holds the server back.
+    pub fn is_trouble(self) -> bool {
+        !matches!(self.stage(), Stage::None | Stage::Unknown)
+    }
+}
+
+/// Where a recovery is going.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Goal {
+    EndOfWal,
+    Consistency,
+    RecoveryTarget,
+}
+
+words! {
     /// The kinds of call whose latency is kept.
     Kind {
         Fadvise = "fadvise",

@@ -36,7 +36,7 @@ fn only_a_fresh_word_from_the_primary_gives_an_all_clear() {
             "{}",
             slow_link.headline
         );
-        let (replay, lag) = (slow_link.figures.replay, slow_link.figures.lag);
+        let (replay, lag) = (slow_link.figures.replay, &slow_link.figures.lag);
         assert_eq!((replay.trend, replay.catch_up_seconds, lag.behind_bytes), (None, None, Some(unreceived)));
     }
 

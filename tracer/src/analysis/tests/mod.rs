@@ -2,6 +2,7 @@
 
 mod advice;
 mod clearing;
+mod diagnosis;
 mod harm;
 mod script;
 

@@ -33,9 +33,9 @@ pub struct Trace {
     pub record: Option<PathBuf>,
     #[command(flatten)]
     pub sql: Sql,
-    /// Exit with status 3 on this verdict
-    #[arg(long, value_enum, value_name = "VERDICT")]
-    pub fail_on: Option<FailOn>,
+    /// Exit with status 3 if prefetch was harmful, or if the standby was lagging; or give both, with a comma
+    #[arg(long, value_enum, value_name = "FINDING", value_delimiter = ',')]
+    pub fail_on: Vec<FailOn>,
     /// Print longer tables, and what the probes log
     #[arg(long)]
     pub verbose: bool,
@@ -60,7 +60,7 @@ impl Server {
 
 #[derive(Args)]
 pub struct Sql {
-    /// Where to ask for names that the catalog files lack, best the primary [default: the PG* variables, else the server's own socket]
+    /// Where to ask for names that the catalog files lack, and where the WAL ends; best the primary [default: the PG* variables, else the server's own socket]
     #[arg(long)]
     pub dsn: Option<String>,
     /// Never log in; names come from the catalog files only
@@ -78,6 +78,12 @@ impl Sql {
 pub enum TraceFormat {
     Text,
     Json,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum FailOn {
+    Harmful,
+    Lagging,
 }
 
 fn interval(text: &str) -> Result<Duration, String> {

@@ -15,7 +15,7 @@ use crate::recording::Recorder;
 use crate::render::json;
 use crate::render::progress;
 use crate::render::text::{self, Style};
-use crate::report::{Event, Interval, Note, Report, Verdict};
+use crate::report::{Change, Event, Interval, Note, Report, Verdict};
 use crate::server;
 
 const FAIL_ON_MATCHED: u8 = 3;
@@ -71,8 +71,10 @@ pub fn run(options: &Trace) -> Result<ExitCode> {
                 None => outcome.await,
             };
             let report = report.context("the trace ended without a summary")?;
-            let failed =
-                options.fail_on == Some(FailOn::Harmful) && report.figures.verdict == Verdict::Harmful;
+            let failed = options.fail_on.iter().any(|finding| match finding {
+                FailOn::Harmful => report.figures.verdict == Verdict::Harmful,
+                FailOn::Lagging => report.diagnosis.lagging,
+            });
             let summary = match options.format {
                 TraceFormat::Json => json::summary(&report),
                 TraceFormat::Text => format!("\n{}", text::summary(&report, style)),
@@ -117,7 +119,9 @@ impl Listener for Printer {
         if interval.figures.seconds > Some(0.05) {
             self.pending += &progress::interval(interval);
         }
-        notes.iter().for_each(|note| self.pending += &progress::note(note, self.style));
+        // The note of the cause says the same, and more.
+        let notes = notes.iter().filter(|note| note.kind != Change::LimitedBy);
+        notes.for_each(|note| self.pending += &progress::note(note, self.style));
     }
 
     fn event(&mut self, event: &Event) {

@@ -1,4 +1,4 @@
-//! The charts that share the trace's time axis: backlog, replay rate, disk reads, and where time went.
+//! The charts that share the trace's time axis: the lag and its cause, replay rate, disk reads, and where time went.
 
 use maud::{Markup, html};
 
@@ -9,7 +9,7 @@ use crate::model::{Evidence, Time};
 use crate::quote::printable;
 use crate::render::outline::moment;
 use crate::render::tables::size;
-use crate::report::{Lack, Report};
+use crate::report::{Cause, Lack, Report, Stage};
 use crate::units::{amount, bytes, count, counted, duration, percent, seconds};
 
 /// A cap that is this many times the highest rate would flatten the chart, and is only named.
@@ -57,7 +57,7 @@ impl Charts<'_> {
         if self.columns().is_empty() {
             return absent("history", "Not measured", "The input has no times, or all are the same.");
         }
-        html! { (self.backlog()) (self.replay()) (self.disk_reads()) (self.causes()) (self.marks()) }
+        html! { (self.backlog()) (self.stages()) (self.replay()) (self.disk_reads()) (self.causes()) (self.marks()) }
     }
 
     fn columns(&self) -> &[Column] {
@@ -91,8 +91,35 @@ impl Charts<'_> {
     fn backlog(&self) -> Markup {
         let backlog = self
             .series(Shape::Bar, "backlog", "received, not yet replayed", |it| it.backlog.map(|it| it as f64));
-        self.chart("backlog", "Backlog", vec![backlog], &BYTES)
-            .unwrap_or_else(|| self.not_measured("backlog", "Backlog", Lack::Backlog))
+        let unreceived = self.series(Shape::Bar, "unreceived", "on the primary, not yet received", |it| {
+            it.unreceived.map(|it| it as f64)
+        });
+        self.chart("backlog", "Lag", vec![backlog, unreceived], &BYTES)
+            .unwrap_or_else(|| self.not_measured("backlog", "Lag", Lack::Backlog))
+    }
+
+    /// One band for each spell, in the colour of its stage.
+    fn stages(&self) -> Markup {
+        let spells = || self.report.spells.iter().filter(|spell| spell.stage != Stage::None);
+        let mut chart = Chart::default();
+        for stage in Stage::ALL {
+            let seen = |cause: &Cause| cause.stage() == stage && spells().any(|spell| spell.cause == *cause);
+            let causes = Vec::from_iter(Cause::ALL.into_iter().filter(seen).map(Cause::word)).join(", ");
+            chart.keys.extend(
+                (!causes.is_empty())
+                    .then(|| key(&format!("at-{}", stage.word()), &format!("{}: {causes}", stage.word()))),
+            );
+        }
+        for spell in spells() {
+            let (left, right) = self.frame.edges(spell.from, spell.to);
+            let outline = format!("M{left} 0H{}V{SIZE}H{left}z", (right - 2.0).max(left + 3.0));
+            chart.readouts.push(html! {
+                path class={ "at-" (spell.stage.word()) } d=(outline) {
+                    title { (moment(spell.from, self.report)) "\n" (spell.cause.word()) " for " (duration(spell.seconds)) }
+                }
+            });
+        }
+        html! { @if spells().any(|spell| spell.cause.is_trouble()) { (self.frame.draw("stages", "Where the lag lay", &chart)) } }
     }
 
     fn replay(&self) -> Markup {

@@ -92,6 +92,8 @@ pub struct Column {
     pub to: Time,
     /// The highest.
     pub backlog: Option<u64>,
+    /// Likewise: what the primary has, and has not arrived.
+    pub unreceived: Option<u64>,
     pub replayed: Rate,
     pub arrived: Rate,
     /// Of relations.
@@ -119,6 +121,7 @@ impl Column {
             from: figures.from,
             to: figures.to,
             backlog: figures.replay.backlog_bytes,
+            unreceived: figures.lag.unreceived_bytes,
             replayed: bytes(figures.replay.bytes_per_second),
             arrived: bytes(figures.replay.arrival_bytes_per_second),
             disk_reads: Rate::new(figures.disk.relations.relation_reads.map(|reads| reads as f64), length),
@@ -141,6 +144,7 @@ impl Column {
         self.gap = gaps.into_iter().flatten().max_by_key(|(from, to)| to.since(*from));
         self.to = self.to.max(next.to);
         self.backlog = self.backlog.max(next.backlog);
+        self.unreceived = self.unreceived.max(next.unreceived);
         self.replayed.add(next.replayed);
         self.arrived.add(next.arrived);
         self.disk_reads.add(next.disk_reads);

@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::Result;
 
 use crate::model::Pid;
-use crate::server::cgroup::limits;
+use crate::server::cgroup::{Direction, Lineage};
 use crate::server::mounts::Mount;
 use crate::server::process::Process;
 use crate::server::root::Root;
@@ -25,8 +25,8 @@ fn seen(membership: &str, root: &str, shown: &str) -> Result<(Vec<u64>, bool)> {
     }
     let line = format!("1 1 0:9 {root} {} rw - cgroup2 cgroup2 rw", folder.path().join(shown).display());
     let (mounts, root) = (Vec::from_iter(Mount::parse(&line)), Root::of(&Process::own()?)?);
-    let (limits, all) = limits(Pid(7), membership, &[(&mounts, &root)]);
-    Ok((limits.iter().filter_map(|limit| limit.iops).collect(), all))
+    let lineage = Lineage::of(Pid(7), membership, "blkio", &[(&mounts, &root)]);
+    Ok((lineage.limits(Direction::Read).iter().filter_map(|limit| limit.iops).collect(), lineage.whole))
 }
 
 #[test]

@@ -5,12 +5,14 @@ use std::path::Path;
 use proptest::prelude::*;
 
 use crate::model::{Lsn, Pid, Sizes};
-use crate::server::cgroup::{Limit, io_cgroup, parse_io_max, parse_throttle};
+use crate::server::cgroup::{Direction, Limit, cgroup_for, parse_io_max, parse_throttle};
 use crate::server::counters::{parse_device, parse_schedstat};
 use crate::server::files::{Control, inner_uid, parse_lock_file, user_name};
 use crate::server::find::configuration_folders;
+use crate::server::look::switch_point;
 use crate::server::mounts::Mount;
 use crate::server::process::{Stat, parse_syscall};
+use crate::server::quotas::parse_cpu_max;
 use crate::server::segments::last_of_run;
 use crate::server::storage::charges_nfs;
 use crate::server::title::{Role, Title};
@@ -71,7 +73,7 @@ proptest! {
         layout in proptest::sample::select(&[(208, 224, 288), (208, 224, 292), (216, 236, 304)]), bit in 0..288 * 8usize,
     ) {
         let sizes = Sizes { block_bytes: 1 << block, wal_segment_bytes: 1 << segment, ..Sizes::default() };
-        let control = Control { system_identifier, catalog_version, sizes, primary_limits };
+        let control = Control { system_identifier, catalog_version, sizes, primary_limits, bounds: Default::default() };
         let mut bytes = control_file(&control, layout);
         prop_assert_eq!(Control::parse(&bytes), Some(control));
         prop_assert_eq!(Control::parse(&bytes[..bit / 8]), None);
@@ -110,17 +112,20 @@ proptest! {
         let limit = |iops, bytes| Limit { device: "8:0".into(), iops, bytes };
         let riops = iops.map_or("max".into(), |iops| iops.to_string());
         let io_max = format!("8:0 rbps={bytes} wbps=1 riops={riops} wiops=2\n");
-        prop_assert_eq!(Vec::from_iter(parse_io_max(&io_max)), [limit(iops, Some(bytes))]);
+        prop_assert_eq!(parse_io_max(&io_max, Direction::Read), [limit(iops, Some(bytes))]);
+        prop_assert_eq!(parse_io_max(&io_max, Direction::Write), [limit(Some(2), Some(1))]);
+        let quotas = ["max 100000\n", "-1\n 100000\n", "25000 50000\n"].map(|text| parse_cpu_max(text).map(|it| it.millicores));
+        prop_assert_eq!(quotas, [None, None, Some(500)]);
         prop_assert_eq!(parse_throttle("8:0 7\n", &format!("8:0 {bytes}\n")), [limit(Some(7), None), limit(None, Some(bytes))]);
         let (hybrid, unified) = (format!("0::/\n3:cpu,blkio:{path}\n"), format!("1:name=x:/\n0::{path}\n"));
-        prop_assert_eq!(io_cgroup(&hybrid), Some((true, Path::new(&path))));
-        prop_assert_eq!(io_cgroup(&unified), Some((false, Path::new(&path))));
+        prop_assert_eq!(cgroup_for("blkio", &hybrid), Some((true, Path::new(&path))));
+        prop_assert_eq!(cgroup_for("blkio", &unified), Some((false, Path::new(&path))));
     }
 
     #[test]
     fn counters_are_read_whatever_the_process_is_called(comm in "[() 0-9S\n]{0,15}", parent: u32, user: u64, kernel: u32) {
-        let stat = format!("9 ({comm}) S {parent} 9 9 0 -1 64 1 2 3 4 {user} {kernel} 5 6 20 0\n");
-        prop_assert_eq!(Stat::parse(&stat), Some(Stat { comm, state: 'S', parent: Pid(parent), user, kernel: kernel.into() }));
+        let stat = format!("9 ({comm}) S {parent} 9 9 0 -1 64 1 2 3 4 {user} {kernel} 5 6 20 0 1 0 77\n");
+        prop_assert_eq!(Stat::parse(&stat), Some(Stat { comm, state: 'S', parent: Pid(parent), user, kernel: kernel.into(), began: 77 }));
         prop_assert_eq!(parse_schedstat(&format!("{user} {kernel} 1\n")), Some((user, kernel.into())));
         prop_assert_eq!(parse_schedstat("0 0 0\n"), None);
         let device = parse_device("sda", &format!("  {user}  1 {kernel} 2")).filter(|read| read.read_nanos == Some(2_000_000)).map(|read| (read.reads, read.bytes));
@@ -146,9 +151,17 @@ proptest! {
     }
 
     #[test]
+    fn a_history_says_where_each_timeline_ended(ends: [u64; 3], end in "\r?\n\n?") {
+        let line = |(timeline, lsn): (u32, u64)| format!("{timeline}\t{}\tno recovery target{end}", Lsn(lsn));
+        let history: String = [1, 2, 11].into_iter().zip(ends).map(line).collect();
+        prop_assert_eq!([1, 2, 11].map(|it| switch_point(&history, it)), ends.map(|it| Some(Lsn(it))));
+        prop_assert_eq!(switch_point(&history, 3), None);
+    }
+
+    #[test]
     fn no_text_upsets_a_parser(text in r"(postgres: |startup| - |\\|0x|[0-9]{1,21}|[ :()/=,é\n\x00-]){0,24}") {
         let _ = (parse_lock_file(&text), user_name(&text, 1), inner_uid(&text, 1), parse_syscall(&text));
-        let _ = (parse_io_max(&text).count(), parse_throttle(&text, &text), io_cgroup(&text), Stat::parse(&text));
+        let _ = (parse_io_max(&text, Direction::Read), parse_cpu_max(&text), switch_point(&text, 1), parse_throttle(&text, &text), cgroup_for("blkio", &text), Stat::parse(&text));
         let _ = (parse_schedstat(&text), parse_device("", &text), Mount::parse(&text));
         prop_assert_eq!(Title::parse(&text).is_some(), text.starts_with("postgres: "));
     }

@@ -50,9 +50,15 @@ fn hostile_names_add_no_markup_and_no_control_characters() {
 
 #[test]
 fn a_burst_in_a_week_of_broken_traces_keeps_its_height() {
-    let (report, _) = analyse(&Incident::default());
-    let mut interval =
-        Interval { figures: report.summary.figures, devices: Vec::new(), blocked: None, wait_events: None };
+    struct Last(Option<Interval>);
+    impl Listener for Last {
+        fn interval(&mut self, interval: &Interval) {
+            self.0 = Some(Interval { devices: Vec::new(), ..interval.clone() });
+        }
+    }
+    let mut last = Last(None);
+    Incident::default().analyse(Some(SECOND), &mut last);
+    let mut interval = last.0.unwrap();
     let mut history = History::default();
     for minute in 0..7 * 24 * 60 {
         let (figures, height) = (&mut interval.figures, if minute == 5000 { 9000 } else { 10 });

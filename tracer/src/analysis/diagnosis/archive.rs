@@ -1,0 +1,94 @@
+//! Follows the runs of `restore_command`: what they give, and how they fail.
+
+use std::collections::VecDeque;
+
+use crate::analysis::findings::{ArchiveSigns, FailedRestore};
+use crate::model::{Lsn, Message, Outcome, Restore, SECOND, Sizes, Time, WalPage};
+use crate::units::seconds;
+
+/// Bounds the fetches kept,
+const MOST_FETCHES: usize = 32;
+/// and their age.
+const REMEMBERED: u64 = 60 * SECOND;
+/// A file that has not grown for this long is not being fetched.
+const STALLED: u64 = 4 * SECOND;
+
+#[derive(Default)]
+pub struct Archive {
+    fetches: VecDeque<(Time, WalPage)>,
+    /// The last run, if it failed, with the first failure for its segment and their number.
+    failure: Option<(Restore, Time, u64)>,
+    /// Of the run that has not ended.
+    pub message: Option<Message>,
+    /// The size of its file, and when that was last seen to grow.
+    size: Option<(u64, Option<Time>)>,
+}
+
+impl Archive {
+    pub fn ran(&mut self, run: &Restore) {
+        self.message.take_if(|message| message.at <= run.at);
+        self.size = None;
+        if run.outcome == Outcome::Fetched {
+            // Replay may go back a segment before it asks for the missing one again.
+            self.failure.take_if(|(last, ..)| last.segment.lsn <= run.segment.lsn);
+            self.fetches.retain(|(at, _)| run.at.since(*at) < REMEMBERED);
+            self.fetches.truncate(MOST_FETCHES - 1);
+            return self.fetches.push_front((run.at, run.segment));
+        }
+        // Replay asks for the same segment of each timeline that could have it, the newest first.
+        self.failure =
+            Some(match self.failure.take().filter(|(last, ..)| last.segment.lsn == run.segment.lsn) {
+                Some(newer) if newer.0.segment.timeline > run.segment.timeline => newer,
+                Some((_, first, times)) => (run.clone(), first, times + 1),
+                None => (run.clone(), run.at, 1),
+            });
+    }
+
+    pub fn measure(&mut self, at: Time, bytes: Option<u64>) {
+        let earlier = self.size;
+        self.size =
+            bytes.map(|now| (now, earlier.and_then(|(then, grew)| if now > then { Some(at) } else { grew })));
+    }
+
+    /// WAL comes by the stream again.
+    pub fn forget_failure(&mut self) {
+        self.failure = None;
+    }
+
+    pub fn last_error(&self) -> Option<String> {
+        self.failure
+            .as_ref()
+            .and_then(|(run, ..)| run.message.clone())
+            .or(self.message.clone().map(|it| it.text))
+    }
+
+    /// Fills in what it knows. Replay has stood at a position since some moment.
+    pub fn signs(&self, at: Time, standing: Option<(Lsn, Time)>, sizes: &Sizes) -> ArchiveSigns {
+        let fetches = Vec::from_iter(self.fetches.iter().filter(|(then, _)| at.since(*then) < REMEMBERED));
+        let passed = |segment: WalPage| {
+            standing.is_some_and(|(lsn, _)| lsn.since(segment.lsn) >= sizes.wal_segment_bytes.into())
+        };
+        let again = fetches.iter().enumerate().filter(|(index, (_, segment))| {
+            passed(*segment) && fetches[index + 1..].iter().any(|(_, earlier)| earlier == segment)
+        });
+        let in_vain = |(then, segment): &(Time, WalPage)| {
+            standing.is_some_and(|(lsn, since)| *then >= since && segment.lsn <= lsn && !passed(*segment))
+        };
+        ArchiveSigns {
+            child_message: self.message.as_ref().map(|message| message.text.clone()),
+            growing: self.size.and_then(|(_, grew)| grew).is_some_and(|grew| at.since(grew) < STALLED),
+            fetched: fetches.len() as u64,
+            fetched_again: again.clone().count() as u64,
+            repeated_segment: again.map(|(_, (_, segment))| segment.file_name(sizes)).next(),
+            fetched_in_vain: fetches.iter().filter(|fetch| in_vain(fetch)).count() as u64,
+            failure: self.failure.as_ref().map(|(run, first, times)| FailedRestore {
+                segment: run.segment.file_name(sizes),
+                times: *times,
+                seconds: seconds(at.since(*first)),
+                outcome: run.outcome,
+                message: run.message.clone(),
+            }),
+            ..ArchiveSigns::default()
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! Sums up the evidence at the end of the latest step. It changes nothing.
+
+use super::LASTING;
+use super::pressure::MEMORY_WINDOW;
+use crate::analysis::findings::{
+    ArchiveSigns, Busiest, Finding, Limit, NamedSuspect, PrefetchPart, ReplaySigns, Shares, Signs,
+    StreamSigns,
+};
+use crate::analysis::ledger::Measure;
+use crate::analysis::state::State;
+use crate::analysis::totals::{Chore, Totals};
+use crate::model::{RecoveryTarget, Redo, Relation, SECOND, Storage, Suspect, Time, WalPage};
+use crate::pg::wait_event;
+use crate::units::{per_second, seconds, share};
+use crate::wal;
+
+/// Shares of time are of this much,
+const WINDOW: u64 = 3 * SECOND;
+/// and that of `restore_command` of this much, because one run may take seconds.
+const ARCHIVE_WINDOW: u64 = 6 * SECOND;
+/// Where the backlog is not known, replay is behind once it has been busy for this many seconds.
+const BUSY: f64 = 1.9;
+
+impl State {
+    pub fn signs(&self) -> Signs {
+        let at = self.range.step_start;
+        Signs {
+            seen: self.known.sight().state && self.lag.walreceiver().is_some(),
+            traced: seconds(at.since(self.clues.began)),
+            setup: self.known.setup.clone(),
+            lag: self.forecast().lag,
+            stream: self.stream_signs(at),
+            archive: self.archive_signs(at),
+            replay: self.replay_signs(at),
+        }
+    }
+
+    fn stream_signs(&self, at: Time) -> StreamSigns {
+        let (clues, server, look) = (&self.clues, &self.known.start.server, self.clues.look(at));
+        let age = |since: Option<Time>| seconds(at.since(since.unwrap_or(clues.began)));
+        let storage = self.devices.storage([Storage::WAL, Relation::DEFAULT_TABLESPACE]);
+        let free_bytes = look.and_then(|look| look.free_bytes);
+        let is_standby = !server.crash_recovery && self.known.setup.target != Some(RecoveryTarget::EndOfWal);
+        let mut signs = clues.stream.signs(at);
+        signs.failure = signs.failure.or(clues.diverged.clone().filter(|_| !signs.works));
+        StreamSigns {
+            wanted: is_standby && self.known.has_primary() != Some(false),
+            state: self.lag.walreceiver(),
+            dry: age(clues.arrived.map(|(_, since)| since)),
+            idle: age(clues.wrote),
+            fork: look.and_then(|look| look.fork),
+            free_bytes,
+            full: free_bytes.is_some_and(|free| free < server.sizes.wal_segment_bytes.into()),
+            write_iops_limit: storage.and_then(|storage| storage.write_iops_limit),
+            write_bytes_limit: storage.and_then(|storage| storage.write_bytes_limit),
+            ..signs
+        }
+    }
+
+    fn archive_signs(&self, at: Time) -> ArchiveSigns {
+        let (sample, recent) = (self.lag.fresh(), self.spans.recent(ARCHIVE_WINDOW));
+        ArchiveSigns {
+            used: sample.is_some_and(|sample| sample.restores == Some(true)),
+            share: share_of(&recent, Chore::Command),
+            mean_seconds: self.lag.restores.mean_seconds(),
+            child: sample.and_then(|sample| sample.child.clone()),
+            ..self.clues.archive.signs(at, self.clues.standing, &self.known.start.server.sizes)
+        }
+    }
+
+    fn replay_signs(&self, at: Time) -> ReplaySigns {
+        let (clues, server, sample) = (&self.clues, &self.known.start.server, self.lag.fresh());
+        let (recent, limit, backlog) = (self.spans.recent(WINDOW), self.limit_now(), self.lag.backlog());
+        let (position, redo) = (clues.standing.map(|(lsn, _)| lsn), sample.and_then(|sample| sample.redo));
+        let timeline = sample.and_then(|sample| sample.timeline);
+        let (look, busy) = (clues.look(at), seconds(clues.busy_nanos));
+        let look_here = look.filter(|look| look.replayed == position);
+        let waited = match backlog.filter(|&bytes| bytes > 0) {
+            _ if matches!(redo, Some(Redo::NotBegun | Redo::Done)) => busy >= LASTING,
+            Some(_) => clues.unreplayed.seconds(at) >= LASTING && recent.behind_nanos >= SECOND / 2,
+            None => {
+                busy >= if limit.is_some_and(|limit| Limit::HOLDS.contains(&limit)) { LASTING } else { BUSY }
+            }
+        };
+        let named = |process: &Suspect| NamedSuspect {
+            wait_event: wait_event::name(process.wait_event, server.major).map(|name| name.event),
+            process: process.clone(),
+        };
+        let prefetch = self.prefetch_part(limit);
+        let costs = |measure| self.ledger.lately(measure).filter(|(cost, _)| *cost > 0).max();
+        let wasteful = (prefetch == PrefetchPart::Slows)
+            .then(|| costs(Measure::NeedlessReads).or_else(|| costs(Measure::RedundantCalls)));
+        let copied_database = look_here.and_then(|look| look.ahead.copies);
+        ReplaySigns {
+            redo,
+            position,
+            timeline,
+            segment: position
+                .zip(timeline)
+                .map(|(lsn, timeline)| WalPage { timeline, lsn }.file_name(&server.sizes)),
+            backlog_bytes: backlog,
+            limit,
+            behind: waited && limit.is_some_and(|limit| limit != Limit::Nothing),
+            still: seconds(at.since(clues.standing.map_or(clues.began, |(_, since)| since))),
+            bytes_per_second: recent.replayed_bytes.and_then(|bytes| per_second(bytes, recent.nanos)),
+            prefetch,
+            wasteful: wasteful.flatten().map(|(_, relation)| (relation, self.known.name_of(relation))),
+            shares: shares(&recent),
+            wait_event: self.stopwatch.longest_wait,
+            reads_per_second: per_second(recent.blocks.disk_reads + recent.wal_disk_reads, recent.nanos)
+                .unwrap_or(0.0),
+            read_iops_limit: self
+                .devices
+                .storage([Relation::DEFAULT_TABLESPACE; 2])
+                .and_then(|it| it.read_iops_limit),
+            reads_capped: self.devices.capped(),
+            memory: clues.pressure.memory(&self.spans.recent(MEMORY_WINDOW)),
+            quota: clues.pressure.quota(),
+            busiest: look.and(clues.busiest()).map(|(relation, share, kind)| Busiest {
+                relation,
+                name: self.known.name_of(relation),
+                share,
+                record_type: wal::record_name(kind, server.major),
+            }),
+            pause: sample.and_then(|sample| sample.pause.clone()),
+            processes: look_here.iter().flat_map(|look| &look.processes).map(named).collect(),
+            copying: clues.copied || copied_database.is_some(),
+            copied_database,
+            working_on: look.and_then(|look| look.working_on.clone()),
+            complaint: clues.complaint.clone(),
+            damaged: clues.is_damaged(at),
+            open_backup: look
+                .and_then(|look| look.bounds?.open_backup)
+                .filter(|_| redo == Some(Redo::Inconsistent)),
+        }
+    }
+
+    fn prefetch_part(&self, limit: Option<Limit>) -> PrefetchPart {
+        let harmed = || self.judge(&self.spans.whole.totals, self.known.settings);
+        match self.judge_lately() {
+            Finding::Harm(harm) if limit.is_some_and(|limit| harm.adds_to(limit)) => PrefetchPart::Slows,
+            // The reads outlast the calls, and even a change of the setting.
+            _ if self.devices.queued_seconds() >= 1.0
+                && matches!(harmed(), Finding::Harm(harm) if harm.on_disk()) =>
+            {
+                if limit == Some(Limit::Disk) { PrefetchPart::Slows } else { PrefetchPart::Clogs }
+            }
+            Finding::EarlierReads => PrefetchPart::Suspected,
+            _ => PrefetchPart::Innocent,
+        }
+    }
+}
+
+fn share_of(totals: &Totals, chore: Chore) -> f64 {
+    share(totals.chores[chore as usize], totals.nanos).unwrap_or(0.0)
+}
+
+fn shares(recent: &Totals) -> Shares {
+    let of = |nanos: Option<u64>| share(nanos.unwrap_or(0), recent.nanos).unwrap_or(0.0);
+    Shares {
+        reading: share_of(recent, Chore::Reading),
+        writing: share_of(recent, Chore::Writing) + share_of(recent, Chore::Copying),
+        syncing: share_of(recent, Chore::Syncing),
+        removing: share_of(recent, Chore::Removing),
+        barrier: share_of(recent, Chore::Barrier),
+        checkpointer: share_of(recent, Chore::Checkpointer),
+        running: (of(recent.user_nanos) + of(recent.kernel_nanos)).min(1.0),
+        queued: of(recent.run_queue_nanos),
+    }
+}

@@ -1,0 +1,197 @@
+//! Signs that look alike lead to different causes, and signs that decide nothing lead to none.
+
+use proptest::prelude::*;
+
+use super::script::*;
+use crate::analysis::Options;
+use crate::model::*;
+use crate::pg::phrases;
+use crate::report::{Cause, Change, Report, Topic};
+
+fn say(script: &mut Script, speaker: Speaker, text: &str) {
+    let (at, phrases) = (Time(script.now), phrases::found_in(text).map(str::to_owned).collect());
+    let failure = speaker == Speaker::Walreceiver;
+    script.fact(Fact::Message(Message { at, speaker, failure, text: text.to_owned(), phrases }));
+}
+
+fn restore(script: &mut Script, segment: u64, outcome: Outcome) {
+    let segment = WalPage { timeline: 1, lsn: Lsn((1 << 30) + segment * 16 * MIB) };
+    script.fact(Fact::Restore(Restore { at: Time(script.now), segment, outcome, message: None }));
+}
+
+/// Replay has run out of WAL, and no walreceiver runs.
+fn cut_off(has_primary: bool) -> Script {
+    let mut script = Script::new(0);
+    script.observations.truncate(2);
+    (script.sample.walreceiver, script.unreceived) = (Some(Walreceiver::Down), None);
+    (script.server.has_primary, script.sample.restores) = (Some(has_primary), Some(true));
+    script.wait(2, WAL_STREAM, 0, 0);
+    script
+}
+
+fn causes(report: &Report) -> (Cause, &[Cause]) {
+    (report.diagnosis.cause, &report.diagnosis.also)
+}
+
+#[test]
+fn the_error_of_the_walreceiver_decides_and_an_unknown_one_is_only_quoted() {
+    let connect =
+        |reason| format!("could not connect to the primary server: connection to server failed: {reason}");
+    for (error, cause) in [
+        (connect("Connection refused"), Cause::PrimaryUnreachable),
+        (connect("FATAL:  the database system is starting up"), Cause::PrimaryUnreachable),
+        (connect("FATAL:  no pg_hba.conf entry for replication connection"), Cause::LoginRefused),
+        (
+            connect("FATAL:  number of requested standby connections exceeds max_wal_senders"),
+            Cause::LoginRefused,
+        ),
+        (connect("fe_sendauth: no password supplied"), Cause::LoginRefused),
+        (connect("FATAL:  could not write init file: No space left on device"), Cause::Unknown),
+        ("ERROR:  can no longer access replication slot \"a\"".to_owned(), Cause::SlotMissing),
+        ("ERROR:  replication slot \"a\" is active for PID 7".to_owned(), Cause::Unknown),
+        ("terminating walreceiver due to timeout".to_owned(), Cause::SilentLink),
+        ("database system identifier differs between the primary and standby".to_owned(), Cause::Unknown),
+    ] {
+        let mut script = cut_off(true);
+        // Both are part of every attempt.
+        say(
+            &mut script,
+            Speaker::Startup,
+            "invalid record length at 0/40000000: expected at least 24, got 0",
+        );
+        restore(&mut script, 0, Outcome::Exit(1));
+        say(&mut script, Speaker::Walreceiver, &error);
+        script.wait(2, WAL_STREAM, 0, 0);
+        let report = script.report();
+        assert_eq!(causes(&report), (cause, &[Cause::RestoreFailing][..]), "{error}");
+        assert!(report.diagnosis.lagging && report.diagnosis.evidence[0].contains(&error));
+        assert_eq!(
+            (report.figures.lag.last_error.as_ref(), report.figures.lag.behind_bytes),
+            (Some(&error), None)
+        );
+    }
+}
+
+#[test]
+fn an_archive_that_lacks_a_segment_is_not_blamed_before_the_stream_has_spoken() {
+    for (has_primary, cause) in [(true, Cause::Unknown), (false, Cause::RestoreFailing)] {
+        let mut script = cut_off(has_primary);
+        restore(&mut script, 0, Outcome::Exit(1));
+        script.wait(2, WAL_STREAM, 0, 0);
+        assert_eq!(script.report().diagnosis.cause, cause);
+    }
+}
+
+#[test]
+fn an_archive_that_keeps_giving_is_no_fault_until_it_stops() {
+    let mut script = cut_off(false);
+    for segment in 0..5 {
+        restore(&mut script, segment, Outcome::Fetched);
+        restore(&mut script, segment + 1, Outcome::Exit(1));
+        script.wait(2, WAL_STREAM, 8 * MIB, 8 * MIB);
+    }
+    assert_eq!(script.report().diagnosis.cause, Cause::None);
+    script.wait(4, WAL_STREAM, 0, 0);
+    assert_eq!(script.report().diagnosis.cause, Cause::RestoreFailing);
+}
+
+#[test]
+fn a_long_run_hangs_unless_its_file_grows() {
+    for (growth, cause) in [(0, Cause::RestoreHung), (MIB, Cause::RestoreSlow)] {
+        let mut script = cut_off(true);
+        for second in 1..9 {
+            script.sample.child =
+                Some(Child { pid: Pid(7), nanos: second * SECOND, program: "curl".to_owned() });
+            script.sample.look =
+                Some(Box::new(Look { fetched_bytes: Some(second * growth), ..Look::default() }));
+            script.wait(1, RESTORE_COMMAND, 0, 0);
+        }
+        assert_eq!(causes(&script.report()), (cause, &[][..]));
+    }
+}
+
+#[test]
+fn a_cause_that_has_passed_is_told_in_the_past_and_gets_no_remedy() {
+    let mut script = cut_off(true);
+    say(&mut script, Speaker::Walreceiver, "could not connect to the primary server: Connection refused");
+    script.wait(10, WAL_STREAM, 0, 0);
+    (script.sample.walreceiver, script.unreceived) = (Some(Walreceiver::Streaming), Some(0));
+    script.wait(5, WAL_STREAM, MIB, MIB);
+    let report = script.report();
+    assert_eq!((report.diagnosis.cause, report.diagnosis.ongoing), (Cause::PrimaryUnreachable, false));
+    assert_eq!(report.headline, "Replay was held back by a primary that it could not reach for 13 s");
+    assert!(advice(&report, Topic::Limit).is_empty() && report.figures.lag.last_error.is_none());
+    assert_eq!(
+        Vec::from_iter(report.spells.iter().map(|it| it.cause)),
+        [Cause::PrimaryUnreachable, Cause::None]
+    );
+    assert_eq!(notes(&report, Change::Cause).len(), 2);
+}
+
+#[test]
+fn the_walreceiver_is_told_from_the_link() {
+    for (occupation, cause) in [
+        (Occupation::Listening, Cause::SlowTransfer),
+        (Occupation::Writing, Cause::SlowWalDisk),
+        (Occupation::Running, Cause::Unknown),
+        (Occupation::Stopped, Cause::Unknown),
+    ] {
+        let mut script = Script::new(0);
+        (script.unreceived, script.sample.receiver_in) = (Some(100 * MIB), Some(occupation));
+        script.wait(4, WAL_STREAM, MIB, MIB);
+        let report = script.report();
+        assert_eq!((report.diagnosis.cause, report.figures.lag.behind_bytes), (cause, Some(100 * MIB)));
+    }
+}
+
+#[test]
+fn silence_is_a_dead_link_only_once_a_ping_is_overdue() {
+    for (timeout, seconds, cause) in [
+        (60, 29, Cause::NoWrites),
+        (60, 34, Cause::SilentLink),
+        (10, 8, Cause::SilentLink),
+        (0, 600, Cause::NoWrites),
+    ] {
+        let mut script = Script::new(0);
+        script.fact(Fact::Setup(Setup { wal_receiver_timeout: Some(timeout * 1000), ..Setup::default() }));
+        script.tick(None);
+        script.unreceived = None;
+        script.wait(seconds, WAL_STREAM, 0, 0);
+        assert_eq!(script.report().diagnosis.cause, cause, "{timeout} {seconds}");
+    }
+}
+
+#[test]
+fn replay_that_keeps_the_walreceiver_down_says_both() {
+    let mut script = Script::new(100 * MIB);
+    script.replay(covered(), Some(8192), 1000);
+    (script.sample.walreceiver, script.unreceived, script.sample.primary) =
+        (Some(Walreceiver::Down), None, None);
+    script.wait(4, DATA_FILE_WRITE, MIB, 0);
+    let report = script.report();
+    assert_eq!(
+        (causes(&report), report.diagnosis.holds_walreceiver),
+        ((Cause::PrefetchWaste, &[][..]), true)
+    );
+    assert!(words(&report).contains("commits on the primary may hang now"));
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(64))]
+
+    #[test]
+    fn a_standby_that_clears_each_burst_within_a_second_has_no_cause(bursts in prop::collection::vec((1..64u64, 0..4u32), 1..40)) {
+        let mut script = Script::new(0);
+        script.wait(3, WAL_STREAM, MIB, MIB);
+        for (mebibytes, ticks) in bursts {
+            script.sample.received.as_mut().unwrap().0 += mebibytes * MIB;
+            (0..ticks).for_each(|_| script.tick(None));
+            script.sample.replayed = script.sample.received;
+            script.wait(1, WAL_STREAM, MIB, MIB);
+        }
+        let mut intervals = Intervals::default();
+        let report = script.analyse(Options { interval: Some(TICK), ..Options::default() }, &mut intervals).unwrap();
+        prop_assert!(intervals.0.iter().all(|it| it.diagnosis.cause == Cause::None));
+        prop_assert_eq!((report.diagnosis.cause, notes(&report, Change::Cause).len()), (Cause::None, 0));
+    }
+}

@@ -1,0 +1,212 @@
+//! The evidence for why a standby lags, besides replay's own calls. All text here is untrusted.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Lsn, Pid, Relation, Time, WaitEvent, WalPage};
+
+/// The settings that decide where WAL comes from, and when replay may apply it. Times are in milliseconds.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Setup {
+    /// Whether `primary_conninfo` is set.
+    pub has_primary: Option<bool>,
+    pub primary_slot_name: Option<String>,
+    pub wal_receiver_timeout: Option<u32>,
+    pub wal_retrieve_retry_interval: Option<u32>,
+    pub recovery_min_apply_delay: Option<u32>,
+    /// -1 waits for ever.
+    pub max_standby_streaming_delay: Option<i32>,
+    pub max_standby_archive_delay: Option<i32>,
+    /// Where recovery is set to end. A standby's has no end.
+    pub target: Option<RecoveryTarget>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RecoveryTarget {
+    /// No target is set, and the server is no standby.
+    EndOfWal,
+    Immediate,
+    Lsn(Lsn),
+    Time(Time),
+    Xid(u32),
+    Name(String),
+}
+
+/// A line of the server's log, without its secrets.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Message {
+    pub at: Time,
+    pub speaker: Speaker,
+    /// Whether its severity is `ERROR` or above.
+    pub failure: bool,
+    pub text: String,
+    /// The known phrases that it holds in any language, as PostgreSQL's source has them.
+    pub phrases: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Speaker {
+    Startup,
+    Walreceiver,
+    /// A child of the startup process that is still running.
+    Command,
+}
+
+/// One run of `restore_command` for a segment.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Restore {
+    /// When it ended.
+    pub at: Time,
+    pub segment: WalPage,
+    pub outcome: Outcome,
+    /// Its last lines on standard error, without their secrets.
+    pub message: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// The server took the file.
+    Fetched,
+    /// With 0, the command left no file of a segment's size.
+    Exit(u8),
+    Signal(u8),
+    /// It gave no file, and began before the trace.
+    Failed,
+}
+
+/// How far recovery has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Redo {
+    NotBegun,
+    /// The server is not consistent yet.
+    Inconsistent,
+    Running,
+    Done,
+}
+
+/// What the walreceiver is doing at one moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Occupation {
+    Connecting,
+    /// Waiting on its socket.
+    Listening,
+    /// Waiting for the disk.
+    Writing,
+    Running,
+    /// By a signal or a debugger.
+    Stopped,
+    Other,
+}
+
+/// The child of the startup process, while it has one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Child {
+    pub pid: Pid,
+    /// Since it began.
+    pub nanos: u64,
+    /// The name of its innermost descendant's program.
+    pub program: String,
+}
+
+/// A cgroup's limit on CPU time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CpuQuota {
+    pub millicores: u64,
+    /// The length of one period of the quota.
+    pub period_nanos: u64,
+    /// The periods in which it ran out, since the cgroup was made.
+    pub throttled_periods: u64,
+}
+
+/// A cgroup's limit on memory, which includes the page cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MemoryLimit {
+    pub limit_bytes: u64,
+    pub used_bytes: u64,
+    /// What has been read again after the limit pushed it out, since the cgroup was made.
+    pub refault_bytes: Option<u64>,
+}
+
+/// A closer look at a server that does not keep up. Each part is there only when it can matter.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Look {
+    /// Where replay was.
+    pub replayed: Option<Lsn>,
+    pub ahead: WalAhead,
+    /// A later timeline that does not continue from there.
+    pub fork: Option<TimelineFork>,
+    /// The room that the server has left in `pg_wal`.
+    pub free_bytes: Option<u64>,
+    pub bounds: Option<Bounds>,
+    /// Before redo, the path in the data directory that the startup process is working on.
+    pub working_on: Option<String>,
+    /// The size so far of the file that `restore_command` is fetching.
+    pub fetched_bytes: Option<u64>,
+    /// Those that replay may be waiting for, the likeliest first.
+    pub processes: Vec<Suspect>,
+}
+
+/// What the WAL holds from the position of replay on.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WalAhead {
+    /// The database of the next record's first block.
+    pub database: Option<u32>,
+    /// The database that the next record makes by copying files.
+    pub copies: Option<u32>,
+    /// Whether the next record fails its checks, although valid ones follow it.
+    pub damaged: bool,
+    /// The first commit, with the primary's time of it.
+    pub commit: Option<(Lsn, Time)>,
+    /// How much of it was sampled.
+    pub bytes: u64,
+    /// What takes the most of that.
+    pub parts: Vec<WalPart>,
+}
+
+/// The records of one type for one relation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WalPart {
+    pub relation: Option<Relation>,
+    pub rmgr: u8,
+    pub info: u8,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TimelineFork {
+    pub timeline: u32,
+    /// Where it left the timeline of replay. `None` if it does not descend from that at all.
+    pub at: Option<Lsn>,
+}
+
+/// What `pg_control` says of the way that recovery has to go.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bounds {
+    /// Where redo starts.
+    pub redo: Lsn,
+    /// The server is not consistent before here,
+    pub consistent_at: Lsn,
+    /// nor before the WAL has the end of the backup that began here.
+    pub open_backup: Option<Lsn>,
+}
+
+/// Another of the server's processes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Suspect {
+    pub pid: Pid,
+    /// As the server knows it.
+    pub inner_pid: u32,
+    pub title: String,
+    /// The letter that `ps` shows.
+    pub state: char,
+    pub wait_event: WaitEvent,
+    /// Whether replay is known to wait for this one.
+    pub certain: bool,
+}

@@ -1,0 +1,137 @@
+//! Reads a little of the WAL that replay is about to apply.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::super::segments::Segments;
+use crate::model::{Lsn, Sizes, Time, WalAhead, WalPage, WalPart};
+use crate::wal::{Event, Record, Scanner, Segments as _, Stop, Why};
+
+/// The size of the sample, and of each read. Replay is about to read the same pages.
+const PIECE_BYTES: u64 = 1 << 20;
+/// Bounds the pieces that one look reads in search of a commit,
+const MOST_PIECES: usize = 8;
+/// and how far ahead of replay it gets.
+const FURTHEST: u64 = 64 << 20;
+/// Bounds the parts of a sample that are kept.
+const MOST_PARTS: usize = 6;
+/// While replay stands still, the WAL is read again on every so many looks.
+const LOOKS_WHILE_STILL: u32 = 3;
+
+pub struct Ahead {
+    segments: Segments,
+    sizes: Sizes,
+    /// The last result, with where replay was and how many looks ago.
+    last: Option<(WalPage, u32, WalAhead)>,
+    commit: Option<(Lsn, Time)>,
+    /// The search for a commit, and the page that it needs next.
+    search: Option<(Scanner, Lsn)>,
+}
+
+impl Ahead {
+    pub fn new(segments: Segments, sizes: Sizes) -> Self {
+        Self { segments, sizes, last: None, commit: None, search: None }
+    }
+
+    /// Replay has applied all before `from`. Nothing is read from `end` on.
+    pub fn look(&mut self, from: WalPage, end: Option<Lsn>) -> WalAhead {
+        let end = end.unwrap_or(Lsn(u64::MAX));
+        self.commit.take_if(|(lsn, _)| *lsn < from.lsn);
+        let kept = self.last.take().filter(|(at, age, _)| *at == from && *age < LOOKS_WHILE_STILL);
+        let (age, mut ahead) = match kept {
+            Some((_, age, ahead)) => (age + 1, WalAhead { bytes: 0, parts: Vec::new(), ..ahead }),
+            None => (1, self.sample(from, end)),
+        };
+        for _ in 0..MOST_PIECES {
+            self.search_on(from, end);
+        }
+        self.segments.release();
+        ahead.commit = self.commit;
+        self.last.insert((from, age, ahead)).2.clone()
+    }
+
+    fn sample(&mut self, from: WalPage, end: Lsn) -> WalAhead {
+        let (mut ahead, mut parts) = (WalAhead::default(), BTreeMap::<_, u64>::new());
+        let (mut scanner, mut commit) = (Scanner::new(self.sizes), None);
+        let first = Lsn(from.lsn.0 - from.lsn.0 % u64::from(self.sizes.wal_page_bytes));
+        let (pages, next) = self.read(WalPage { lsn: first, ..from }, end);
+        let scanned = scanner.feed(first, &pages, &mut |record: &Record| {
+            if record.start < from.lsn {
+                return;
+            }
+            let relation = record.blocks.first().map(|it| it.block.relation);
+            if ahead.bytes == 0 {
+                ahead.database = relation.map(|relation| relation.database);
+                ahead.copies =
+                    if let Event::CopyDatabase { database } = record.event { Some(database) } else { None };
+            }
+            ahead.bytes += u64::from(record.length);
+            *parts.entry((relation, record.kind)).or_default() += u64::from(record.length);
+            commit = commit.or(commit_in(record));
+        });
+        ahead.damaged = ahead.bytes == 0 && scanned.is_err_and(|stop| self.goes_on(stop, first, &pages));
+        let part = |((relation, kind), bytes): ((_, crate::model::RecordKind), _)| WalPart {
+            relation,
+            rmgr: kind.rmgr,
+            info: kind.info,
+            bytes,
+        };
+        ahead.parts = parts.into_iter().map(part).collect();
+        ahead.parts.sort_by_key(|part| Reverse(part.bytes));
+        ahead.parts.truncate(MOST_PARTS);
+        self.commit = commit.or(self.commit);
+        if self.search.as_ref().is_none_or(|(_, reached)| *reached <= next) {
+            self.search = (scanned.is_ok() && !pages.is_empty() && next < end).then_some((scanner, next));
+        }
+        ahead
+    }
+
+    /// Whether valid records follow the place where a scan of `pages` stopped. If none do, it is the end of the WAL.
+    fn goes_on(&self, mut stop: Stop, first: Lsn, pages: &[u8]) -> bool {
+        let mut found = false;
+        while matches!(stop.why, Why::Damaged | Why::Zeros | Why::OldPage)
+            && !found
+            && let Some(rest) = pages.get(stop.resume.since(first) as usize..)
+            && let Err(next) = Scanner::new(self.sizes).feed(stop.resume, rest, &mut |_| found = true)
+        {
+            stop = next;
+        }
+        found
+    }
+
+    fn search_on(&mut self, from: WalPage, end: Lsn) {
+        self.search.take_if(|_| self.commit.is_some());
+        let Some((mut scanner, at)) = self.search.take_if(|(_, at)| at.since(from.lsn) < FURTHEST) else {
+            return;
+        };
+        let (pages, next) = self.read(WalPage { lsn: at, ..from }, end);
+        let note = &mut |record: &Record| self.commit = self.commit.or(commit_in(record));
+        let goes_on = scanner.feed(at, &pages, note).is_ok() && !pages.is_empty() && next < end;
+        self.search = goes_on.then_some((scanner, next));
+    }
+
+    /// Whole pages from `first` on, and where they end.
+    fn read(&mut self, first: WalPage, end: Lsn) -> (Vec<u8>, Lsn) {
+        let page_bytes = u64::from(self.sizes.wal_page_bytes);
+        let wanted = end.since(first.lsn).min(PIECE_BYTES).next_multiple_of(page_bytes);
+        let (mut pages, mut filled) = (vec![0; wanted as usize], 0);
+        let at = |filled: usize| Lsn(first.lsn.0.saturating_add(filled as u64));
+        while filled < pages.len()
+            && let Ok(more @ 1..) =
+                self.segments.read(WalPage { lsn: at(filled), ..first }, &mut pages[filled..])
+        {
+            filled += more;
+        }
+        pages.truncate(filled - filled % page_bytes as usize);
+        let next = at(pages.len());
+        (pages, next)
+    }
+}
+
+fn commit_in(record: &Record) -> Option<(Lsn, Time)> {
+    if let Event::End { committed: true, time, .. } = record.event {
+        Some((record.start, time))
+    } else {
+        None
+    }
+}

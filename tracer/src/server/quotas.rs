@@ -1,0 +1,87 @@
+//! Follows the limits that the server's cgroups put on its CPU time and its memory.
+
+use std::fs::File;
+
+use super::cgroup::Lineage;
+use super::counters::reread;
+use crate::model::{CpuQuota, MemoryLimit};
+
+/// cgroup v1 writes a number near 2^63 for no limit.
+const UNLIMITED_BYTES: u64 = 1 << 60;
+
+/// Each cgroup that has a limit, with its counters open.
+#[derive(Default)]
+pub struct Quotas {
+    cpu: Vec<(CpuQuota, File)>,
+    /// The limit, the file with the usage, and `memory.stat`.
+    memory: Vec<(u64, File, File)>,
+}
+
+impl Quotas {
+    pub fn of(cpu: &Lineage, memory: &Lineage) -> Self {
+        let cpu_quotas = cpu.folders.iter().filter_map(|(folder, root)| {
+            let read = |name| root.text(folder.join(name)).ok();
+            let quota = match cpu.version_1 {
+                true => {
+                    parse_cpu_max(&format!("{} {}", read("cpu.cfs_quota_us")?, read("cpu.cfs_period_us")?))
+                }
+                false => parse_cpu_max(&read("cpu.max")?),
+            };
+            Some((quota?, root.file(folder.join("cpu.stat")).ok()?))
+        });
+        let (limits, usage) = match memory.version_1 {
+            true => (&["memory.limit_in_bytes"][..], "memory.usage_in_bytes"),
+            false => (&["memory.max", "memory.high"][..], "memory.current"),
+        };
+        let memory_limits = memory.folders.iter().filter_map(|(folder, root)| {
+            let limits = limits.iter().filter_map(|name| number(&root.text(folder.join(name)).ok()?));
+            let open = |name| root.file(folder.join(name)).ok();
+            Some((limits.min().filter(|&bytes| bytes < UNLIMITED_BYTES)?, open(usage)?, open("memory.stat")?))
+        });
+        Self { cpu: cpu_quotas.collect(), memory: memory_limits.collect() }
+    }
+
+    /// The one that has run out most often.
+    pub fn cpu(&self) -> Option<CpuQuota> {
+        let read = |(quota, stat): &(CpuQuota, File)| {
+            Some(CpuQuota {
+                throttled_periods: reread(stat, |text| counter(text, "nr_throttled"))?,
+                ..*quota
+            })
+        };
+        self.cpu.iter().filter_map(read).max_by_key(|quota| quota.throttled_periods)
+    }
+
+    /// The one with the least room.
+    pub fn memory(&self) -> Option<MemoryLimit> {
+        let used = self
+            .memory
+            .iter()
+            .filter_map(|(limit, usage, stat)| Some((*limit, reread(usage, number)?, stat)));
+        let (limit_bytes, used_bytes, stat) =
+            used.min_by_key(|(limit, used, _)| limit.saturating_sub(*used))?;
+        let names = ["total_workingset_refault_file", "workingset_refault_file", "workingset_refault"];
+        let pages = reread(stat, |text| names.into_iter().find_map(|name| counter(text, name)));
+        let refault_bytes = pages.map(|pages| pages.saturating_mul(rustix::param::page_size() as u64));
+        Some(MemoryLimit { limit_bytes, used_bytes, refault_bytes })
+    }
+}
+
+/// Reads the quota and its period, in microseconds. `max` and -1 are no quota.
+pub fn parse_cpu_max(text: &str) -> Option<CpuQuota> {
+    let mut numbers = text.split_whitespace().map(number);
+    let (quota, period) = (numbers.next()??, numbers.next()??);
+    Some(CpuQuota {
+        millicores: quota.checked_mul(1000)?.checked_div(period)?,
+        period_nanos: period.checked_mul(1000)?,
+        throttled_periods: 0,
+    })
+}
+
+fn number(text: &str) -> Option<u64> {
+    text.trim().parse().ok()
+}
+
+fn counter(text: &str, name: &str) -> Option<u64> {
+    text.lines().find_map(|line| number(line.strip_prefix(name)?.strip_prefix(' ')?))
+}
