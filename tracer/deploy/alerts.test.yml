@@ -3,6 +3,51 @@ rule_files: [alerts.yml]
 evaluation_interval: 15s
 
 tests:
+  - name: a broken stream and a growing lag fire with their cause; an idle primary, a blip and a steady delay do not
+    interval: 15s
+    input_series:
+      - { series: 'fadvise_trace_cause{standby="/removed",stage="stream",cause="wal_removed"}', values: 1x40 }
+      - { series: 'fadvise_trace_cause{standby="/mute",stage="unknown",cause="unknown"}', values: 1x40 }
+      - { series: 'fadvise_trace_walreceiver_up{standby="/mute"}', values: 0x40 }
+      - { series: 'fadvise_trace_cause{standby="/blip",stage="stream",cause="primary_unreachable"}', values: 0x20 1x2 0x20 }
+      - { series: 'fadvise_trace_cause{standby="/idle",stage="none",cause="no_writes"}', values: 1x40 }
+      - { series: 'fadvise_trace_cause{standby="/idle",stage="stream",cause="silent_link"}', values: 0x40 }
+      - { series: 'fadvise_trace_behind_bytes{standby="/idle"}', values: 0x40 }
+      - { series: 'fadvise_trace_lag_seconds{standby="/idle"}', values: 0x40 }
+      - { series: 'fadvise_trace_cause{standby="/archive",stage="archive",cause="restore_failing"}', values: 1x40 }
+      - { series: 'fadvise_trace_walreceiver_up{standby="/archive"}', values: 0x40 }
+      - { series: 'fadvise_trace_cause{standby="/busy",stage="replay",cause="cpu"}', values: 1 1 1 0 1 1 1 0 1x40 }
+      - { series: 'fadvise_trace_cause{standby="/busy",stage="replay",cause="disk_reads"}', values: 0 0 0 1 0 0 0 1 0x40 }
+      - { series: 'fadvise_trace_behind_bytes{standby="/busy"}', values: 0+10000000x40 }
+      - { series: 'fadvise_trace_cause{standby="/blocked",stage="replay",cause="recovery_conflict"}', values: 1x40 }
+      - { series: 'fadvise_trace_lag_seconds{standby="/blocked"}', values: 0+15x40 }
+      - { series: 'fadvise_trace_cause{standby="/delayed",stage="replay",cause="apply_delay"}', values: 1x40 }
+      - { series: 'fadvise_trace_lag_seconds{standby="/delayed"}', values: 3600x40 }
+      - { series: 'fadvise_trace_behind_bytes{standby="/delayed"}', values: 900000000x40 }
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: WalDoesNotArrive
+        exp_alerts:
+          - exp_labels: { standby: /removed, stage: stream, cause: wal_removed, severity: critical }
+            exp_annotations:
+              summary: /removed gets no new WAL, and the cause is wal_removed
+              description: Synchronous commits that depend on this standby hang. Run `fadvise-trace report` on the recordings for the evidence and the fix.
+          - exp_labels: { standby: /mute, stage: unknown, cause: unknown, severity: critical }
+            exp_annotations:
+              summary: /mute gets no new WAL, and the cause is unknown
+              description: Synchronous commits that depend on this standby hang. Run `fadvise-trace report` on the recordings for the evidence and the fix.
+      - eval_time: 6m
+        alertname: LagIsGrowing
+        exp_alerts:
+          - exp_labels: { standby: /busy, stage: replay, cause: cpu, severity: warning }
+            exp_annotations:
+              summary: /busy falls further behind, and the cause is cpu
+              description: Run `fadvise-trace report` on the recordings for the evidence and the fix.
+          - exp_labels: { standby: /blocked, stage: replay, cause: recovery_conflict, severity: warning }
+            exp_annotations:
+              summary: /blocked falls further behind, and the cause is recovery_conflict
+              description: Run `fadvise-trace report` on the recordings for the evidence and the fix.
+
   - name: wasted and unmerged reads fire; a trickle and a neutral verdict do not
     interval: 15s
     input_series:

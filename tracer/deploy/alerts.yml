@@ -2,6 +2,35 @@
 groups:
   - name: fadvise-trace
     rules:
+      # restore_failing is left out: an archive with nothing new looks the same, as it does under an idle primary.
+      - alert: WalDoesNotArrive
+        expr: |
+          avg_over_time(fadvise_trace_cause{stage="stream", cause!="slow_transfer"}[1m]) > 0.5
+          or avg_over_time(fadvise_trace_cause{cause=~"disk_full|invalid_wal|restore_hung"}[1m]) > 0.5
+          or avg_over_time(fadvise_trace_cause{cause="unknown"}[1m]) > 0.5
+            and ignoring (stage, cause) max_over_time(fadvise_trace_walreceiver_up[1m]) == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.standby }} gets no new WAL, and the cause is {{ $labels.cause }}"
+          description: Synchronous commits that depend on this standby hang. Run `fadvise-trace report` on the recordings for the evidence and the fix.
+
+      # The cause is the one that held for the longest.
+      - alert: LagIsGrowing
+        expr: |
+          topk without (stage, cause) (1, avg_over_time(fadvise_trace_cause{stage!="none"}[5m]) > 0)
+          and ignoring (stage, cause) (
+            min_over_time(fadvise_trace_behind_bytes[1m]) > 16777216 and delta(fadvise_trace_behind_bytes[5m]) > 16777216
+            or min_over_time(fadvise_trace_lag_seconds[1m]) > 60 and delta(fadvise_trace_lag_seconds[5m]) > 60
+          )
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.standby }} falls further behind, and the cause is {{ $labels.cause }}"
+          description: Run `fadvise-trace report` on the recordings for the evidence and the fix.
+
       # Needless reads are either wasted, or would have been merged by the kernel's readahead.
       - alert: PrefetchIsWastingTheDisk
         expr: |
