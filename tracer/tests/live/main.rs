@@ -2,6 +2,7 @@
 
 mod advice;
 mod assess;
+mod causes;
 mod doctor;
 mod faults;
 mod hosts;

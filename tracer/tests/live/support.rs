@@ -176,10 +176,15 @@ impl Trace {
 
     /// Ends the trace as Ctrl-C does, and requires status 0.
     pub fn stop(self) -> Result<Traced> {
-        signal(self.pid(), Signal::INT)?;
-        let traced = self.wait()?;
+        let traced = self.interrupt()?;
         ensure!(traced.status == Some(0), "status {:?}: {}", traced.status, traced.stderr);
         Ok(traced)
+    }
+
+    /// The same with any status.
+    pub fn interrupt(self) -> Result<Traced> {
+        signal(self.pid(), Signal::INT)?;
+        self.wait()
     }
 
     /// Waits for the trace to end by itself.

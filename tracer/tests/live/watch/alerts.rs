@@ -106,6 +106,8 @@ fn full_the_incident_alerts_for_its_standby_only() -> Result<()> {
     signal(ill.standby.walreceiver_pid()?, Signal::TERM)?;
     await_alert("DroppedConnectionWouldStallCommits")?;
     await_alert("WalreceiverDownWithBacklog")?;
+    prometheus.await_data(&format!(r#"fadvise_trace_cause{{cause="pause",{}}} == 1"#, label(&ill)))?;
+    prometheus.await_data(&format!("fadvise_trace_lag_seconds{{{}}} > 1", label(&ill)))?;
 
     let mut session = ill.standby.session()?;
     session.sql("select pg_is_wal_replay_paused()")?;

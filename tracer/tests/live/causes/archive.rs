@@ -1,0 +1,95 @@
+//! WAL that `restore_command` does not give, or gives slowly, twice or damaged.
+
+use std::fs::{self, OpenOptions};
+use std::os::unix::fs::FileExt;
+use std::process::Command;
+
+use anyhow::Result;
+use xtask::cluster::{Pair, Shutdown};
+use xtask::process::Run;
+use xtask::versions::{ALL, each, one};
+
+use super::{Case, SWITCH, UPDATE, diagnose, filler, small_pair};
+use crate::support::{advice, postgres, run_commands, whole};
+
+/// A standby without a primary, which was stopped before a workload. Its segments have 1 MiB.
+fn left_behind(major: u32, workload: &str) -> Result<Pair> {
+    let pair = small_pair(postgres(major)?.initdb(&["--wal-segsize=1"]), &[])?;
+    pair.standby.stop(Shutdown::Fast)?;
+    pair.primary.script(&[workload, UPDATE, SWITCH])?;
+    pair.standby.configure(&[("primary_conninfo", "")])?;
+    Ok(pair)
+}
+
+#[test]
+fn a_failing_command_is_quoted_without_its_secrets_and_a_hung_one_is_found() -> Result<()> {
+    for major in each(ALL) {
+        let pair = left_behind(major, &filler(3))?;
+        let script = r#"case $1 in *.history) echo no history >&2; exit 1;; esac
+            [ -e ../hang ] && exec sleep 600
+            echo "cannot get $1 from https://me:inscript@vault/ as $2 with $VAULT_TOKEN" >&2; exit 7"#;
+        fs::write(pair.root().join("fetch"), script)?;
+        pair.standby.configure(&[("restore_command", "sh ../fetch %f swordfish")])?;
+        pair.standby.start_under(&["env", "VAULT_TOKEN=mellon"])?;
+        let case = Case::open(&pair)?;
+        let failing = case.await_cause("restore_failing")?;
+        let segment = failing["diagnosis"]["culprit"]["segment"].as_str().unwrap();
+        let said = format!("cannot get {segment} from https://[hidden]vault/ as [hidden] with [hidden]");
+        assert_eq!(failing["lag"]["last_error"], said);
+        assert!(failing["diagnosis"]["evidence"].to_string().contains("status 7"));
+
+        fs::write(pair.root().join("hang"), "")?;
+        let found = case.close("restore_hung")?;
+        found.shows("is in sleep");
+        let status = fs::read_to_string(format!("/proc/{}/status", whole(found.culprit("pid"))))?;
+        assert!(status.contains(&format!("PPid:\t{}\n", pair.standby.startup_pid()?)));
+        assert!(!["swordfish", "mellon", "inscript"].iter().any(|it| found.everything.contains(it)));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_damaged_record_is_not_taken_for_the_end_of_the_wal() -> Result<()> {
+    let pair = left_behind(one(15), &filler(4))?;
+    let archive = pair.root().join("archive");
+    Command::new("cp").arg("-a").arg(pair.primary.data().join("pg_wal")).arg(&archive).run()?;
+    let name = pair.primary.sql("select pg_walfile_name(pg_current_wal_lsn() - 2500000)")?;
+    OpenOptions::new().write(true).open(archive.join(&name))?.write_all_at(&[0x55; 64], 300_000)?;
+    pair.standby.configure(&[("restore_command", "cp ../archive/%f %p")])?;
+    pair.standby.start()?;
+    let case = Case::open(&pair)?;
+    case.await_with("invalid_wal", |it| it["evidence"].to_string().contains("our own checks"))?;
+    assert_eq!(
+        *case.close("invalid_wal")?.shows("incorrect resource manager data checksum").culprit("segment"),
+        name
+    );
+
+    Command::new("cp").arg(pair.primary.data().join("pg_wal").join(&name)).arg(&archive).run()?;
+    pair.standby.wait_until("(select n from t limit 1) = 1")?;
+    diagnose(&pair, "restore_failing").map(drop)
+}
+
+#[test]
+fn segments_that_come_twice_are_told_from_a_slow_command() -> Result<()> {
+    let long_records =
+        "select count(pg_logical_emit_message(true, 'x', repeat('x', 30000))) from generate_series(1, 3000)";
+    let pair = left_behind(one(17), long_records)?;
+    // The archive is only just ahead: each segment is first asked for too early.
+    let script = r#"case $1 in *.history) exit 1;; esac
+        [ -e "../asked-$1" ] || [ -e "pg_wal/$1" ] || { touch "../asked-$1"; exit 1; }
+        sleep 0.3; cp "../primary/pg_wal/$1" "$2""#;
+    fs::write(pair.root().join("fetch"), script)?;
+    pair.standby
+        .configure(&[("restore_command", "sh ../fetch %f %p"), ("wal_retrieve_retry_interval", "50ms")])?;
+    pair.standby.start()?;
+    let found = diagnose(&pair, "double_fetch")?;
+    assert_eq!(found.culprit("setting"), "recovery_prefetch");
+
+    run_commands(advice(&found.summary, "fix")[0])?;
+    let case = Case::open(&pair)?;
+    for _ in 0..10 {
+        case.await_cause("restore_slow")?;
+    }
+    case.close("restore_slow")?.shows("for each segment");
+    Ok(())
+}

@@ -1,0 +1,106 @@
+//! Each cause of a lag, on a real server. The trace has to name it without SQL, and so has its recording.
+
+mod archive;
+mod recovery;
+mod replay;
+mod stream;
+
+use std::fs;
+
+use anyhow::Result;
+use serde_json::Value;
+use xtask::cluster::{Options, Pair, Settings};
+
+use crate::support::{BRISK, Trace, Traced, report, unpacked};
+
+const UPDATE: &str = "update t set n = n + 1";
+const SWITCH: &str = "select pg_switch_wal()";
+/// The standby soon tries again.
+const EAGER: (&str, &str) = ("wal_retrieve_retry_interval", "200ms");
+
+/// A pair with a small table, whose standby has caught up.
+fn small_pair(options: Options, standby: Settings) -> Result<Pair> {
+    let pair = options.start()?;
+    pair.primary.sql("create table t as select 0 as n from generate_series(1, 50)")?;
+    pair.clone_standby(&[&[EAGER], standby].concat())?;
+    pair.catch_up()?;
+    Ok(pair)
+}
+
+/// A statement that writes about so many MiB of WAL, in records that touch no block.
+fn filler(mebibytes: u32) -> String {
+    format!(
+        "select count(pg_logical_emit_message(true, 'x', repeat('x', 8000))) from generate_series(1, {mebibytes} * 130)"
+    )
+}
+
+/// A recorded trace of the standby.
+struct Case<'a> {
+    pair: &'a Pair,
+    trace: Trace,
+}
+
+/// What a case has shown.
+struct Found {
+    summary: Value,
+    /// All that it printed and recorded.
+    everything: String,
+}
+
+impl<'a> Case<'a> {
+    fn open(pair: &'a Pair) -> Result<Self> {
+        Self::with(pair, "--no-sql")
+    }
+
+    fn with(pair: &'a Pair, sql: &str) -> Result<Self> {
+        let recording = pair.root().join("case.fadvise");
+        let _ = fs::remove_file(&recording);
+        let record = format!("--record={}", recording.display());
+        Ok(Self { pair, trace: Trace::json(pair, &[BRISK, sql, &record, "--fail-on=lagging"])? })
+    }
+
+    /// Waits for an interval with this cause, whose diagnosis is also as `wanted`.
+    fn await_with(&self, cause: &str, wanted: impl Fn(&Value) -> bool) -> Result<Value> {
+        self.trace.interval(cause, |it| it["diagnosis"]["cause"] == cause && wanted(&it["diagnosis"]))
+    }
+
+    fn await_cause(&self, cause: &str) -> Result<Value> {
+        self.await_with(cause, |_| true)
+    }
+
+    /// Ends the trace once it has named this cause.
+    fn close(self, cause: &str) -> Result<Found> {
+        self.await_cause(cause)?;
+        let pair = self.pair;
+        Found::of(pair, self.trace.interrupt()?, cause)
+    }
+}
+
+impl Found {
+    fn of(pair: &Pair, traced: Traced, cause: &str) -> Result<Self> {
+        let (summary, recording) = (traced.summary(), pair.root().join("case.fadvise"));
+        assert_eq!(summary["diagnosis"]["cause"], cause, "{summary}");
+        assert_eq!(traced.status, Some(if summary["diagnosis"]["stage"] == "none" { 0 } else { 3 }));
+        assert_eq!(report(&recording, &["--format=json"])?.summary(), summary);
+        println!("{}", report(&recording, &[])?.stdout);
+        Ok(Self { summary, everything: traced.stdout + &traced.stderr + &unpacked(&fs::read(recording)?)? })
+    }
+
+    fn culprit(&self, what: &str) -> &Value {
+        &self.summary["diagnosis"]["culprit"][what]
+    }
+
+    #[track_caller]
+    fn shows(&self, words: &str) -> &Self {
+        let evidence = &self.summary["diagnosis"]["evidence"];
+        assert!(
+            evidence.as_array().unwrap().iter().any(|it| it.as_str().unwrap().contains(words)),
+            "{evidence}"
+        );
+        self
+    }
+}
+
+fn diagnose(pair: &Pair, cause: &str) -> Result<Found> {
+    Case::open(pair)?.close(cause)
+}
