@@ -29,7 +29,7 @@ impl Cause {
         match self {
             Self::None => row("Replay keeps up", "nothing", of_upstream::level, Cure::None),
             Self::NoWrites => row(
-                "The primary is idle, and this standby has all that it sent",
+                "The primary looks idle, and this standby has replayed all that it sent",
                 "nothing",
                 of_upstream::idle,
                 Cure::None,

@@ -17,6 +17,7 @@ pub fn headline(findings: &Findings) -> String {
                 && matches!(findings.summary.figures.verdict, Verdict::Idle | Verdict::Off)
                 && findings.summary.figures.limited_by == Limit::Nothing
         }
+        None if !found.ongoing && findings.summary.figures.verdict == Verdict::Harmful => false,
         None => found.cause.is_trouble() && found.cause != Cause::PrefetchWaste,
     };
     if is_plain {

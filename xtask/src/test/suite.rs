@@ -18,8 +18,17 @@ const PACKAGES: [&str; 3] =
 const LIVE: &str = "live";
 
 /// Its modules that only count what one server does, which other load cannot change. They run side by side.
-const UNDISTURBED: [&str; 9] =
-    ["assess::", "causes::archive::", "causes::stream::", "faults::", "hosts::", "postmortem::", "probes::", "scenarios::", "usage::"];
+const UNDISTURBED: [&str; 9] = [
+    "assess::",
+    "causes::archive::",
+    "causes::stream::",
+    "faults::",
+    "hosts::",
+    "postmortem::",
+    "probes::",
+    "scenarios::",
+    "usage::",
+];
 
 /// The crates in which a trace spends its time.
 const OPTIMISED: [&str; 2] = ["fadvise-trace", "crc-fast"];

@@ -41,14 +41,14 @@ fn a_hold_that_has_ended_gets_no_remedy_and_one_that_has_just_begun_does() {
     script.wait(1, DATA_FILE_WRITE, 50 * MIB, 0);
     let report = script.report();
     assert_eq!(report.figures.limited_by, Limit::Pause);
-    assert!(report.headline.starts_with("Replay is now limited by disk"), "{}", report.headline);
+    assert_eq!(report.headline, "Replay waits for disk writes");
     assert!(
         commands(&report, Topic::Limit).is_empty() && words(&report).contains("replay waits for the disk")
     );
 
     script.wait(1, WAL_STREAM, 50 * MIB, 0);
     let report = script.report();
-    assert!(report.headline.starts_with("Replay was limited by a pause"), "{}", report.headline);
+    assert!(report.headline.starts_with("Replay was held back by a pause"), "{}", report.headline);
     assert_eq!(
         advice(&report, Topic::Limit)[0].text,
         "Replay was limited by a pause earlier in the trace, and is not now."

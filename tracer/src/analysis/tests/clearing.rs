@@ -22,7 +22,7 @@ fn drained(prepare: impl FnOnce(&mut Script)) -> Report {
 #[test]
 fn only_a_fresh_word_from_the_primary_gives_an_all_clear() {
     let level = drained(|_| {});
-    assert!(level.headline.starts_with("Replay keeps up") && words(&level).contains("lag caught up."));
+    assert!(level.headline.starts_with("The primary looks idle") && words(&level).contains("lag caught up."));
     assert_eq!(
         (notes(&level, Change::CaughtUp), level.figures.lag.behind_bytes),
         (vec!["caught up"], Some(0))
@@ -31,11 +31,7 @@ fn only_a_fresh_word_from_the_primary_gives_an_all_clear() {
     for unreceived in [100 * MIB, 10_000] {
         let slow_link = drained(|script| script.unreceived = Some(unreceived));
         assert_no_all_clear(&slow_link);
-        assert!(
-            slow_link.headline.contains("of the primary's WAL has not arrived"),
-            "{}",
-            slow_link.headline
-        );
+        assert!(slow_link.headline.starts_with("WAL does not arrive"), "{}", slow_link.headline);
         let (replay, lag) = (slow_link.figures.replay, &slow_link.figures.lag);
         assert_eq!((replay.trend, replay.catch_up_seconds, lag.behind_bytes), (None, None, Some(unreceived)));
     }
@@ -44,7 +40,7 @@ fn only_a_fresh_word_from_the_primary_gives_an_all_clear() {
         script.unreceived = None;
         script.sample.primary = Some(PrimaryMessage { wal_end: Lsn(0), received_at: Time(0) });
     });
-    assert!(silent.headline.starts_with("The primary has sent nothing for 3.4 min"), "{}", silent.headline);
+    assert_eq!(silent.headline, "The link to the primary is silent");
     assert!(!words(&silent).contains("lag caught up"));
     assert_eq!(silent.figures.replay.trend, None);
     assert!(words(&silent).contains("so the link may be dead"));
@@ -53,11 +49,7 @@ fn only_a_fresh_word_from_the_primary_gives_an_all_clear() {
         script.unreceived = None;
         script.sample.primary = Some(PrimaryMessage { wal_end: Lsn(0), received_at: Time(190 * SECOND) });
     });
-    assert!(
-        quiet.headline.starts_with("Replay has applied all that the primary has sent"),
-        "{}",
-        quiet.headline
-    );
+    assert!(quiet.headline.ends_with("has replayed all that it sent"), "{}", quiet.headline);
     assert!(words(&quiet).contains("caught up. that is by the primary's last message, 12 s ago."));
 
     for (has_primary, walreceiver) in [
@@ -107,8 +99,9 @@ fn reads_from_before_the_trace_keep_prefetch_from_being_cleared() {
         script.wait(11, WAL_STREAM, backlog / 11, 0);
         let report = script.report();
         assert_eq!(report.figures.verdict, verdict, "{limit:?} {served:?} {wait:?}");
-        let cleared =
-            ["no harm", "not by prefetch", "nothing to fetch"].iter().any(|it| report.headline.contains(it));
+        let cleared = ["no harm", "not by prefetch", "nothing to fetch", "looks idle"]
+            .iter()
+            .any(|it| report.headline.contains(it));
         assert_eq!(cleared, verdict == Verdict::Idle, "{}", report.headline);
     }
 }

@@ -7,7 +7,6 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 
 use crate::cli::moment;
-pub use crate::cli::options::FailOn;
 use crate::model::Pid;
 use crate::names::Login;
 use crate::server::Choice;

@@ -13,7 +13,10 @@ fn an_incident_reads_from_the_verdict_to_the_evidence() {
     assert!(text.as_str().unwrap().starts_with(&browser.texts("h1")[0]));
     assert!(browser.texts("h1 + p")[0].starts_with("Verdict: harmful"));
     assert_eq!(browser.each("section", "it.id"), ["remedy", "charts", "blocks", "timeline", "evidence"]);
-    assert_eq!(browser.each(".chart", "it.classList[1]"), ["backlog", "replay", "disk", "causes", "blocks"]);
+    assert_eq!(
+        browser.each(".chart", "it.classList[1]"),
+        ["backlog", "stages", "replay", "disk", "causes", "blocks"]
+    );
     assert_eq!(browser.texts(".disk .key"), ["wasted", "cap: 500/s"]);
     assert!(browser.texts(".histograms figcaption").contains(&"fadvise".to_owned()));
     assert!(browser.texts("#evidence td").contains(&"public.orders".to_owned()));
@@ -73,7 +76,7 @@ fn any_trace_fits_a_phone_in_the_light_and_in_the_dark() {
         assert!(!page.contains("NaN") && !page.contains("inf%"));
         browser.open(&page);
         assert_eq!(browser.each("html", "it.scrollWidth <= it.clientWidth"), [true]);
-        assert_eq!(browser.texts("#charts .chart").len(), 4);
+        assert_eq!(browser.texts("#charts .chart:not(.stages)").len(), 4);
         let apart = "[...it.querySelectorAll('.tick')]
             .map(tick => tick.getBoundingClientRect()).filter(box => box.width)
             .every((box, at, all) => all.length > 1 && (!at || box.left > all[at - 1].right))";
