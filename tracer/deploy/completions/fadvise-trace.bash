@@ -70,7 +70,7 @@ _fadvise__trace() {
                     return 0
                     ;;
                 --fail-on)
-                    COMPREPLY=($(compgen -W "harmful" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "harmful lagging" -- "${cur}"))
                     return 0
                     ;;
                 *)
@@ -173,7 +173,7 @@ _fadvise__trace() {
             return 0
             ;;
         fadvise__subcmd__trace__subcmd__report)
-            opts="-o -h --format --from --to --output --wal-dir --fds --standby --help"
+            opts="-o -h --format --from --to --output --wal-dir --fds --standby --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0

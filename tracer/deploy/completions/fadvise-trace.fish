@@ -31,11 +31,12 @@ complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l interval -d
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l format -d 'Text for people, or JSON Lines for programs' -r -f -a "text\t''
 json\t''"
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l record -d 'Also store the trace in a new file, for `fadvise-trace report`' -r -F
-complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l dsn -d 'Where to ask for names that the catalog files lack, best the primary [default: the PG* variables, else the server\'s own socket]' -r
-complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l fail-on -d 'Exit with status 3 on this verdict' -r -f -a "harmful\t''"
+complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l dsn -d 'Where to ask for names that the catalog files lack, and where the WAL ends; best the primary [default: the PG* variables, else the server\'s own socket]' -r
+complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l fail-on -d 'Exit with status 3 if prefetch was harmful, or if the standby was lagging; or give both, with a comma' -r -f -a "harmful\t''
+lagging\t''"
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l events -d 'Also print a line for each fadvise, pread, pwrite and sync call'
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l no-sql -d 'Never log in; names come from the catalog files only'
-complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l verbose -d 'Print longer tables, and what the probes log'
+complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l verbose -d 'Print the whole summary, and not only what fits one screen; also what the probes log'
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -s h -l help -d 'Print help'
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -s V -l version -d 'Print version'
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -f -a "report" -d 'Report on a recording, a folder of recordings, or an strace or perf trace log'
@@ -52,6 +53,7 @@ complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand report" -s o
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand report" -l wal-dir -d 'For a log: a pg_wal or an archive that holds the WAL replayed' -r -F
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand report" -l fds -d 'For a log without paths: the output of `ls -l /proc/PID/fd`' -r -F
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand report" -l standby -d 'For a folder with several standbys: only the one with this data directory' -r
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand report" -l verbose -d 'In text, print all, and not only what fits one screen'
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand report" -s h -l help -d 'Print help'
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -s D -d 'A data directory, for its WAL, its settings and its table names' -r -F
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -l restore-command -d 'Fetch each segment with this command, in which %f is its name and %p is where to put it' -r
@@ -72,7 +74,7 @@ complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -l c
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -s h -l help -d 'Print help'
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand doctor" -l pid -d 'The startup process, the postmaster, or any of its children' -r
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand doctor" -s D -d 'The server\'s data directory' -r -F
-complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand doctor" -l dsn -d 'Where to ask for names that the catalog files lack, best the primary [default: the PG* variables, else the server\'s own socket]' -r
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand doctor" -l dsn -d 'Where to ask for names that the catalog files lack, and where the WAL ends; best the primary [default: the PG* variables, else the server\'s own socket]' -r
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand doctor" -l no-sql -d 'Never log in; names come from the catalog files only'
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand doctor" -s h -l help -d 'Print help'
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l pid -d 'The startup process, the postmaster, or any of its children' -r
@@ -80,7 +82,7 @@ complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -s D 
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l listen -d 'Serve /metrics and /healthz here, such as 0.0.0.0:9754; a bare port means loopback' -r
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l record-dir -d 'Keep the newest recordings in this folder, for `fadvise-trace report`' -r -F
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l keep -d 'The most that the recordings take together; at least 1MB' -r
-complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l dsn -d 'Where to ask for names that the catalog files lack, best the primary [default: the PG* variables, else the server\'s own socket]' -r
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l dsn -d 'Where to ask for names that the catalog files lack, and where the WAL ends; best the primary [default: the PG* variables, else the server\'s own socket]' -r
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l no-sql -d 'Never log in; names come from the catalog files only'
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l verbose -d 'Print what the probes log'
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -s h -l help -d 'Print help'

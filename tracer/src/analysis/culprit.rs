@@ -68,7 +68,7 @@ impl Culprits {
         self.announced.insert(0, (leader, state.range.step_start, hurts == Some(true)));
         let (path, name) =
             (state.known.start.server.path_of(leader), state.known.names.get(&leader).cloned());
-        Some(Happening::Harmful { path, name, hurts })
+        Some(Happening::Harmful { relation: leader, path, name, hurts })
     }
 
     fn follow(&mut self, state: &State, measure: Measure) {

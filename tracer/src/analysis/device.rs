@@ -239,6 +239,8 @@ impl Device {
             readahead_bytes: self.storage.readahead_bytes,
             reads_per_second: span.served.and_then(|load| per_second(load.reads, span.nanos)),
             mean_read_bytes: span.served.and_then(|load| load.bytes.checked_div(load.reads)),
+            submitted_reads_per_second: per_second(span.submitted.reads, span.nanos)
+                .filter(|_| span.submitted.reads > 0),
             read_iops_limit: self.storage.read_iops_limit,
             read_bytes_limit: self.storage.read_bytes_limit,
             write_iops_limit: self.storage.write_iops_limit,

@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use super::diagnosis::Course;
 use super::figures::{block_figures, figures, if_waits_known};
 use super::findings::{
-    self, Class, Ending, Event, Finding, Findings, Grounds, Limit, RecordType, RelationFigures, Server,
-    Summary, Trend, Verdict,
+    self, Class, Ending, Event, Finding, Findings, Grounds, Happening, Limit, RecordType, RelationFigures,
+    Server, Summary, Trend, Verdict,
 };
 use super::lag::Forecast;
 use super::spans::{Phase, RECENT, Span};
@@ -24,11 +24,17 @@ const LASTING_HARM: u64 = 5 * SECOND;
 /// A shorter trace shows neither that prefetch is idle, nor that replay keeps up or works flat out.
 const SHORTEST: u64 = SECOND / 2;
 
-pub fn findings(state: &State, course: &Course, events: Vec<Event>) -> Option<Findings> {
+pub fn findings(state: &State, course: &Course, mut events: Vec<Event>) -> Option<Findings> {
     let (whole, options, start) = (&state.spans.whole, state.range.options, &state.known.start);
     let ranged = options.from.is_some() || options.to.is_some();
     if !state.range.counting || ranged && whole.totals.nanos == 0 && whole.totals.syscalls == 0 {
         return None;
+    }
+    // A name may have come since.
+    for event in &mut events {
+        if let Happening::Harmful { relation, name: name @ None, .. } = &mut event.what {
+            *name = state.known.names.get(relation).cloned();
+        }
     }
     let too_short = state.known.sight().ticks && whole.totals.nanos < SHORTEST;
     let if_certain = |limit| if too_short && !Limit::HOLDS.contains(&limit) { Limit::Unknown } else { limit };
@@ -47,6 +53,7 @@ pub fn findings(state: &State, course: &Course, events: Vec<Event>) -> Option<Fi
     let (relations, other_relations) = relations(state);
     let mut summary = Summary {
         clock: start.clock,
+        impact: course.impact(state),
         source: start.source,
         end_reason: state.range.end.unwrap_or(EndReason::EndOfInput),
         figures: figures(state, whole, finding.verdict(), &forecast),

@@ -66,6 +66,9 @@ pub struct Report {
     /// For a folder with several standbys: only the one with this data directory
     #[arg(long, value_name = "DATADIR")]
     pub standby: Option<String>,
+    /// In text, print all, and not only what fits one screen
+    #[arg(long)]
+    pub verbose: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

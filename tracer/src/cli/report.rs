@@ -37,7 +37,7 @@ pub fn run(options: &options::Report) -> Result<ExitCode> {
             let style = Style {
                 colour: options.output.is_none() && output::colourful(),
                 timeline: true,
-                verbose: false,
+                verbose: options.verbose,
             };
             text::summary(&analyse(options, None, &mut ())?, style)
         }

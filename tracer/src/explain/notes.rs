@@ -43,7 +43,7 @@ impl Note {
             Happening::SettingChanged(SettingChange { name, from, to }) => {
                 (Change::SettingChanged, format!("{name} changed: {from} -> {to}"))
             }
-            Happening::Harmful { path, name, hurts } => {
+            Happening::Harmful { path, name, hurts, .. } => {
                 let place = name.as_ref().map_or(path.clone(), |name| match &name.owner {
                     Some(owner) => format!("TOAST of {owner} ({path})"),
                     None => format!("{} ({path})", name.name),

@@ -1,54 +1,103 @@
-//! Says in a line or two how far behind the server is, and what part prefetch has in it.
+//! Says what a lag has cost, what part prefetch has in it, and how far a recovery has come.
 
 use super::diagnosis::{Explanation, HELD_RECEIVER};
-use crate::analysis::findings::{Cause, Findings, Goal, Limit, Progress, Stage, Verdict};
-use crate::units::{bytes, duration, percent, share};
+use crate::analysis::findings::{Cause, Findings, Goal, Impact, Limit, Progress, Stage, Summary, Verdict};
+use crate::model::{SECOND, Time};
+use crate::units::{bytes, duration, percent, share, time_of_day, timestamp};
 
+/// The paragraph that follows the headline.
 pub fn situation(findings: &Findings, explanation: &Explanation) -> Vec<String> {
-    let diagnosis = &findings.diagnosis;
-    if !diagnosis.ongoing || !diagnosis.is_lagging() {
-        return Vec::new();
-    }
-    let (signs, figures) = (&diagnosis.signs, &findings.summary.figures);
-    let size = |amount: u64| bytes(amount as f64);
-    let age = figures
-        .lag
-        .seconds
+    let Some(impact) = &findings.summary.impact else { return Vec::new() };
+    let held = explanation.holds_walreceiver.then(|| HELD_RECEIVER.to_owned());
+    let prefetch = prefetch(findings).map(str::to_owned);
+    [Some(extent(impact, findings)), commits(impact), held, prefetch].into_iter().flatten().collect()
+}
+
+/// How far behind, from when to when.
+fn extent(impact: &Impact, findings: &Findings) -> String {
+    let (summary, size) = (&findings.summary, |amount: u64| bytes(amount as f64));
+    let age = impact
+        .lag_seconds
         .filter(|&age| age >= 1.0)
         .map_or(String::new(), |age| format!(" and {}", duration(age)));
-    let idle = signs.replay.limit == Some(Limit::Nothing);
-    let behind = match (figures.lag.behind_bytes.filter(|&bytes| bytes > 0), figures.replay.backlog_bytes) {
-        _ if figures.progress.is_some() && !idle => None,
-        (Some(behind), _) if figures.lag.last_heard_seconds > Some(1.0) => {
-            Some(format!("It is at least {}{age} behind the primary.", size(behind)))
+    let is_standby = !findings.server.crash_recovery && findings.diagnosis.signs.setup.target.is_none();
+    let how_far = match (impact.behind_bytes.filter(|&it| it > 0), impact.backlog_bytes.filter(|&it| it > 0))
+    {
+        _ if !is_standby => String::new(),
+        (Some(behind), backlog) if Some(behind) >= backlog => {
+            format!(", by up to {}{age} (measured)", size(behind))
         }
-        (Some(behind), _) => Some(format!("It is {}{age} behind the primary.", size(behind))),
-        (None, Some(backlog @ 1..)) if !idle => {
-            Some(format!("It is at least {}{age} behind.", size(backlog)))
-        }
-        _ => None,
+        (_, Some(backlog)) => format!(", by at least {}{age} (measured)", size(backlog)),
+        _ if findings.diagnosis.cause.stage() == Stage::Start => String::new(),
+        _ => ", by how much is not known".to_owned(),
     };
-    let dry = (idle && signs.stream.dry >= 1.0)
-        .then(|| format!("Nothing has arrived for at least {}.", duration(signs.stream.dry)));
+    let state = match (is_standby, impact.ongoing) {
+        (true, true) => "The standby has lagged",
+        (true, false) => "The standby lagged",
+        (false, true) => "Recovery has been under way",
+        (false, false) => "Recovery was under way",
+    };
+    let (from, to) = (moment(impact.from, summary), moment(impact.to, summary));
+    let (before, after) = (
+        if impact.began_earlier { " or earlier" } else { "" },
+        if impact.ongoing { "the end of the trace at " } else { "" },
+    );
+    let spread = impact.to.since(impact.from) as f64 / SECOND as f64;
+    let at_times = if impact.seconds < 0.8 * spread {
+        format!(" for {} in all", duration(impact.seconds))
+    } else {
+        String::new()
+    };
+    format!("{state}{at_times} from {from}{before} to {after}{to} UTC{how_far}.")
+}
+
+/// With its date if the trace has more than one.
+fn moment(at: Time, summary: &Summary) -> String {
+    let date = |at| Some(timestamp(at, summary.clock, 0)?.split_once('T')?.0.to_owned());
+    let time = time_of_day(at, summary.clock, summary.figures.from);
+    date(at)
+        .filter(|_| date(summary.figures.from) != date(summary.figures.to))
+        .map_or(time.clone(), |date| format!("{date} {time}"))
+}
+
+fn commits(impact: &Impact) -> Option<String> {
+    let would =
+        impact.commits_would_hang_seconds.filter(|&it| it >= 1.0 && Some(it) > impact.commits_hung_seconds);
+    let forecast = would.map(|it| format!("for up to {} (forecast)", duration(it)));
+    let forecast = forecast.or(impact.stalled.then(|| "until replay moved again (forecast)".to_owned()));
+    Some(match (impact.commits_hung_seconds.map(duration), forecast) {
+        (Some(hung), Some(_)) if let Some(would) = would => format!(
+            "If it is synchronous, commits on the primary hung for at least {hung} (measured), and could have for {} (forecast).",
+            duration(would)
+        ),
+        (Some(hung), _) => {
+            format!("If it is synchronous, commits on the primary hung for at least {hung} (measured).")
+        }
+        (None, forecast) => format!(
+            "If it is synchronous, a dropped connection would have hung commits on the primary {}.",
+            forecast?
+        ),
+    })
+}
+
+fn prefetch(findings: &Findings) -> Option<&'static str> {
+    let (diagnosis, signs) = (&findings.diagnosis, &findings.diagnosis.signs);
+    let idle = signs.replay.limit == Some(Limit::Nothing);
     let is_prefetch = |cause: &Cause| matches!(cause, Cause::PrefetchWaste | Cause::DoubleFetch);
     let is_work = diagnosis.cause.stage() == Stage::Replay
         && matches!(signs.replay.limit, Some(Limit::Disk | Limit::Cpu));
-    let prefetch = match figures.verdict {
+    match findings.summary.figures.verdict {
         _ if diagnosis.also.iter().chain([&diagnosis.cause]).any(is_prefetch) => None,
-        _ if idle && !signs.stream.works => Some("Replay is idle; prefetch is not involved."),
+        _ if idle && !signs.stream.works && diagnosis.ongoing => {
+            Some("Replay is idle; prefetch is not involved.")
+        }
         _ if diagnosis.cause == Cause::Unknown => None,
         Verdict::Harmful => Some("Prefetch is wasteful too, but is not the cause."),
         Verdict::Inconclusive if is_work => Some("Prefetch could not be judged."),
         Verdict::Helpful => Some("Prefetch helps."),
         Verdict::Off => Some("Prefetch is off."),
         _ => Some("Prefetch is not the cause."),
-    };
-    let held = explanation.holds_walreceiver.then_some(HELD_RECEIVER);
-    [behind, dry]
-        .into_iter()
-        .flatten()
-        .chain([held, prefetch].into_iter().flatten().map(str::to_owned))
-        .collect()
+    }
 }
 
 pub fn progress(progress: &Progress) -> String {

@@ -18,11 +18,11 @@ pub(super) fn page(outline: &Outline, verdict: &str) -> String {
         vec![format!("## {}", escape(&outline.title)), format!("**Verdict:** {}.", escape(verdict))];
     parts.extend(blocks(&outline.reasons));
     parts.push(escape(&outline.facts.join(" · ")));
+    parts.extend(chapter("What to do", &outline.remedy));
     if let Some(timeline) = &outline.timeline {
         parts.extend(["### Timeline".to_owned(), table(timeline)]);
     }
     parts.extend(chapter("Evidence", &outline.evidence));
-    parts.extend(chapter("Remedy", &outline.remedy));
     parts.join("\n\n") + "\n\n"
 }
 
@@ -124,12 +124,13 @@ mod tests {
     }
 
     #[test]
-    fn a_postmortem_goes_from_the_verdict_to_the_remedy() {
+    fn a_postmortem_goes_from_the_impact_and_the_fix_to_the_evidence() {
         let elements = parse(&document(&Incident::default().analyse(None, &mut ())));
         let named = |name| elements.iter().filter(move |it| it.0 == name).map(|it| &*it.1);
         assert_eq!(elements[0].0, "h2");
-        assert!(elements[2].1.starts_with("Verdict: harmful"), "{elements:?}");
-        assert_eq!(Vec::from_iter(named("h3")), ["Timeline", "Evidence", "Remedy"]);
+        assert!(elements[2].1.starts_with("Verdict: prefetch harmful"), "{elements:?}");
+        assert!(elements[3].1.contains("(measured)"), "{elements:?}");
+        assert_eq!(Vec::from_iter(named("h3")), ["What to do", "Timeline", "Evidence"]);
         assert!(named("TableCell").any(|cell| cell == "recovery_prefetch changed: on -> off"));
     }
 

@@ -1,6 +1,7 @@
 //! Writes reports for people and for programs. All of it is pure, and escapes what it is given.
 
 pub mod assessment;
+mod brief;
 pub mod html;
 #[cfg(test)]
 mod incident;

@@ -24,7 +24,9 @@ pub struct Outline {
 impl Outline {
     pub fn of(report: &Report, relations: usize) -> Self {
         let (mut reasons, mut evidence, mut remedy) = (Vec::new(), Vec::new(), Vec::new());
-        for Section { label, blocks } in sections(report, Rows { relations, others: 10, notes: 0 }) {
+        for Section { label, blocks } in
+            sections(report, Rows { relations, others: 10, notes: 0, brief: false })
+        {
             let section = Section { label: heading(label), blocks };
             match label {
                 LEAD | "Evidence" | "Progress" | "Why" => reasons.extend(section.blocks),
@@ -47,6 +49,7 @@ impl Outline {
 
 fn heading(label: &'static str) -> &'static str {
     match label {
+        "Verdict" => "Verdict on prefetch",
         "Change" => "Before and after",
         "Where" => "Relations",
         "Records" => "WAL records",

@@ -28,9 +28,11 @@ pub struct Rows {
     pub relations: usize,
     pub others: usize,
     pub notes: usize,
+    /// Whether there is room only for the gist.
+    pub brief: bool,
 }
 
-/// What follows the headline: `harmful; limited by disk; 6 s, no events lost`.
+/// What follows the headline: `prefetch harmful; limited by disk; 6 s, no events lost`.
 pub fn subtitle(report: &Report) -> String {
     let figures = &report.figures;
     let lost = match figures.lost_events {
@@ -44,7 +46,7 @@ pub fn subtitle(report: &Report) -> String {
         limit => format!("limited by {}", limit.word()),
     };
     let mild = if report.hurts_now == Some(false) { ", but not hurting now" } else { "" };
-    format!("{}{mild}; {limit}; {span}{lost}{exited}", figures.verdict.word())
+    format!("prefetch {}{mild}; {limit}; {span}{lost}{exited}", figures.verdict.word())
 }
 
 /// The sections that have something to say, from the finding to the remedy.
@@ -54,6 +56,8 @@ pub fn sections(report: &Report, rows: Rows) -> Vec<Section> {
     let table = |table: Option<Table>| Vec::from_iter(table.map(Block::Table));
     let advice = |topic: Topic| {
         let on_topic = report.advice.iter().filter(|advice| advice.topic == topic);
+        // What follows the first fix is another way to the same end.
+        let on_topic = on_topic.take(if rows.brief && topic == Topic::Fix { 1 } else { usize::MAX });
         let blocks = on_topic.flat_map(|advice| {
             [Block::Text(advice.text.clone())]
                 .into_iter()
@@ -70,12 +74,16 @@ pub fn sections(report: &Report, rows: Rows) -> Vec<Section> {
         true => (("Fix", advice(Topic::Fix)), ("Action", advice(Topic::Limit))),
         false => (("Fix", advice(Topic::Limit)), ("Prefetch", advice(Topic::Fix))),
     };
-    let has_evidence = report.diagnosis.lagging || report.diagnosis.cause == Cause::NoWrites;
+    let is_waste = report.diagnosis.cause == Cause::PrefetchWaste;
+    let has_evidence =
+        report.diagnosis.lagging && !(is_waste && rows.brief) || report.diagnosis.cause == Cause::NoWrites;
+    let why = Some(report.reasons.join(" "));
     // A quotation ends its paragraph.
     let evidence = report.diagnosis.evidence.split_inclusive(|sentence| sentence.ends_with('"'));
     let sections = [
-        (LEAD, text(Some(report.situation.join(" ")).filter(|text| !text.is_empty()))),
+        (LEAD, text(report.situation.clone())),
         ("Evidence", texts(evidence.filter(|_| has_evidence).map(|sentences| sentences.join(" ")).collect())),
+        ("Why", text(why.clone().filter(|_| is_waste || !report.diagnosis.lagging))),
         ("Progress", text(report.figures.progress.as_ref().map(explain::progress))),
         remedy,
         ("Prevent", advice(Topic::Prevent)),
@@ -84,7 +92,7 @@ pub fn sections(report: &Report, rows: Rows) -> Vec<Section> {
         ("Lag", text(Some(lag(report)))),
         ("Primary", advice(Topic::Primary)),
         ("Change", table(tables::phases(report, 3))),
-        ("Why", text(Some(report.reasons.join(" ")))),
+        ("Verdict", text(why.filter(|_| !is_waste && report.diagnosis.lagging))),
         ("Timeline", texts(timeline(report, rows.notes))),
         ("Calls", text(calls(report))),
         ("Pattern", text(pattern(report))),
@@ -124,14 +132,14 @@ fn calls(report: &Report) -> Option<String> {
         present.map(|(class, name)| format!("{} {name}", count(calls.class(*class)))).collect()
     };
     let redundant = list(&[
-        (Class::FpiCovered, "FPI-covered"),
-        (Class::InitCovered, "init-covered"),
+        (Class::FpiCovered, "FPI-covered, meaning that the WAL held a full-page image of the block"),
+        (Class::InitCovered, "for blocks that replay initialised"),
         (Class::Repeat, "repeated"),
         (Class::Unused, "unused"),
     ]);
     let mut parts = vec![format!("{} used", count(calls.used))];
     if !redundant.is_empty() {
-        parts.insert(0, format!("{} redundant ({})", count(calls.redundant()), redundant.join(", ")));
+        parts.insert(0, format!("{} redundant ({})", count(calls.redundant()), redundant.join("; ")));
     }
     parts.extend(list(&[
         (Class::Failed, "failed"),
@@ -145,7 +153,7 @@ fn calls(report: &Report) -> Option<String> {
     let classes = if calls.total > 0 { format!(": {}{unread}", parts.join(", ")) } else { String::new() };
     let [relation, wal, other] = [reads.relation, reads.wal, reads.other].map(count);
     Some(format!(
-        "{} fadvise{classes}. pread: {relation} of relations, {wal} of WAL, {other} other.",
+        "Prefetch made {} fadvise calls{classes}. Replay itself read {relation} blocks of relations, {wal} of WAL, and {other} others.",
         count(calls.total)
     ))
 }
@@ -157,9 +165,16 @@ fn pattern(report: &Report) -> Option<String> {
     }
     let fetched = figures.fadvise.total > 0 && figures.disk.relations.relation_reads > Some(0);
     let share = conversion.sequential_share.filter(|_| fetched)?;
-    let ratio =
-        conversion.ratio.map_or(String::new(), |ratio| format!(": conversion ratio {}x", amount(ratio)));
-    Some(format!("{} sequential, read one block at a time{ratio}.", percent(share)))
+    let ratio = conversion.ratio.map_or(String::new(), |ratio| {
+        format!(
+            " The conversion ratio is {}: that many small reads took the place of each large one.",
+            amount(ratio)
+        )
+    });
+    Some(format!(
+        "{} of the prefetched blocks were sequential, and were read one at a time.{ratio}",
+        percent(share)
+    ))
 }
 
 fn time(report: &Report, most_waits: usize) -> Vec<String> {
@@ -220,12 +235,13 @@ pub fn device(device: &Device) -> String {
 
 fn disk(it: &Device, report: &Report) -> String {
     let mut text = device(it);
-    if let Some(rate) = it.reads_per_second {
+    text.extend(
+        it.submitted_reads_per_second.map(|rate| format!(". Replay asked for {} reads/s", amount(rate))),
+    );
+    // The device merges reads after a limit has counted them, so its own rate says nothing of that limit.
+    if let Some(rate) = it.reads_per_second.filter(|_| it.read_iops_limit.is_none()) {
         let mean = it.mean_read_bytes.map_or(String::new(), |mean| format!(" of {}", size(mean)));
-        text += &format!(
-            ". The device served {} reads/s{mean} to all processes, counted after it merged them",
-            amount(rate)
-        );
+        text += &format!(". The device served {} reads/s{mean} to all processes", amount(rate));
     }
     text.push('.');
     match it.seconds_at_limit {

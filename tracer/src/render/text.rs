@@ -5,12 +5,12 @@ use std::fmt::Write;
 use textwrap::WordSplitter;
 use textwrap::core::display_width;
 
+use super::brief::{self, WIDTH};
 use super::sections::{self, Block, LEAD, Rows, Section};
 use super::tables::Table;
 use crate::quote::printable;
 use crate::report::{Report, Verdict};
 
-const WIDTH: usize = 80;
 /// The width of the labels' column.
 const MARGIN: usize = 9;
 
@@ -19,7 +19,7 @@ pub struct Style {
     pub colour: bool,
     /// Whether to repeat the timeline, which a live trace has shown as it went.
     pub timeline: bool,
-    /// Whether to show long tables.
+    /// Whether to show all, and not only what fits one screen.
     pub verbose: bool,
 }
 
@@ -37,9 +37,20 @@ pub fn summary(report: &Report, style: Style) -> String {
         Verdict::Harmful | Verdict::Inconclusive => "1;33",
         _ => "1",
     };
-    let (relations, others) = if style.verbose { (50, usize::MAX) } else { (5, 4) };
-    let rows = Rows { relations, others, notes: if style.timeline { 30 } else { 0 } };
-    page(&report.headline, colour, &sections::subtitle(report), &sections::sections(report, rows), style)
+    let (relations, others) = if style.verbose { (50, usize::MAX) } else { (3, 2) };
+    let rows = Rows { relations, others, notes: if style.timeline { 30 } else { 0 }, brief: !style.verbose };
+    let (subtitle, sections) = (sections::subtitle(report), sections::sections(report, rows));
+    let draw = |sections: &[Section], style| page(&report.headline, colour, &subtitle, sections, style);
+    if style.verbose {
+        return draw(&sections, style);
+    }
+    let plain = Style { colour: false, ..style };
+    let top = draw(&[], plain).lines().count();
+    let measure = |section: &Section| {
+        let text = draw(std::slice::from_ref(section), plain);
+        (text.lines().count() - top, text.lines().skip(top).map(display_width).max().unwrap_or(0))
+    };
+    draw(&brief::choose(sections, top + 1, measure), style) + brief::FOOTER
 }
 
 /// `colour` is that of the headline.
@@ -52,7 +63,8 @@ pub(super) fn page(
 ) -> String {
     let headline = shout(&printable(headline));
     let between = if headline.len() + subtitle.len() + 4 > WIDTH { "\n" } else { "  " };
-    let mut out = format!("{}{between}({subtitle})\n\n", style.paint(colour, &headline));
+    let [headline, subtitle] = [headline, format!("({subtitle})")].map(|line| wrap(&line, WIDTH).join("\n"));
+    let mut out = format!("{}{between}{subtitle}\n\n", style.paint(colour, &headline));
     for section in sections {
         if let (LEAD, [Block::Text(lead)]) = (section.label, &section.blocks[..]) {
             out.pop();
@@ -65,7 +77,7 @@ pub(super) fn page(
                 Block::Text(text) => wrap(&printable(text), WIDTH - MARGIN),
                 Block::Table(table) => table_lines(table),
                 Block::Command(command) => {
-                    let _ = writeln!(out, "  {}", printable(command));
+                    let _ = writeln!(out, "{}", brief::fold(&printable(command)));
                     continue;
                 }
             };

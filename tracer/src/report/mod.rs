@@ -18,9 +18,8 @@ pub struct Report {
     pub version: &'static str,
     /// The finding, in one sentence without a full stop.
     pub headline: String,
-    /// What follows the headline while the server lags.
-    #[serde(skip)]
-    pub situation: Vec<String>,
+    /// The impact in words, if there was a lag.
+    pub situation: Option<String>,
     pub diagnosis: Explanation,
     /// Why the verdict is what it is.
     pub reasons: Vec<String>,
@@ -36,7 +35,7 @@ impl Report {
     pub fn of(findings: Findings) -> Self {
         let diagnosis = Explanation::of(&findings.diagnosis);
         Self {
-            situation: explain::situation(&findings, &diagnosis),
+            situation: Some(explain::situation(&findings, &diagnosis).join(" ")).filter(|it| !it.is_empty()),
             diagnosis,
             version: env!("CARGO_PKG_VERSION"),
             headline: explain::headline(&findings),

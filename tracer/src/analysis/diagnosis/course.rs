@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use super::impact::Worst;
 use super::{LASTING, rules};
-use crate::analysis::findings::{Cause, Diagnosis, Doubt, Limit, Spell, Stage};
+use crate::analysis::findings::{Cause, Diagnosis, Doubt, Impact, Limit, Spell, Stage};
 use crate::analysis::state::State;
 use crate::model::{Clock, EndReason, SECOND, Time};
 use crate::units::{seconds, timestamp};
@@ -22,6 +23,7 @@ pub struct Course {
     /// The last diagnosis of each cause that has been in force, with all its time.
     past: BTreeMap<Cause, Diagnosis>,
     spells: Vec<Spell>,
+    worst: Worst,
     /// The cause that the timeline last told of.
     announced: Option<Cause>,
 }
@@ -30,6 +32,7 @@ impl Course {
     /// Another trace of the same server follows.
     pub fn resume(&mut self) {
         (self.held, self.latest, self.announced) = Default::default();
+        self.worst.resume();
     }
 
     /// Looks at the step that has just ended. Returns a cause that the timeline should note.
@@ -50,6 +53,8 @@ impl Course {
         spell.lag_seconds = spell.lag_seconds.into_iter().chain(held.signs.lag.seconds).reduce(f64::max);
         held.seconds = self.past.get(&held.cause).map_or(0.0, |past| past.seconds) + length;
         self.past.insert(held.cause, held.clone());
+        spell.lagging |= held.is_lagging();
+        self.worst.follow(held, state);
 
         // Nobody needs to hear that a standby is well, unless it was not.
         let is_news = match (self.announced, held.cause.stage()) {
@@ -105,11 +110,12 @@ impl Course {
             self.spells.remove(MOST_SPELLS / 2);
         }
         let (cause, stage) = (fresh.cause, fresh.cause.stage());
-        let (start, behind_bytes, backlog_bytes, lag_seconds) = Default::default();
+        let (start, lagging, behind_bytes, backlog_bytes, lag_seconds) = Default::default();
         self.spells.push(Spell {
             from,
             to: from,
             start,
+            lagging,
             seconds: 0.0,
             stage,
             cause,
@@ -147,6 +153,22 @@ impl Course {
             chosen.signs.replay.wasteful = relation.map(|relation| (relation, state.known.name_of(relation)));
         }
         chosen
+    }
+
+    pub fn impact(&self, state: &State) -> Option<Impact> {
+        let lagging = || self.spells.iter().filter(|spell| spell.lagging && spell.to > spell.from);
+        let (from, to, clock) = (lagging().next()?.from, lagging().next_back()?.to, state.known.start.clock);
+        let summary = self.summary(state);
+        Some(Impact {
+            from,
+            to,
+            start: timestamp(from, clock, 3),
+            end: timestamp(to, clock, 3),
+            seconds: lagging().map(|spell| spell.seconds).sum(),
+            began_earlier: from <= state.spans.whole.from,
+            ongoing: summary.ongoing && summary.is_lagging(),
+            ..self.worst.impact.clone()
+        })
     }
 
     pub fn spells(&self, clock: Clock) -> Vec<Spell> {

@@ -6,6 +6,7 @@
 mod archive;
 mod clues;
 mod course;
+mod impact;
 mod overdue;
 mod pressure;
 mod progress;

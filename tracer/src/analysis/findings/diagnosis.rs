@@ -230,6 +230,8 @@ pub struct Spell {
     pub from: Time,
     #[serde(skip)]
     pub to: Time,
+    #[serde(skip)]
+    pub lagging: bool,
     pub start: Option<String>,
     pub seconds: f64,
     pub stage: Stage,
@@ -251,4 +253,31 @@ pub struct Progress {
     pub bytes_per_second: Option<u64>,
     /// That of the last commit replayed.
     pub commit_time: Option<String>,
+}
+
+/// What a lag has cost, over all the time in which the standby lagged.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Impact {
+    #[serde(skip)]
+    pub from: Time,
+    #[serde(skip)]
+    pub to: Time,
+    pub start: Option<String>,
+    pub end: Option<String>,
+    /// It is less than from start to end if the lag came and went.
+    pub seconds: f64,
+    /// Whether it was there when the trace began,
+    pub began_earlier: bool,
+    /// and when it ended.
+    pub ongoing: bool,
+    /// The highest of each.
+    pub behind_bytes: Option<u64>,
+    pub backlog_bytes: Option<u64>,
+    pub lag_seconds: Option<f64>,
+    /// The longest that the standby was seen to confirm no WAL. A synchronous commit waited at least this long.
+    pub commits_hung_seconds: Option<f64>,
+    /// The highest forecast of that, had the walreceiver dropped.
+    pub commits_would_hang_seconds: Option<f64>,
+    /// Whether replay stood still with a backlog, so that a hang would have had no end in sight.
+    pub stalled: bool,
 }

@@ -1,7 +1,7 @@
 //! The changes that the timeline notes.
 
 use super::{Blocked, Cause, Limit, Replay, Upstream};
-use crate::model::{Clock, RelationName, Time};
+use crate::model::{Clock, Relation, RelationName, Time};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
@@ -15,6 +15,7 @@ pub enum Happening {
     SettingChanged(SettingChange),
     /// Prefetch does harm, mostly with this relation.
     Harmful {
+        relation: Relation,
         path: String,
         name: Option<RelationName>,
         hurts: Option<bool>,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Conversion, Diagnosis, Fadvise, Figures, Kind, RelationDisk, Spell};
+use super::{Conversion, Diagnosis, Fadvise, Figures, Impact, Kind, RelationDisk, Spell};
 use crate::model::{Clock, EndReason, Pid, Relation, Settings, Source};
 
 /// All that a report has besides its sentences.
@@ -12,6 +12,8 @@ use crate::model::{Clock, EndReason, Pid, Relation, Settings, Source};
 pub struct Summary {
     #[serde(skip)]
     pub clock: Clock,
+    /// `None` if it was not seen to lag.
+    pub impact: Option<Impact>,
     pub source: Source,
     pub end_reason: EndReason,
     #[serde(flatten)]
@@ -76,6 +78,8 @@ pub struct Device {
     /// For all processes.
     pub reads_per_second: Option<f64>,
     pub mean_read_bytes: Option<u64>,
+    /// What the startup process asked for, which is what a limit counts.
+    pub submitted_reads_per_second: Option<f64>,
     pub read_iops_limit: Option<u64>,
     pub read_bytes_limit: Option<u64>,
     pub write_iops_limit: Option<u64>,

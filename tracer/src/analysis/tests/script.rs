@@ -210,6 +210,6 @@ pub fn notes(report: &Report, kind: Change) -> Vec<&str> {
 
 /// The whole summary in lower case, on one line.
 pub fn words(report: &Report) -> String {
-    let text = text::summary(report, Style { colour: false, timeline: true, verbose: false });
+    let text = text::summary(report, Style { colour: false, timeline: true, verbose: true });
     Vec::from_iter(text.to_lowercase().split_whitespace()).join(" ")
 }

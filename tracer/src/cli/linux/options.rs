@@ -35,7 +35,7 @@ pub struct Trace {
     /// Exit with status 3 if prefetch was harmful, or if the standby was lagging; or give both, with a comma
     #[arg(long, value_enum, value_name = "FINDING", value_delimiter = ',')]
     pub fail_on: Vec<FailOn>,
-    /// Print longer tables, and what the probes log
+    /// Print the whole summary, and not only what fits one screen; also what the probes log
     #[arg(long)]
     pub verbose: bool,
 }

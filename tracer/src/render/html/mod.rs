@@ -26,7 +26,7 @@ use super::tables::{Table, size};
 use crate::model::{Clock, Time};
 use crate::quote::printable;
 use crate::report::{Report, Verdict};
-use crate::units::{amount, count, percent, share};
+use crate::units::{amount, count, duration, percent, share};
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'";
 const STYLE: &str = include_str!("style.css");
@@ -129,7 +129,7 @@ fn highlights(report: &Report, history: &History) -> Markup {
     let ratio = figures
         .conversion
         .ratio
-        .map(|ratio| (format!("{}×", amount(ratio)), "1× is no conversion".to_owned()));
+        .map(|ratio| (format!("{}×", amount(ratio)), "small reads in place of each large one".to_owned()));
     let highest = history
         .columns
         .iter()
@@ -144,6 +144,20 @@ fn highlights(report: &Report, history: &History) -> Markup {
         ("Conversion ratio", ratio),
         ("Highest backlog", highest.map(|bytes| (size(bytes), format!("{at_end} at the end")))),
     ];
+    let longest = |seconds: Option<f64>, how: &str| Some((duration(seconds?), how.to_owned()));
+    // Where prefetch is not the story, the lag is.
+    let highlights = match report.impact.as_ref().filter(|_| figures.verdict != Verdict::Harmful) {
+        Some(impact) => [
+            ("Lagged for", longest(Some(impact.seconds), "within the trace")),
+            (
+                "Most behind",
+                impact.behind_bytes.map(|bytes| (size(bytes), "of the primary's WAL".to_owned())),
+            ),
+            ("Oldest commit", longest(impact.lag_seconds, "that waited for replay")),
+            highlights[3].clone(),
+        ],
+        None => highlights,
+    };
     html! {
         dl.highlights {
             @for (name, value) in highlights {

@@ -1,0 +1,51 @@
+//! Keeps the worst that a lag has come to.
+
+use crate::analysis::findings::{Cause, Diagnosis, Impact, Trend};
+use crate::analysis::state::State;
+use crate::model::{SECOND, Time, Walreceiver};
+use crate::units::seconds;
+
+/// A forecast counts once replay has been at work for this long. Before, it goes by the first burst.
+const SETTLED: u64 = 2 * SECOND;
+
+#[derive(Default)]
+pub struct Worst {
+    pub impact: Impact,
+    /// Since when no walreceiver has streamed.
+    down_since: Option<Time>,
+}
+
+impl Worst {
+    /// Another trace of the same server follows.
+    pub fn resume(&mut self) {
+        self.down_since = None;
+    }
+
+    /// Looks at the step that has just ended.
+    pub fn follow(&mut self, held: &Diagnosis, state: &State) {
+        let (at, stream, impact) = (state.range.step_start, &held.signs.stream, &mut self.impact);
+        let is_down = stream.wanted
+            && state.lag.walreceiver().is_some_and(|it| it != Walreceiver::Streaming || !stream.works);
+        self.down_since = is_down.then(|| self.down_since.unwrap_or(at));
+        if !held.is_lagging() {
+            return;
+        }
+        let raise = |most: &mut Option<f64>, now: Option<f64>| {
+            *most = most.iter().copied().chain(now).reduce(f64::max)
+        };
+        let forecast = state.forecast();
+        impact.behind_bytes = impact.behind_bytes.max(forecast.lag.behind_bytes);
+        impact.backlog_bytes = impact.backlog_bytes.max(forecast.backlog);
+        raise(&mut impact.lag_seconds, forecast.lag.seconds);
+        let unconfirmed = match self.down_since {
+            Some(since) => seconds(at.since(since)),
+            None if held.cause == Cause::SilentLink => stream.dry,
+            None => stream.overdue,
+        };
+        raise(&mut impact.commits_hung_seconds, Some(unconfirmed).filter(|&it| it >= 1.0));
+        if stream.wanted && state.clues.busy_nanos >= SETTLED {
+            raise(&mut impact.commits_would_hang_seconds, forecast.drain_seconds.filter(|_| !is_down));
+            impact.stalled |= forecast.trend == Some(Trend::Stalled);
+        }
+    }
+}
