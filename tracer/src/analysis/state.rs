@@ -210,6 +210,6 @@ impl State {
         }
         self.lag.learn(&step);
         self.spans.add(at, step, self.lag.backlog());
-        self.clues.close_step(at, sample, &step, &self.lag, &self.known);
+        self.clues.close_step(at, sample, &self.spans, &step, &self.lag, &self.known);
     }
 }

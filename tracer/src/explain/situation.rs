@@ -29,7 +29,7 @@ fn extent(impact: &Impact, findings: &Findings) -> String {
         }
         (_, Some(backlog)) => format!(", by at least {}{age} (measured)", size(backlog)),
         _ if findings.diagnosis.cause.stage() == Stage::Start => String::new(),
-        _ => ", by how much is not known".to_owned(),
+        _ => ". How far behind the primary it got is not known".to_owned(),
     };
     let state = match (is_standby, impact.ongoing) {
         (true, true) => "The standby has lagged",
@@ -91,7 +91,7 @@ fn prefetch(findings: &Findings) -> Option<&'static str> {
         _ if idle && !signs.stream.works && diagnosis.ongoing => {
             Some("Replay is idle; prefetch is not involved.")
         }
-        _ if diagnosis.cause == Cause::Unknown => None,
+        _ if diagnosis.cause == Cause::Unknown || diagnosis.cause.stage() == Stage::None => None,
         Verdict::Harmful => Some("Prefetch is wasteful too, but is not the cause."),
         Verdict::Inconclusive if is_work => Some("Prefetch could not be judged."),
         Verdict::Helpful => Some("Prefetch helps."),

@@ -139,6 +139,8 @@ pub struct Look {
     /// Where replay was.
     pub replayed: Option<Lsn>,
     pub ahead: WalAhead,
+    /// In a recovery that is not yet consistent, those that a survey of the WAL to come has found since the last look.
+    pub milestones: Vec<Milestone>,
     /// A later timeline that does not continue from there.
     pub fork: Option<TimelineFork>,
     /// The room that the server has left in `pg_wal`.
@@ -168,6 +170,15 @@ pub struct WalAhead {
     pub bytes: u64,
     /// What takes the most of that.
     pub parts: Vec<WalPart>,
+}
+
+/// The work in the WAL from the start of a survey up to a position.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Milestone {
+    pub lsn: Lsn,
+    pub records: u64,
+    /// The blocks that it names for the first time, and does not initialise. Only those can take a first disk read.
+    pub new_blocks: u64,
 }
 
 /// The records of one type for one relation.

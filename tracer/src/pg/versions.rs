@@ -92,7 +92,13 @@ const V19: Version = Version {
     wal: Wal { magic: 0xD122, overwrite_flag: 0x4, ..V18.wal },
     buffers: Buffers { counts_found: true, lists_free: false },
     control: Control { wal_sizes: 20 },
-    memory: Memory { walreceiver_streaming: 3, recovery: Recovery::Exported, ..V18.memory },
+    memory: Memory {
+        walreceiver_streaming: 3,
+        xmin: 64,
+        local_xid: 56,
+        recovery: Recovery::Exported,
+        ..V18.memory
+    },
     catalog: Layout { data_checksum_version: 264, ..V18.catalog },
     wait_events: include_str!("waits/19.txt"),
 };

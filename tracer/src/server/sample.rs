@@ -34,7 +34,13 @@ impl Target {
         let is_level = event == Some("RecoveryWalStream") && due <= received;
         let keeps_up =
             streams && redo != Some(Redo::Inconsistent) && (is_level || replayed.map(|it| it.lsn) >= due);
-        let occasion = Occasion { position, streamed: received.filter(|_| streams), waits_in, conflict };
+        let occasion = Occasion {
+            position,
+            streamed: received.filter(|_| streams),
+            has_backlog: received > replayed.map(|it| it.lsn),
+            waits_in,
+            conflict,
+        };
         let look = self.looker.turn((!keeps_up).then_some(occasion));
         let quotas = (!keeps_up).then_some(&self.survey.quotas);
 

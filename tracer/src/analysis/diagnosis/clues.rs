@@ -11,6 +11,7 @@ use super::stream::Stream;
 use crate::analysis::findings::{Repeated, Upstream};
 use crate::analysis::known::Known;
 use crate::analysis::lag::{Forecast, Lag};
+use crate::analysis::spans::Spans;
 use crate::analysis::totals::{Chore, Totals};
 use crate::model::{
     Look, Lsn, Message, RecordKind, Relation, SECOND, Sample, Speaker, Start, Time, WalAhead, Walreceiver,
@@ -69,7 +70,15 @@ impl Clues {
         *place = Some(Repeated::after(place.take(), message));
     }
 
-    pub fn close_step(&mut self, at: Time, sample: Option<&Sample>, step: &Totals, lag: &Lag, known: &Known) {
+    pub fn close_step(
+        &mut self,
+        at: Time,
+        sample: Option<&Sample>,
+        spans: &Spans,
+        step: &Totals,
+        lag: &Lag,
+        known: &Known,
+    ) {
         let is_busy = step.behind_nanos > 0 || step.nanos == 0;
         self.busy_nanos = if is_busy { self.busy_nanos.saturating_add(step.nanos) } else { 0 };
         self.copied |= step.chores[Chore::Copying as usize] > 0;
@@ -83,6 +92,7 @@ impl Clues {
         }
         if let Some(look) = &sample.look {
             self.archive.measure(at, look.fetched_bytes);
+            self.journey.pace.learn(&look.milestones);
             self.journey.bounds = look.bounds.or(self.journey.bounds);
             if self.look(at).is_none() {
                 self.samples.clear();
@@ -92,7 +102,7 @@ impl Clues {
             self.look = Some((at, look.clone()));
         }
         let speed = lag.speed().filter(|_| step.budget.busy() >= step.nanos / 2);
-        self.journey.follow(at, sample, known, speed);
+        self.journey.follow(at, sample, known, speed, spans);
     }
 
     fn follow_replay(&mut self, at: Time, sample: &Sample) {

@@ -135,7 +135,7 @@ impl Course {
         let has_passed = self.latest.is_some_and(|(cause, _)| cause.stage() == Stage::None)
             && now.cause.stage() != Stage::None;
         now.ongoing = !has_passed && state.range.end != Some(EndReason::TargetExit);
-        let troubles = self.past.values().filter(|past| past.cause.is_trouble());
+        let troubles = self.past.values().filter(|past| past.cause.is_trouble() && past.seconds >= LASTING);
         let longest = troubles.max_by(|one, other| one.seconds.total_cmp(&other.seconds));
         let lasts = now.cause.is_trouble()
             || self.spells.last().is_some_and(|it| now.is_lagging() && it.to.since(it.from) >= EXPLAINED);

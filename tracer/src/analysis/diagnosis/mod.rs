@@ -8,6 +8,7 @@ mod clues;
 mod course;
 mod impact;
 mod overdue;
+mod pace;
 mod pressure;
 mod progress;
 mod rules;

@@ -2,8 +2,10 @@
 
 use std::collections::VecDeque;
 
+use super::pace::Pace;
 use crate::analysis::findings::{Goal, Progress};
 use crate::analysis::known::Known;
+use crate::analysis::spans::Spans;
 use crate::model::{Bounds, Lsn, RecoveryTarget, Redo, SECOND, Sample, Time};
 use crate::units::{per_second, seconds, timestamp};
 
@@ -19,6 +21,7 @@ pub struct Journey {
     /// Restartpoints move the start of redo on, so the first one seen is kept.
     origin: Option<Lsn>,
     redo_began: Option<Time>,
+    pub pace: Pace,
     pub bounds: Option<Bounds>,
     /// The primary's time of the last commit, at the moments when it was new.
     commits: VecDeque<(Time, Time)>,
@@ -29,7 +32,7 @@ pub struct Journey {
 
 impl Journey {
     /// `speed` is replay's, in bytes a second, and `None` while it is held.
-    pub fn follow(&mut self, at: Time, sample: &Sample, known: &Known, speed: Option<f64>) {
+    pub fn follow(&mut self, at: Time, sample: &Sample, known: &Known, speed: Option<f64>, spans: &Spans) {
         let redo_began = sample.replayed.map(|_| *self.redo_began.get_or_insert(at));
         let earlier = self.progress.take().map(|progress| progress.goal);
         self.origin = self.origin.or(self.bounds.map(|bounds| bounds.redo));
@@ -38,11 +41,17 @@ impl Journey {
         let end = if sample.redo == Some(Redo::Done) { sample.replayed } else { end };
         let by_bytes =
             end.zip(sample.replayed).zip(speed).map(|((end, here), speed)| end.since(here) as f64 / speed);
+        // The first second of redo may run on a burst that the disk's limit allows.
+        let span = redo_began.map_or(0, |began| at.since(began));
+        let recent = spans.recent(span.saturating_sub(SECOND).max(span / 2).min(WINDOW));
+        let by_work = end.zip(sample.replayed).filter(|_| speed.is_some()).and_then(|(end, here)| {
+            self.pace.seconds_left([Lsn(here.0.saturating_sub(recent.replayed_bytes?)), here, end], &recent)
+        });
         let by_clock =
             self.by_clock(at, sample, known).filter(|_| goal == Goal::RecoveryTarget && speed.is_some());
         let redoing =
             sample.redo != Some(Redo::Done) && redo_began.is_some_and(|began| at.since(began) >= SHORTEST);
-        let fresh = by_bytes.or(by_clock).filter(|left| left.is_finite() && redoing);
+        let fresh = by_work.or(by_bytes).or(by_clock).filter(|left| left.is_finite() && redoing);
         self.left = fresh.map(|fresh| {
             let (elapsed, old) = self.left.map_or((0.0, fresh), |(then, old)| (seconds(at.since(then)), old));
             let expected = (old - elapsed).max(0.0);

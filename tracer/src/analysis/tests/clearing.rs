@@ -22,7 +22,10 @@ fn drained(prepare: impl FnOnce(&mut Script)) -> Report {
 #[test]
 fn only_a_fresh_word_from_the_primary_gives_an_all_clear() {
     let level = drained(|_| {});
-    assert!(level.headline.starts_with("The primary looks idle") && words(&level).contains("lag caught up."));
+    assert!(
+        level.headline.starts_with("Replay was held back by disk writes")
+            && words(&level).contains("lag caught up.")
+    );
     assert_eq!(
         (notes(&level, Change::CaughtUp), level.figures.lag.behind_bytes),
         (vec!["caught up"], Some(0))
@@ -49,7 +52,7 @@ fn only_a_fresh_word_from_the_primary_gives_an_all_clear() {
         script.unreceived = None;
         script.sample.primary = Some(PrimaryMessage { wal_end: Lsn(0), received_at: Time(190 * SECOND) });
     });
-    assert!(quiet.headline.ends_with("has replayed all that it sent"), "{}", quiet.headline);
+    assert!(quiet.headline.starts_with("Replay was held back"), "{}", quiet.headline);
     assert!(words(&quiet).contains("caught up. that is by the primary's last message, 12 s ago."));
 
     for (has_primary, walreceiver) in [
@@ -99,9 +102,9 @@ fn reads_from_before_the_trace_keep_prefetch_from_being_cleared() {
         script.wait(11, WAL_STREAM, backlog / 11, 0);
         let report = script.report();
         assert_eq!(report.figures.verdict, verdict, "{limit:?} {served:?} {wait:?}");
-        let cleared = ["no harm", "not by prefetch", "nothing to fetch", "looks idle"]
+        let cleared = ["no harm", "not by prefetch", "looks idle", "is not the cause"]
             .iter()
-            .any(|it| report.headline.contains(it));
+            .any(|it| words(&report).contains(it));
         assert_eq!(cleared, verdict == Verdict::Idle, "{}", report.headline);
     }
 }

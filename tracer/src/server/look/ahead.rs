@@ -45,7 +45,6 @@ impl Ahead {
         for _ in 0..MOST_PIECES {
             self.search_on(from, end);
         }
-        self.segments.release();
         ahead.commit = self.commit;
         self.last.insert((from, age, ahead)).2.clone()
     }
@@ -111,7 +110,7 @@ impl Ahead {
     }
 
     /// Whole pages from `first` on, and where they end.
-    fn read(&mut self, first: WalPage, end: Lsn) -> (Vec<u8>, Lsn) {
+    pub fn read(&mut self, first: WalPage, end: Lsn) -> (Vec<u8>, Lsn) {
         let page_bytes = u64::from(self.sizes.wal_page_bytes);
         let wanted = end.since(first.lsn).min(PIECE_BYTES).next_multiple_of(page_bytes);
         let (mut pages, mut filled) = (vec![0; wanted as usize], 0);
@@ -122,6 +121,7 @@ impl Ahead {
         {
             filled += more;
         }
+        self.segments.release();
         pages.truncate(filled - filled % page_bytes as usize);
         let next = at(pages.len());
         (pages, next)

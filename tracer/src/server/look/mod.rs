@@ -2,6 +2,7 @@
 
 mod ahead;
 mod history;
+mod survey;
 mod suspects;
 
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 use self::ahead::Ahead;
 #[cfg(test)]
 pub use self::history::switch_point;
+use self::survey::Survey;
 use self::suspects::Suspects;
 use super::files::Control;
 use super::memory::{Memory, Position};
@@ -29,6 +31,8 @@ pub struct Occasion {
     pub position: Option<Position>,
     /// Where the WAL ends, while it streams.
     pub streamed: Option<Lsn>,
+    /// Whether the end of the WAL is known, and lies ahead.
+    pub has_backlog: bool,
     pub waits_in: Option<Name>,
     /// Whether the title tells of a recovery conflict.
     pub conflict: bool,
@@ -43,7 +47,9 @@ pub struct Looker {
 struct Scout {
     startup: Process,
     root: Arc<Root>,
+    sizes: Sizes,
     ahead: Ahead,
+    survey: Survey,
     suspects: Option<Suspects>,
 }
 
@@ -58,6 +64,8 @@ impl Looker {
         let scout = startup.try_clone().ok().map(|startup| Scout {
             ahead: Ahead::new(Segments::new(root.clone(), sizes), sizes),
             suspects: memory.and_then(|memory| Suspects::new(&startup, memory, major)),
+            survey: Survey::default(),
+            sizes,
             root: root.clone(),
             startup,
         });
@@ -90,10 +98,14 @@ impl Scout {
         let redoing = replayed.filter(|_| redo != Some(Redo::Done));
         let ahead = redoing.map(|from| self.ahead.look(from, occasion.streamed)).unwrap_or_default();
         let processes = self.suspects.as_mut().map(|suspects| suspects.find(occasion, ahead.database));
+        // The WAL of an archive comes one segment at a time.
+        let recovering = replayed.filter(|_| redo == Some(Redo::Inconsistent) && occasion.has_backlog);
+        let milestones = recovering.map(|from| self.survey.go_on(from, &mut self.ahead, self.sizes));
         let size_of = |path| Some(rustix::fs::fstat(self.root.handle(path).ok()?).ok()?.st_size as u64);
         Look {
             replayed: replayed.map(|replayed| replayed.lsn),
             ahead,
+            milestones: milestones.unwrap_or_default(),
             fork: redoing.filter(|_| cut_off).and_then(|replayed| history::fork(&self.root, replayed)),
             free_bytes: self.free_bytes(),
             bounds: Control::read(&self.root).map(|control| control.bounds),

@@ -32,7 +32,8 @@ fn a_failing_command_is_quoted_without_its_secrets_and_a_hung_one_is_found() -> 
         pair.standby.configure(&[("restore_command", "sh ../fetch %f swordfish")])?;
         pair.standby.start_under(&["env", "VAULT_TOKEN=mellon"])?;
         let case = Case::open(&pair)?;
-        let failing = case.await_cause("restore_failing")?;
+        let failing =
+            case.await_with("restore_failing", |it| it["evidence"].to_string().contains("It said"))?;
         let segment = failing["diagnosis"]["culprit"]["segment"].as_str().unwrap();
         let said = format!("cannot get {segment} from https://[hidden]vault/ as [hidden] with [hidden]");
         assert_eq!(failing["lag"]["last_error"], said);

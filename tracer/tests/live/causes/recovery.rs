@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rustix::process::Signal;
 use serde_json::Value;
 use xtask::cluster::{Pair, Quota, Shutdown};
@@ -160,16 +160,16 @@ fn a_backup_that_was_never_ended_is_named_until_it_is() -> Result<()> {
     backup.sql("select pg_backup_start('clone', true)")?;
     let label = "select format(E'START WAL LOCATION: %s (file %s)\\nCHECKPOINT LOCATION: %s\\nBACKUP METHOD: streamed\\n',
         redo_lsn, redo_wal_file, checkpoint_lsn) || 'BACKUP FROM: primary' from pg_control_checkpoint()";
-    let data = pair.standby.data();
+    let (data, label) = (pair.standby.data(), pair.primary.sql(label)?);
     Command::new("cp").arg("-a").args([pair.primary.data(), data]).run()?;
-    fs::write(data.join("backup_label"), pair.primary.sql(label)? + "\n")?;
+    fs::write(data.join("backup_label"), label + "\n")?;
     fs::write(data.join("standby.signal"), "")?;
     pair.standby.configure(&[
         ("port", &pair.standby.port().to_string()),
         ("primary_conninfo", &pair.primary.dsn()),
     ])?;
     pair.standby.spawn()?;
-    let summary = diagnose(&pair, "backup_not_ended")?.summary;
+    let summary = diagnose(&pair, "backup_not_ended").with_context(|| pair.standby.log())?.summary;
     assert!(summary["progress"]["goal"] == "consistency" && summary["progress"]["total_bytes"].is_null());
 
     let case = Case::open(&pair)?;

@@ -11,7 +11,7 @@ fn an_incident_reads_from_the_verdict_to_the_evidence() {
     browser.open(&page(&Incident::default()));
     let text = browser.evaluate("document.body.innerText");
     assert!(text.as_str().unwrap().starts_with(&browser.texts("h1")[0]));
-    assert!(browser.texts("h1 + p")[0].starts_with("Verdict: harmful"));
+    assert!(browser.texts("h1 + p")[0].starts_with("Verdict: prefetch harmful"));
     assert_eq!(browser.each("section", "it.id"), ["remedy", "charts", "blocks", "timeline", "evidence"]);
     assert_eq!(
         browser.each(".chart", "it.classList[1]"),
