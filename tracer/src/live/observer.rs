@@ -13,7 +13,7 @@ use crate::model::{
 };
 use crate::pg::PREFETCH_SINCE;
 use crate::probe::{self, Follow, Role, clock};
-use crate::server::{self, Identity, PRIVILEGES, Segments};
+use crate::server::{Identity, PRIVILEGES, Segments};
 use crate::wal::Follower;
 
 /// How often to look for changed limits while replay reads from disk,
@@ -261,7 +261,7 @@ impl Observer {
             missing.push((Evidence::DiskReads, reason.clone()));
         }
         // All that is missing of a process that has exited is the process.
-        if stamp > self.translator.began && server::has_exited(target.pidfd()) {
+        if stamp > self.translator.began && target.is_gone() {
             return;
         }
         drop(target);

@@ -88,6 +88,11 @@ impl Memory {
         self.read(*self.addresses.get(name)?, 0)
     }
 
+    /// Whether the process has let go of its memory, as it does a moment before it is seen to exit.
+    pub fn is_gone(&self) -> bool {
+        self.addresses.values().next().is_some_and(|&address| self.read::<1>(address, 0).is_none())
+    }
+
     pub fn integer(&self, name: &str) -> Option<u32> {
         self.variable(name).map(u32::from_ne_bytes)
     }

@@ -150,6 +150,11 @@ impl Target {
         self.pidfd.as_fd()
     }
 
+    /// Whether the startup process has exited, or is about to.
+    pub fn is_gone(&self) -> bool {
+        has_exited(self.pidfd()) || self.memory().is_some_and(Memory::is_gone)
+    }
+
     fn memory(&self) -> Option<&Memory> {
         self.memory.as_ref().ok()
     }
