@@ -69,12 +69,14 @@ pub mod kind {
     pub const OPEN_AT: u8 = 7;
     /// `wait4`. The child's status takes the place of the offset.
     pub const WAIT: u8 = 8;
-    /// `write`, which may carry a [`super::Message`]. This and those below are reported as [`OTHER`].
-    pub const SAY: u8 = 9;
+    /// `dup2` and `dup3`, which may redirect a command's output. This and those below are reported as [`OTHER`].
+    pub const DUPLICATE: u8 = 9;
+    /// `write`, which may carry a [`super::Message`].
+    pub const SAY: u8 = 10;
     /// `writev`, which may carry several.
-    pub const SAY_PIECES: u8 = 10;
+    pub const SAY_PIECES: u8 = 11;
     /// `sendto`, which may carry one for syslog.
-    pub const SEND: u8 = 11;
+    pub const SEND: u8 = 12;
 }
 
 /// Who wrote a [`Message`].
@@ -87,7 +89,7 @@ pub mod speaker {
     pub const COMMAND: u8 = 2;
 }
 
-/// One write to standard error or to syslog.
+/// One write to the log.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Message {

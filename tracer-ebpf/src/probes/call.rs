@@ -25,7 +25,7 @@ pub fn enter(
         kind::READ | kind::WRITE => slot.offset = fourth,
         kind::PREFETCH if fourth as u32 != POSIX_FADV_WILLNEED => call = kind::OTHER,
         kind::PREFETCH | kind::OPEN_AT | kind::WAIT => slot.offset = second,
-        kind::SAY.. => (call, slot.offset) = (kind::OTHER, 0),
+        kind::DUPLICATE.. => (call, slot.offset) = (kind::OTHER, 0),
         kind::OPEN => slot.offset = first,
         _ => slot.offset = 0,
     }

@@ -19,6 +19,8 @@ pub struct Member {
     pub slot: u8,
     /// Any child of the postmaster may become the walreceiver.
     pub speaker: u8,
+    /// Not 0 while a command's standard output is the log. Elsewhere it may carry WAL.
+    pub logs_output: u32,
 }
 
 /// By the address of the task.
@@ -28,8 +30,12 @@ static CHILDREN: LruHashMap<u64, Member> = LruHashMap::with_max_entries(MOST_CHI
 /// The current process has made this task.
 #[inline(always)]
 pub fn born(task: u64) {
-    let of =
-        |(slot, parent, _): process::Found, speaker| Member { generation: parent.generation, slot, speaker };
+    let of = |(slot, parent, _): process::Found, speaker| Member {
+        generation: parent.generation,
+        slot,
+        speaker,
+        logs_output: (speaker == speaker::COMMAND).into(),
+    };
     let child = match process::current() {
         Some(found) if found.1.is_receiver == 0 => Some(of(found, speaker::COMMAND)),
         Some(_) => None,
@@ -51,12 +57,20 @@ pub fn died() {
     }
 }
 
+/// The current process's standard output is about to be its standard error, or else some other file.
+#[inline(always)]
+pub fn redirects(to_log: bool) {
+    if let Some(child) = known().filter(|child| child.speaker == speaker::COMMAND) {
+        let _ = CHILDREN.insert(current_task(), Member { logs_output: to_log.into(), ..child }, 0);
+    }
+}
+
 /// The current process, if its messages are wanted.
 #[inline(always)]
 pub fn speaking() -> Option<Member> {
     if let Some((slot, own, _)) = process::current() {
         let speaker = if own.is_receiver != 0 { speaker::WALRECEIVER } else { speaker::STARTUP };
-        return Some(Member { generation: own.generation, slot, speaker });
+        return Some(Member { generation: own.generation, slot, speaker, logs_output: 0 });
     }
     let child = known()?;
     let startup = &process::shared()?.slots[usize::from(child.slot) % SLOTS];

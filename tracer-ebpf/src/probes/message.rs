@@ -9,6 +9,7 @@ use fadvise_trace_common::{MESSAGE_BYTES, MESSAGE_RING_BYTES, Message, kind, spe
 use super::family::{self, Member};
 use super::opaque;
 
+const STANDARD_OUTPUT: u32 = 1;
 const STANDARD_ERROR: u32 = 2;
 /// The flags with which `syslog` sends. A backend's answers have none.
 const MSG_NOSIGNAL: u32 = 0x4000;
@@ -18,11 +19,20 @@ const PIECES: u64 = 2;
 #[map]
 static MESSAGES: RingBuf = RingBuf::with_byte_size(MESSAGE_RING_BYTES, 0);
 
-/// Any process on the host has begun a call of one of the kinds from [`kind::SAY`] on.
+/// Any process on the host has begun a close, or a call of one of the kinds from [`kind::DUPLICATE`] on.
 #[inline(always)]
 pub fn enter(call: u8, [fd, address, length, flags]: [u64; 4]) {
-    let logs = if call == kind::SEND { flags as u32 == MSG_NOSIGNAL } else { fd as u32 == STANDARD_ERROR };
-    if logs && let Some(member) = family::speaking() {
+    let (fd, duplicate) = (fd as u32, address as u32);
+    let to_output = fd == STANDARD_OUTPUT;
+    // A shell carries out `>&2` in this way.
+    let may_log = match call {
+        kind::CLOSE if to_output => return family::redirects(false),
+        kind::DUPLICATE if duplicate == STANDARD_OUTPUT => return family::redirects(fd == STANDARD_ERROR),
+        kind::CLOSE | kind::DUPLICATE => false,
+        kind::SEND => flags as u32 == MSG_NOSIGNAL,
+        _ => to_output || fd == STANDARD_ERROR,
+    };
+    if may_log && let Some(member) = family::speaking().filter(|it| !to_output || it.logs_output != 0) {
         match call {
             kind::SAY => copy(member, address, length),
             // No message of PostgreSQL's protocol begins so, and no record of TLS.
@@ -42,7 +52,7 @@ pub fn enter(call: u8, [fd, address, length, flags]: [u64; 4]) {
 }
 
 #[inline(always)]
-fn copy(Member { generation, slot, speaker }: Member, address: u64, length: u64) {
+fn copy(Member { generation, slot, speaker, .. }: Member, address: u64, length: u64) {
     let Some(mut entry) = MESSAGES.reserve::<Message>(0) else { return };
     let message = entry.as_mut_ptr();
     let kept = opaque(&length).min(MESSAGE_BYTES as u64);

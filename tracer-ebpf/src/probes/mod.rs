@@ -83,7 +83,7 @@ fn sched_process_exit(_: RawTracePointContext) -> u32 {
 fn enter(registers: u64, number: u64, arguments: impl Fn(&Layout) -> [u64; 4]) {
     let Some(shared) = process::shared() else { return };
     let call = shared.layout.kinds.get(number as usize).map_or(kind::OTHER, opaque);
-    if call >= kind::SAY {
+    if call >= kind::DUPLICATE || call == kind::CLOSE {
         message::enter(call, arguments(&shared.layout));
     }
     if let Some((_, slot, layout)) = process::calling(shared, registers) {

@@ -62,6 +62,10 @@ impl Log {
 
     pub fn hear(&mut self, words: Words) {
         let is_command = words.speaker == Speaker::Command;
+        // That is no text, and may be WAL.
+        if is_command && words.bytes.contains(&0) {
+            return;
+        }
         let (queue, most) =
             if is_command { (&mut self.pieces, MOST_PIECES) } else { (&mut self.entries, MOST_ENTRIES) };
         if queue.len() == most {

@@ -34,6 +34,7 @@ pub fn layout(read_bytes: Option<u32>) -> Layout {
         (_, "open") => kind::OPEN,
         (_, "openat" | "openat2") => kind::OPEN_AT,
         (_, "wait4") => kind::WAIT,
+        (_, "dup2" | "dup3") => kind::DUPLICATE,
         (_, "write") => kind::SAY,
         (_, "writev") => kind::SAY_PIECES,
         (_, "sendto") => kind::SEND,

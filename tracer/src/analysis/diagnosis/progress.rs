@@ -10,11 +10,13 @@ use crate::model::{Bounds, Lsn, RecoveryTarget, Redo, SECOND, Sample, Time};
 use crate::units::{per_second, seconds, timestamp};
 
 /// The pace is that of this much time.
-const WINDOW: u64 = 10 * SECOND;
+const WINDOW: u64 = 30 * SECOND;
+/// Replay that goes in fits and starts may stand still for this long, and then makes up for it.
+const STALL: u64 = 8 * SECOND;
 /// There is no estimate before the pace has been seen for this long.
 const SHORTEST: u64 = 3 * SECOND / 2;
 /// A new estimate takes about this many seconds to replace the one before.
-const SMOOTHING: f64 = 1.5;
+const SMOOTHING: f64 = 2.5;
 
 #[derive(Default)]
 pub struct Journey {
@@ -52,10 +54,12 @@ impl Journey {
         let redoing =
             sample.redo != Some(Redo::Done) && redo_began.is_some_and(|began| at.since(began) >= SHORTEST);
         let fresh = by_work.or(by_bytes).or(by_clock).filter(|left| left.is_finite() && redoing);
+        let stalled = spans.latest.replayed_bytes == Some(0) && spans.recent(STALL).replayed_bytes > Some(0);
         self.left = fresh.map(|fresh| {
             let (elapsed, old) = self.left.map_or((0.0, fresh), |(then, old)| (seconds(at.since(then)), old));
             let expected = (old - elapsed).max(0.0);
-            (at, expected + (fresh - expected) * (elapsed / SMOOTHING).min(1.0))
+            let weight = if stalled && expected > 0.0 { 0.0 } else { (elapsed / SMOOTHING).min(1.0) };
+            (at, expected + (fresh - expected) * weight)
         });
         let from_origin = |lsn: Option<Lsn>| Some(lsn?.since(self.origin?));
         self.progress = Some(Progress {

@@ -27,6 +27,7 @@ fn a_failing_command_is_quoted_without_its_secrets_and_a_hung_one_is_found() -> 
         let pair = left_behind(major, &filler(3))?;
         let script = r#"case $1 in *.history) echo no history >&2; exit 1;; esac
             [ -e ../hang ] && exec sleep 600
+            echo private rows | cat > ../elsewhere
             echo "cannot get $1 from https://me:inscript@vault/ as $2 with $VAULT_TOKEN" >&2; exit 7"#;
         fs::write(pair.root().join("fetch"), script)?;
         pair.standby.configure(&[("restore_command", "sh ../fetch %f swordfish")])?;
@@ -44,7 +45,11 @@ fn a_failing_command_is_quoted_without_its_secrets_and_a_hung_one_is_found() -> 
         found.shows("is in sleep");
         let status = fs::read_to_string(format!("/proc/{}/status", whole(found.culprit("pid"))))?;
         assert!(status.contains(&format!("PPid:\t{}\n", pair.standby.startup_pid()?)));
-        assert!(!["swordfish", "mellon", "inscript"].iter().any(|it| found.everything.contains(it)));
+        assert!(
+            !["swordfish", "mellon", "inscript", "private rows"]
+                .iter()
+                .any(|it| found.everything.contains(it))
+        );
     }
     Ok(())
 }

@@ -164,6 +164,7 @@ fn a_backup_that_was_never_ended_is_named_until_it_is() -> Result<()> {
     Command::new("cp").arg("-a").args([pair.primary.data(), data]).run()?;
     fs::write(data.join("backup_label"), label + "\n")?;
     fs::write(data.join("standby.signal"), "")?;
+    Command::new("chown").args(["-R", "--reference=.", "."]).current_dir(data).run()?;
     pair.standby.configure(&[
         ("port", &pair.standby.port().to_string()),
         ("primary_conninfo", &pair.primary.dsn()),
