@@ -83,7 +83,8 @@ proptest! {
     fn a_secret_that_the_server_was_given_is_hidden_wherever_it_stands(secret in "[q-z]{5}[a-zA-Z0-9!*+^~]{0,12}") {
         let connections = ["host=h password=S", "password = 'S' host=h", "password=two S", "postgresql://u:S@h/d", "postgresql://u:a@S/b@h/d", "postgres://h/d?sslmode=require&password=S"];
         let commands = ["fetch S %f %p", "X=S fetch", "fetch --anything=S", "mysql -pS", "curl -u me:S https://h/%f", "curl 'https://h/%f?x=1&sig=S'", "echo token=S; exit 1", "curl -H 'Authorization: Bearer S' h"];
-        let learners: [(&[&str], fn(&mut Secrets, &str)); 3] =
+        type Learn = fn(&mut Secrets, &str);
+        let learners: [(&[&str], Learn); 3] =
             [(&connections, Secrets::learn_connection), (&commands, Secrets::learn_command), (&["A=b\0AWS_SECRET_ACCESS_KEY=S"], Secrets::learn_environment)];
         for (texts, learn) in learners {
             for text in texts {
