@@ -19,6 +19,9 @@ _fadvise__trace() {
             fadvise__trace,assess)
                 cmd="fadvise__trace__subcmd__assess"
                 ;;
+            fadvise__trace,compare)
+                cmd="fadvise__trace__subcmd__compare"
+                ;;
             fadvise__trace,doctor)
                 cmd="fadvise__trace__subcmd__doctor"
                 ;;
@@ -35,7 +38,7 @@ _fadvise__trace() {
 
     case "${cmd}" in
         fadvise__trace)
-            opts="-D -h -V --pid --duration --interval --format --events --record --dsn --no-sql --fail-on --verbose --help --version report assess doctor watch"
+            opts="-D -h -V --pid --duration --interval --format --events --record --dsn --no-sql --fail-on --verbose --help --version report compare assess doctor watch"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -136,6 +139,40 @@ _fadvise__trace() {
                     return 0
                     ;;
                 -o)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        fadvise__subcmd__trace__subcmd__compare)
+            opts="-o -h --format --output --wal-dir --standby --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --format)
+                    COMPREPLY=($(compgen -W "text json markdown html" -- "${cur}"))
+                    return 0
+                    ;;
+                --output)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -o)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --wal-dir)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --standby)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

@@ -40,6 +40,7 @@ complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l verbose -d 
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -s h -l help -d 'Print help'
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -s V -l version -d 'Print version'
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -f -a "report" -d 'Report on a recording, a folder of recordings, or an strace or perf trace log'
+complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -f -a "compare" -d 'Set two recordings, folders or logs side by side, for each GiB of WAL'
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -f -a "assess" -d 'Predict from WAL alone what prefetch costs a standby. It needs no root'
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -f -a "doctor" -d 'Check that a trace can run here, and say what is missing'
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -f -a "watch" -d 'Trace standbys all the time: keep the newest recordings, and serve Prometheus metrics'
@@ -55,6 +56,14 @@ complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand report" -l f
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand report" -l standby -d 'For a folder with several standbys: only the one with this data directory' -r
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand report" -l verbose -d 'In text, print all, and not only what fits one screen'
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand report" -s h -l help -d 'Print help'
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand compare" -l format -d 'The form of the comparison' -r -f -a "text\t''
+json\t''
+markdown\t''
+html\t''"
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand compare" -s o -l output -d 'Write the comparison to this file' -r -F
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand compare" -l wal-dir -d 'For two logs: a pg_wal or an archive that holds the WAL replayed. Once for both, or once for each' -r -F
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand compare" -l standby -d 'For folders with several standbys: the one with this data directory. Once for both, or once for each' -r
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand compare" -s h -l help -d 'Print help'
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -s D -d 'A data directory, for its WAL, its settings and its table names' -r -F
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -l restore-command -d 'Fetch each segment with this command, in which %f is its name and %p is where to put it' -r
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -l dsn -d 'Ask this server through pg_walinspect, best the primary' -r

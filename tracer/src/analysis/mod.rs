@@ -3,6 +3,7 @@
 //! Time is cut into steps, from one tick to the next. Each finished step is added to the interval, the phase and
 //! the whole trace.
 
+mod blame;
 mod classify;
 mod culprit;
 mod device;
@@ -14,6 +15,7 @@ mod known;
 mod lag;
 mod latency;
 mod ledger;
+pub mod likeness;
 mod present;
 mod range;
 pub mod readahead;
@@ -86,6 +88,7 @@ impl Analyzer {
             return self.observe_other(observation, listener);
         };
         self.state.classifier.reference(reference);
+        self.state.blame.reference(reference);
         ControlFlow::Continue(())
     }
 
@@ -93,6 +96,7 @@ impl Analyzer {
     fn observe_other(&mut self, observation: &Observation, listener: &mut impl Listener) -> ControlFlow<()> {
         match observation {
             Observation::Reference(_) => {}
+            Observation::Xact(xact) => self.state.blame.xact(xact),
             Observation::Call(call) => {
                 if call.end() >= self.state.range.alarm {
                     let Call { start: since, syscall, object, wait_event, .. } = *call;
@@ -120,9 +124,10 @@ impl Analyzer {
 
     /// Those of the busiest relations that have no name. `None` if no relation has been seen.
     pub fn unnamed(&self, most: usize) -> Option<Vec<Relation>> {
-        let State { ledger, known, clues, .. } = &self.state;
-        let in_wal = clues.busiest().map(|(relation, ..)| relation);
-        let ranked = Some(ledger.ranked()).filter(|ranked| !ranked.is_empty() || in_wal.is_some())?;
+        let State { ledger, known, clues, blame, .. } = &self.state;
+        let mut in_wal = Vec::from_iter(clues.busiest().map(|(relation, ..)| relation));
+        in_wal.extend(blame.relations());
+        let ranked = Some(ledger.ranked()).filter(|ranked| !ranked.is_empty() || !in_wal.is_empty())?;
         let busiest = ranked.into_iter().take(most).map(|entry| entry.relation);
         let mut lately = Vec::from_iter(ledger.lately(Measure::Activity));
         lately.sort_unstable_by_key(|&(activity, relation)| (Reverse(activity), relation));
@@ -159,13 +164,13 @@ impl Analyzer {
             }
             Fact::Missing { evidence, reason } => {
                 if *evidence == Evidence::Wal && reason.is_some() {
-                    self.state.classifier.restart_wal(None);
+                    self.state.restart_wal(None);
                 }
                 self.state.known.lack(*evidence, reason.as_ref());
                 listener.missing(*evidence, reason.as_deref());
             }
             Fact::Name(name) => self.state.known.name(name),
-            Fact::WalStart { lsn } => self.state.classifier.restart_wal(Some(*lsn)),
+            Fact::WalStart { lsn } => self.state.restart_wal(Some(*lsn)),
             Fact::Gap(gap) => {
                 self.reach(gap.at, None, listener)?;
                 self.state.gap(gap);
@@ -268,6 +273,7 @@ impl Analyzer {
         let call = call.or(stopwatch.unfinished(stopwatch.in_call.map(|(call, _)| call)));
         self.close_step(at, call, None, listener);
         self.timeline.finish(&self.state, listener);
+        self.state.blame.break_off();
         self.state.range.end = Some(reason);
         if self.state.range.counting && self.state.range.options.interval.is_some() {
             let diagnosis = self.course.now(&self.state);

@@ -1,6 +1,7 @@
 //! Holds the parts that count and measure, and hands each call and each step to them.
 
 use super::Listener;
+use super::blame::Blame;
 use super::classify::Classifier;
 use super::device::Load;
 use super::devices::Devices;
@@ -16,8 +17,9 @@ use super::spans::Spans;
 use super::stopwatch::{Activity, SLOW_NANOS, Stopwatch};
 use super::totals::Totals;
 use super::verdict;
+use crate::jobs::Cost;
 use crate::model::{
-    BlockId, Call, CallInProgress, Fork, Gap, Object, Operation, Sample, Settings, Start, Time,
+    BlockId, Call, CallInProgress, Fork, Gap, Lsn, Object, Operation, Sample, Settings, Start, Time,
 };
 
 pub struct State {
@@ -32,6 +34,7 @@ pub struct State {
     pub lag: Lag,
     pub devices: Devices,
     pub clues: Clues,
+    pub blame: Blame,
     rereads: Rereads,
 }
 
@@ -51,6 +54,7 @@ impl State {
             lag: Lag::new(start.server.sizes),
             devices: Devices::default(),
             clues: Clues::new(start),
+            blame: Blame::default(),
             rereads: Rereads::default(),
         }
     }
@@ -65,6 +69,7 @@ impl State {
         self.lag = Lag::new(start.server.sizes);
         self.stopwatch.restart(start.at, start.server.major);
         self.devices.restart();
+        self.blame.lose_time();
         (self.clues, self.rereads) = (Clues::new(start), Rereads::default());
     }
 
@@ -76,12 +81,20 @@ impl State {
         self.ledger.reset();
         self.stopwatch.reset(at);
         self.devices.reset();
+        self.blame.reset();
+    }
+
+    /// The references start anew at `from`, or with `None` have stopped.
+    pub fn restart_wal(&mut self, from: Option<Lsn>) {
+        self.classifier.restart_wal(from);
+        self.blame.break_off();
     }
 
     #[inline]
     pub fn call(&mut self, call: &Call, listener: &mut impl Listener) {
         let activity = self.stopwatch.finished(call);
         self.step.syscalls += 1;
+        self.blame.pass(call, activity);
         let kind = match (call.operation, call.object) {
             (Operation::Prefetch, _) => Some(Kind::Fadvise),
             (Operation::Read, Object::Block(BlockId { fork: Fork::MAIN, .. })) => Some(Kind::RelationRead),
@@ -101,10 +114,35 @@ impl State {
             Operation::Write => self.step.writes += 1,
             Operation::Sync => self.step.syncs += 1,
             _ => {
+                let before = (self.step.blocks.disk_reads, self.step.blocks.estimated_reads);
                 self.count_read(call);
                 self.classifier.call(call);
                 self.take_decided(listener);
+                if call.operation == Operation::Read {
+                    self.blame_read(call, before);
+                }
             }
+        }
+    }
+
+    /// `before` is the step's disk reads and its estimate of those without prefetch, before the call.
+    #[inline]
+    fn blame_read(&mut self, call: &Call, before: (u64, u64)) {
+        let (blocks, prefetches) = (&self.step.blocks, || self.known.may_prefetch());
+        match call.object {
+            Object::Wal(page) if call.result > 0 => {
+                self.blame.books.settings[usize::from(!prefetches())] = true;
+                self.blame.read_page(page.lsn, self.classifier.settled());
+            }
+            Object::Block(_) if blocks.estimated_reads > before.1 || call.nanos >= SLOW_NANOS => {
+                let (disk_reads, estimate) =
+                    (blocks.disk_reads - before.0, blocks.estimated_reads - before.1);
+                let reads_without_prefetch = if prefetches() { estimate } else { disk_reads };
+                let cost =
+                    Cost { disk_reads, wasted_reads: 0, reads_without_prefetch, replay_nanos: call.nanos };
+                self.blame.charge(self.classifier.replaying(), cost);
+            }
+            _ => {}
         }
     }
 
@@ -169,6 +207,7 @@ impl State {
             }
             if self.range.options.from.is_none_or(|from| fate.call.end() >= from) {
                 self.ledger.decide(&fate, self.spans.late(fate.call.end()).unwrap_or(&mut self.step.blocks));
+                self.blame.decide(&fate);
                 listener.call(&fate.call, Some(&fate));
             }
         }
@@ -176,6 +215,7 @@ impl State {
 
     pub fn gap(&mut self, gap: &Gap) {
         self.classifier.gap();
+        self.blame.lose_time();
         let prefetches = gap.prefetches.min(gap.events).min(u32::MAX.into());
         let mut lost = Totals { lost_events: gap.events, lost_prefetches: prefetches, ..Totals::default() };
         (lost.blocks.calls, lost.blocks.classes[Class::Unknown as usize]) = (prefetches, prefetches);

@@ -51,6 +51,7 @@ pub fn findings(state: &State, course: &Course, mut events: Vec<Event>) -> Optio
     let (forecast, blocks, server) = (state.forecast(), &whole.totals.blocks, &start.server);
     let classed = [Class::FpiCovered, Class::InitCovered, Class::Repeat, Class::Unused];
     let (relations, other_relations) = relations(state);
+    let (jobs, iops) = state.blame.books.report(state);
     let mut summary = Summary {
         clock: start.clock,
         impact: course.impact(state),
@@ -76,6 +77,10 @@ pub fn findings(state: &State, course: &Course, mut events: Vec<Event>) -> Optio
         latency: state.latencies.report(),
         phases: phases(state, &forecast),
         spells: course.spells(start.clock),
+        jobs,
+        iops,
+        workload: state.blame.books.workload(),
+        replayed_bytes: whole.totals.replayed_bytes,
         record_types: record_types(state),
         relations,
         other_relations: other_relations.map(|counts| block_figures(state, &counts)),

@@ -1,6 +1,7 @@
 //! Reads the command line, and runs what it asks for.
 
 mod assess;
+mod compare;
 #[cfg(target_os = "linux")]
 mod linux;
 #[cfg(test)]
@@ -26,6 +27,7 @@ pub fn run() -> ExitCode {
     let options = Options::parse();
     let result = match &options.command {
         Some(Command::Report(options)) => report::run(options),
+        Some(Command::Compare(options)) => compare::run(options),
         Some(Command::Assess(options)) => assess::run(options),
         #[cfg(target_os = "linux")]
         Some(Command::Doctor(args)) => linux::doctor::run(args),

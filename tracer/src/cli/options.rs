@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::assess::Assess;
+use super::compare::Compare;
 #[cfg(target_os = "linux")]
 use super::linux;
 use super::moment::Moment;
@@ -31,6 +32,8 @@ pub struct Options {
 pub enum Command {
     /// Report on a recording, a folder of recordings, or an strace or perf trace log
     Report(Report),
+    /// Set two recordings, folders or logs side by side, for each GiB of WAL
+    Compare(Compare),
     /// Predict from WAL alone what prefetch costs a standby. It needs no root
     Assess(Assess),
     /// Check that a trace can run here, and say what is missing
@@ -41,7 +44,7 @@ pub enum Command {
     Watch(linux::watch::Watch),
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Report {
     /// A file or a folder, or - for standard input
     pub path: PathBuf,
@@ -71,8 +74,9 @@ pub struct Report {
     pub verbose: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
 pub enum ReportFormat {
+    #[default]
     Text,
     Json,
     Markdown,

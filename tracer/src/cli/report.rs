@@ -63,7 +63,7 @@ pub fn deliver(document: &str, file: Option<&Path>) -> Result<()> {
 }
 
 /// An earlier report may be replaced, but neither an input nor a recording.
-fn refuse_to_lose_evidence(output: &Path, options: &options::Report) -> Result<()> {
+pub fn refuse_to_lose_evidence(output: &Path, options: &options::Report) -> Result<()> {
     let identity =
         |path: &Path| path.metadata().ok().filter(|it| it.is_file()).map(|it| (it.dev(), it.ino()));
     let Some(existing) = identity(output) else { return Ok(()) };
@@ -82,7 +82,11 @@ fn refuse_to_lose_evidence(output: &Path, options: &options::Report) -> Result<(
 }
 
 /// `interval` is how often `listener` gets one, in nanoseconds.
-fn analyse(options: &options::Report, interval: Option<u64>, listener: &mut impl Listener) -> Result<Report> {
+pub fn analyse(
+    options: &options::Report,
+    interval: Option<u64>,
+    listener: &mut impl Listener,
+) -> Result<Report> {
     let source = Source::open(options)?;
     // A recording can skip to the range once its start has shown where that is.
     let mut placed = None;

@@ -20,6 +20,8 @@ pub enum Lack {
     Trend,
     Lag,
     WalreceiverLatency,
+    Jobs,
+    Iops,
     #[serde(untagged)]
     Evidence(Evidence),
 }
@@ -35,6 +37,7 @@ pub fn missing(findings: &Findings) -> Vec<Missing> {
     if !findings.timed {
         add(Lack::Evidence(Evidence::Input), "The log has no durations. Capture with strace -ttt -T.");
     }
+    super::jobs::lacks(summary).into_iter().for_each(|(what, reason)| add(what, reason));
     let (replay, receiver) = (&summary.figures.replay, summary.figures.walreceiver);
     let sees_state = summary.source.sight().state;
     match (replay.backlog_bytes, replay.trend) {

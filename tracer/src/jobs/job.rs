@@ -66,11 +66,11 @@ pub struct Cost {
 
 impl Cost {
     #[inline]
-    fn add(&mut self, other: Self) {
+    pub fn add(&mut self, other: Self) {
         self.disk_reads += other.disk_reads;
         self.wasted_reads += other.wasted_reads;
         self.reads_without_prefetch += other.reads_without_prefetch;
-        self.replay_nanos += other.replay_nanos;
+        self.replay_nanos = self.replay_nanos.saturating_add(other.replay_nanos);
     }
 
     /// The reads that are wasted, or that there would not be without prefetch, whichever are more.

@@ -1,7 +1,7 @@
 //! What one record shows of the job that wrote it.
 
 use super::job::Kind;
-use crate::model::{Fork, Lsn, RecordKind, Relation};
+use crate::model::{Fork, Lsn, RecordKind, Reference, Relation};
 use crate::wal::Record;
 use crate::wal::kinds::{
     self, BRIN, BTREE, GENERIC, GIN, GIST, HASH, HEAP, HEAP2, OPERATION, SPGIST, heap, heap2,
@@ -41,6 +41,43 @@ impl Step {
         let xid = if top_xid == 0 { xid } else { top_xid };
         let (relation, blocks, starts_file) = (first.relation, blocks.len() as u8, first.number == 0);
         Self { start, end, length, xid, relation, fork: first.fork, kind, blocks, starts_file }
+    }
+
+    /// A record of which no block and no end is known yet.
+    #[inline]
+    pub fn bare(start: Lsn, xid: u32) -> Self {
+        Self { start, end: start, xid, ..Self::default() }
+    }
+
+    #[inline]
+    pub fn extend_to(&mut self, end: Lsn) {
+        (self.end, self.length) = (end, end.since(self.start).try_into().unwrap_or(0));
+    }
+
+    #[inline]
+    pub fn blocks(&self) -> u64 {
+        self.blocks.into()
+    }
+
+    pub fn relation(&self) -> Option<Relation> {
+        (self.blocks > 0).then_some(self.relation)
+    }
+
+    /// Takes in a block of its record, or of a later one of the same transaction that tells nothing new.
+    #[inline]
+    pub fn take_in(&mut self, &Reference { record, kind, block, .. }: &Reference) -> bool {
+        let alike =
+            || kind == self.kind && block.relation == self.relation || kind.rmgr == BTREE && self.xid != 0;
+        match self.blocks {
+            0 if record == self.start => {
+                (self.relation, self.fork, self.kind) = (block.relation, block.fork, kind);
+                self.starts_file = block.number == 0;
+            }
+            1..=254 if record == self.start || alike() => {}
+            _ => return false,
+        }
+        self.blocks += 1;
+        true
     }
 
     /// For a record that has a block.

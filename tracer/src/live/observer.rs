@@ -8,8 +8,8 @@ use super::log::{Log, Words};
 use super::sampler::{NEAR, Sampler};
 use super::translate::{Item, Translator};
 use crate::model::{
-    Call, CallInProgress, Clock, Evidence, Fact, File, Object, Observation, Operation, RecoveryPrefetch,
-    Relation, Restore, SECOND, Server, Settings, Setup, Source, Start, Storage, Tick, Time,
+    Call, CallInProgress, Clock, Evidence, Fact, File, Object, Observation, Operation, Relation, Restore,
+    SECOND, Server, Settings, Setup, Source, Start, Storage, Tick, Time,
 };
 use crate::pg::PREFETCH_SINCE;
 use crate::probe::{self, Follow, Role, clock};
@@ -126,7 +126,7 @@ impl Observer {
             self.follower.begin_batch(last);
         }
         for item in items.drain(..) {
-            if let Some(page) = page_read(&item).filter(|_| self.prefetches()) {
+            if let Some(page) = page_read(&item).filter(|_| self.decodes()) {
                 self.follower.follow(page, &mut self.segments, &mut |observation| emit(&observation));
             }
             match item {
@@ -192,10 +192,9 @@ impl Observer {
         }
     }
 
-    /// Whether there can be calls to classify. If not, reading the WAL would be for nothing.
-    fn prefetches(&self) -> bool {
-        self.settings.recovery_prefetch != Some(RecoveryPrefetch::Off)
-            && self.server.major.is_none_or(|major| major >= PREFETCH_SINCE)
+    /// Whether this version's WAL can be decoded. It names the jobs, so it is read with prefetch off too.
+    fn decodes(&self) -> bool {
+        self.server.major.is_none_or(|major| major >= PREFETCH_SINCE)
     }
 
     /// Has the probes follow the walreceiver of the last sample.

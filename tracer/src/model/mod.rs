@@ -9,6 +9,7 @@ mod file;
 mod ids;
 mod observation;
 mod state;
+mod xact;
 
 pub use call::*;
 pub use clues::*;
@@ -16,3 +17,4 @@ pub use file::*;
 pub use ids::*;
 pub use observation::*;
 pub use state::*;
+pub use xact::*;

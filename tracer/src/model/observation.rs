@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Call, Lsn, Message, ReceiverCall, Reference, Relation, Restore, Server, Settings, Setup, Storage, Tick,
-    Time,
+    Time, Xact,
 };
 
 /// One thing seen. A trace is a [`Fact::Start`], then anything in the order that it happened, then a
@@ -15,6 +15,7 @@ pub enum Observation {
     ReceiverCall(ReceiverCall),
     /// References come in WAL order, each before the read of the page on which its record ends.
     Reference(Reference),
+    Xact(Xact),
     Fact(Box<Fact>),
 }
 

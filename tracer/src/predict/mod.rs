@@ -10,7 +10,7 @@ mod input;
 mod lanes;
 mod model;
 mod outcome;
-mod pace;
+pub(crate) mod pace;
 mod page_cache;
 mod prediction;
 mod prefetcher;

@@ -18,10 +18,14 @@ pub struct Columns<T> {
     pub records: T,
     pub last_pages: T,
     pub blocks: T,
+    /// Older recordings lack it.
+    pub xacts: T,
 }
 
 /// How many columns there are.
-pub const COLUMNS: usize = 13;
+pub const COLUMNS: usize = 14;
+/// How many every recording has.
+const FIRST_COLUMNS: usize = 13;
 
 impl<T> Columns<T> {
     /// All columns, in the order in which they are stored.
@@ -40,6 +44,7 @@ impl<T> Columns<T> {
             &mut self.records,
             &mut self.last_pages,
             &mut self.blocks,
+            &mut self.xacts,
         ]
     }
 }
@@ -48,7 +53,10 @@ impl<'a> Columns<&'a [u8]> {
     /// Finds the columns in a payload. What follows them is for later releases.
     pub fn parse(mut payload: &'a [u8]) -> Option<Self> {
         let mut columns = Self::default();
-        for column in columns.all() {
+        for (number, column) in columns.all().into_iter().enumerate() {
+            if number >= FIRST_COLUMNS && payload.is_empty() {
+                break;
+            }
             let length = usize::try_from(take(&mut payload)?).ok()?;
             *column = payload.split_off(..length)?;
         }

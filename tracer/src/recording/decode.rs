@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use super::column::{Columns, Tally, take, take_step};
 use super::encode::Previous;
 use super::shape::Shape;
+use super::xacts;
 use crate::model::{Fact, Object, Observation, Start, Time};
 
 /// One intact chunk.
@@ -58,7 +59,18 @@ impl<'a> Chunk<'a> {
         let Self { mut columns, mut latest, .. } = self;
         let mut lines = lines(columns.facts);
         let mut previous = Previous { on_last_page: take_run(&mut columns), ..Previous::default() };
-        while !columns.order.is_empty() {
+        let mut cursor = xacts::Cursor::default();
+        let mut next_xact = cursor.take(&mut columns.xacts);
+        for place in 0.. {
+            while let Some((before, xact)) = next_xact
+                && before == place
+            {
+                each(&Observation::Xact(xact))?;
+                next_xact = cursor.take(&mut columns.xacts);
+            }
+            if columns.order.is_empty() {
+                break;
+            }
             let Some(number) = take(&mut columns.order) else {
                 return ControlFlow::Continue(Decoded::Malformed);
             };
@@ -125,7 +137,7 @@ fn advance<'a>(
             }
             (reference.record.0, reference.last_page.0) = (previous.record, previous.last_page);
         }
-        Observation::Fact(_) => return None,
+        Observation::Xact(_) | Observation::Fact(_) => return None,
     }
     Some(observation)
 }

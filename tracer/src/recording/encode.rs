@@ -7,6 +7,7 @@ use super::context::{Context, line};
 use super::header::{Header, VERSION};
 use super::shape::Shape;
 use super::shapes::Shapes;
+use super::xacts;
 use crate::model::{Fact, Lsn, Observation, Operation, SECOND, Time};
 
 /// Bounds what one damaged byte costs. Smaller chunks compress worse.
@@ -58,6 +59,9 @@ pub struct Encoder {
     shapes: Shapes,
     previous: Previous,
     observations: u32,
+    /// How many of them are transactions.
+    xacts: u32,
+    xact_cursor: xacts::Cursor,
     before: Tally,
     within: Tally,
     sync_at: Time,
@@ -85,6 +89,10 @@ impl Encoder {
                 self.shapes.put(&mut self.columns, Shape::of_receiver_call(call));
                 Self::put_times(&mut self.columns, &mut self.previous.receiver_end, call.start, call.nanos);
                 self.reach(call.start.plus(call.nanos));
+            }
+            Observation::Xact(xact) => {
+                self.xact_cursor.put(&mut self.columns.xacts, (self.observations - self.xacts).into(), xact);
+                self.xacts += 1;
             }
             Observation::Reference(reference) => {
                 let Self { shapes, columns, previous, .. } = self;
@@ -189,7 +197,7 @@ impl Encoder {
         self.context.put_state(&mut self.columns.context);
         self.before = self.before.plus(std::mem::take(&mut self.within));
         self.previous = Previous::default();
-        self.observations = 0;
+        (self.observations, self.xacts, self.xact_cursor) = Default::default();
         let header = self.header;
         self.header =
             Header { flags: 0, sequence: header.sequence.wrapping_add(1), first: header.last, ..header };

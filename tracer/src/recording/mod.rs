@@ -37,3 +37,4 @@ pub use size::parse_size;
 
 #[cfg(test)]
 mod tests;
+mod xacts;

@@ -16,11 +16,17 @@ use crate::wal;
 const SCHEMA: u32 = 1;
 
 #[derive(Serialize)]
-struct Line<'a, T> {
+pub(super) struct Line<'a, T> {
     r#type: &'static str,
     schema: u32,
     #[serde(flatten)]
     body: &'a T,
+}
+
+impl<'a, T> Line<'a, T> {
+    pub fn new(r#type: &'static str, body: &'a T) -> Self {
+        Self { r#type, schema: SCHEMA, body }
+    }
 }
 
 #[derive(Serialize)]
@@ -96,7 +102,7 @@ pub fn event(event: &Event) -> String {
 }
 
 pub(super) fn line(r#type: &'static str, body: &impl Serialize) -> String {
-    let json = serde_json::to_string(&Line { r#type, schema: SCHEMA, body }).expect("every key is a string");
+    let json = serde_json::to_string(&Line::new(r#type, body)).expect("every key is a string");
     if !json.contains(is_active) {
         return json + "\n";
     }

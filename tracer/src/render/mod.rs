@@ -2,9 +2,11 @@
 
 pub mod assessment;
 mod brief;
+pub mod comparison;
 pub mod html;
 #[cfg(test)]
 mod incident;
+mod jobs;
 pub mod json;
 pub mod markdown;
 mod outline;

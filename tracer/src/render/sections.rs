@@ -91,6 +91,8 @@ pub fn sections(report: &Report, rows: Rows) -> Vec<Section> {
         ("Undo", advice(Topic::Undo)),
         ("Lag", text(Some(lag(report)))),
         ("Primary", advice(Topic::Primary)),
+        ("Job", super::jobs::job(report, !rows.brief)),
+        ("Enough", super::jobs::enough(report, !rows.brief)),
         ("Change", table(tables::phases(report, 3))),
         ("Verdict", text(why.filter(|_| !is_waste && report.diagnosis.lagging))),
         ("Timeline", texts(timeline(report, rows.notes))),

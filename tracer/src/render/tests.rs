@@ -80,6 +80,8 @@ fn a_recording_of_version_1_opens_whole() {
         assert_eq!(summary.pointer(pointer), Some(value), "{pointer}");
     }
     assert!(summary["missing"].as_array().unwrap().iter().all(|missing| missing["what"] != "input"));
+    assert_eq!(summary["jobs"], serde_json::json!([]));
+    assert!(summary["missing"].as_array().unwrap().iter().any(|missing| missing["what"] == "jobs"));
 }
 
 #[test]

@@ -3,12 +3,14 @@
 //! Text in it may come from a server or a log, and is not escaped. That is the renderer's job.
 
 mod assessment;
+mod comparison;
 
 use std::ops::Deref;
 
 use serde::Serialize;
 
 pub use self::assessment::Assessment;
+pub use self::comparison::{Comparison, PerGib, Sides};
 pub use crate::analysis::findings::*;
 use crate::explain;
 pub use crate::explain::{Advice, Change, Explanation, Lack, Missing, Note, Topic};

@@ -6,7 +6,7 @@ use super::checksum::Checksum;
 use super::page::Layout;
 use super::reader::Page;
 use super::record::{self, ALIGNMENT, Block, HEADER_BYTES, Header, Headers, MAX_HEADERS_BYTES};
-use crate::model::{Lsn, Observation, Reference};
+use crate::model::Lsn;
 
 /// The bytes at the decoder's position are no valid record.
 pub struct Invalid;
@@ -45,17 +45,6 @@ pub trait Sink {
     }
 
     fn take(&mut self, record: Valid);
-}
-
-/// Emits the block references, and nothing else.
-impl<F: FnMut(Observation)> Sink for F {
-    #[inline]
-    fn take(&mut self, Valid { start: record, last_page, header, blocks, .. }: Valid) {
-        let kind = header.kind();
-        for &mut Block { block, flags, .. } in blocks {
-            self(Observation::Reference(Reference { record, last_page, kind, block, flags }));
-        }
-    }
 }
 
 /// Where the decoder stands.

@@ -5,6 +5,7 @@ use super::fault::{Cause, Fault};
 use super::look_back;
 use super::page::Layout;
 use super::reader::{Reader, Segments};
+use super::teller::{Teller, Told};
 use crate::model::{Evidence, Fact, Lsn, Observation, Settings, Sizes, WalPage};
 
 /// Bounds the WAL that one start reads, whatever `wal_decode_buffer_size` is. Replay is at most 4,000 block
@@ -14,7 +15,7 @@ const MAX_LOOK_BACK_BYTES: u64 = 64 << 20;
 /// cheaper.
 const CATCH_UP_BYTES: u64 = 4 << 20;
 
-/// Turns the startup process's reads of WAL into the block references that it found there.
+/// Turns the startup process's reads of WAL into the block references and the transactions that it found there.
 pub struct Follower {
     layout: Layout,
     look_back: u64,
@@ -35,6 +36,7 @@ struct Run {
     timeline: u32,
     start: Lsn,
     decoder: Decoder,
+    told: Told,
 }
 
 /// What a read means for a run.
@@ -112,7 +114,7 @@ impl Follower {
     }
 
     fn step(&self, page: WalPage) -> Step {
-        let Some(Run { timeline, start, decoder }) = &self.run else { return Step::Restart };
+        let Some(Run { timeline, start, decoder, .. }) = &self.run else { return Step::Restart };
         // To enter a segment in the middle, the server first checks the header of its first page.
         let enters = |middle: Lsn| page.lsn < middle && page.lsn == self.layout.segment_of(middle);
         if page.timeline != *timeline {
@@ -170,7 +172,7 @@ impl Follower {
         }
         emit(Fact::WalStart { lsn: first.lsn }.into());
         let decoder = Decoder::new(first.lsn, self.layout);
-        self.run = Some(Run { timeline: first.timeline, start: first.lsn, decoder });
+        self.run = Some(Run { timeline: first.timeline, start: first.lsn, decoder, told: Told::default() });
     }
 
     /// Decodes the run up to `last`, while the startup process is at the page `tail`.
@@ -181,7 +183,7 @@ impl Follower {
         segments: &mut impl Segments,
         emit: &mut impl FnMut(Observation),
     ) -> Result<(), Fault> {
-        let Some(Run { timeline, decoder, .. }) = &mut self.run else { return Ok(()) };
+        let Some(Run { timeline, decoder, told, .. }) = &mut self.run else { return Ok(()) };
         *timeline = last.timeline;
         let readable = self.batch_end.map_or(tail, |end| end.max(tail));
         let mut retried = false;
@@ -189,7 +191,10 @@ impl Follower {
             let page = WalPage { lsn: decoder.page(), ..last };
             let growth = if page.lsn < tail { Growth::Finished } else { Growth::Growing };
             let decoded = self.reader.page(page, readable, segments).and_then(|bytes| {
-                decoder.decode(&bytes, growth, emit).map_err(|_| Fault { page, cause: Cause::InvalidRecord })
+                let mut teller = Teller { version: bytes.header.version(), told, emit };
+                decoder
+                    .decode(&bytes, growth, &mut teller)
+                    .map_err(|_| Fault { page, cause: Cause::InvalidRecord })
             });
             let fault = match decoded {
                 Ok(()) if growth == Growth::Growing => break,

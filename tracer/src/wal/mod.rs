@@ -19,6 +19,7 @@ mod page;
 mod reader;
 mod record;
 mod scan;
+mod teller;
 #[cfg(test)]
 pub mod tests;
 

@@ -1,5 +1,7 @@
 //! Recordings, and reports on them and on logs.
 
+mod jobs;
+
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;

@@ -1,5 +1,7 @@
 //! The built program on recordings of real standbys. It needs no root and no server.
 
+mod compare;
+mod jobs;
 mod program;
 mod states;
 

@@ -155,6 +155,17 @@ impl Classifier {
         self.expired = self.calls;
     }
 
+    /// The record that replay has at least reached. Just after a read, it is the one that needed the block.
+    pub fn replaying(&self) -> Lsn {
+        self.window.floor()
+    }
+
+    /// The records before this have been replayed, and their calls are decided.
+    pub fn settled(&self) -> Lsn {
+        let oldest = self.open.front().map(|open| open.fate.record.map_or(Lsn(0), |(lsn, _)| lsn));
+        oldest.map_or(self.replaying(), |oldest| oldest.min(self.replaying()))
+    }
+
     /// The oldest call, once its fate is certain.
     #[inline]
     pub fn decided(&mut self) -> Option<Fate> {

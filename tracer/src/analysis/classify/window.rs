@@ -100,6 +100,11 @@ impl Window {
         self.first
     }
 
+    /// Every record that starts below this has been replayed.
+    pub fn floor(&self) -> Lsn {
+        self.floor
+    }
+
     pub fn examined(&self) -> u64 {
         self.examined
     }

@@ -3,12 +3,14 @@
 mod diagnosis;
 mod events;
 mod figures;
+mod jobs;
 mod summary;
 mod words;
 
 pub use self::diagnosis::*;
 pub use self::events::*;
 pub use self::figures::*;
+pub use self::jobs::*;
 pub use self::summary::*;
 pub use self::words::*;
 use crate::model::{self, Evidence};

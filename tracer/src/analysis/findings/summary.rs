@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Conversion, Diagnosis, Fadvise, Figures, Impact, Kind, RelationDisk, Spell};
+use super::{
+    Conversion, Diagnosis, Fadvise, Figures, Impact, Iops, JobFigures, Kind, RelationDisk, Spell, Workload,
+};
 use crate::model::{Clock, EndReason, Pid, Relation, Settings, Source};
 
 /// All that a report has besides its sentences.
@@ -33,6 +35,14 @@ pub struct Summary {
     pub phases: Vec<Phase>,
     /// Where the lag lay, over time.
     pub spells: Vec<Spell>,
+    /// The costliest first.
+    pub jobs: Vec<JobFigures>,
+    pub iops: Iops,
+    /// `None` if the source says nothing of transactions.
+    #[serde(skip)]
+    pub workload: Option<Workload>,
+    #[serde(skip)]
+    pub replayed_bytes: Option<u64>,
     pub record_types: Vec<RecordType>,
     /// The most costly first.
     pub relations: Vec<RelationFigures>,

@@ -26,6 +26,13 @@ pub struct Totals {
 }
 
 impl Totals {
+    /// With only the reads with prefetch, and those without.
+    pub fn of(wal_bytes: u64, on: u64, off: u64) -> Self {
+        let mut totals = Self { wal_bytes, ..Self::default() };
+        (totals.reads[ON], totals.reads[OFF]) = (on, off);
+        totals
+    }
+
     fn zip(self, other: Self, join: impl Fn(u64, u64) -> u64) -> Self {
         Self {
             wal_bytes: join(self.wal_bytes, other.wal_bytes),
@@ -116,6 +123,11 @@ impl Clock {
 
     pub fn tick(&mut self) {
         self.ticks += 1;
+    }
+
+    /// Whether some time is known to have passed since the latest timestamp.
+    pub fn has_ticked(&self) -> bool {
+        self.ticks > 1
     }
 
     /// For a time that is too rough to use beside others.

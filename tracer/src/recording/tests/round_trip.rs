@@ -50,6 +50,11 @@ fn observation() -> impl Strategy<Value = Observation> {
     let reference = (number(), number(), any::<[u8; 3]>(), block());
     prop_oneof![
         4 => call(),
+        3 => (number(), any::<[u32; 2]>(), any::<[bool; 3]>(), number(), 0..4usize).prop_map(|(lsn, [xid, other], [none, committed, drops], nanos, kind)| {
+            let ends = XactEvent::Ends { bytes: other, committed, drops, time: Time(nanos / 1000 * 1000) };
+            let what = [XactEvent::Writes, XactEvent::Owns(other), XactEvent::Listed, ends][kind];
+            Observation::Xact(Xact { lsn: Lsn(lsn), xid: if none { 0 } else { xid }, what })
+        }),
         4 => reference.prop_map(|(record, last_page, [rmgr, info, flags], block)| {
             let (kind, flags) = (RecordKind { rmgr, info }, ReferenceFlags(flags));
             Observation::Reference(Reference { record: Lsn(record), last_page: Lsn(last_page), kind, block, flags })

@@ -37,7 +37,7 @@ pub fn assessments(all: &[Assessment], failures: &[String]) -> String {
     page(title.map_or("", |it| it), body, FOOTER)
 }
 
-fn rows(sections: &[Section]) -> Markup {
+pub(super) fn rows(sections: &[Section]) -> Markup {
     html! { @for section in sections { div.row { h3 { (section.label) } div { (blocks(&section.blocks)) } } } }
 }
 

@@ -79,6 +79,7 @@ impl Trace {
                     assert!(!matches!(self.missing.last(), Some(Some(_))));
                     self.references.push(reference);
                 }
+                Observation::Xact(xact) => assert!(xact.lsn >= *self.starts.last().unwrap()),
                 Observation::Fact(fact) => match *fact {
                     Fact::WalStart { lsn } => {
                         self.starts.push(lsn);

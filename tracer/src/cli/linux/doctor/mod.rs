@@ -174,7 +174,8 @@ fn wal(target: &Target) -> Finding {
                 Fact::Missing { reason, .. } => fault = reason,
                 _ => {}
             },
-            _ => references += 1,
+            Observation::Reference(_) => references += 1,
+            _ => {}
         });
         let found = format!("decoded {} block references, up to pg_wal/{name}", units::count(references));
         let _ = done.send(fault.map_or(Ok(found), Err));
