@@ -11,10 +11,6 @@ use crate::model::Server;
 pub use crate::names::direct::names_in;
 use crate::server::{CONTROL_BYTES, Control};
 
-/// What `statfs` calls these file systems.
-const XFS: u32 = 0x5846_5342;
-const EXT4: u32 = 0xEF53;
-
 /// What `pg_control` says.
 pub fn control(data: &Path) -> Option<Server> {
     let mut bytes = [0; CONTROL_BYTES];
@@ -34,13 +30,7 @@ pub fn readahead(data: &Path) -> Option<(u32, String)> {
     })
 }
 
-/// Whether the kernel caches the files in a folder in pieces larger than a page. It shows that nowhere.
+/// Whether the kernel caches the files in a folder in pieces larger than a page.
 pub fn has_large_folios(folder: &Path) -> bool {
-    let since = match rustix::fs::statfs(folder).map(|it| it.f_type as u32) {
-        Ok(XFS) => [5, 18],
-        Ok(EXT4) => [6, 16],
-        _ => return false,
-    };
-    let release = rustix::system::uname().release().to_string_lossy().into_owned();
-    release.split(['.', '-', '+']).map_while(|part| part.parse::<u32>().ok()).ge(since)
+    rustix::fs::statfs(folder).is_ok_and(|it| crate::server::has_large_folios(it.f_type as u32))
 }

@@ -63,7 +63,9 @@ fn moment(at: Time, summary: &Summary) -> String {
 fn commits(impact: &Impact) -> Option<String> {
     let would =
         impact.commits_would_hang_seconds.filter(|&it| it >= 1.0 && Some(it) > impact.commits_hung_seconds);
-    let forecast = would.map(|it| format!("for up to {} (forecast)", duration(it)));
+    let more =
+        if impact.forecast_is_lower_bound { ", and longer by the runs of any restore_command" } else { "" };
+    let forecast = would.map(|it| format!("for up to {}{more} (forecast)", duration(it)));
     let forecast = forecast.or(impact.stalled.then(|| "until replay moved again (forecast)".to_owned()));
     Some(match (impact.commits_hung_seconds.map(duration), forecast) {
         (Some(hung), Some(_)) if let Some(would) = would => format!(

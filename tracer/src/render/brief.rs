@@ -10,7 +10,7 @@ pub const FOOTER: &str = "For the rest, add --verbose to a trace or to `fadvise-
 const NEEDED: [&str; 4] = [LEAD, "Evidence", "Progress", "Fix"];
 /// And these, in this order, if they fit in what is left.
 const WANTED: [&str; 15] = [
-    "Why", "Missing", "Change", "Job", "Where", "Prevent", "Prefetch", "Action", "Enough", "Undo", "Lag",
+    "Why", "Missing", "Action", "Change", "Job", "Where", "Prevent", "Prefetch", "Enough", "Undo", "Lag",
     "Calls", "Primary", "Pattern", "Disk",
 ];
 

@@ -48,6 +48,7 @@ use rustix::process::PidfdFlags;
 pub use segments::Segments;
 pub use speech::{Catalogs, Confidential};
 use storage::Survey;
+pub use storage::has_large_folios;
 
 use crate::model::{self, Lsn, Object, Pid, Server, Settings, Setup, Storage, WaitEvent};
 use crate::pg::DIRECT_IO_SINCE;

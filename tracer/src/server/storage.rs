@@ -123,7 +123,7 @@ impl Survey {
                 .or(charged.map(|(_, name)| *name))
                 .map(str::to_owned),
             device,
-            large_folios: charged.is_some_and(|(_, name)| has_large_folios(name, &release)),
+            large_folios: found.is_some_and(has_large_folios),
             readahead_bytes: kibibytes.and_then(|size| size.checked_mul(1024)),
             read_iops_limit: limits(Direction::Read).filter_map(|limit| limit.iops).min(),
             read_bytes_limit: limits(Direction::Read).filter_map(|limit| limit.bytes).min(),
@@ -198,10 +198,10 @@ pub fn charges_nfs(release: &[u32]) -> bool {
 }
 
 /// The kernel shows this nowhere, so it goes by release. Only the estimate of reads without prefetch uses it.
-fn has_large_folios(filesystem: &str, release: &[u32]) -> bool {
-    match filesystem {
-        "xfs" => release >= &[5, 18],
-        "ext4" => release >= &[6, 16],
+pub fn has_large_folios(magic: u32) -> bool {
+    match CHARGED.iter().find(|(known, _)| *known == magic).map(|(_, name)| *name) {
+        Some("xfs") => release()[..] >= [5, 18][..],
+        Some("ext4") => release()[..] >= [6, 16][..],
         _ => false,
     }
 }

@@ -24,17 +24,26 @@ pub struct Page<'a> {
     pub bytes: &'a [u8],
 }
 
+/// Some processors copy several times slower to just past the start of a page, where `malloc` puts a large buffer.
+#[repr(align(4096))]
+struct Aligned([u8; READ_BYTES]);
+
 /// Holds the pages of the last read.
 pub struct Reader {
     layout: Layout,
-    buffer: Vec<u8>,
+    buffer: Box<Aligned>,
     first: WalPage,
     filled: usize,
 }
 
 impl Reader {
     pub fn new(layout: Layout) -> Self {
-        Self { layout, buffer: vec![0; READ_BYTES], first: WalPage { timeline: 0, lsn: Lsn(0) }, filled: 0 }
+        Self {
+            layout,
+            buffer: Box::new(Aligned([0; READ_BYTES])),
+            first: WalPage { timeline: 0, lsn: Lsn(0) },
+            filled: 0,
+        }
     }
 
     /// Drops the pages held: the files may have changed.
@@ -58,11 +67,11 @@ impl Reader {
             let end = self.layout.next_page(last).min(self.layout.next_segment(page.lsn));
             let wanted = end.since(page.lsn).clamp(page_bytes as u64, READ_BYTES as u64) as usize;
             (self.first, self.filled) = (page, 0);
-            let read = segments.read(page, &mut self.buffer[..wanted]);
+            let read = segments.read(page, &mut self.buffer.0[..wanted]);
             self.filled = read.map_err(|error| fault(Cause::Unreadable(error)))?.min(wanted);
         }
         let offset = page.lsn.since(self.first.lsn) as usize;
-        let bytes = self.buffer[..self.filled].get(offset..offset + page_bytes);
+        let bytes = self.buffer.0[..self.filled].get(offset..offset + page_bytes);
         let bytes = bytes.ok_or_else(|| fault(Cause::Truncated))?;
         let header = Header::check(bytes, page.lsn, self.layout).map_err(fault)?;
         Ok(Page { lsn: page.lsn, header, bytes })

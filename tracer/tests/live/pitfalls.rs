@@ -17,7 +17,7 @@ fn catching_up_with_reads_still_queued_is_no_all_clear_even_for_a_trace_that_sta
     let setup =
         Setup { scale: 2, iops: Some(200), standby: &[("shared_buffers", "512MB")], ..Setup::default() };
     let (pair, _) = scenario::named("vacuum-freeze")?.queue(postgres(USUAL)?, &setup)?;
-    let trace = Trace::text(&pair, &[BRISK, "--no-sql"])?;
+    let trace = Trace::text(&pair, &[BRISK, "--no-sql", "--verbose"])?;
     pair.resume()?;
     trace.line("the warning", |line| {
         line.contains(", but prefetch reads are still") && !line.contains("stopped")
@@ -49,11 +49,7 @@ fn a_standby_that_wal_reaches_slowly_is_not_caught_up() -> Result<()> {
         signal(sender, Signal::STOP)?;
         signal(receiver, Signal::CONT)?;
         let trace = Trace::json(&pair, &[BRISK])?;
-        for _ in 0..4 {
-            trace.interval("the lag", |interval| {
-                interval["lag"]["unreceived_bytes"].as_u64() > Some(1 << 20)
-            })?;
-        }
+        trace.interval("the lag", |interval| interval["diagnosis"]["cause"] == "slow_transfer")?;
         let summary = trace.stop()?.summary();
         let (end, replayed) =
             (pair.primary.sql("select pg_current_wal_flush_lsn()")?, "pg_last_wal_replay_lsn()");
@@ -64,7 +60,7 @@ fn a_standby_that_wal_reaches_slowly_is_not_caught_up() -> Result<()> {
             "{} {behind}",
             summary["lag"]
         );
-        assert!(summary["headline"].as_str().unwrap().contains("has not arrived"), "{}", summary["headline"]);
+        assert!(whole(&summary["lag"]["unreceived_bytes"]) > 1 << 20);
         assert!(summary["replay"]["trend"].is_null());
     }
     Ok(())

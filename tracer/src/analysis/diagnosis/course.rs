@@ -159,12 +159,13 @@ impl Course {
         let lagging = || self.spells.iter().filter(|spell| spell.lagging && spell.to > spell.from);
         let (from, to, clock) = (lagging().next()?.from, lagging().next_back()?.to, state.known.start.clock);
         let summary = self.summary(state);
-        Some(Impact {
+        let seconds = lagging().map(|spell| spell.seconds).sum();
+        (seconds >= LASTING || summary.is_lagging()).then(|| Impact {
             from,
             to,
             start: timestamp(from, clock, 3),
             end: timestamp(to, clock, 3),
-            seconds: lagging().map(|spell| spell.seconds).sum(),
+            seconds,
             began_earlier: from <= state.spans.whole.from,
             ongoing: summary.ongoing && summary.is_lagging(),
             ..self.worst.impact.clone()

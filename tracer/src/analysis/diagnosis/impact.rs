@@ -44,7 +44,11 @@ impl Worst {
         };
         raise(&mut impact.commits_hung_seconds, Some(unconfirmed).filter(|&it| it >= 1.0));
         if stream.wanted && state.clues.busy_nanos >= SETTLED {
-            raise(&mut impact.commits_would_hang_seconds, forecast.drain_seconds.filter(|_| !is_down));
+            if !is_down && forecast.drain_seconds > impact.commits_would_hang_seconds {
+                impact.commits_would_hang_seconds = forecast.drain_seconds;
+                impact.forecast_is_lower_bound =
+                    forecast.restores_ahead != Some(0) && forecast.restore_seconds.is_none();
+            }
             impact.stalled |= forecast.trend == Some(Trend::Stalled);
         }
     }

@@ -278,6 +278,8 @@ pub struct Impact {
     pub commits_hung_seconds: Option<f64>,
     /// The highest forecast of that, had the walreceiver dropped.
     pub commits_would_hang_seconds: Option<f64>,
+    /// Whether that leaves out runs of `restore_command`, which had not been timed.
+    pub forecast_is_lower_bound: bool,
     /// Whether replay stood still with a backlog, so that a hang would have had no end in sight.
     pub stalled: bool,
 }

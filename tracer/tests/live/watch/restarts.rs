@@ -53,7 +53,7 @@ fn it_waits_attaches_and_counts_on_across_restarts() -> Result<()> {
             prefetched > 1000.0 && calls(it) == calls(&idle).map(|earlier| earlier + prefetched)
         })?;
         assert_eq!(busy.sum("call_duration_seconds_count", r#"kind="fadvise""#), calls(&busy));
-        assert_eq!(hooks(watch.pid)?, 4);
+        assert_eq!(hooks(watch.pid)?, 5);
 
         pair.standby.stop(shutdown)?;
         before = watch.until("the standby to be gone", |it| it.sum("attached", "") == Some(0.0))?;
