@@ -9,6 +9,7 @@ mod hosts;
 mod names;
 mod pitfalls;
 mod postmortem;
+mod prediction;
 mod probes;
 #[path = "../recorded/program.rs"]
 mod program;

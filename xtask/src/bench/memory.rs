@@ -66,7 +66,7 @@ fn add_peak(bench: &mut Bench, case: &str, bytes: f64, earlier: Option<f64>) {
     bench.goals.add(&format!("Peak resident memory {case}"), Unit::Mebibytes.show(bytes), &must, &[aim]);
 }
 
-fn no_growth(once: f64, often: f64) -> Goal {
+pub fn no_growth(once: f64, often: f64) -> Goal {
     let (margin, base) = (Unit::Percent.show_round(SAME - 1.0), Unit::Mebibytes.show(once));
     Goal::new(format!("within {margin} of the {base} for a tenth of the WAL"), often <= SAME * once)
 }

@@ -2,6 +2,7 @@
 //!
 //! No signal is caught. However this process ends, its children die with it, and the pairs take all files along.
 
+mod assess;
 mod child;
 mod goals;
 mod host;
@@ -81,6 +82,8 @@ enum Part {
     Memory,
     /// The speed and memory of `report`
     Report,
+    /// The speed and memory of `assess`
+    Assess,
 }
 
 /// What all parts share.
@@ -180,6 +183,9 @@ fn measure(bench: &mut Bench, mock: Option<PathBuf>) -> Result<()> {
     }
     if args.wants_any(&[Part::Memory, Part::Report]) {
         memory::measure(bench)?;
+    }
+    if args.wants(Part::Assess) {
+        assess::measure(bench)?;
     }
     Ok(())
 }

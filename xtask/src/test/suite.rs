@@ -18,13 +18,14 @@ const PACKAGES: [&str; 3] =
 const LIVE: &str = "live";
 
 /// Its modules that only count what one server does, which other load cannot change. They run side by side.
-const UNDISTURBED: [&str; 9] = [
+const UNDISTURBED: [&str; 10] = [
     "assess::",
     "causes::archive::",
     "causes::stream::",
     "faults::",
     "hosts::",
     "postmortem::",
+    "prediction::",
     "probes::",
     "scenarios::",
     "usage::",
