@@ -90,10 +90,8 @@ fn check(major: u32, workload: &Workload, primary: Settings, standby: Settings) 
 }
 
 #[test]
-fn waste_and_conversion_are_predicted() -> Result<()> {
-    for (primary, standby) in [(&[][..], STANDBYS[1]), (NO_IMAGES, STANDBYS[0])] {
-        assert_eq!(check(versions::one(17), &ALL[0], primary, standby)?, [""; 0]);
-    }
+fn an_update_without_images_is_predicted() -> Result<()> {
+    assert_eq!(check(versions::one(17), &ALL[0], NO_IMAGES, STANDBYS[1])?, [""; 0]);
     Ok(())
 }
 

@@ -66,7 +66,9 @@ impl Stream {
         match pages.get(at) {
             Page::Cached => return Fetched::default(),
             found @ (Page::Marked | Page::MarkedLate) => {
-                if !self.advance(unmark(pages, at, found), found, pages, most) {
+                let folio = unmark(pages, at, found);
+                let asked = if found == Page::MarkedLate { 0 } else { at - folio.start + 1 };
+                if !self.advance(folio, asked, pages, most) {
                     return Fetched::default();
                 }
                 if !readahead.large_folios {
@@ -92,8 +94,9 @@ impl Stream {
         self.fetch(pages, end, mark)
     }
 
-    /// Moves the window on from a folio that was marked, and tells whether there is anything to read.
-    fn advance(&mut self, folio: Range<u32>, mark: Page, pages: &mut impl Pages, most: u32) -> bool {
+    /// Moves the window on from a folio that was marked, and tells whether there is anything to read. `asked` is
+    /// the whole blocks from the mark to the end of the read.
+    fn advance(&mut self, folio: Range<u32>, asked: u32, pages: &mut impl Pages, most: u32) -> bool {
         let (start, page_count) = if folio.contains(&self.mark) {
             (self.start.saturating_add(self.size), 2 * self.size)
         } else {
@@ -102,7 +105,7 @@ impl Stream {
             if ahead > most {
                 return false;
             }
-            (folio.start.saturating_add(ahead), 2 * ahead + 2 - u32::from(mark == Page::MarkedLate))
+            (folio.start.saturating_add(ahead), 2 * (ahead + asked))
         };
         let size = if page_count < most / 8 { 2 * page_count } else { page_count }.min(most).max(1);
         self.order += 2;

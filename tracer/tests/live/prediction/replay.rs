@@ -57,6 +57,8 @@ impl Written {
         fs::write(standby.data().join("standby.signal"), "")?;
         standby.configure(&[("port", &standby.port().to_string()), ("recovery_target_name", "end")])?;
         standby.configure(settings)?;
+        // Far quicker than the sync of each file that would follow.
+        rustix::fs::syncfs(fs::File::open(standby.data())?)?;
         standby.evict()?;
         let (reads, logged) = (standby.reads()?.count, standby.log().len());
         standby.start()?;
