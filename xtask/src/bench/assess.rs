@@ -11,7 +11,7 @@ use super::child::Child;
 use super::goals::{Goal, print_table};
 use super::memory::no_growth;
 use super::stats::{Spread, Unit, interleave};
-use super::{Bench, say};
+use super::{Bench, say, synthetic};
 use crate::cluster::{Options, Pair};
 
 /// Larger caches than most servers have.
@@ -86,23 +86,35 @@ pub fn measure(bench: &mut Bench) -> Result<()> {
         bench.goals.add_cost(&figure, ratio, Unit::Ratio, [limit, limit / 2.0]);
     }
     print_table("`assess`", &["WAL", "Size", "Time", "CPU", "`pg_waldump --stats`", "Its CPU"], &rows);
-    memory(bench, &written[0])
+    memory(bench, pair.root())
 }
 
-/// The first tenth of the WAL against all of it, with small caches and with large ones.
-fn memory(bench: &mut Bench, wal: &Wal) -> Result<()> {
-    let tenth = wal.folder.with_extension("tenth");
-    link(&wal.folder, &wal.names[..wal.names.len().div_ceil(10)], &tenth)?;
-    for (caches, flags) in
-        [("the default caches", &[][..]), ("64 GB of shared buffers and 256 GB of page cache", &LARGE)]
-    {
-        let peak = |folder| run(assess(bench, folder).args(flags)).map(|run| run.peak_bytes);
-        let (short, long) = (peak(&tenth)?, peak(&wal.folder)?);
-        let must = [Goal::at_most(GIB, Unit::Mebibytes, long), no_growth(short, long)];
+/// On WAL whose blocks fill every cache: first 500 GiB of neighbours, then 7 million that lie far apart.
+fn memory(bench: &mut Bench, folder: &Path) -> Result<()> {
+    say("Assessing synthetic WAL");
+    let (whole, tenth, mut count) = (folder.join("whole"), folder.join("tenth"), 0u32);
+    let names = synthetic::write(&whole, 1..41, &mut || {
+        count += 1;
+        if count < 36 * 1_750_000 { count } else { count.wrapping_mul(2_654_435_761) >> 1 }
+    })?;
+    let peak = |folder, flags: &[&str]| run(assess(bench, folder).args(flags)).map(|run| run.peak_bytes);
+    let large = peak(&whole, &LARGE)?;
+    // Of the neighbours alone, so that both have the same kind of WAL.
+    link(&whole, &names[..3], &tenth)?;
+    names[30..].iter().try_for_each(|name| fs::remove_file(whole.join(name)))?;
+    let (short, long) = (peak(&tenth, &[])?, peak(&whole, &[])?);
+    for (caches, bytes, must) in [
+        ("the default caches", long, no_growth(short, long)),
+        (
+            "64 GB of shared buffers and 256 GB of page cache",
+            large,
+            Goal::at_most(GIB, Unit::Mebibytes, large),
+        ),
+    ] {
         bench.goals.add(
             &format!("`assess`, peak resident memory with {caches}"),
-            Unit::Mebibytes.show(long),
-            &must,
+            Unit::Mebibytes.show(bytes),
+            &[must],
             &[],
         );
     }

@@ -13,6 +13,7 @@ mod quiet;
 mod replay;
 mod stage;
 mod stats;
+mod synthetic;
 mod throughput;
 mod tool;
 mod workload;
