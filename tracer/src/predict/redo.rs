@@ -132,7 +132,7 @@ impl Model {
             Effect::Checkpoint(time, redo) => {
                 // Its time is that of its start, and so is of use only if little was written since.
                 if step.start.since(redo) < 1 << 16 {
-                    self.clock.stamp_if_first(time, self.totals());
+                    self.clock.stamp_roughly(time, self.totals());
                 }
             }
             Effect::Tick => self.clock.tick(),

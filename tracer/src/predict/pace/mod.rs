@@ -130,8 +130,8 @@ impl Clock {
         self.ticks > 1
     }
 
-    /// For a time that is too rough to use beside others.
-    pub fn stamp_if_first(&mut self, time: Time, totals: Totals) {
+    /// For a time that is only right to the second.
+    pub fn stamp_roughly(&mut self, time: Time, totals: Totals) {
         if self.latest.is_none_or(|latest| time.since(latest.time) > SECOND) {
             self.stamp(time, totals);
         }

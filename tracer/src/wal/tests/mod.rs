@@ -1,5 +1,7 @@
 //! What the tests of the decoder share: segment files in memory, and a follower whose output is kept.
 
+#[cfg(feature = "live-tests")]
+mod events;
 mod faults;
 mod following;
 mod scanning;
