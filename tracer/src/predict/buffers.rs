@@ -70,19 +70,23 @@ impl Pool {
 
     pub fn purge_if_due(&mut self, table: &mut Table) {
         if self.discarded * DISCARDED_PART >= self.clock.len() {
-            self.purge(table);
+            self.empty_discarded(table, true);
         }
     }
 
-    /// Empties the buffers of the discarded blocks.
+    /// Leaves the buffers for the hand to find, because a list of them could take as much memory as the clock.
     pub fn purge(&mut self, table: &mut Table) {
+        self.empty_discarded(table, false);
+    }
+
+    fn empty_discarded(&mut self, table: &mut Table, listed: bool) {
         if std::mem::take(&mut self.discarded) == 0 {
             return;
         }
         for (place, held) in (0..).zip(&mut self.clock) {
             if *held != Slot::NONE && table[*held].buffer(self.lane) == buffer::STALE {
                 table[std::mem::replace(held, Slot::NONE)].set_buffer(self.lane, buffer::ABSENT);
-                self.free.iter_mut().for_each(|free| free.push(place));
+                self.free.iter_mut().filter(|_| listed).for_each(|free| free.push(place));
             }
         }
     }

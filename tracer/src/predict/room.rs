@@ -5,9 +5,9 @@ use super::model::Model;
 use super::storage::Storage;
 use super::table::{Groups, Slot};
 
-/// Bounds the table at about 550 MiB. That is room for 550 GiB of neighbouring blocks, or for 4.5 million that
+/// Bounds the table at about 430 MiB. That is room for 440 GiB of neighbouring blocks, or for 3.6 million that
 /// lie far apart. Past it, blocks are forgotten although a cache holds them.
-const MOST_GROUPS: usize = 4_500_000;
+const MOST_GROUPS: usize = 3_600_000;
 /// Bounds the files at about 100 MiB. Past it, all that is known of some files is forgotten.
 const MOST_FILES: usize = 200_000;
 /// With fewer groups or files than this, tidying is not worth its time.
