@@ -69,7 +69,8 @@ impl Chore {
             (Operation::Write, ..) | (_, "fallocate" | "rename" | "renameat" | "renameat2", _) => {
                 Self::Writing
             }
-            (Operation::Sync, ..) => Self::Syncing,
+            // The lock is held while `pg_control` is synced.
+            (Operation::Sync, ..) | (.., "ControlFile") => Self::Syncing,
             (_, "unlink" | "unlinkat" | "rmdir" | "truncate" | "ftruncate", _) => Self::Removing,
             _ if event.eq_ignore_ascii_case("BufferIO") => Self::Reading,
             _ => Self::Other,

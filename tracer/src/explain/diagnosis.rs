@@ -101,6 +101,11 @@ fn culprit(cause: Cause, signs: &Signs) -> Culprit {
     let pid = replay.processes.first().filter(|it| it.process.certain).map(|it| it.process.pid);
     let child = archive.child.as_ref().map(|child| child.pid);
     match cause {
+        Cause::LoginRefused
+            if stream.failure.as_ref().is_some_and(|it| it.message.text.contains("max_wal_senders")) =>
+        {
+            setting("max_wal_senders")
+        }
         Cause::PrimaryUnreachable | Cause::LoginRefused => setting("primary_conninfo"),
         Cause::SlotMissing => {
             Culprit { slot: setup.primary_slot_name.clone(), ..setting("primary_slot_name") }

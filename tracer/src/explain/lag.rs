@@ -54,6 +54,12 @@ pub fn lag(figures: &Figures, why: &str) -> String {
         (None, _) => why.to_owned(),
         _ if drained && figures.lag.upstream.is_level() => "Caught up.".to_owned(),
         _ if drained => "All the WAL that is here has been replayed.".to_owned(),
+        // A recovery with an end has a better estimate of its own.
+        (Some(backlog), Some(Trend::Shrinking))
+            if figures.progress.as_ref().is_some_and(|it| it.seconds_left.is_some()) =>
+        {
+            format!("{backlog} to replay, shrinking ({rates}).")
+        }
         (Some(backlog), Some(Trend::Shrinking)) => {
             let left = replay.catch_up_seconds.map_or("-".to_owned(), duration);
             format!("{backlog} to replay, shrinking ({rates}): about {left} to clear it.")

@@ -43,7 +43,9 @@ fn stood(signs: &Signs, how: &str) -> Option<String> {
 }
 
 fn waited(signs: &Signs) -> Option<String> {
-    match signs.replay.wait_event {
+    // A wait for a lock is named after what is locked.
+    let wait = |event| if event == "relation" { "a relation's lock" } else { event };
+    match signs.replay.wait_event.map(wait) {
         Some(event) if signs.replay.still < 1.0 => Some(format!("Replay waits in {event} again and again.")),
         event => stood(signs, &event.map_or(String::new(), |event| format!(", waiting in {event}"))),
     }

@@ -139,10 +139,11 @@ pub fn full_disk(signs: &Signs) -> Vec<String> {
 }
 
 pub fn slow_restore(signs: &Signs) -> Vec<String> {
+    let unit = if signs.archive.fetched > 0 { "segment" } else { "run" };
     let each = signs
         .archive
         .mean_seconds
-        .map_or(String::new(), |mean| format!(", at {} for each segment", duration(mean)));
+        .map_or(String::new(), |mean| format!(", at {} for each {unit}", duration(mean)));
     let share = format!("restore_command took {} of replay's time{each}.", percent(signs.archive.share));
     [
         vec![share],

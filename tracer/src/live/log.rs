@@ -145,7 +145,11 @@ impl Log {
         let lines = text.split_inclusive(['\n', '\r']).skip(self.beheaded.into());
         let lines = lines.filter(|line| ended || line.ends_with(['\n', '\r'])).map(str::trim);
         let lines = Vec::from_iter(lines.filter(|line| !line.is_empty()));
-        let last = lines[lines.len().saturating_sub(COMMAND_LINES)..].join(" ");
+        // A tool often ends with hints, after the line that names the error.
+        let (earlier, last) = lines.split_at(lines.len().saturating_sub(COMMAND_LINES));
+        let is_error = |line: &&&str| ["ERROR", "FATAL"].iter().any(|word| line.contains(word));
+        let error = earlier.iter().rfind(is_error).filter(|_| !last.iter().any(|line| is_error(&line)));
+        let last = Vec::from_iter(error.into_iter().chain(last).copied()).join(" ");
         (!last.is_empty()).then(|| self.secrets.as_ref().map(|(_, secrets)| secrets.hide(&last, false)))?
     }
 }

@@ -2,6 +2,7 @@
 
 mod entry;
 mod secrets;
+mod shell;
 #[cfg(test)]
 mod tests;
 mod translations;

@@ -8,6 +8,8 @@ use std::sync::LazyLock;
 use percent_encoding::percent_decode_str;
 use regex_lite::{Captures, Regex};
 
+use super::shell::{self, Argument};
+
 pub const HIDDEN: &str = "[hidden]";
 /// Bounds the characters of a message.
 pub const LONGEST: usize = 500;
@@ -23,8 +25,6 @@ const SECRET_NAME: &str = "pass|pwd|secret|token|key|credential|auth|sig";
 /// The keywords of a connection string whose values help to find a fault.
 const PUBLIC_KEYWORDS: [&str; 9] =
     ["host", "hostaddr", "port", "user", "dbname", "application_name", "sslmode", "sslrootcert", "sslcert"];
-/// Their arguments are words for people, or for the shell.
-const PLAIN_PROGRAMS: [&str; 8] = ["echo", "printf", "case", "test", "[", "exit", "sleep", "timeout"];
 /// The words of the shell, and of the usual archives, that come up in their messages.
 const PLAIN_WORDS: [&str; 7] =
     ["archive-get", "wal-fetch", "get-wal", "wal-restore", "true", "false", "exit"];
@@ -71,31 +71,28 @@ impl Secrets {
     /// Any argument may be a password, unless it is a path, a number, a flag, or only printed.
     pub fn learn_command(&mut self, command: &str) {
         self.learn_forms(command);
-        for simple in command.split([';', '|', '&', '(', ')', '`', '\n']) {
-            let mut words = simple.split([' ', '\t', '"', '\'', '<', '>']).filter(|word| !word.is_empty());
-            let mut arguments = Vec::new();
-            let program = words.find(|word| {
-                arguments.extend(word.contains('=').then_some(*word));
-                !word.contains('=') && !["if", "then", "else", "!", "{", "exec", "env"].contains(word)
-            });
-            let plain = program.is_some_and(|program| PLAIN_PROGRAMS.contains(&program));
-            arguments.extend(words.filter(|word| !plain || word.contains(|it: char| it.is_ascii_digit())));
-            arguments.into_iter().for_each(|argument| self.learn_argument(argument));
+        for argument in shell::arguments(command) {
+            self.learn_argument(&argument);
         }
     }
 
-    fn learn_argument(&mut self, argument: &str) {
-        let value = match argument.split_once('=') {
-            Some((_, value)) if !value.is_empty() && !argument.contains("://") => value,
-            _ if argument.starts_with("--") => return,
+    fn learn_argument(&mut self, Argument { text, expands }: &Argument) {
+        let value = match text.split_once('=') {
+            Some((_, value)) if !value.trim_matches('=').is_empty() && !text.contains("://") => value,
+            _ if text.starts_with("--") => return,
             // A short flag may have its value attached.
-            _ if argument.starts_with('-') => argument.get(2..).unwrap_or(""),
-            _ => argument,
+            _ if text.starts_with('-') => text.get(2..).unwrap_or(""),
+            _ => text,
         };
-        let is_path = ["/", "./", "../", "~/", "$"].iter().any(|start| value.starts_with(start));
-        let is_public = is_path || ["://", "%f", "%p", "%r"].iter().any(|part| value.contains(part));
+        let is_path = ["/", "./", "../", "~/"].iter().any(|start| value.starts_with(start))
+            && !(value.len() >= KEY_LENGTH && looks_random(&value.replace(['/', '+', '='], "")));
+        let is_public = is_path
+            || *expands && value.starts_with('$')
+            || ["://", "%f", "%p", "%r"].iter().any(|part| value.contains(part));
         let is_small_number = value.len() < 6 && value.parse::<f64>().is_ok();
-        if value.len() >= SHORT && !is_public && !is_small_number && !PLAIN_WORDS.contains(&value) {
+        if is_public {
+            value.split('/').filter(|part| looks_random(part)).for_each(|part| self.add(part, false));
+        } else if value.len() >= SHORT && !is_small_number && !PLAIN_WORDS.contains(&value) {
             self.add(value, false);
         }
     }
@@ -189,4 +186,11 @@ fn may_be_key(word: &str) -> bool {
         let has = |class: fn(&u8) -> bool| part.as_bytes().iter().any(class);
         part.len() >= KEY_LENGTH && has(u8::is_ascii_alphabetic) && has(u8::is_ascii_digit) && !is_segment
     })
+}
+
+/// In a name, capitals, small letters and digits come in runs.
+fn looks_random(word: &str) -> bool {
+    let class = |byte: u8| (byte.is_ascii_digit(), byte.is_ascii_uppercase());
+    let changes = word.as_bytes().windows(2).filter(|pair| class(pair[0]) != class(pair[1])).count();
+    word.len() >= 2 * SHORT && word.bytes().all(|it| it.is_ascii_alphanumeric()) && 3 * changes > word.len()
 }

@@ -76,13 +76,28 @@ fn what_helps_to_find_a_fault_stays() {
     assert_eq!(secrets.hide("it stopped at hunt", true), "it stopped at");
 }
 
+#[test]
+fn a_secret_is_hidden_though_it_looks_like_syntax_or_a_path() {
+    for (command, secret) in [
+        ("fetch 'ab&cd' %f", "ab&cd"),
+        ("fetch \"one;two\" %f", "one;two"),
+        ("fetch '$ecret' %f", "$ecret"),
+        ("fetch /k9Qz/Xb2LmP0aa/R7tYv3Wc== %f", "/k9Qz/Xb2LmP0aa/R7tYv3Wc=="),
+        ("curl https://h/hooks/x7Kq2Lm9Zr/%f", "x7Kq2Lm9Zr"),
+    ] {
+        let mut secrets = Secrets::default();
+        secrets.learn_command(command);
+        assert_eq!(secrets.hide(&format!("bad: {secret}"), false), format!("bad: {HIDDEN}"));
+    }
+}
+
 proptest! {
     #![proptest_config(crate::seeded(128))]
 
     #[test]
     fn a_secret_that_the_server_was_given_is_hidden_wherever_it_stands(secret in "[q-z]{5}[a-zA-Z0-9!*+^~]{0,12}") {
         let connections = ["host=h password=S", "password = 'S' host=h", "password=two S", "postgresql://u:S@h/d", "postgresql://u:a@S/b@h/d", "postgres://h/d?sslmode=require&password=S"];
-        let commands = ["fetch S %f %p", "X=S fetch", "fetch --anything=S", "mysql -pS", "curl -u me:S https://h/%f", "curl 'https://h/%f?x=1&sig=S'", "echo token=S; exit 1", "curl -H 'Authorization: Bearer S' h"];
+        let commands = ["fetch S %f %p", "X=S fetch", "fetch --anything=S", "mysql -pS", "curl -u me:S https://h/%f", "curl 'https://h/%f?x=1&sig=S'", "echo token=S; exit 1", "curl -H 'Authorization: Bearer S' h", "timeout 60 fetch S %f", "echo S | fetch", "fetch \"$(printf S)\"", "sh -c 'fetch S %f'"];
         type Learn = fn(&mut Secrets, &str);
         let learners: [(&[&str], Learn); 3] =
             [(&connections, Secrets::learn_connection), (&commands, Secrets::learn_command), (&["A=b\0AWS_SECRET_ACCESS_KEY=S"], Secrets::learn_environment)];

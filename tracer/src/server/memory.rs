@@ -147,8 +147,10 @@ impl Memory {
     pub fn setup(&self) -> Setup {
         let word = |name| self.variable(name).map(u64::from_ne_bytes);
         let signed = |name| self.integer(name).map(u32::cast_signed);
+        // With `recovery.signal`, the server never connects.
+        let restores_only = self.is_true("InArchiveRecovery") && !self.is_true("StandbyMode");
         Setup {
-            has_primary: self.is_set("PrimaryConnInfo"),
+            has_primary: self.is_set("PrimaryConnInfo").map(|set| set && !restores_only),
             primary_slot_name: self.name("PrimarySlotName"),
             wal_receiver_timeout: self.integer("wal_receiver_timeout"),
             wal_retrieve_retry_interval: self.integer("wal_retrieve_retry_interval"),
@@ -158,8 +160,7 @@ impl Memory {
             // The numbers are those of `RecoveryTargetType`. Crash recovery heeds none of them.
             target: match self.integer("recoveryTarget").filter(|_| self.is_true("ArchiveRecoveryRequested"))
             {
-                Some(0) => (self.is_true("InArchiveRecovery") && !self.is_true("StandbyMode"))
-                    .then_some(RecoveryTarget::EndOfWal),
+                Some(0) => restores_only.then_some(RecoveryTarget::EndOfWal),
                 Some(1) => self.integer("recoveryTargetXid").map(RecoveryTarget::Xid),
                 Some(2) => word("recoveryTargetTime").map(timestamp).map(RecoveryTarget::Time),
                 Some(3) => self.name("recoveryTargetName").map(RecoveryTarget::Name),

@@ -20,7 +20,8 @@ impl Target {
             Some(replayed) if !streams && reported <= Some(replayed.lsn) => self.end_of_local_wal(replayed),
             _ => {
                 self.local_end = LocalEnd::default();
-                reported
+                // A walreceiver starts at the beginning of a segment, and says no more until the primary writes.
+                reported.map(|reported| reported.max(replayed.map_or(reported, |it| it.lsn)))
             }
         };
         let primary = self.receiver.message().filter(|_| streams);

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use crate::analysis::findings::{ArchiveSigns, FailedRestore};
-use crate::model::{Lsn, Message, Outcome, Restore, SECOND, Sizes, Time, WalPage};
+use crate::model::{Child, Lsn, Message, Outcome, Restore, SECOND, Sizes, Time, WalPage};
 use crate::units::seconds;
 
 /// Bounds the fetches kept,
@@ -22,6 +22,9 @@ pub struct Archive {
     pub message: Option<Message>,
     /// The size of its file, and when that was last seen to grow.
     size: Option<(u64, Option<Time>)>,
+    /// The child that was last seen, and the age that the one before it reached.
+    child: Option<Child>,
+    last_nanos: Option<u64>,
 }
 
 impl Archive {
@@ -42,6 +45,13 @@ impl Archive {
                 Some((_, first, times)) => (run.clone(), first, times + 1),
                 None => (run.clone(), run.at, 1),
             });
+    }
+
+    /// A run that began before the trace is timed only by the age of its process.
+    pub fn follow(&mut self, child: Option<&Child>) {
+        let ended = self.child.take().filter(|last| child.is_none_or(|child| child.pid != last.pid));
+        self.last_nanos = ended.map(|last| last.nanos).or(self.last_nanos);
+        self.child = child.cloned();
     }
 
     pub fn measure(&mut self, at: Time, bytes: Option<u64>) {
@@ -77,6 +87,7 @@ impl Archive {
         ArchiveSigns {
             child_message: self.message.as_ref().map(|message| message.text.clone()),
             growing: self.size.and_then(|(_, grew)| grew).is_some_and(|grew| at.since(grew) < STALLED),
+            last_seconds: self.last_nanos.map(seconds),
             fetched: fetches.len() as u64,
             fetched_again: again.clone().count() as u64,
             repeated_segment: again.map(|(_, (_, segment))| segment.file_name(sizes)).next(),
@@ -85,6 +96,7 @@ impl Archive {
                 segment: run.segment.file_name(sizes),
                 times: *times,
                 seconds: seconds(at.since(*first)),
+                missing_seconds: seconds(run.at.since(*first)),
                 outcome: run.outcome,
                 message: run.message.clone(),
             }),

@@ -87,6 +87,7 @@ impl Clues {
         self.follow_writes(at, sample);
         self.stream.follow(at, sample);
         self.pressure.follow(at, sample);
+        self.archive.follow(sample.child.as_ref());
         if sample.walreceiver == Some(Walreceiver::Streaming) && self.stream.failure.is_none() {
             self.archive.forget_failure();
         }

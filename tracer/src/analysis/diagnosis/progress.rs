@@ -15,6 +15,8 @@ const WINDOW: u64 = 30 * SECOND;
 const STALL: u64 = 8 * SECOND;
 /// There is no estimate before the pace has been seen for this long.
 const SHORTEST: u64 = 3 * SECOND / 2;
+/// The first survey of the WAL is usually done within this time.
+const SURVEYED: u64 = 4 * SECOND;
 /// A new estimate takes about this many seconds to replace the one before.
 const SMOOTHING: f64 = 2.5;
 
@@ -24,6 +26,8 @@ pub struct Journey {
     origin: Option<Lsn>,
     redo_began: Option<Time>,
     pub pace: Pace,
+    /// Whether a survey has given an estimate yet.
+    surveyed: bool,
     pub bounds: Option<Bounds>,
     /// The primary's time of the last commit, at the moments when it was new.
     commits: VecDeque<(Time, Time)>,
@@ -53,6 +57,11 @@ impl Journey {
             self.by_clock(at, sample, known).filter(|_| goal == Goal::RecoveryTarget && speed.is_some());
         let redoing =
             sample.redo != Some(Redo::Done) && redo_began.is_some_and(|began| at.since(began) >= SHORTEST);
+        // Bytes are a poor measure of work, so a survey is worth a wait, and replaces what they said at once.
+        let awaits_survey = sample.redo == Some(Redo::Inconsistent) && span < SURVEYED;
+        let by_bytes = by_bytes.filter(|_| !awaits_survey);
+        self.left.take_if(|_| by_work.is_some() && !self.surveyed);
+        self.surveyed |= by_work.is_some();
         let fresh = by_work.or(by_bytes).or(by_clock).filter(|left| left.is_finite() && redoing);
         let stalled = spans.latest.replayed_bytes == Some(0) && spans.recent(STALL).replayed_bytes > Some(0);
         self.left = fresh.map(|fresh| {

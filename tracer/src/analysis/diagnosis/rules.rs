@@ -1,7 +1,9 @@
 //! The rules that lead from the signs of one moment to its causes. Each gives a cause, a doubt, or nothing.
 
 use super::LASTING;
-use crate::analysis::findings::{Cause, Diagnosis, Doubt, Limit, PrefetchPart, Signs, Upstream};
+use crate::analysis::findings::{
+    Cause, Diagnosis, Doubt, FailedRestore, Limit, PrefetchPart, Signs, Upstream,
+};
 use crate::analysis::verdict::REAL_BACKLOG;
 use crate::model::{Occupation, Outcome, Pause, RecoveryTarget, Redo};
 use crate::pg::phrases::{self, Meaning};
@@ -22,6 +24,8 @@ const THROTTLED: f64 = 0.5;
 const REREAD: f64 = 0.1;
 /// A share of replay's time that is more than a part of its ordinary work.
 const NOTABLE: f64 = 0.25;
+/// One that leaves no room for another cause.
+const MOST: f64 = 0.5;
 
 type Ruling = Option<Result<Cause, Doubt>>;
 
@@ -54,8 +58,11 @@ fn unseen(signs: &Signs) -> Ruling {
 }
 
 fn hung(Signs { archive, replay, .. }: &Signs) -> Ruling {
-    let age = archive.child.as_ref().filter(|_| archive.used)?.nanos as f64 / 1e9;
-    let overdue = age >= HUNG.0.max(HUNG.1 * archive.mean_seconds.unwrap_or(0.0));
+    // Before redo, the command looks for history files. After it, a child is `recovery_end_command`.
+    let restores = archive.used || replay.redo == Some(Redo::NotBegun);
+    let age = archive.child.as_ref().filter(|_| restores)?.nanos as f64 / 1e9;
+    let usual = archive.mean_seconds.into_iter().chain(archive.last_seconds).fold(0.0, f64::max);
+    let overdue = age >= HUNG.0.max(HUNG.1 * usual);
     // Its time is booked under the disk if it waits behind queued reads.
     let is_own_fault = replay.limit != Some(Limit::Disk);
     (overdue && is_own_fault).then_some(Ok(if archive.growing {
@@ -83,15 +90,19 @@ fn damage(signs: &Signs) -> Ruling {
     (stuck && stream.fork.is_none() && (in_archive || in_stream)).then_some(Ok(Cause::InvalidWal))
 }
 
+/// A failure says only that the segment was not there at that moment. Replay may not ask again for seconds.
+fn is_late(run: &FailedRestore) -> bool {
+    run.missing_seconds >= LATE
+}
+
 /// These also hold if replay runs out of WAL between the runs.
 fn archive_speed(Signs { archive, replay, stream, traced, .. }: &Signs) -> Ruling {
     if stream.works || replay.limit == Some(Limit::Disk) || archive.fetched == 0 {
         return None;
     }
     let twice = archive.fetched_again >= (archive.fetched / 5).max(2);
-    let waits_for_next = archive.failure.as_ref().is_some_and(|it| it.seconds >= LATE);
     match () {
-        () if waits_for_next => None,
+        () if archive.failure.as_ref().is_some_and(is_late) => None,
         () if twice && archive.share >= NOTABLE => Some(Ok(Cause::DoubleFetch)),
         () => (archive.share >= 0.6 && *traced >= 2.0 * LASTING).then_some(Ok(Cause::RestoreSlow)),
     }
@@ -103,7 +114,9 @@ fn replay(signs: &Signs) -> Ruling {
     if limit == Limit::Pause {
         return Some(Ok(match (&replay.pause, &signs.setup.target) {
             (Some(Pause::SettingsTooLow(_)), _) => Cause::ParameterMismatch,
-            (Some(Pause::RecoveryTarget), target) if *target != Some(RecoveryTarget::EndOfWal) => {
+            (Some(Pause::RecoveryTarget), target)
+                if *target != Some(RecoveryTarget::EndOfWal) && !replay.short_of_target =>
+            {
                 Cause::RecoveryTarget
             }
             _ => Cause::Pause,
@@ -114,6 +127,11 @@ fn replay(signs: &Signs) -> Ruling {
         _ if !replay.behind => return None,
         (Limit::RecoveryConflict, _) => Cause::RecoveryConflict,
         (Limit::ApplyDelay, _) => Cause::ApplyDelay,
+        (Limit::RestoreCommand, _) if fails_slowly(signs) => return None,
+        // A run that began before the trace has ended, and gave replay nothing. The next will show why.
+        (Limit::RestoreCommand, _) if signs.archive.last_seconds.is_some() && gave_nothing(signs) => {
+            return Some(Err(Doubt::Replay));
+        }
         (Limit::RestoreCommand, _) => Cause::RestoreSlow,
         (_, Some(Redo::NotBegun)) if shares.syncing.max(shares.removing) < 0.05 => {
             return Some(Err(Doubt::Replay));
@@ -132,12 +150,30 @@ fn replay(signs: &Signs) -> Ruling {
     }))
 }
 
+/// The command has nothing to give, and replay has nothing else to do. A quicker one would change nothing.
+fn fails_slowly(Signs { archive, replay, .. }: &Signs) -> bool {
+    replay.limit == Some(Limit::RestoreCommand)
+        && archive.failure.is_some()
+        && archive.fetched == 0
+        && replay.backlog_bytes < Some(REAL_BACKLOG)
+}
+
+fn gave_nothing(Signs { archive, replay, traced, .. }: &Signs) -> bool {
+    archive.fetched == 0 && replay.redo != Some(Redo::NotBegun) && replay.still >= traced - LASTING
+}
+
 /// Replay is at work on its records, and too slow.
 fn work(signs: &Signs, limit: Limit) -> Result<Cause, Doubt> {
     let (replay, shares) = (&signs.replay, signs.replay.shares);
     let storing = shares.writing + shares.syncing + shares.removing;
+    let write_limited = signs.stream.write_iops_limit.or(signs.stream.write_bytes_limit).is_some();
+    // A write can wait behind reads, but not while the disk serves those at once.
+    let stores = !replay.reads_capped
+        && !replay.reads_queued
+        && (shares.syncing >= MOST || storing >= MOST && write_limited);
     Ok(match limit {
         Limit::Cpu | Limit::Unknown if is_throttled(signs) => Cause::CpuQuota,
+        Limit::Disk | Limit::Unknown if stores && !is_thrashing(signs) => Cause::DiskWrites,
         _ if replay.prefetch == PrefetchPart::Slows => Cause::PrefetchWaste,
         Limit::Disk if replay.prefetch == PrefetchPart::Suspected => return Err(Doubt::EarlierReads),
         _ if is_thrashing(signs) && shares.reading + storing >= NOTABLE => Cause::MemoryLimit,
@@ -165,6 +201,7 @@ fn upstream(signs: &Signs) -> Ruling {
     match (signs.stream.works, signs.replay.limit) {
         (true, _) => flow(signs),
         (false, Some(Limit::Nothing)) => cut_off(signs),
+        (false, _) if fails_slowly(signs) => cut_off(signs),
         (false, _) if signs.replay.behind => None,
         (false, _) => failure(signs).or_else(|| (signs.replay.still >= LASTING).then(|| cut_off(signs))?),
     }
@@ -226,7 +263,7 @@ fn cut_off(signs: &Signs) -> Ruling {
         Some(_) if stream.full => Some(Ok(Cause::DiskFull)),
         _ if stream.wanted => by_error.or(Some(Err(Doubt::NoAttempt))),
         // It is the ordinary end of an archive that grows.
-        Some(run) if archive.fetched > 0 && run.seconds < LATE && run.outcome != Outcome::Exit(0) => None,
+        Some(run) if archive.fetched > 0 && !is_late(run) && run.outcome != Outcome::Exit(0) => None,
         Some(_) => Some(Ok(Cause::RestoreFailing)),
         None if archive.fetched > 0 || signs.lag.upstream == Upstream::Local => None,
         None => Some(Err(if archive.used { Doubt::NoAttempt } else { Doubt::NoSource })),

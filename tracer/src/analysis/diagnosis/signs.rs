@@ -20,6 +20,10 @@ const WINDOW: u64 = 3 * SECOND;
 const ARCHIVE_WINDOW: u64 = 6 * SECOND;
 /// Where the backlog is not known, replay is behind once it has been busy for this many seconds.
 const BUSY: f64 = 1.9;
+/// Reads that take this many seconds to serve hold up whatever comes after them.
+const QUEUED: f64 = 1.0;
+/// The next record begins at most so many bytes after the end of the last.
+const PAGE_HEADER: u64 = 40;
 
 impl State {
     pub fn signs(&self) -> Signs {
@@ -114,6 +118,17 @@ impl State {
                 .storage([Relation::DEFAULT_TABLESPACE; 2])
                 .and_then(|it| it.read_iops_limit),
             reads_capped: self.devices.capped(),
+            reads_queued: self.devices.queued_seconds() >= QUEUED,
+            short_of_target: match &self.known.setup.target {
+                // Replay stops at the first record that begins at the target or after it.
+                Some(RecoveryTarget::Lsn(target)) => {
+                    position.is_some_and(|here| target.since(here) > PAGE_HEADER)
+                }
+                Some(RecoveryTarget::Time(target)) => {
+                    look_here.and_then(|look| look.ahead.commit).is_some_and(|(_, time)| time < *target)
+                }
+                _ => false,
+            },
             memory: clues.pressure.memory(&self.spans.recent(MEMORY_WINDOW)),
             quota: clues.pressure.quota(),
             busiest: look.and(clues.busiest()).map(|(relation, share, kind)| Busiest {
@@ -140,7 +155,7 @@ impl State {
         match self.judge_lately() {
             Finding::Harm(harm) if limit.is_some_and(|limit| harm.adds_to(limit)) => PrefetchPart::Slows,
             // The reads outlast the calls, and even a change of the setting.
-            _ if self.devices.queued_seconds() >= 1.0
+            _ if self.devices.queued_seconds() >= QUEUED
                 && matches!(harmed(), Finding::Harm(harm) if harm.on_disk()) =>
             {
                 if limit == Some(Limit::Disk) { PrefetchPart::Slows } else { PrefetchPart::Clogs }

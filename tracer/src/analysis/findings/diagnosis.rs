@@ -103,6 +103,8 @@ pub struct ArchiveSigns {
     /// Of replay's time, whether the command gave anything or not.
     pub share: f64,
     pub mean_seconds: Option<f64>,
+    /// The age that the last child reached.
+    pub last_seconds: Option<f64>,
     /// The run that has not ended.
     pub child: Option<Child>,
     /// What that has said, and whether the file that it fetches has grown lately.
@@ -125,6 +127,8 @@ pub struct FailedRestore {
     pub times: u64,
     /// Since the first of them.
     pub seconds: f64,
+    /// From the first failure to the last.
+    pub missing_seconds: f64,
     pub outcome: Outcome,
     pub message: Option<String>,
 }
@@ -154,6 +158,10 @@ pub struct ReplaySigns {
     pub read_iops_limit: Option<u64>,
     /// Whether a disk is at its limit for reads, or seems to be.
     pub reads_capped: bool,
+    /// Whether reads wait in a long queue.
+    pub reads_queued: bool,
+    /// Whether a recovery target is known to lie ahead.
+    pub short_of_target: bool,
     pub memory: Option<MemorySigns>,
     /// The cgroup's cores, and the share of its periods in which they ran out.
     pub quota: Option<(f64, f64)>,

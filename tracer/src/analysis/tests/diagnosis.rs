@@ -91,8 +91,54 @@ fn an_archive_that_keeps_giving_is_no_fault_until_it_stops() {
         script.wait(2, WAL_STREAM, 8 * MIB, 8 * MIB);
     }
     assert_eq!(script.report().diagnosis.cause, Cause::None);
+    // Replay asks only every five seconds, and the segment may long be there.
     script.wait(4, WAL_STREAM, 0, 0);
+    assert_eq!(script.report().diagnosis.cause, Cause::None);
+    restore(&mut script, 5, Outcome::Exit(1));
+    script.wait(1, WAL_STREAM, 0, 0);
     assert_eq!(script.report().diagnosis.cause, Cause::RestoreFailing);
+}
+
+#[test]
+fn a_command_that_takes_long_to_fail_is_failing_and_not_slow() {
+    let mut script = cut_off(false);
+    for _ in 0..3 {
+        script.wait(3, RESTORE_COMMAND, 0, 0);
+        restore(&mut script, 0, Outcome::Exit(1));
+    }
+    script.wait(2, RESTORE_COMMAND, 0, 0);
+    assert_eq!(causes(&script.report()), (Cause::RestoreFailing, &[][..]));
+}
+
+#[test]
+fn a_run_as_long_as_one_that_began_before_the_trace_does_not_hang() {
+    let mut script = cut_off(true);
+    script.sample.child = Some(Child { pid: Pid(6), nanos: 7 * SECOND, program: "curl".to_owned() });
+    script.wait(1, RESTORE_COMMAND, 16 * MIB, 16 * MIB);
+    script.sample.child = Some(Child { pid: Pid(7), nanos: 6 * SECOND, program: "curl".to_owned() });
+    script.wait(6, RESTORE_COMMAND, 0, 0);
+    assert_eq!(script.report().diagnosis.cause, Cause::RestoreSlow);
+}
+
+#[test]
+fn a_command_can_hang_before_redo_has_begun() {
+    let mut script = cut_off(true);
+    (script.sample.restores, script.sample.redo) = (Some(false), Some(Redo::NotBegun));
+    script.sample.child = Some(Child { pid: Pid(7), nanos: 60 * SECOND, program: "curl".to_owned() });
+    script.wait(3, RESTORE_COMMAND, 0, 0);
+    assert_eq!(script.report().diagnosis.cause, Cause::RestoreHung);
+}
+
+#[test]
+fn a_pause_before_the_target_is_not_the_target() {
+    for (ahead, cause) in [(MIB, Cause::Pause), (0, Cause::RecoveryTarget)] {
+        let mut script = Script::new(100 * MIB);
+        let target = script.sample.replayed.map(|here| RecoveryTarget::Lsn(Lsn(here.0 + ahead)));
+        script.fact(Fact::Setup(Setup { target, ..Setup::default() }));
+        script.sample.pause = Some(Pause::RecoveryTarget);
+        script.wait(3, PAUSE, 0, 0);
+        assert_eq!(script.report().diagnosis.cause, cause);
+    }
 }
 
 #[test]
