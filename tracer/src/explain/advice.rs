@@ -68,7 +68,10 @@ fn limit(findings: &Findings) -> Option<Advice> {
         // The comparison of the phases says as much.
         Some(Limit::Nothing) if findings.ending.cleared_in_seconds.is_some() => return None,
         Some(Limit::Nothing) if !matches!(earlier, Limit::Nothing | Limit::Unknown) => (
-            format!("Replay was limited by {} earlier in the trace, and is not now.", earlier.words().phrase),
+            format!(
+                "None is needed now: replay was limited by {} only earlier in the trace.",
+                earlier.words().phrase
+            ),
             Vec::new(),
         ),
         Some(Limit::Unknown) => (

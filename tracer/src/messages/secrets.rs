@@ -85,7 +85,7 @@ impl Secrets {
             _ => text,
         };
         let is_path = ["/", "./", "../", "~/"].iter().any(|start| value.starts_with(start))
-            && !(value.len() >= KEY_LENGTH && looks_random(&value.replace(['/', '+', '='], "")));
+            && !(value.len() >= 3 * SHORT && looks_random(&value.replace(['/', '+', '='], "")));
         let is_public = is_path
             || *expands && value.starts_with('$')
             || ["://", "%f", "%p", "%r"].iter().any(|part| value.contains(part));

@@ -82,7 +82,7 @@ fn a_secret_is_hidden_though_it_looks_like_syntax_or_a_path() {
         ("fetch 'ab&cd' %f", "ab&cd"),
         ("fetch \"one;two\" %f", "one;two"),
         ("fetch '$ecret' %f", "$ecret"),
-        ("fetch /k9Qz/Xb2LmP0aa/R7tYv3Wc== %f", "/k9Qz/Xb2LmP0aa/R7tYv3Wc=="),
+        ("fetch /k9Qz/Xb2L+P0== %f", "/k9Qz/Xb2L+P0=="),
         ("curl https://h/hooks/x7Kq2Lm9Zr/%f", "x7Kq2Lm9Zr"),
     ] {
         let mut secrets = Secrets::default();

@@ -3,7 +3,7 @@
 use super::sections::{Block, LEAD, Rows, Section, sections};
 use super::tables::{Table, cell, size};
 use crate::model::{Clock, SECOND, Source, Time};
-use crate::report::{Report, Spell};
+use crate::report::{Cause, Report, Spell};
 use crate::units::{duration, time_of_day, timestamp};
 
 const DAY: u64 = 86_400 * SECOND;
@@ -21,14 +21,22 @@ pub struct Outline {
     pub remedy: Vec<Section>,
 }
 
+/// The causes that grow with the work that the primary sends.
+const BY_WORK: [Cause; 4] = [Cause::PrefetchWaste, Cause::DiskReads, Cause::DiskWrites, Cause::Cpu];
+
 impl Outline {
     pub fn of(report: &Report, relations: usize) -> Self {
         let (mut reasons, mut evidence, mut remedy) = (Vec::new(), Vec::new(), Vec::new());
         for Section { label, blocks } in
             sections(report, Rows { relations, others: 10, notes: 0, brief: false })
         {
-            let section = Section { label: heading(label), blocks };
+            let mut section = Section { label: heading(label), blocks };
             match label {
+                // The job at fault is part of what happened.
+                "Job" if BY_WORK.contains(&report.diagnosis.cause) => {
+                    reasons.extend(section.blocks.drain(..report.jobs.len().min(1)));
+                    evidence.push(section);
+                }
                 LEAD | "Evidence" | "Progress" | "Why" => reasons.extend(section.blocks),
                 "Action" | "Fix" | "Prevent" | "Prefetch" | "Undo" | "Primary" => remedy.push(section),
                 _ => evidence.push(section),

@@ -82,8 +82,9 @@ pub fn sections(report: &Report, rows: Rows) -> Vec<Section> {
     let evidence = report.diagnosis.evidence.split_inclusive(|sentence| sentence.ends_with('"'));
     let sections = [
         (LEAD, text(report.situation.clone())),
+        ("Why", text(why.clone().filter(|_| is_waste))),
         ("Evidence", texts(evidence.filter(|_| has_evidence).map(|sentences| sentences.join(" ")).collect())),
-        ("Why", text(why.clone().filter(|_| is_waste || !report.diagnosis.lagging))),
+        ("Why", text(why.clone().filter(|_| !is_waste && !report.diagnosis.lagging))),
         ("Progress", text(report.figures.progress.as_ref().map(explain::progress))),
         remedy,
         ("Prevent", advice(Topic::Prevent)),

@@ -2,6 +2,7 @@
 
 use crate::analysis::findings::{Cause, Diagnosis, Impact, Trend};
 use crate::analysis::state::State;
+use crate::analysis::verdict::REAL_BACKLOG;
 use crate::model::{SECOND, Time, Walreceiver};
 use crate::units::seconds;
 
@@ -13,6 +14,8 @@ pub struct Worst {
     pub impact: Impact,
     /// Since when no walreceiver has streamed.
     down_since: Option<Time>,
+    /// The most bytes behind and to replay since there were last few. A lag is named only once it has lasted.
+    rising: [Option<u64>; 2],
 }
 
 impl Worst {
@@ -27,15 +30,18 @@ impl Worst {
         let is_down = stream.wanted
             && state.lag.walreceiver().is_some_and(|it| it != Walreceiver::Streaming || !stream.works);
         self.down_since = is_down.then(|| self.down_since.unwrap_or(at));
+        let forecast = state.forecast();
+        let [behind, backlog] = [forecast.lag.behind_bytes, forecast.backlog];
+        let earlier = if behind.max(backlog) < Some(REAL_BACKLOG) { [None; 2] } else { self.rising };
+        self.rising = [behind.max(earlier[0]), backlog.max(earlier[1])];
         if !held.is_lagging() {
             return;
         }
         let raise = |most: &mut Option<f64>, now: Option<f64>| {
             *most = most.iter().copied().chain(now).reduce(f64::max)
         };
-        let forecast = state.forecast();
-        impact.behind_bytes = impact.behind_bytes.max(forecast.lag.behind_bytes);
-        impact.backlog_bytes = impact.backlog_bytes.max(forecast.backlog);
+        impact.behind_bytes = impact.behind_bytes.max(self.rising[0]);
+        impact.backlog_bytes = impact.backlog_bytes.max(self.rising[1]);
         raise(&mut impact.lag_seconds, forecast.lag.seconds);
         let unconfirmed = match self.down_since {
             Some(since) => seconds(at.since(since)),

@@ -57,7 +57,10 @@ impl Pace {
             && counts.disk_reads as f64 >= SOME_BLOCKS
             && recent.rereads < counts.disk_reads / 10;
         let by_disk = if reads_new { ratio(1) } else { end.since(here) as f64 / here.since(then) as f64 };
-        Some(seconds(disk) * by_disk + seconds(recent.budget.busy().saturating_sub(disk)) * ratio(0))
+        // Where the disk sets the pace, the kernel's CPU time goes mostly to its reads.
+        let other = recent.budget.busy().saturating_sub(disk);
+        let for_reads = recent.kernel_nanos.filter(|_| reads_new && disk > other).unwrap_or(0).min(other);
+        Some(seconds(disk + for_reads) * by_disk + seconds(other - for_reads) * ratio(0))
             .filter(|left| left.is_finite() && *left >= 0.0)
     }
 }

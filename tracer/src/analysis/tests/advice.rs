@@ -51,7 +51,7 @@ fn a_hold_that_has_ended_gets_no_remedy_and_one_that_has_just_begun_does() {
     assert!(report.headline.starts_with("Replay was held back by a pause"), "{}", report.headline);
     assert_eq!(
         advice(&report, Topic::Limit)[0].text,
-        "Replay was limited by a pause earlier in the trace, and is not now."
+        "None is needed now: replay was limited by a pause only earlier in the trace."
     );
 
     script.wait(600, WAL_STREAM, 0, 0);
