@@ -67,6 +67,8 @@ fn limit(findings: &Findings) -> Option<Advice> {
         _ if holds && diagnosis.cause != Cause::PrefetchWaste => cure(diagnosis.cause, &diagnosis.signs)?,
         // The comparison of the phases says as much.
         Some(Limit::Nothing) if findings.ending.cleared_in_seconds.is_some() => return None,
+        // It has a fix of its own.
+        Some(Limit::Nothing) if diagnosis.cause == Cause::PrefetchWaste => return None,
         Some(Limit::Nothing) if !matches!(earlier, Limit::Nothing | Limit::Unknown) => (
             format!(
                 "None is needed now: replay was limited by {} only earlier in the trace.",

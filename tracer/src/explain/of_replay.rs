@@ -21,7 +21,8 @@ pub fn time(signs: &Signs) -> Vec<String> {
     let parts = Vec::from_iter(
         notable.map(|(share, what)| format!("{} of its time {what}", percent(share.min(1.0)))),
     );
-    let spent = (!parts.is_empty()).then(|| format!("Replay spent {}.", parts.join(", and ")));
+    let spent = (!parts.is_empty())
+        .then(|| format!("While it was held back, replay spent {}.", parts.join(", and ")));
     let event =
         signs.replay.wait_event.filter(|_| spent.is_none()).map(|event| format!("Replay waited in {event}."));
     sentences([spent, event])

@@ -239,7 +239,8 @@ pub fn device(device: &Device) -> String {
 fn disk(it: &Device, report: &Report) -> String {
     let mut text = device(it);
     text.extend(
-        it.submitted_reads_per_second.map(|rate| format!(". Replay asked for {} reads/s", amount(rate))),
+        it.submitted_reads_per_second
+            .map(|rate| format!(". Replay asked for {} reads/s on average", amount(rate))),
     );
     // The device merges reads after a limit has counted them, so its own rate says nothing of that limit.
     if let Some(rate) = it.reads_per_second.filter(|_| it.read_iops_limit.is_none()) {
