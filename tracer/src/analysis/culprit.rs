@@ -37,7 +37,7 @@ impl Culprits {
         self.announced.retain(|(_, led, _)| at.since(*led) < PAUSE);
         let finding = (state.spans.recent(RECENT).nanos >= SETTLED).then(|| state.judge_lately());
         if let Some(Finding::Harm(harm)) = finding {
-            if state.spans.latest.blocks.calls > 0 || state.hurts_now() == Some(true) {
+            if state.spans.latest.prefetches() > 0 || state.hurts_now() == Some(true) {
                 state.spans.phase.harm += state.spans.recent(1);
             }
             self.follow(state, if harm.on_disk() { Measure::NeedlessReads } else { Measure::RedundantCalls });

@@ -82,6 +82,8 @@ pub struct Device {
     block_bytes: u64,
     counters: Option<Load>,
     submitted: Load,
+    /// Whether the number of those reads was not measured.
+    pub estimated: bool,
     waiting: Waiting,
     second: Span,
     interval: Span,
@@ -146,7 +148,7 @@ impl Device {
         for span in [&mut self.second, &mut self.interval, &mut self.whole] {
             span.nanos = span.nanos.saturating_add(step.nanos);
             span.waiting_nanos = span.waiting_nanos.saturating_add(step.budget[Limit::Disk]);
-            span.used_reads += step.blocks.used_reads;
+            span.used_reads = span.used_reads.saturating_add(step.used_reads());
             span.submitted.add(submitted);
             if let Some(served) = served {
                 span.served.get_or_insert_default().add(served);
@@ -240,7 +242,7 @@ impl Device {
             reads_per_second: span.served.and_then(|load| per_second(load.reads, span.nanos)),
             mean_read_bytes: span.served.and_then(|load| load.bytes.checked_div(load.reads)),
             submitted_reads_per_second: per_second(span.submitted.reads, span.nanos)
-                .filter(|_| span.submitted.reads > 0),
+                .filter(|_| span.submitted.reads > 0 && !self.estimated),
             read_iops_limit: self.storage.read_iops_limit,
             read_bytes_limit: self.storage.read_bytes_limit,
             write_iops_limit: self.storage.write_iops_limit,

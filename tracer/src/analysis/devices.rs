@@ -73,6 +73,23 @@ impl Devices {
         }
     }
 
+    /// Without probes, takes the step's reads from its bytes and from the model.
+    pub fn estimate(&mut self, step: &Totals, prefetches: bool) {
+        let (Some(bytes @ 1..), Some(&(_, position, readahead))) =
+            (step.sampled_bytes, self.find(Object::Other))
+        else {
+            return;
+        };
+        let (model, device) = (&step.modelled, &mut self.devices[position]);
+        let fewest = readahead.and_then(|it| bytes.checked_div(it.bytes.into())).unwrap_or(0);
+        device.estimated = true;
+        device.submit(Load { reads: model.reads.max(fewest), bytes });
+        // Replay has got past a read that it waited for.
+        if step.replayed_bytes > Some(0) && (!prefetches || model.used_reads > 0) {
+            device.flushed();
+        }
+    }
+
     /// A read that was submitted during the trace has been served, and so has all that was queued before it.
     pub fn served(&mut self, object: Object) {
         if let Some(&(_, position, _)) = self.find(object) {
@@ -92,7 +109,12 @@ impl Devices {
             let counters = sample.and_then(|sample| sample.devices.iter().find(own));
             let queue = device.close_step(counters.map(|it| Load { reads: it.reads, bytes: it.bytes }), step);
             let earlier = queue.inherited_at_limit || queue.inherited && waiting;
-            if earlier || queue.at_limit && step.blocks.calls == 0 && step.blocks.disk_reads == 0 {
+            if earlier
+                || queue.at_limit
+                    && step.prefetches() == 0
+                    && step.blocks.disk_reads == 0
+                    && step.sampled_bytes <= Some(0)
+            {
                 step.earlier_reads_nanos = step.nanos;
             }
             self.unserved |= queue.unserved;
@@ -104,7 +126,7 @@ impl Devices {
             step.budget.rebook(Limit::RestoreCommand, Limit::Disk);
         }
         if self.devices.iter().any(|device| device.at_limit) {
-            step.used_at_limit = step.blocks.used_reads;
+            step.used_at_limit = step.used_reads();
         } else {
             step.used_at_plateau =
                 self.devices.iter().map(|device| device.used_at_plateau).max().unwrap_or(0);

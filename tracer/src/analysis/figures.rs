@@ -1,8 +1,8 @@
 //! Turns totals into the figures of a report, with `None` for what could not be measured.
 
 use super::findings::{
-    BlockFigures, Causes, Conversion, Diagnosis, Disk, Fadvise, Figures, Interval, Limit, Pread,
-    RelationDisk, Replay, TimeSpent, Trend, Verdict, WaitTime,
+    BlockFigures, Calls, Causes, Conversion, Diagnosis, Disk, Fadvise, Figures, Interval, Limit, Pread,
+    Prediction, Probes, RelationDisk, Replay, TimeSpent, Trend, Verdict, WaitTime,
 };
 use super::lag::Forecast;
 use super::spans::Span;
@@ -24,9 +24,13 @@ pub fn close_interval(state: &mut State, diagnosis: Diagnosis) -> Interval {
 
 pub fn figures(state: &State, span: &Span, verdict: Verdict, forecast: &Forecast) -> Figures {
     let (totals, start) = (&span.totals, &state.known.start);
-    let blocks = block_figures(state, &totals.blocks);
-    let wal_visible =
-        totals.wal_unseen == 0 && (totals.wal_preads > 0 || !state.known.lacking(Evidence::DiskReads));
+    let (mut blocks, seen) = (block_figures(state, &totals.blocks), state.was_probed(totals));
+    if !seen {
+        (blocks.disk, blocks.conversion) = Default::default();
+    }
+    let wal_visible = seen
+        && totals.wal_unseen == 0
+        && (totals.wal_preads > 0 || !state.known.lacking(Evidence::DiskReads));
     Figures {
         from: span.from,
         to: span.to,
@@ -35,22 +39,45 @@ pub fn figures(state: &State, span: &Span, verdict: Verdict, forecast: &Forecast
         lost_events: totals.lost_events,
         verdict,
         limited_by: state.limit(totals),
-        fadvise: blocks.fadvise,
-        pread: Pread { relation: blocks.pread, wal: totals.wal_preads, other: totals.other_preads },
-        pwrite: totals.writes,
-        sync: totals.syncs,
+        probes: state.known.sight().state.then(|| Probes {
+            attached: !forecast.unprobed,
+            seconds: seconds(totals.probed_nanos()),
+            seconds_off: seconds(totals.unprobed_nanos),
+        }),
+        calls: Calls {
+            seen,
+            fadvise: blocks.fadvise,
+            pread: Pread { relation: blocks.pread, wal: totals.wal_preads, other: totals.other_preads },
+            pwrite: totals.writes,
+            sync: totals.syncs,
+        },
+        prediction: prediction(state, totals),
         disk: Disk {
             relations: blocks.disk,
             wal_reads: wal_visible.then_some(totals.wal_disk_reads),
             wal_bytes: wal_visible.then_some(totals.wal_disk_bytes),
+            unprobed_bytes: totals.sampled_bytes,
         },
         conversion: blocks.conversion,
         replay: replay(state, totals, forecast),
         lag: forecast.lag.clone(),
         progress: forecast.progress.clone(),
         walreceiver: forecast.walreceiver,
-        time: start.timed.then(|| time_spent(totals, state.known.sight().true_times)),
+        time: start.timed.then(|| time_spent(totals, state.known.sight().true_times, seen)),
     }
+}
+
+pub fn prediction(state: &State, Totals { modelled: it, .. }: &Totals) -> Option<Prediction> {
+    (state.known.predicts() && (state.known.may_prefetch() || it.wal_bytes > 0)).then_some(Prediction {
+        wal_bytes: it.wal_bytes,
+        gap_bytes: it.gap_bytes,
+        fadvise: it.calls,
+        redundant_fadvise: it.redundant_calls,
+        disk_reads: it.reads,
+        wasted_reads: it.wasted_reads,
+        converted_reads: it.converted_reads,
+        needless_reads_at_most: it.needless_at_most,
+    })
 }
 
 pub fn replay(state: &State, totals: &Totals, forecast: &Forecast) -> Replay {
@@ -107,15 +134,16 @@ pub fn if_waits_known(state: &State, waits: Vec<WaitTime>) -> Option<Vec<WaitTim
     Some(waits).filter(|waits| known || !waits.is_empty())
 }
 
-fn time_spent(totals: &Totals, true_times: bool) -> TimeSpent {
+fn time_spent(totals: &Totals, true_times: bool, probed: bool) -> TimeSpent {
     let (budget, redundant) = (totals.budget, totals.blocks.redundant_nanos);
     TimeSpent {
         user_seconds: totals.user_nanos.map(seconds),
         kernel_seconds: totals.kernel_nanos.map(seconds),
         cpu_wait_seconds: totals.run_queue_nanos.map(seconds),
         busy_seconds: true_times.then(|| seconds(budget.busy())),
-        redundant_prefetch_seconds: seconds(redundant),
-        redundant_prefetch_share: true_times.then(|| share(redundant, budget.busy()).unwrap_or(0.0)),
+        redundant_prefetch_seconds: probed.then(|| seconds(redundant)),
+        redundant_prefetch_share: (true_times && probed)
+            .then(|| share(redundant, budget.busy()).unwrap_or(0.0)),
         by_cause: true_times.then(|| Causes(Limit::ALL.map(|limit| seconds(budget[limit])))),
     }
 }

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::findings::SettingChange;
 use super::ledger::MOST_RELATIONS;
-use crate::model::{Evidence, RecoveryPrefetch, Relation, RelationName, Settings, Setup, Sight, Start};
+use crate::model::{Evidence, Relation, RelationName, Settings, Setup, Sight, Source, Start};
 use crate::pg::PREFETCH_SINCE;
 
 /// Bounds the reasons kept for missing evidence: a damaged recording gives one for each hole.
@@ -34,16 +34,18 @@ impl Known {
         self.start.source.sight()
     }
 
+    /// Whether what prefetch does is predicted, for lack of any probes.
+    pub fn predicts(&self) -> bool {
+        self.start.source == Source::Sampling
+    }
+
     pub fn has_primary(&self) -> Option<bool> {
         self.setup.has_primary.or(self.start.server.has_primary)
     }
 
     /// Whether nothing known keeps the server from prefetching.
     pub fn may_prefetch(&self) -> bool {
-        self.start.server.major.is_none_or(|major| major >= PREFETCH_SINCE)
-            && self.settings.recovery_prefetch != Some(RecoveryPrefetch::Off)
-            && self.settings.maintenance_io_concurrency != Some(0)
-            && self.settings.direct_io != Some(true)
+        self.start.server.major.is_none_or(|major| major >= PREFETCH_SINCE) && self.settings.allow_prefetch()
     }
 
     /// A later name replaces an earlier one.

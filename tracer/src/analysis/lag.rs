@@ -25,6 +25,7 @@ pub struct Forecast {
     pub walreceiver: Option<Walreceiver>,
     pub lag: findings::Lag,
     pub progress: Option<findings::Progress>,
+    pub unprobed: bool,
 }
 
 #[derive(Default)]

@@ -31,6 +31,7 @@ mod summary;
 mod tests;
 mod timeline;
 mod totals;
+mod unprobed;
 mod upstream;
 pub mod verdict;
 
@@ -39,7 +40,7 @@ use std::ops::ControlFlow;
 
 pub use self::classify::Fate;
 use self::diagnosis::Course;
-use self::findings::{Event, Findings, Happening, Interval, Kind};
+use self::findings::{Cause, Event, Findings, Happening, Interval, Kind};
 use self::ledger::Measure;
 use self::range::Boundary;
 pub use self::range::Options;
@@ -124,9 +125,9 @@ impl Analyzer {
 
     /// Those of the busiest relations that have no name. `None` if no relation has been seen.
     pub fn unnamed(&self, most: usize) -> Option<Vec<Relation>> {
-        let State { ledger, known, clues, blame, .. } = &self.state;
+        let State { ledger, known, clues, blame, unprobed, .. } = &self.state;
         let mut in_wal = Vec::from_iter(clues.busiest().map(|(relation, ..)| relation));
-        in_wal.extend(blame.relations());
+        in_wal.extend(blame.relations().chain(unprobed.relations().map(|(_, relation)| relation)));
         let ranked = Some(ledger.ranked()).filter(|ranked| !ranked.is_empty() || !in_wal.is_empty())?;
         let busiest = ranked.into_iter().take(most).map(|entry| entry.relation);
         let mut lately = Vec::from_iter(ledger.lately(Measure::Activity));
@@ -171,6 +172,15 @@ impl Analyzer {
             }
             Fact::Name(name) => self.state.known.name(name),
             Fact::WalStart { lsn } => self.state.restart_wal(Some(*lsn)),
+            Fact::Probes { at, attached } if *attached == self.state.unprobed.is_off() => {
+                self.reach(*at, None, listener)?;
+                self.state.switch_probes(*at, *attached, listener);
+                if *at > self.state.known.start.at {
+                    self.timeline.note(&self.state, *at, Happening::Probes { attached: *attached }, listener);
+                }
+            }
+            Fact::Probes { .. } => {}
+            Fact::Predicted(predicted) => self.state.unprobed.predict(predicted),
             Fact::Gap(gap) => {
                 self.reach(gap.at, None, listener)?;
                 self.state.gap(gap);
@@ -233,7 +243,8 @@ impl Analyzer {
         if state.range.counting {
             self.timeline.close_step(state, listener);
             if let Some(cause) = self.course.close_step(state) {
-                self.timeline.note(state, at, Happening::Cause(cause), listener);
+                let predicted = cause == Cause::PrefetchWaste && state.known.predicts();
+                self.timeline.note(state, at, Happening::Cause { cause, predicted }, listener);
             }
             if state.range.options.interval.is_some_and(|length| state.spans.interval_is_due(at, length)) {
                 listener.interval(&figures::close_interval(state, self.course.now(state)));

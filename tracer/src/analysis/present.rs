@@ -16,7 +16,7 @@ const NOW: u64 = 2 * SECOND;
 
 impl State {
     pub fn forecast(&self) -> Forecast {
-        let mut forecast = self.lag.forecast(&self.spans);
+        let mut forecast = Forecast { unprobed: self.unprobed.is_off(), ..self.lag.forecast(&self.spans) };
         self.clues.add_to(&mut forecast, self.lag.fresh(), self.range.step_start);
         forecast
     }
@@ -58,6 +58,7 @@ impl State {
             major: self.known.start.server.major,
             disk_visible: self.disk_visible(&totals.blocks),
             sight: self.known.sight(),
+            predicts: self.known.predicts(),
             limit: self.limit(totals),
         };
         verdict::judge(totals, &context)
@@ -101,6 +102,11 @@ impl State {
             path: server.path_of_object(call.object),
             wait_event: wait_event::name(call.wait_event, server.major).map(|name| name.event),
         })
+    }
+
+    /// Whether calls were looked for in some part of a span.
+    pub fn was_probed(&self, totals: &Totals) -> bool {
+        !self.known.predicts() && (totals.probed_nanos() > 0 || totals.nanos == 0)
     }
 
     pub fn disk_visible(&self, counts: &Counts) -> bool {

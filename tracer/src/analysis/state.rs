@@ -16,10 +16,12 @@ use super::rereads::Rereads;
 use super::spans::Spans;
 use super::stopwatch::{Activity, SLOW_NANOS, Stopwatch};
 use super::totals::Totals;
-use super::verdict;
+use super::unprobed::Unprobed;
+use super::verdict::{self, REAL_BACKLOG};
 use crate::jobs::Cost;
 use crate::model::{
     BlockId, Call, CallInProgress, Fork, Gap, Lsn, Object, Operation, Sample, Settings, Start, Time,
+    Walreceiver,
 };
 
 pub struct State {
@@ -35,6 +37,7 @@ pub struct State {
     pub devices: Devices,
     pub clues: Clues,
     pub blame: Blame,
+    pub unprobed: Unprobed,
     rereads: Rereads,
 }
 
@@ -55,6 +58,7 @@ impl State {
             devices: Devices::default(),
             clues: Clues::new(start),
             blame: Blame::default(),
+            unprobed: Unprobed::default(),
             rereads: Rereads::default(),
         }
     }
@@ -64,13 +68,29 @@ impl State {
         self.known.start = start.clone();
         (self.range.step_start, self.range.alarm, self.range.end) = (start.at, start.at, None);
         self.spans.resume(start.at);
-        self.classifier = Classifier::new(start.server.sizes);
-        self.classifier.configure(&self.known.settings);
+        self.renew_classifier();
+        self.unprobed.restart();
         self.lag = Lag::new(start.server.sizes);
         self.stopwatch.restart(start.at, start.server.major);
         self.devices.restart();
         self.blame.lose_time();
         (self.clues, self.rereads) = (Clues::new(start), Rereads::default());
+    }
+
+    fn renew_classifier(&mut self) {
+        self.classifier = Classifier::new(self.known.start.server.sizes);
+        self.classifier.configure(&self.known.settings);
+    }
+
+    /// To the calls, a spell with the probes on is a trace of its own.
+    pub fn switch_probes(&mut self, at: Time, attached: bool, listener: &mut impl Listener) {
+        self.unprobed.switch(at, attached, self.range.step_start);
+        self.classifier.finish();
+        self.take_decided(listener);
+        self.renew_classifier();
+        self.blame.break_off();
+        self.blame.lose_time();
+        self.stopwatch.forget_calls(at);
     }
 
     /// Forgets all that was counted before `at`.
@@ -82,6 +102,7 @@ impl State {
         self.stopwatch.reset(at);
         self.devices.reset();
         self.blame.reset();
+        self.unprobed.reset();
     }
 
     /// The references start anew at `from`, or with `None` have stopped.
@@ -233,19 +254,35 @@ impl State {
         sample: Option<&Sample>,
         listener: &mut impl Listener,
     ) {
-        if self.stopwatch.pause_in(call, at) == Some(Activity::WAITING_FOR_WAL) {
+        let unprobed = self.unprobed.is_off();
+        if unprobed {
+            self.stopwatch.glimpsed_in(call);
+        } else if self.stopwatch.pause_in(call, at) == Some(Activity::WAITING_FOR_WAL) {
             self.classifier.out_of_wal();
         }
         self.classifier.tick(at);
         self.take_decided(listener);
         let mut step = std::mem::take(&mut self.step);
-        step.nanos = at.since(std::mem::replace(&mut self.range.step_start, at));
-        step.prefetching_nanos = if step.blocks.calls > 0 { step.nanos } else { 0 };
+        let start = std::mem::replace(&mut self.range.step_start, at);
+        step.nanos = at.since(start);
         let backlog = self.lag.backlog();
         self.lag.advance(at, sample, &self.known, &mut step);
-        self.stopwatch.close_step(at, sample, self.lag.backlog() == Some(0), &mut step);
+        step.probed_bytes = step.replayed_bytes.filter(|_| !unprobed);
+        self.unprobed.close_step((start, at), sample, &mut step);
+        // One glimpse in a step cannot tell whether replay kept up, but the positions can.
+        let kept_up = unprobed
+            && self.lag.walreceiver() == Some(Walreceiver::Streaming)
+            && backlog.zip(step.replayed_bytes).is_some_and(|(waiting, replayed)| replayed >= waiting)
+            && self.lag.backlog().is_some_and(|bytes| bytes < REAL_BACKLOG);
+        self.stopwatch.close_step(at, sample, kept_up || self.lag.backlog() == Some(0), unprobed, &mut step);
+        if self.known.predicts() {
+            self.unprobed.weigh(&mut step);
+            self.devices.estimate(&step, self.known.may_prefetch());
+        }
+        step.prefetching_nanos = if step.prefetches() > 0 { step.nanos } else { 0 };
         self.devices.close_step(sample, self.known.may_prefetch(), &mut step);
-        if verdict::is_behind(&step, backlog.max(self.lag.backlog())) {
+        if !(kept_up && step.budget.held() == 0) && verdict::is_behind(&step, backlog.max(self.lag.backlog()))
+        {
             (step.behind, step.behind_nanos) = (step.budget, step.nanos);
         }
         self.lag.learn(&step);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::findings::{Limit, SyscallTime, WaitTime};
 use super::totals::{Budget, Chore, Totals};
-use crate::model::{Call, CallInProgress, CpuTimes, Operation, Sample, Syscall, Time, WaitEvent};
+use crate::model::{Call, CallInProgress, CpuTimes, Glimpse, Operation, Sample, Syscall, Time, WaitEvent};
 use crate::pg::wait_event;
 use crate::units::seconds;
 
@@ -80,8 +80,8 @@ impl Chore {
 
 /// The time in one system call under one wait event.
 struct Account {
-    /// The major version gives the event its meaning.
-    key: (Syscall, WaitEvent, Option<u32>),
+    /// The major version gives the event its meaning. The last says that the time was sampled.
+    key: (Syscall, WaitEvent, Option<u32>, bool),
     wait: Option<wait_event::Name>,
     activity: Activity,
     chore: Chore,
@@ -129,6 +129,11 @@ impl Stopwatch {
         (self.charged, self.slow_nanos) = (at, 0);
     }
 
+    /// The calls to come do not continue those before.
+    pub fn forget_calls(&mut self, at: Time) {
+        (self.charged, self.last_call_end, self.calls_ended) = (self.charged.max(at), at, 0);
+    }
+
     /// Calls were lost, so only the CPU time of this step is known.
     pub fn miss(&mut self) {
         self.missed = true;
@@ -154,6 +159,30 @@ impl Stopwatch {
         self.in_call.map(|(_, activity)| activity)
     }
 
+    /// Without probes, notes the call in which the process was seen at the end of a step.
+    pub fn glimpsed_in(&mut self, call: Option<CallInProgress>) {
+        let activity =
+            |call: CallInProgress| Activity::of(call.syscall, wait_event::name(call.wait_event, self.major));
+        self.in_call = call.map(|call| (call, activity(call)));
+    }
+
+    /// Shares out the time in which the process did not run, by how often it was seen asleep in each call.
+    fn charge_glimpses(&mut self, glimpses: &[(Glimpse, u32)], nanos: u64, running: u64) {
+        let times = |asleep| {
+            let alike = glimpses.iter().filter(|(it, _)| it.syscall.is_some() == asleep);
+            alike.map(|(_, times)| f64::from(*times)).sum::<f64>()
+        };
+        let (asleep, all) = (times(true), times(true) + times(false));
+        let each = (nanos.saturating_sub(running) as f64 / asleep).min(nanos as f64 / all);
+        for &(Glimpse { syscall, wait_event }, times) in glimpses {
+            let Some(index) = syscall.map(|syscall| self.open_account(syscall, wait_event, true)) else {
+                continue;
+            };
+            let account = &mut self.accounts[index];
+            account.nanos = account.nanos.saturating_add((each * f64::from(times)) as u64);
+        }
+    }
+
     /// Whether the call that ended last is known to have begun within the trace.
     pub fn saw_whole_call(&self) -> bool {
         self.calls_ended > 1
@@ -171,9 +200,9 @@ impl Stopwatch {
         let nanos = end.since(start.max(self.charged));
         self.charged = self.charged.max(end);
         let hint = (usize::from(syscall.0) + 3 * wait.0 as usize) % HINTS;
-        let key = (syscall, wait, self.major);
+        let key = (syscall, wait, self.major, false);
         if self.accounts.get(usize::from(self.hints[hint])).is_none_or(|account| account.key != key) {
-            self.hints[hint] = self.open_account(syscall, wait) as u16;
+            self.hints[hint] = self.open_account(syscall, wait, false) as u16;
         }
         let account = &mut self.accounts[usize::from(self.hints[hint])];
         account.calls += u64::from(finished);
@@ -186,8 +215,8 @@ impl Stopwatch {
 
     /// The position of an account, which is made if need be.
     #[cold]
-    fn open_account(&mut self, syscall: Syscall, event: WaitEvent) -> usize {
-        let key = (syscall, event, self.major);
+    fn open_account(&mut self, syscall: Syscall, event: WaitEvent, sampled: bool) -> usize {
+        let key = (syscall, event, self.major, sampled);
         self.accounts.iter().position(|account| account.key == key).unwrap_or_else(|| {
             if self.accounts.len() < MOST_ACCOUNTS {
                 let wait = wait_event::name(event, self.major);
@@ -208,7 +237,22 @@ impl Stopwatch {
     }
 
     /// Divides up a step that ends at `at`. `caught_up` says that no WAL is known to be waiting.
-    pub fn close_step(&mut self, at: Time, sample: Option<&Sample>, caught_up: bool, step: &mut Totals) {
+    pub fn close_step(
+        &mut self,
+        at: Time,
+        sample: Option<&Sample>,
+        caught_up: bool,
+        unprobed: bool,
+        step: &mut Totals,
+    ) {
+        let mut measured = sample.and_then(|sample| sample.cpu).and_then(|cpu| self.cpu_share(at, cpu, step));
+        if unprobed {
+            self.charge_glimpses(
+                sample.map_or(&[], |it| &it.glimpses),
+                step.nanos,
+                *measured.get_or_insert(0),
+            );
+        }
         if let Some(sample) = sample {
             self.finishing = sample.restores == Some(false) && sample.replayed.is_some();
         }
@@ -244,7 +288,6 @@ impl Stopwatch {
         }
         budget.asleep = spent.asleep.min(budget[Limit::Unknown]);
         let slow = std::mem::take(&mut self.slow_nanos);
-        let measured = sample.and_then(|sample| sample.cpu).and_then(|cpu| self.cpu_share(at, cpu, step));
         let cpu = measured.unwrap_or(left.saturating_sub(slow)).min(left);
         let disk = working.min(left - cpu);
         (budget[Limit::Cpu], budget[Limit::Disk]) = (cpu, disk);
@@ -275,7 +318,7 @@ impl Stopwatch {
     /// The time in each system call, the most first.
     pub fn syscalls(&self, timed: bool) -> Vec<SyscallTime> {
         let mut sums = BTreeMap::<_, (u64, u64)>::new();
-        for account in &self.accounts {
+        for account in self.accounts.iter().filter(|account| !account.key.3) {
             let sum = sums.entry(account.key.0.name()).or_default();
             *sum = (sum.0.saturating_add(account.nanos), sum.1 + account.calls);
         }
@@ -300,7 +343,7 @@ impl Stopwatch {
 
     fn waits_by(&self, nanos: impl Fn(&Account) -> u64) -> Vec<WaitTime> {
         let mut sums = BTreeMap::<_, u64>::new();
-        for account @ Account { key: (_, event, _), .. } in &self.accounts {
+        for account @ Account { key: (_, event, ..), .. } in &self.accounts {
             if event.0 != 0 && nanos(account) > 0 {
                 let name = match account.wait {
                     Some(name) => (Some(name.class), name.event.to_owned()),

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::diagnosis::Course;
-use super::figures::{block_figures, figures, if_waits_known};
+use super::figures::{block_figures, figures, if_waits_known, prediction};
 use super::findings::{
     self, Class, Ending, Event, Finding, Findings, Grounds, Happening, Limit, RecordType, RelationFigures,
     Server, Summary, Trend, Verdict,
@@ -41,7 +41,7 @@ pub fn findings(state: &State, course: &Course, mut events: Vec<Event>) -> Optio
     let (finding, evidence) = match finding(state) {
         (finding, totals)
             if too_short
-                && totals.blocks.calls < verdict::SOME_READS
+                && totals.prefetches() < verdict::SOME_READS
                 && !matches!(finding.verdict(), Verdict::Harmful | Verdict::Off) =>
         {
             (Finding::TooShort, totals)
@@ -81,6 +81,7 @@ pub fn findings(state: &State, course: &Course, mut events: Vec<Event>) -> Optio
         iops,
         workload: state.blame.books.workload(),
         replayed_bytes: whole.totals.replayed_bytes,
+        probed_bytes: whole.totals.probed_bytes,
         record_types: record_types(state),
         relations,
         other_relations: other_relations.map(|counts| block_figures(state, &counts)),
@@ -121,7 +122,7 @@ fn finding(state: &State) -> (Finding, &Totals) {
     if let Some(harm) = judged.rev().find(|(finding, _)| finding.verdict() == Verdict::Harmful) {
         return harm;
     }
-    let prefetching = phases().rfind(|phase| phase.span.totals.blocks.calls > 0);
+    let prefetching = phases().rfind(|phase| phase.span.totals.prefetches() > 0);
     let totals = &state.spans.whole.totals;
     (state.judge(totals, prefetching.map_or(state.known.settings, |phase| phase.settings)), totals)
 }
@@ -135,8 +136,10 @@ fn judge_phase<'a>(state: &State, phase: &'a Phase) -> (Finding, &'a Totals) {
 fn grounds(state: &State, totals: &Totals) -> Grounds {
     let counts = &totals.blocks;
     Grounds {
-        part_seconds: (counts.calls < state.spans.whole.totals.blocks.calls).then(|| seconds(totals.nanos)),
+        part_seconds: (totals.prefetches() < state.spans.whole.totals.prefetches())
+            .then(|| seconds(totals.nanos)),
         blocks: block_figures(state, counts),
+        prediction: prediction(state, totals),
         limit: state.limit(totals),
         mostly_unknown: verdict::mostly_unknown(counts),
         redundant: counts.redundant,

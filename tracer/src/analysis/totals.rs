@@ -108,6 +108,22 @@ impl Counts {
 }
 
 counters! {
+    /// What prefetch is predicted to have done in a trace without probes.
+    Modelled {
+        wal_bytes: u64,
+        gap_bytes: u64,
+        calls: u64,
+        redundant_calls: u64,
+        reads: u64,
+        /// These three are floors: they hold whichever blocks were in the page cache.
+        wasted_reads: u64,
+        converted_reads: u64,
+        used_reads: u64,
+        needless_at_most: u64,
+    }
+}
+
+counters! {
     /// Where the startup process's time went, in nanoseconds. The parts do not overlap.
     Budget {
         parts: [u64; Limit::ALL.len()],
@@ -175,6 +191,11 @@ counters! {
     /// Everything that is counted over a span of time.
     Totals {
         nanos: u64,
+        /// The part of that without probes.
+        unprobed_nanos: u64,
+        /// What the startup process asked of storage in it, for WAL too.
+        sampled_bytes: Option<u64>,
+        modelled: Modelled,
         /// The length of the steps in which prefetch made calls.
         prefetching_nanos: u64,
         /// The length of those in which the disk was busy with reads that earlier calls may have queued.
@@ -208,5 +229,23 @@ counters! {
         run_queue_nanos: Option<u64>,
         replayed_bytes: Option<u64>,
         received_bytes: Option<u64>,
+        /// What was replayed while the probes were on.
+        probed_bytes: Option<u64>,
+    }
+}
+
+impl Totals {
+    pub fn probed_nanos(&self) -> u64 {
+        self.nanos.saturating_sub(self.unprobed_nanos)
+    }
+
+    /// Seen or predicted.
+    pub fn prefetches(&self) -> u64 {
+        self.blocks.calls.saturating_add(self.modelled.calls)
+    }
+
+    /// Likewise.
+    pub fn used_reads(&self) -> u64 {
+        self.blocks.used_reads.saturating_add(self.modelled.used_reads)
     }
 }

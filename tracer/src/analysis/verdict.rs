@@ -28,6 +28,7 @@ pub struct Context {
     pub major: Option<u32>,
     pub disk_visible: bool,
     pub sight: Sight,
+    pub predicts: bool,
     pub limit: Limit,
 }
 
@@ -39,12 +40,18 @@ pub fn judge(totals: &Totals, context: &Context) -> Finding {
     if let Some(harm) = harm(totals, context, totals.lost_prefetches) {
         return Finding::Harm(harm);
     }
+    let predicted = context.predicts.then(|| judge_modelled(totals, context));
+    // Trouble that was traced for a while shows what prefetch does in it.
+    let saw_trouble = totals.probed_nanos() >= SECOND && context.limit != Limit::Nothing;
     match () {
+        () if let Some(harm @ Finding::Harm(_)) = predicted => harm,
         () if context.major.is_some_and(|major| major < PREFETCH_SINCE) => Finding::NoPrefetchInVersion,
         () if recovery_prefetch == Some(RecoveryPrefetch::Off) => Finding::SwitchedOff,
         () if maintenance_io_concurrency == Some(0) => Finding::NoConcurrency,
         () if direct_io == Some(true) => Finding::DirectIo,
-        () if waits_for_earlier_reads(totals, calls) => Finding::EarlierReads,
+        () if waits_for_earlier_reads(totals, calls.max(totals.modelled.calls)) => Finding::EarlierReads,
+        () if let Some(predicted) = predicted => predicted,
+        () if calls == 0 && totals.unprobed_nanos > 0 && !saw_trouble => Finding::Unprobed,
         // Where the disk's counters cannot tell, replay may still be stuck behind such reads.
         () if context.limit == Limit::Disk && calls < FEW_READS && totals.syscalls < SOME_READS => {
             Finding::Stalled
@@ -103,7 +110,34 @@ pub fn judge_predicted(predicted: &Predicted, settings: Settings) -> Finding {
     let totals = Totals { blocks, used_at_limit, prefetching_nanos, syscalls: u64::MAX, ..Totals::default() };
     let limit = if predicted.limited_by_disk { Limit::Disk } else { Limit::Nothing };
     let sight = Sight { ticks: false, true_times: false, state: true };
-    judge(&totals, &Context { settings, major: None, disk_visible: true, sight, limit })
+    judge(&totals, &Context { settings, major: None, disk_visible: true, sight, predicts: false, limit })
+}
+
+/// A verdict must hold whichever of the model's reads the page cache has spared.
+fn judge_modelled(totals: &Totals, context: &Context) -> Finding {
+    let model = &totals.modelled;
+    let least = Predicted {
+        calls: model.calls,
+        disk_reads: model.reads,
+        wasted_reads: model.wasted_reads,
+        used_reads: model.used_reads.max(model.converted_reads),
+        converted_reads: model.converted_reads,
+        used_at_limit: totals.used_at_limit.saturating_add(totals.used_at_plateau),
+        prefetching_nanos: totals.prefetching_nanos,
+        limited_by_disk: context.limit == Limit::Disk,
+    };
+    let most = Predicted { wasted_reads: model.needless_at_most, converted_reads: 0, ..least };
+    let settings = Settings { recovery_prefetch: Some(RecoveryPrefetch::On), ..Settings::default() };
+    let unmodelled = model.gap_bytes > model.wal_bytes / 4 || totals.replayed_bytes.is_none();
+    // The time in the calls themselves cannot be seen.
+    let may_burn = context.limit == Limit::Cpu && model.redundant_calls >= SOME_CALLS;
+    match [least, most].map(|it| judge_predicted(&it, settings)) {
+        [harm @ Finding::Harm(_), _] => harm,
+        [_, Finding::Harm(_)] => Finding::Unpredictable,
+        _ if unmodelled || may_burn => Finding::Unpredictable,
+        _ if context.limit == Limit::Disk && model.wal_bytes == 0 => Finding::Stalled,
+        [_, finding] => finding,
+    }
 }
 
 pub fn mostly_unknown(counts: &Counts) -> bool {

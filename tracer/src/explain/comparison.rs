@@ -59,6 +59,9 @@ pub fn warnings(reports: &Sides<Report>, signs: &[Unlike]) -> Vec<String> {
                 "Prefetch's settings changed during the trace {side}. Its figures mix them, and the last are shown."
             ));
         }
+        if let Some(lack) = super::unprobed::lack(report) {
+            warnings.push(format!("The trace {side} was not probed throughout. {lack}"));
+        }
         if let lost @ 1.. = report.figures.lost_events {
             warnings.push(format!(
                 "The trace {side} lost {}, so its counts are too low.",

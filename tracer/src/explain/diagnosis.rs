@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::unprobed::BY_PREDICTION;
 use super::{of_replay, of_upstream};
 use crate::analysis::findings::{Cause, Diagnosis, Doubt, Limit, Signs, Stage};
 use crate::model::{Pause, Pid, Redo, Walreceiver};
@@ -48,11 +49,13 @@ impl Explanation {
             let others = Vec::from_iter(diagnosis.also.iter().map(|other| other.row().phrase));
             evidence.push(format!("It is also held back by {}.", others.join(", and by ")));
         }
+        let predicted =
+            if cause == Cause::PrefetchWaste && signs.replay.predicted { BY_PREDICTION } else { "" };
         let held = if holds_walreceiver { format!(" {HELD_RECEIVER}") } else { String::new() };
         Self {
             stage: cause.stage(),
             cause,
-            text: format!("{}.{held}", title(diagnosis)),
+            text: format!("{}{predicted}.{held}", title(diagnosis)),
             evidence,
             also: diagnosis.also.clone(),
             culprit: culprit(cause, signs),
@@ -74,6 +77,7 @@ pub fn title(diagnosis: &Diagnosis) -> String {
         Some(Doubt::Unseen) => "Whether the standby lags could not be seen",
         Some(Doubt::TooEarly) => "It is too early to tell whether the standby lags",
         Some(Doubt::EarlierReads) => "Replay waits behind earlier disk reads, which may be prefetch's",
+        Some(Doubt::Unpredictable) => "Replay waits for the disk, and only the probes can tell why",
         Some(Doubt::Replay) => "Replay is held back, and the cause is not known",
         Some(Doubt::NoSource) => "This standby has no source of WAL",
         Some(Doubt::NoAttempt | Doubt::OtherError | Doubt::Walreceiver) => {
@@ -84,7 +88,7 @@ pub fn title(diagnosis: &Diagnosis) -> String {
 }
 
 fn holds_walreceiver(Diagnosis { cause, doubt, signs, .. }: &Diagnosis) -> bool {
-    let is_replay = matches!(doubt, Some(Doubt::Replay | Doubt::EarlierReads))
+    let is_replay = matches!(doubt, Some(Doubt::Replay | Doubt::EarlierReads | Doubt::Unpredictable))
         || matches!(cause.stage(), Stage::Replay | Stage::Archive)
             && signs.replay.limit != Some(Limit::Nothing)
         || *cause == Cause::RestoreHung;

@@ -1,10 +1,17 @@
 //! Writes the first line of a report.
 
+use super::unprobed::{BY_PREDICTION, is_predicted};
 use super::{diagnosis, lag};
 use crate::analysis::findings::{Cause, Doubt, Finding, Findings, Harm, Limit, Upstream, Verdict};
 use crate::units::{bytes, duration, percent, share};
 
 pub fn headline(findings: &Findings) -> String {
+    let headline = plain(findings);
+    let judges = headline.contains("refetch ") || headline.ends_with("by prefetch");
+    headline + if judges && is_predicted(&findings.summary.figures) { BY_PREDICTION } else { "" }
+}
+
+fn plain(findings: &Findings) -> String {
     if let Some(outcome) = outcome_of_change(findings) {
         return outcome;
     }
@@ -14,7 +21,8 @@ pub fn headline(findings: &Findings) -> String {
         Some(doubt) => found.ongoing && !matches!(doubt, Doubt::Unseen | Doubt::TooEarly),
         None if found.cause == Cause::NoWrites => {
             found.ongoing
-                && matches!(findings.summary.figures.verdict, Verdict::Idle | Verdict::Off)
+                && (matches!(findings.summary.figures.verdict, Verdict::Idle | Verdict::Off)
+                    || findings.finding == Finding::Unprobed)
                 && findings.summary.figures.limited_by == Limit::Nothing
         }
         None if !found.ongoing && findings.summary.figures.verdict == Verdict::Harmful => false,
@@ -57,6 +65,7 @@ pub fn headline(findings: &Findings) -> String {
         (Finding::EarlierReads, _) if free && level && findings.ending.earlier_reads => {
             "The disk is busy with earlier reads; prefetch could not be judged".to_owned()
         }
+        (Finding::Unprobed, _) if free && level => replay,
         (_, Verdict::Inconclusive) => format!("{replay}; prefetch could not be judged"),
         (_, Verdict::Off) => format!("{replay}; prefetch is off"),
         (_, Verdict::Helpful) => format!("{replay}, and prefetch helps"),
@@ -135,7 +144,7 @@ fn waste(harm: Harm) -> &'static str {
 }
 
 fn without_verdict(findings: &Findings) -> String {
-    let calls = findings.summary.figures.fadvise;
+    let calls = findings.summary.figures.calls.fadvise;
     match share(calls.redundant() + findings.summary.unknown_but_redundant, calls.total) {
         Some(share) if share >= 0.5 => {
             format!("At least {} of the prefetch calls were redundant", percent(share))

@@ -100,7 +100,8 @@ pub fn lacks(summary: &Summary) -> Vec<(Lack, &'static str)> {
                    read, and a recording from a release that keeps them.";
     let no_pace = "The WAL that was replayed has too few commits to tell the primary's pace by.";
     let read_disk = summary.figures.disk.relations.relation_reads > Some(0);
-    let jobs = (summary.workload.is_none() && summary.figures.pread.wal > 0).then_some((Lack::Jobs, no_jobs));
+    let jobs =
+        (summary.workload.is_none() && summary.figures.calls.pread.wal > 0).then_some((Lack::Jobs, no_jobs));
     let iops = (summary.iops.at_least.is_none() && read_disk).then_some((Lack::Iops, no_pace));
     jobs.into_iter().chain(iops.map(|(what, why)| (what, jobs.map_or(why, |(_, why)| why)))).collect()
 }

@@ -15,6 +15,7 @@ pub struct Missing {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Lack {
+    Calls,
     Backlog,
     DrainSeconds,
     Trend,
@@ -37,6 +38,7 @@ pub fn missing(findings: &Findings) -> Vec<Missing> {
     if !findings.timed {
         add(Lack::Evidence(Evidence::Input), "The log has no durations. Capture with strace -ttt -T.");
     }
+    super::unprobed::lack(summary).into_iter().for_each(|reason| add(Lack::Calls, &reason));
     super::jobs::lacks(summary).into_iter().for_each(|(what, reason)| add(what, reason));
     let (replay, receiver) = (&summary.figures.replay, summary.figures.walreceiver);
     let sees_state = summary.source.sight().state;
@@ -64,6 +66,9 @@ pub fn missing(findings: &Findings) -> Vec<Missing> {
     }
     match [Kind::WalreceiverWrite, Kind::WalreceiverFlush].map(|kind| summary.latency[&kind].is_some()) {
         _ if !sees_state => {}
+        [false, _] if summary.figures.probes.is_some_and(|it| it.seconds_off > 0.0) => {
+            add(Lack::WalreceiverLatency, "The probes saw no write of the walreceiver.")
+        }
         [false, _] if receiver == Some(Walreceiver::Down) => {
             add(Lack::WalreceiverLatency, "No walreceiver is running.")
         }

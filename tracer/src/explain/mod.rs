@@ -17,6 +17,7 @@ mod of_upstream;
 mod reasons;
 mod remedies;
 mod situation;
+pub mod unprobed;
 
 pub use self::advice::{Advice, Topic, advice};
 #[cfg(all(test, feature = "live-tests"))]

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::lag;
+use super::unprobed::BY_PREDICTION;
 use crate::analysis::findings::{Blocked, Cause, Event, Happening, Kind, Queued, SettingChange, Upstream};
 use crate::model::Time;
 use crate::units::{bytes, counted, duration, timestamp};
@@ -33,6 +34,8 @@ pub enum Change {
     WalreceiverDown,
     WalreceiverUp,
     EventsLost,
+    ProbesOn,
+    ProbesOff,
     TraceEnded,
     TraceResumed,
 }
@@ -58,7 +61,7 @@ impl Note {
             Happening::LimitedBy(limit) => {
                 (Change::LimitedBy, format!("replay is limited by {}", limit.words().phrase))
             }
-            Happening::Cause(cause @ (Cause::None | Cause::NoWrites | Cause::Unknown)) => {
+            Happening::Cause { cause: cause @ (Cause::None | Cause::NoWrites | Cause::Unknown), .. } => {
                 let state = if *cause == Cause::Unknown {
                     "the standby lags, and the cause is not known"
                 } else {
@@ -66,8 +69,14 @@ impl Note {
                 };
                 (Change::Cause, format!("{state} ({})", cause.word()))
             }
-            Happening::Cause(cause) => {
-                let mut title = cause.row().title.to_owned();
+            Happening::Probes { attached: true } => {
+                (Change::ProbesOn, "the probes are on, at a sign of trouble".to_owned())
+            }
+            Happening::Probes { .. } => {
+                (Change::ProbesOff, "the probes are off, after a calm spell".to_owned())
+            }
+            Happening::Cause { cause, predicted } => {
+                let mut title = cause.row().title.to_owned() + if *predicted { BY_PREDICTION } else { "" };
                 if !title.starts_with("WAL") {
                     title[..1].make_ascii_lowercase();
                 }

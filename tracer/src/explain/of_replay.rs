@@ -56,7 +56,12 @@ fn read_rate(signs: &Signs) -> Option<String> {
     let limit = signs.replay.read_iops_limit.filter(|_| signs.replay.reads_capped);
     let limit = limit.map_or(String::new(), |limit| format!(", and its cgroup allows {}", count(limit)));
     let rate = signs.replay.reads_per_second;
-    (rate > 0.0).then(|| format!("It asked for {} disk reads a second{limit}.", amount(rate)))
+    match signs.replay.read_bytes_per_second {
+        _ if rate > 0.0 => Some(format!("It asked for {} disk reads a second{limit}.", amount(rate))),
+        0.0 => None,
+        size if limit.is_empty() => Some(format!("It read {}/s from disk.", bytes(size))),
+        size => Some(format!("It read {}/s from disk{limit} reads a second.", bytes(size))),
+    }
 }
 
 pub fn reads(signs: &Signs) -> Vec<String> {

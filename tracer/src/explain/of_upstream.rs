@@ -175,7 +175,14 @@ pub fn failing_restore(signs: &Signs) -> Vec<String> {
         ),
         Some(_) => None,
     };
-    sentences([failed_run(signs), doubt])
+    let unseen = signs.replay.segment.as_ref().map(|segment| {
+        format!(
+            "Replay has waited at least {} for {segment}. Without the probes, only the server's log has what \
+             restore_command says.",
+            duration(signs.replay.still)
+        )
+    });
+    sentences([failed_run(signs).or(unseen), doubt])
 }
 
 pub fn running_command(signs: &Signs) -> Vec<String> {
@@ -215,10 +222,14 @@ pub fn double_fetch(signs: &Signs) -> Vec<String> {
 pub fn doubt(doubt: Doubt, signs: &Signs) -> Option<Vec<String>> {
     let say = |text: &str| Some(text.to_owned());
     Some(match doubt {
-        Doubt::Replay | Doubt::EarlierReads => return None,
+        Doubt::Replay | Doubt::EarlierReads | Doubt::Unpredictable => return None,
         Doubt::Unseen => sentences([say("The input does not show the server's state.")]),
         Doubt::TooEarly => sentences([say("It takes a second or two to tell a lag from a burst of work.")]),
         Doubt::NoSource => sentences([say("Neither primary_conninfo nor restore_command is set.")]),
+        Doubt::NoAttempt if signs.unprobed && signs.stream.wanted => {
+            sentences([say("No walreceiver streams. Without the probes, its errors are not heard.")])
+        }
+        Doubt::NoAttempt if signs.unprobed => sentences([say("Replay waits for WAL from the archive.")]),
         Doubt::NoAttempt if signs.stream.wanted => sentences([
             say("No walreceiver streams, and none has given an error during the trace."),
             failed_run(signs),

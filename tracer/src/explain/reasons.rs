@@ -5,6 +5,9 @@ use crate::pg::PREFETCH_SINCE;
 use crate::units::{amount, bytes, count, counted, duration, percent};
 
 pub fn reasons(findings: &Findings) -> Vec<String> {
+    if let Some(reasons) = super::unprobed::reasons(findings) {
+        return reasons;
+    }
     let grounds = &findings.grounds;
     let (calls, wasted) = (grounds.blocks.fadvise, grounds.blocks.disk.wasted_reads.unwrap_or(0));
     let of_calls = |part: u64| format!("{} of its {}", count(part), counted(calls.total, "call"));
@@ -38,8 +41,16 @@ pub fn reasons(findings: &Findings) -> Vec<String> {
         Finding::SeenOff => {
             format!("Replay read {} and prefetched none.", counted(grounds.blocks.pread, "block"))
         }
+        Finding::Idle if findings.summary.figures.probes.is_some_and(|it| it.seconds_off > 0.0) => {
+            "Prefetch had nothing to fetch while the probes were on.".to_owned()
+        }
         Finding::Idle => "Prefetch is on, and had nothing to fetch.".to_owned(),
         Finding::NoCalls => "No prefetch call was seen, and whether prefetch is on is not known.".to_owned(),
+        Finding::Unprobed | Finding::Unpredictable => {
+            "Prefetch is not judged while the probes are off. They come on with a backlog, many disk reads or a stream \
+             that fails."
+                .to_owned()
+        }
         Finding::TooShort => "The trace lasted less than half a second.".to_owned(),
         Finding::Stalled => {
             "Replay was blocked on the disk and made too few calls to judge. It may be waiting behind \

@@ -163,6 +163,10 @@ pub fn next(diagnosis: &Diagnosis) -> Option<String> {
                 .to_owned()
         }
         Doubt::NoSource => "Set primary_conninfo or restore_command, and reload.".to_owned(),
+        Doubt::Unpredictable => {
+            "Trace with the probes, or see whether recovery_prefetch=off helps.".to_owned()
+        }
+        Doubt::NoAttempt if diagnosis.signs.unprobed => "The server's log says why no WAL comes.".to_owned(),
         Doubt::NoAttempt => format!(
             "The server's log says why no WAL comes. Or trace until its next attempt{}.",
             retry.map_or(String::new(), |retry| format!(": it makes one every {retry}"))

@@ -85,6 +85,7 @@ fn commits(impact: &Impact) -> Option<String> {
 fn prefetch(findings: &Findings) -> Option<&'static str> {
     let (diagnosis, signs) = (&findings.diagnosis, &findings.diagnosis.signs);
     let idle = signs.replay.limit == Some(Limit::Nothing);
+    let predicted = super::unprobed::is_predicted(&findings.summary.figures);
     let is_prefetch = |cause: &Cause| matches!(cause, Cause::PrefetchWaste | Cause::DoubleFetch);
     let is_work = diagnosis.cause.stage() == Stage::Replay
         && matches!(signs.replay.limit, Some(Limit::Disk | Limit::Cpu));
@@ -94,9 +95,13 @@ fn prefetch(findings: &Findings) -> Option<&'static str> {
             Some("Replay is idle; prefetch is not involved.")
         }
         _ if diagnosis.cause == Cause::Unknown || diagnosis.cause.stage() == Stage::None => None,
+        Verdict::Harmful if predicted => {
+            Some("By prediction, prefetch is wasteful too, but it is not the cause.")
+        }
+        _ if predicted && is_work => Some("By prediction, prefetch is not the cause."),
         Verdict::Harmful => Some("Prefetch is wasteful too, but is not the cause."),
         Verdict::Inconclusive if is_work => Some("Prefetch could not be judged."),
-        Verdict::Helpful => Some("Prefetch helps."),
+        Verdict::Helpful if !predicted => Some("Prefetch helps."),
         Verdict::Off => Some("Prefetch is off."),
         _ => Some("Prefetch is not the cause."),
     }

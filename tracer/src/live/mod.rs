@@ -2,10 +2,13 @@
 
 mod descriptors;
 mod feed;
+mod gate;
 mod log;
 mod losses;
+mod modeller;
 mod observer;
 mod opening;
+mod probing;
 mod restores;
 mod sampler;
 mod sequence;
@@ -14,7 +17,7 @@ mod translate;
 mod worker;
 
 use std::future::poll_fn;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
@@ -24,12 +27,14 @@ use fadvise_trace_common::SLOTS;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::runtime::{Handle, Runtime};
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 
 use self::feed::Sources;
 use self::observer::Observer;
 use self::opening::{Opening, Trace};
+pub use self::probing::Mode;
+use self::probing::Probing;
 use self::sampler::Sampler;
 pub use self::signals::Signals;
 pub use self::worker::Audience;
@@ -62,7 +67,10 @@ pub type Outcome = oneshot::Receiver<Report>;
 /// One set of probes, and the servers that it follows.
 pub struct Tracer {
     probes: Probes,
-    ring: AsyncFd<OwnedFd>,
+    mode: Mode,
+    ring: Option<AsyncFd<OwnedFd>>,
+    /// Rung when a server wants its probes before the next tick.
+    alarm: Arc<Notify>,
     openings: Vec<Opening>,
     traces: Vec<Trace>,
     ticks: Interval,
@@ -72,12 +80,13 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    pub fn new(probes: Probes, interval: Duration, login: Option<Login>) -> Result<Self> {
+    pub fn new(probes: Probes, mode: Mode, interval: Duration, login: Option<Login>) -> Result<Self> {
         let period = interval.div_f64((interval.div_duration_f64(LONGEST_TICK)).ceil());
         let mut ticks = tokio::time::interval_at(Instant::now() + period, period);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-        let ring = readable(probes.as_fd()).context(NO_RESOURCES)?;
-        Ok(Self { probes, ring, openings: Vec::new(), traces: Vec::new(), ticks, interval, login })
+        let ring = probes.ring().map(readable).transpose().context(NO_RESOURCES)?;
+        let (alarm, openings, traces) = Default::default();
+        Ok(Self { probes, mode, ring, alarm, openings, traces, ticks, interval, login })
     }
 
     /// Begins to trace a server. It ends when the startup process exits, or with [`Self::finish`].
@@ -89,15 +98,15 @@ impl Tracer {
         recorder: Option<Recorder>,
         audience: impl Audience,
     ) -> Result<Outcome> {
-        self.probes.wake()?;
         let probes = &self.probes;
         let (startup, receiver) = (probes.slot().map(Arc::new).zip(probes.slot().map(Arc::new)))
             .with_context(|| format!("one tracer follows at most {} servers: start another", SLOTS / 2))?;
         let exit = readable(target.pidfd()).context(NO_RESOURCES)?;
-        let (sampler, ticks) = Sampler::start(target).context(NO_RESOURCES)?;
+        let (sampler, ticks) = Sampler::start(target, self.mode, self.alarm.clone()).context(NO_RESOURCES)?;
         let old_receiver_generation = receiver.generation();
         let sources =
             Sources { startup: startup.clone(), receiver: receiver.clone(), old_receiver_generation, ticks };
+        let probing = Probing::new(self.mode, startup, receiver, probes.switch.clone())?;
         let (opening, handover) = Opening::new(sources, exit);
         let (login, runtime) = (self.login.clone(), Handle::current());
         let (blind_to_disk, interval) = (probes.blind_to_disk.clone(), self.interval.as_nanos() as u64);
@@ -109,13 +118,14 @@ impl Tracer {
             let sql = login.map(|login| Sql::start(&runtime, &login, target.local(), calm.permit.clone()));
             let lookup = Lookup::start(target.data_directory(), sql);
             drop(target);
-            let observer = Observer::new(sampler, startup, receiver, blind_to_disk);
+            let observer = Observer::new(sampler, probing, blind_to_disk);
             let (began, messages) = (clock::now(), handover.started());
             let worker = Worker::open(observer, interval, recorder, (lookup, primary), calm, audience);
             worker.run(&messages.recv().ok()?, began).map(|report| drop(done.send(report)))
         };
         std::thread::Builder::new().name("follow".to_owned()).spawn(work).context(NO_RESOURCES)?;
         self.openings.push(opening);
+        self.probes.rest();
         Ok(outcome)
     }
 
@@ -143,12 +153,9 @@ impl Tracer {
                 }
                 self.traces.push(self.openings.remove(index).into_trace());
             }
-            _ = self.ticks.tick() => {
-                self.drain();
-                self.traces.iter().for_each(|trace| trace.feed.tick());
-                self.probes.rest();
-            }
-            Ok(mut ready) = self.ring.readable() => {
+            _ = self.ticks.tick() => self.tick(),
+            () = self.alarm.notified() => self.tick(),
+            Some(mut ready) = async { self.ring.as_ref()?.readable().await.ok() } => {
                 ready.clear_ready();
                 self.drain();
             }
@@ -161,6 +168,12 @@ impl Tracer {
         while !self.traces.is_empty() {
             self.end(0, reason);
         }
+    }
+
+    fn tick(&mut self) {
+        self.drain();
+        self.traces.iter().for_each(|trace| trace.feed.tick());
+        self.probes.rest();
     }
 
     fn end(&mut self, index: usize, reason: EndReason) {

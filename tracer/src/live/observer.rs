@@ -1,19 +1,22 @@
 //! Makes one server's stream of observations: its calls, the WAL that they read, and its state.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use super::feed::{Batch, Mark, Opened};
 use super::log::{Log, Words};
+use super::modeller::Modeller;
+use super::probing::{Mode, Probing};
 use super::sampler::{NEAR, Sampler};
 use super::translate::{Item, Translator};
+use crate::analysis::verdict::REAL_BACKLOG;
 use crate::model::{
-    Call, CallInProgress, Clock, Evidence, Fact, File, Object, Observation, Operation, Relation, Restore,
-    SECOND, Server, Settings, Setup, Source, Start, Storage, Tick, Time,
+    Call, CallInProgress, Clock, Evidence, Fact, File, Lsn, Object, Observation, Operation, Relation,
+    Restore, SECOND, Sample, Server, Settings, Setup, Source, Start, Storage, Tick, Time,
 };
+use crate::output::say;
 use crate::pg::PREFETCH_SINCE;
-use crate::probe::{self, Follow, Role, clock};
-use crate::server::{Identity, PRIVILEGES, Segments};
+use crate::probe::{self, clock};
+use crate::server::{Ease, PRIVILEGES, Segments};
 use crate::wal::Follower;
 
 /// How often to look for changed limits while replay reads from disk,
@@ -21,14 +24,27 @@ const SURVEY_BUSY: u64 = SECOND;
 /// and otherwise. It is the dearest part of an idle trace.
 const SURVEY_IDLE: u64 = 10 * SECOND;
 
+/// What the last sample showed.
+#[derive(Default)]
+struct Trail {
+    replayed: Option<Lsn>,
+    read_bytes: Option<u64>,
+    /// The process's CPU time, and since when it has been that.
+    asleep: Option<(u64, Time)>,
+}
+
 pub struct Observer {
     sampler: Sampler,
     server: Server,
-    startup: Arc<Follow>,
-    receiver: Arc<Follow>,
-    /// How many of its events the stream has said to be lost.
+    began: u64,
+    probing: Probing,
+    /// Whether the last try to attach the programs failed.
+    refused: bool,
+    /// Only without probes.
+    modeller: Option<Modeller>,
+    trail: Trail,
+    /// How many of the walreceiver's events the stream has said to be lost.
     receiver_lost: u64,
-    followed_receiver: Option<Identity>,
     translator: Translator,
     log: Log,
     items: Vec<Item>,
@@ -48,29 +64,22 @@ pub struct Observer {
 }
 
 impl Observer {
-    /// Has the probes follow the target. `blind_to_disk` is why they cannot see disk reads, if they cannot.
-    pub fn new(
-        sampler: Sampler,
-        startup: Arc<Follow>,
-        receiver: Arc<Follow>,
-        blind_to_disk: Option<String>,
-    ) -> Self {
-        let target = sampler.target();
-        startup.set_wait_event_address(target.wait_event_address());
-        let asleep_in = target.blocked_in().map(|call| (call, target.wait_event()));
-        let generation = startup.start(target.identity(), Role::Startup, asleep_in);
-        if let Some((postmaster, address)) = target.family() {
-            startup.listen(postmaster, address);
-        }
-        // A page that is larger than a block can be in the cache with parts of it still unread.
-        let whole_pages = rustix::param::page_size() <= target.server().sizes.block_bytes as usize;
-        if whole_pages && target.reads_through_cache() {
-            startup.expect_cached_reads();
-        }
-        let translator = Translator::new(&target, (startup.index(), generation), blind_to_disk.is_none());
+    /// `blind_to_disk` is why the probes cannot see disk reads, if they cannot.
+    pub fn new(sampler: Sampler, probing: Probing, blind_to_disk: Option<String>) -> Self {
+        let mut target = sampler.target();
+        let translator = Translator::new(&target, probing.assign(&target), blind_to_disk.is_none());
         let (server, segments, log) = (target.server().clone(), target.segments(), Log::new(&target));
+        let in_trouble = probing.mode == Mode::Auto && {
+            let sample = target.sample();
+            let end = sample.received.max(sample.primary.map(|message| message.wal_end));
+            target.ease != Ease::Calm
+                || end.zip(sample.replayed).is_some_and(|(end, at)| end.since(at) >= REAL_BACKLOG)
+        };
         drop(target);
-        Self {
+        if in_trouble {
+            sampler.gate().trouble(clock::now());
+        }
+        let mut observer = Self {
             translator,
             log,
             items: Vec::new(),
@@ -78,10 +87,12 @@ impl Observer {
             segments,
             server,
             sampler,
-            startup,
-            receiver,
+            began: 0,
+            probing,
+            refused: false,
+            modeller: None,
+            trail: Trail::default(),
             receiver_lost: 0,
-            followed_receiver: None,
             blind_to_disk,
             surveyed: 0,
             read_disk: false,
@@ -90,21 +101,64 @@ impl Observer {
             setup: Setup::default(),
             storage: Vec::new(),
             missing: Vec::new(),
+        };
+        let probed = (in_trouble || observer.probing.mode == Mode::Always) && observer.probe();
+        observer.began = if probed { observer.translator.began } else { clock::now() };
+        observer
+    }
+
+    /// Turns the probes on, and returns whether that worked.
+    fn probe(&mut self) -> bool {
+        let target = self.sampler.target();
+        let begun = self.probing.begin(&target).inspect(|()| self.translator.resume(&target));
+        drop(target);
+        self.sampler.set_probed(begun.is_ok());
+        if let (Err(error), false) = (&begun, std::mem::replace(&mut self.refused, begun.is_err())) {
+            say(&format!("warning: the probes stay off for now: {error:#}"));
+        }
+        begun.is_ok()
+    }
+
+    /// Turns the probes on or off after the tick at `stamp`, as the gate wants them.
+    pub fn heed_gate(&mut self, stamp: u64, emit: &mut impl FnMut(&Observation)) {
+        let wanted = self.sampler.gate().is_open(clock::now());
+        if self.probing.mode != Mode::Auto || wanted == self.probing.is_on() {
+            return;
+        }
+        if !wanted {
+            self.probing.end();
+            self.sampler.set_probed(false);
+            self.translator.pause();
+            self.follower = Follower::new(self.server.sizes);
+            self.follower.set_look_back(self.look_back());
+            emit(&Fact::Probes { at: self.date(stamp), attached: false }.into());
+        } else if self.probe() {
+            emit(&Fact::Probes { at: self.date(self.translator.began), attached: true }.into());
         }
     }
 
+    pub fn mode(&self) -> Mode {
+        self.probing.mode
+    }
+
     pub fn start(&self) -> Start {
-        let (at, server) = (self.date(self.translator.began), self.server.clone());
-        Start { at, clock: Clock::Utc, source: Source::Ebpf, timed: true, server }
+        let (at, server) = (self.date(self.began), self.server.clone());
+        let source = if self.probing.mode == Mode::Never { Source::Sampling } else { Source::Ebpf };
+        Start { at, clock: Clock::Utc, source, timed: true, server }
     }
 
     /// The state at the start.
     pub fn open(&mut self, emit: &mut impl FnMut(&Observation)) {
-        let (at, sample) = (self.date(self.translator.began), Some(self.sampler.target().sample()));
+        let (at, mut sample) = (self.date(self.began), self.sampler.target().sample());
+        if !self.probing.is_on() {
+            emit(&Fact::Probes { at, attached: false }.into());
+            sample.read_bytes = self.sampler.target().read_bytes();
+        }
+        self.trail.replayed = sample.replayed;
         self.follow_receiver();
-        self.survey(self.translator.began, emit);
+        self.survey(self.began, emit);
         self.tell(emit);
-        emit(&Fact::Tick(Tick { at, call: None, sample }).into());
+        emit(&Fact::Tick(Tick { at, call: None, sample: Some(sample) }).into());
     }
 
     pub fn date(&self, stamp: u64) -> Time {
@@ -172,7 +226,9 @@ impl Observer {
         if events > 0 {
             emit(&Fact::ReceiverGap { at, events }.into());
         }
-        let call = mark.progress.map(|progress| CallInProgress {
+        let probed = mark.stamp >= self.translator.began || self.probing.mode == Mode::Always;
+        let glimpsed = sample.as_ref().filter(|_| !probed).and_then(|sample| self.make_do(at, sample, emit));
+        let call = mark.progress.filter(|_| probed).map(|progress| CallInProgress {
             since: self.date(progress.start.max(self.translator.began)),
             syscall: probe::syscall(progress.number),
             object: self.translator.object_of(&progress, mark.stamp),
@@ -183,13 +239,51 @@ impl Observer {
         if sample.as_ref().is_some_and(|sample| sample.look.is_some()) {
             self.read_setup(emit);
         }
-        emit(&Fact::Tick(Tick { at, call, sample }).into());
+        emit(&Fact::Tick(Tick { at, call: call.or(glimpsed), sample }).into());
         self.segments.release();
         if timely && mark.stamp >= self.surveyed + if self.read_disk { SURVEY_BUSY } else { SURVEY_IDLE } {
             self.survey(mark.stamp, emit);
-        } else if self.translator.reloading && call.is_some() {
+        } else if self.translator.reloading && call.is_some()
+            || timely && !probed && self.sampler.target().settings() != self.settings
+        {
             self.read_settings(at, emit);
         }
+    }
+
+    /// Gets from a sample what the probes would have told. Returns the call that the process sleeps in.
+    fn make_do(
+        &mut self,
+        at: Time,
+        sample: &Sample,
+        emit: &mut impl FnMut(&Observation),
+    ) -> Option<CallInProgress> {
+        self.read_disk |=
+            std::mem::replace(&mut self.trail.read_bytes, sample.read_bytes) != sample.read_bytes;
+        let from = std::mem::replace(&mut self.trail.replayed, sample.replayed);
+        if self.probing.mode == Mode::Never && from != sample.replayed {
+            let buffers = self.sampler.target().buffers();
+            let standby = Modeller::standby(&self.server, &self.settings, buffers, self.storage.first());
+            Modeller::renew(&mut self.modeller, standby, from);
+            if let Some(predicted) =
+                self.modeller.as_mut().and_then(|it| it.follow(sample, &mut self.segments))
+            {
+                emit(&Fact::Predicted(predicted).into());
+            }
+        }
+        let running = sample.cpu?.running;
+        self.trail.asleep.take_if(|(earlier, _)| *earlier != running);
+        let (_, since) = *self.trail.asleep.get_or_insert((running, at));
+        let (glimpse, _) = sample.glimpses.last()?;
+        Some(CallInProgress {
+            since,
+            syscall: glimpse.syscall?,
+            object: Object::Other,
+            wait_event: glimpse.wait_event,
+        })
+    }
+
+    fn look_back(&self) -> u32 {
+        self.settings.wal_decode_buffer_size.unwrap_or(Settings::DEFAULT_DECODE_BUFFER)
     }
 
     /// Whether this version's WAL can be decoded. It names the jobs, so it is read with prefetch off too.
@@ -197,19 +291,11 @@ impl Observer {
         self.server.major.is_none_or(|major| major >= PREFETCH_SINCE)
     }
 
-    /// Has the probes follow the walreceiver of the last sample.
     fn follow_receiver(&mut self) {
         let target = self.sampler.target();
-        let receiver = target.walreceiver();
-        if std::mem::replace(&mut self.followed_receiver, receiver) != receiver {
-            self.receiver.stop();
-            if let Some(process) = receiver {
-                self.receiver.start(process, Role::Walreceiver, None);
-            }
-        }
-        // The address moves just after the process starts.
-        if self.surveyed <= self.translator.began {
-            self.startup.set_wait_event_address(target.wait_event_address());
+        self.probing.follow_receiver(&target);
+        if self.surveyed <= self.began {
+            self.probing.find_wait_event(&target);
         }
     }
 
@@ -217,8 +303,7 @@ impl Observer {
         let settings = self.sampler.target().settings();
         if settings != self.settings && settings != Settings::default() {
             self.settings = settings;
-            self.follower
-                .set_look_back(settings.wal_decode_buffer_size.unwrap_or(Settings::DEFAULT_DECODE_BUFFER));
+            self.follower.set_look_back(self.look_back());
             emit(&Fact::Settings { at, settings }.into());
         }
         self.read_setup(emit);
@@ -260,7 +345,7 @@ impl Observer {
             missing.push((Evidence::DiskReads, reason.clone()));
         }
         // All that is missing of a process that has exited is the process.
-        if stamp > self.translator.began && target.is_gone() {
+        if stamp > self.began && target.is_gone() {
             return;
         }
         drop(target);

@@ -1,43 +1,71 @@
 //! Reads the server's state at each tick, on a thread of its own. The worker may then be waiting for a starved disk,
 //! or for a reader of its output, and a tick that it handles late still needs the state of its own time.
+//!
+//! While the probes are off, it also looks between the ticks: for trouble, and for where replay's time goes.
 
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use crate::model::{SECOND, Sample};
+use tokio::sync::Notify;
+
+use super::Mode;
+use super::gate::Gate;
+use crate::model::{Glimpse, SECOND, Sample};
 use crate::probe::clock;
-use crate::server::Target;
+use crate::server::{Ease, Target};
 
 /// A sample serves a tick that is at most this much older.
 pub const NEAR: u64 = SECOND / 10;
+/// How often a calm standby's disk reads are counted. It bounds how much of a flood the probes miss, and is most of
+/// what `auto` costs.
+const COUNT_EVERY: Duration = Duration::from_millis(25);
+/// How often a standby that is not calm is glimpsed. It is out of step with the kernel's timers.
+const GLIMPSE_EVERY: Duration = Duration::from_micros(9_700);
+/// Bounds the kinds of glimpse in one sample.
+const MOST_GLIMPSES: usize = 32;
+
+struct Shared {
+    target: Mutex<Target>,
+    gate: Mutex<Gate>,
+    probed: AtomicBool,
+}
 
 pub struct Sampler {
-    target: Arc<Mutex<Target>>,
+    shared: Arc<Shared>,
     /// One for each tick, with that tick's stamp. There is no sample if it would have come too late.
     samples: Receiver<(u64, Option<Sample>)>,
 }
 
 impl Sampler {
-    /// Takes a sample for each stamp that is sent to it, until the sender is gone.
-    pub fn start(target: Target) -> std::io::Result<(Self, Sender<u64>)> {
-        let (target, (ticks, due), (taken, samples)) =
-            (Arc::new(Mutex::new(target)), channel::<u64>(), channel());
-        let shared = target.clone();
+    /// Takes a sample for each stamp that is sent to it, until the sender is gone. It rings `alarm` for a tick at once.
+    pub fn start(target: Target, mode: Mode, alarm: Arc<Notify>) -> std::io::Result<(Self, Sender<u64>)> {
+        let ((ticks, due), (taken, samples)) = (channel::<u64>(), channel());
+        let probed = AtomicBool::new(mode == Mode::Always);
+        let shared = Arc::new(Shared { target: Mutex::new(target), gate: Mutex::default(), probed });
+        let mut lookout = Lookout { shared: shared.clone(), mode, alarm, glimpses: Vec::new(), calm: true };
         let work = move || {
-            for stamp in due {
-                let mut target = lock(&shared);
-                let _ =
-                    taken.send((stamp, (clock::now().saturating_sub(stamp) < NEAR).then(|| target.sample())));
+            while let Some(stamp) = lookout.wait(&due) {
+                let _ = taken.send((stamp, lookout.sample(stamp)));
             }
         };
         std::thread::Builder::new().name("sample".to_owned()).spawn(work)?;
-        Ok((Self { target, samples }, ticks))
+        Ok((Self { shared, samples }, ticks))
     }
 
     /// No sample is taken while this is held, so neither WAL may be read nor output written meanwhile.
     pub fn target(&self) -> MutexGuard<'_, Target> {
-        lock(&self.target)
+        lock(&self.shared.target)
+    }
+
+    pub fn gate(&self) -> MutexGuard<'_, Gate> {
+        lock(&self.shared.gate)
+    }
+
+    pub fn set_probed(&self, probed: bool) {
+        self.shared.probed.store(probed, Relaxed);
     }
 
     /// The sample for a tick. Those for earlier ticks are dropped.
@@ -48,6 +76,71 @@ impl Sampler {
     }
 }
 
-fn lock(target: &Mutex<Target>) -> MutexGuard<'_, Target> {
-    target.lock().unwrap_or_else(PoisonError::into_inner)
+/// The thread's own side.
+struct Lookout {
+    shared: Arc<Shared>,
+    mode: Mode,
+    alarm: Arc<Notify>,
+    /// Since the last sample.
+    glimpses: Vec<(Glimpse, u32)>,
+    calm: bool,
+}
+
+impl Lookout {
+    /// Looks about until the next tick, and gives its stamp.
+    fn wait(&mut self, due: &Receiver<u64>) -> Option<u64> {
+        while self.mode == Mode::Auto || self.mode == Mode::Never && !self.calm {
+            let probed = self.shared.probed.load(Relaxed);
+            let every = if self.calm || probed { COUNT_EVERY } else { GLIMPSE_EVERY };
+            match due.recv_timeout(every) {
+                Err(RecvTimeoutError::Timeout) if probed => break,
+                Err(RecvTimeoutError::Timeout) => {}
+                tick => return tick.ok(),
+            }
+            let shared = self.shared.clone();
+            let target = lock(&shared.target);
+            if !self.calm {
+                self.glimpse(&target);
+            }
+            if self.mode == Mode::Auto && self.count(&target).1 {
+                self.alarm.notify_one();
+            }
+        }
+        due.recv().ok()
+    }
+
+    fn sample(&mut self, stamp: u64) -> Option<Sample> {
+        let shared = self.shared.clone();
+        let mut target = lock(&shared.target);
+        let mut sample = (clock::now().saturating_sub(stamp) < NEAR).then(|| target.sample())?;
+        if self.mode != Mode::Always {
+            (sample.read_bytes, self.calm) = (self.count(&target).0, target.ease == Ease::Calm);
+            lock(&shared.gate).sampled(stamp, target.ease);
+        }
+        if !shared.probed.load(Relaxed) {
+            self.glimpse(&target);
+        }
+        Some(Sample { glimpses: std::mem::take(&mut self.glimpses), ..sample })
+    }
+
+    /// The bytes read, and whether they have just opened the gate.
+    fn count(&self, target: &Target) -> (Option<u64>, bool) {
+        let (bytes, now, mut gate) = (target.read_bytes(), clock::now(), lock(&self.shared.gate));
+        let was_open = gate.is_open(now);
+        bytes.into_iter().for_each(|bytes| gate.counted(now, bytes));
+        (bytes, gate.is_open(now) && !was_open)
+    }
+
+    /// The latest comes last.
+    fn glimpse(&mut self, target: &Target) {
+        let Some(glimpse) = target.glimpse() else { return };
+        let known = self.glimpses.iter().position(|(earlier, _)| *earlier == glimpse);
+        let times = known.map_or(0, |index| self.glimpses.remove(index).1);
+        self.glimpses.truncate(MOST_GLIMPSES - 1);
+        self.glimpses.push((glimpse, times.saturating_add(1)));
+    }
+}
+
+fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -13,6 +13,8 @@ use crate::probe::clock::{self, Calendar};
 use crate::probe::{self, Progress};
 use crate::server::Target;
 
+const OFF: u64 = u64::MAX;
+
 pub enum Item {
     Call(Call),
     ReceiverCall(ReceiverCall),
@@ -26,7 +28,7 @@ pub struct Translator {
     sizes: Sizes,
     /// The slot and the generation of the startup process's events.
     startup: (u8, u16),
-    /// When the trace began. Earlier events only keep the descriptors up to date.
+    /// When the probes came on, or [`OFF`]. Earlier events only keep the descriptors up to date.
     pub began: u64,
     descriptors: Descriptors,
     listed: u64,
@@ -41,13 +43,13 @@ pub struct Translator {
 }
 
 impl Translator {
-    /// The probes must be following the process already.
+    /// It gives nothing until [`Self::resume`].
     pub fn new(target: &Target, startup: (u8, u16), probes_see_disk: bool) -> Self {
-        let mut translator = Self {
+        Self {
             calendar: Calendar::new(),
             sizes: target.server().sizes,
             startup,
-            began: 0,
+            began: OFF,
             descriptors: Descriptors::default(),
             listed: 0,
             unlisted: false,
@@ -55,10 +57,18 @@ impl Translator {
             reloading: false,
             probes_see_disk,
             restores: Restores::default(),
-        };
-        translator.list(target);
-        translator.began = translator.listed;
-        translator
+        }
+    }
+
+    /// The probes must be following the process already.
+    pub fn resume(&mut self, target: &Target) {
+        self.list(target);
+        self.began = self.listed;
+    }
+
+    pub fn pause(&mut self) {
+        self.descriptors.forget();
+        (self.began, self.unlisted, self.reloading, self.restores) = (OFF, false, false, Restores::default());
     }
 
     pub fn translate(&mut self, batch: &Batch, target: &Target, items: &mut Vec<Item>) {
@@ -70,7 +80,9 @@ impl Translator {
                     items.extend(self.gap(Place::before(event), event.start, target).map(Item::Gap));
                 }
                 self.place = Place::after(event);
-                self.startup_call(event, opened, target, items);
+                if self.began != OFF {
+                    self.startup_call(event, opened, target, items);
+                }
             } else if event.slot != self.startup.0 && event.end >= self.began {
                 let (start, nanos) = self.span(event);
                 items.push(Item::ReceiverCall(ReceiverCall { start, nanos, sync: event.kind == kind::SYNC }));
@@ -82,7 +94,11 @@ impl Translator {
     pub fn gap(&mut self, place: Place, stamp: u64, target: &Target) -> Option<Gap> {
         let events = place.events.checked_sub(self.place.events).filter(|&events| events > 0)?;
         let prefetches = place.prefetches.wrapping_sub(self.place.prefetches);
-        (self.place, self.reloading) = (place, true);
+        self.place = place;
+        if self.began == OFF {
+            return None;
+        }
+        self.reloading = true;
         self.descriptors.forget();
         self.list(target);
         let at = self.calendar.date(stamp.max(self.began));

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::feed::{Message, Messages};
 use super::observer::Observer;
+use super::probing::Mode;
 use crate::analysis::{self, Analyzer, Listener};
 use crate::model::{Fact, Observation, WaitEvent};
 use crate::names::{Calm, Lookup, PrimaryEnd};
@@ -22,7 +23,7 @@ const NAMING_GRACE: Duration = Duration::from_millis(250);
 /// Hears of a live trace's results.
 pub trait Audience: Listener + Send + 'static {
     /// The trace has begun, with this state. `names` says how names are looked up.
-    fn begin(&mut self, _opening: &Report, _names: Option<&str>) {}
+    fn begin(&mut self, _opening: &Report, _mode: Mode, _names: Option<&str>) {}
     /// All that is known for now has been said.
     fn flush(&mut self) {}
 }
@@ -36,6 +37,8 @@ struct Sink<A> {
     primary: Option<PrimaryEnd>,
     /// The moment of the tick that is being handled.
     ticked: Instant,
+    /// Whether a fact may have brought up a relation.
+    sighted: bool,
 }
 
 impl<A: Audience> Sink<A> {
@@ -55,7 +58,9 @@ impl<A: Audience> Sink<A> {
     fn follow_state(&mut self, fact: &Fact) {
         match fact {
             Fact::Storage(storage) => self.calm.describe(storage),
+            Fact::Predicted(predicted) => self.sighted |= predicted.relation.is_some(),
             Fact::Tick(tick) => {
+                self.sighted |= tick.sample.iter().flat_map(|it| &it.look).any(|look| look.ahead.bytes > 0);
                 let wait = tick.call.map_or(WaitEvent::default(), |call| call.wait_event);
                 self.calm.sample(self.ticked, tick.sample.as_ref(), wait);
                 self.primary.iter().zip(&tick.sample).for_each(|(primary, sample)| primary.follow(sample));
@@ -86,10 +91,11 @@ impl<A: Audience> Worker<A> {
         if let Some(recorder) = &mut recorder {
             recorder.write(&Fact::Start(start).into());
         }
-        let mut sink = Sink { analyzer, recorder, audience, calm, primary, ticked: Instant::now() };
+        let mut sink =
+            Sink { analyzer, recorder, audience, calm, primary, ticked: Instant::now(), sighted: false };
         observer.open(&mut |observation| sink.emit(observation));
         if let Some(opening) = sink.analyzer.findings().map(Report::of) {
-            sink.audience.begin(&opening, Some(&lookup.describe()));
+            sink.audience.begin(&opening, observer.mode(), Some(&lookup.describe()));
         }
         Self { observer, sink, lookup }
     }
@@ -112,7 +118,8 @@ impl<A: Audience> Worker<A> {
                     self.sink.ticked =
                         Instant::now() - Duration::from_nanos(clock::now().saturating_sub(mark.stamp));
                     self.observer.tick(&mark, &mut |observation| self.sink.emit(observation));
-                    ticks += 1;
+                    self.observer.heed_gate(mark.stamp, &mut |observation| self.sink.emit(observation));
+                    (ticks, active) = (ticks + 1, active | std::mem::take(&mut self.sink.sighted));
                     if active && named_at.is_none_or(|then| ticks - then >= NAMING_TICKS) {
                         (named_at, active) = (self.want_names().then_some(ticks), false);
                     }

@@ -25,7 +25,8 @@ impl From<Fact> for Observation {
     }
 }
 
-/// An observation of the rare kinds. Repeating a `Settings`, `Setup`, `Storage`, `Missing` or `Name` changes nothing.
+/// An observation of the rare kinds. Repeating a `Settings`, `Setup`, `Storage`, `Probes`, `Missing` or `Name`
+/// changes nothing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fact {
@@ -54,6 +55,12 @@ pub enum Fact {
     WalStart {
         lsn: Lsn,
     },
+    /// The probes are on, or off, from here on. A trace begins with them on.
+    Probes {
+        at: Time,
+        attached: bool,
+    },
+    Predicted(Predicted),
     Gap(Gap),
     /// So many writes and syncs of the walreceiver are missing from the stream.
     ReceiverGap {
@@ -97,6 +104,8 @@ pub enum Clock {
 #[serde(rename_all = "snake_case")]
 pub enum Source {
     Ebpf,
+    /// Nothing did. The server's state was sampled, and prefetch's part predicted.
+    Sampling,
     Strace,
     PerfTrace,
 }
@@ -106,7 +115,7 @@ pub enum Source {
 pub struct Sight {
     /// It marks the passing of time with ticks.
     pub ticks: bool,
-    /// It sees every call and hardly slows the process, so durations tell where replay's own time goes.
+    /// It hardly slows the process, so its times tell where replay's own time goes.
     pub true_times: bool,
     /// It reads the server's state: settings, positions in the WAL, wait events and the walreceiver.
     pub state: bool,
@@ -115,7 +124,7 @@ pub struct Sight {
 impl Source {
     pub fn sight(self) -> Sight {
         match self {
-            Self::Ebpf => Sight { ticks: true, true_times: true, state: true },
+            Self::Ebpf | Self::Sampling => Sight { ticks: true, true_times: true, state: true },
             Self::Strace | Self::PerfTrace => Sight { ticks: false, true_times: false, state: false },
         }
     }
@@ -158,6 +167,25 @@ pub struct RelationName {
     /// For a TOAST table or its index: the table that it serves, as `schema.table`.
     #[serde(default)]
     pub owner: Option<String>,
+}
+
+/// What the model of `assess` makes of the WAL that was replayed since the last tick, if no relation is in the page cache.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Predicted {
+    pub wal_bytes: u64,
+    /// The WAL that could not be read.
+    pub gap_bytes: u64,
+    pub calls: u64,
+    pub redundant_calls: u64,
+    pub reads: u64,
+    pub read_bytes: u64,
+    pub wasted_reads: u64,
+    /// The reads of calls that replay used.
+    pub used_reads: u64,
+    pub reads_without_prefetch: u64,
+    /// The one with the most needless reads.
+    pub relation: Option<Relation>,
 }
 
 /// A place where calls of the startup process are missing from the stream.

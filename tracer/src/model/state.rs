@@ -110,6 +110,13 @@ impl Settings {
     /// PostgreSQL's default for `wal_decode_buffer_size`.
     pub const DEFAULT_DECODE_BUFFER: u32 = 512 << 10;
 
+    /// Whether none of them is known to turn prefetch off.
+    pub fn allow_prefetch(&self) -> bool {
+        self.recovery_prefetch != Some(RecoveryPrefetch::Off)
+            && self.maintenance_io_concurrency != Some(0)
+            && self.direct_io != Some(true)
+    }
+
     /// The settings that a reload can change, with their values as PostgreSQL writes them.
     pub fn reloadable(&self) -> [(&'static str, Option<String>); 2] {
         [
@@ -231,6 +238,20 @@ pub struct Sample {
     /// About one sample a second has one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub look: Option<Box<Look>>,
+    /// What the startup process has asked of storage since it began. Only where the probes may be off.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub read_bytes: Option<u64>,
+    /// While the probes are off, what it was seen to do since the last sample, and how often.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub glimpses: Vec<(Glimpse, u32)>,
+}
+
+/// What the startup process did at one instant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Glimpse {
+    /// The call that it slept in. `None` if it ran, or could have.
+    pub syscall: Option<Syscall>,
+    pub wait_event: WaitEvent,
 }
 
 /// The latest message from the server that this standby streams from.

@@ -100,6 +100,13 @@ impl Predictor {
         self.then(|model| model.prediction(wal))
     }
 
+    /// The same, and counts anew from here.
+    pub fn take(&mut self) -> Prediction {
+        let prediction = self.so_far();
+        self.wal = Wal::default();
+        prediction
+    }
+
     pub fn finish(mut self) -> Prediction {
         self.so_far()
     }

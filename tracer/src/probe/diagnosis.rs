@@ -17,7 +17,8 @@ const INITIAL_USER_NAMESPACE: u64 = 0xEFFF_FFFD;
 /// Leaves room for all that a trace holds. With too few, it would take files that it cannot open for absent.
 const FEWEST_DESCRIPTORS: u64 = 64;
 const LOCKED_DOWN: &str = "the kernel is in confidentiality lockdown, which forbids reading its memory. Boot \
-    with lockdown=integrity, or capture with strace and use `fadvise-trace report`";
+    with lockdown=integrity";
+const WITHOUT: &str = "To do without eBPF, add --probes never";
 
 /// Fails if this process may open so few files that no other check could be trusted.
 pub fn check_descriptors() -> Result<()> {
@@ -38,10 +39,10 @@ pub fn check_privileges() -> Result<()> {
     if rustix::process::geteuid().is_root() {
         bail!(
             "this process is root, but lacks CAP_BPF and CAP_PERFMON, which the probes need. Run its container \
-             with --privileged, or add BPF, PERFMON, SYS_PTRACE and DAC_READ_SEARCH to its capabilities"
+             with --privileged, or add BPF, PERFMON, SYS_PTRACE and DAC_READ_SEARCH to its capabilities. {WITHOUT}"
         );
     }
-    bail!("tracing needs root, to load its eBPF probes. Run it again with sudo")
+    bail!("tracing needs root, to load its eBPF probes. Run it again with sudo. {WITHOUT}")
 }
 
 /// Fails, with the cause and the remedy, if calls would come without the bytes that they read from disk.
@@ -53,7 +54,7 @@ pub fn check_btf() -> Result<(), String> {
 pub fn check_lockdown() -> Result<String> {
     let modes = std::fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
     match modes.split(['[', ']']).nth(1) {
-        Some("confidentiality") => bail!(LOCKED_DOWN),
+        Some("confidentiality") => bail!("{LOCKED_DOWN}. {WITHOUT}"),
         Some(mode) => Ok(mode.to_owned()),
         None => Ok("none shown in /sys/kernel/security".to_owned()),
     }
@@ -66,7 +67,7 @@ pub fn check_probes() -> Result<()> {
     let own = Identity::own().and_then(|own| Ok((own, std::fs::File::open("/proc/self/stat")?)));
     let (own, file) = own.context("cannot find this process in /proc. Mount it. The kernel said")?;
     let follow = probes.slot().context("the probes have no free slot")?;
-    follow.start(own, Role::Startup, None);
+    follow.start(own, Role::Startup);
     // The probes see the call even if it fails.
     let _ = rustix::fs::fadvise(&file, OFFSET, None, Advice::WillNeed);
     let mut events = follow.staged();
@@ -74,7 +75,7 @@ pub fn check_probes() -> Result<()> {
     ensure!(
         events.iter().any(|event| (event.fd, event.offset) == (file.as_raw_fd(), OFFSET)),
         "the probes are attached, but did not see a test call, as under an emulator or a sandbox. Run on the \
-         host, or capture with strace and use `fadvise-trace report`"
+         host. {WITHOUT}"
     );
     Ok(())
 }
@@ -99,13 +100,13 @@ pub fn explain(step: &str, error: impl Error + Send + Sync + 'static) -> anyhow:
         Some(libc::ENOENT) => {
             "the kernel has no system call tracepoints. Use one with CONFIG_FTRACE_SYSCALLS"
         }
-        _ => {
-            "the kernel refused. The probes need Linux 5.8 or its backports, with CONFIG_BPF_EVENTS; without \
-             that, capture with strace and use `fadvise-trace report`"
-        }
+        _ => "the kernel refused. The probes need Linux 5.8 or its backports, with CONFIG_BPF_EVENTS",
     };
     // A verifier's log has thousands of lines, and its reason at the end.
     let said = format!("{error:#}");
     let lines: Vec<&str> = said.lines().collect();
-    anyhow!("cannot {step}: {cause}. The kernel said: {}", lines[lines.len().saturating_sub(8)..].join("\n"))
+    anyhow!(
+        "cannot {step}: {cause}. {WITHOUT}. The kernel said: {}",
+        lines[lines.len().saturating_sub(8)..].join("\n")
+    )
 }

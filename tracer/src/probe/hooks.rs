@@ -1,6 +1,9 @@
 //! Loads the programs, and puts them on their tracepoints and takes them off.
 
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
 use anyhow::{Context, Result};
+use aya::maps::HashMap;
 use aya::programs::links::FdLink;
 use aya::programs::{BtfTracePoint, Program, ProgramError, RawTracePoint};
 use aya::{Btf, Ebpf, Endianness};
@@ -13,12 +16,55 @@ const PROGRAMS: [&str; 4] =
     ["sched_process_exit", "sched_process_fork", "mm_filemap_add_to_page_cache", "sys_exit"];
 const ENTRY: &str = "sys_enter";
 
+/// Keeps the programs on their tracepoints for as long as anyone has a [`Hold`]. Otherwise they cost the host nothing.
+#[derive(Clone, Default)]
+pub struct Switch(Arc<Mutex<Option<Hooks>>>);
+
+pub struct Hold(Switch);
+
+impl Switch {
+    pub fn new(hooks: Hooks) -> Self {
+        Self(Arc::new(Mutex::new(Some(hooks))))
+    }
+
+    pub fn hold(&self) -> Result<Hold> {
+        let mut hooks = self.lock();
+        let hooks = hooks.as_mut().context("the probes are not loaded")?;
+        if hooks.holds == 0 {
+            hooks.attach()?;
+        }
+        hooks.holds += 1;
+        Ok(Hold(self.clone()))
+    }
+
+    /// Whoever still has a hold.
+    pub fn unload(&self) {
+        *self.lock() = None;
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Option<Hooks>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        if let Some(hooks) = &mut *self.0.lock() {
+            hooks.holds -= 1;
+            if hooks.holds == 0 {
+                hooks.links.clear();
+            }
+        }
+    }
+}
+
 pub struct Hooks {
     ebpf: Ebpf,
     /// The program for `sys_enter`.
     entry: &'static str,
     /// Empty while nothing is attached.
     links: Vec<FdLink>,
+    holds: usize,
     /// Why `entry` is the slower program, if it is.
     pub slower: Option<anyhow::Error>,
 }
@@ -26,7 +72,7 @@ pub struct Hooks {
 impl Hooks {
     /// `sys_enter` is the id of that tracepoint's type, if the kernel has BTF.
     pub fn load(ebpf: Ebpf, sys_enter: Option<u32>) -> Result<Self> {
-        let mut hooks = Self { ebpf, entry: layout::ENTRY.0, links: Vec::new(), slower: None };
+        let mut hooks = Self { ebpf, entry: layout::ENTRY.0, links: Vec::new(), holds: 0, slower: None };
         PROGRAMS.into_iter().try_for_each(|name| hooks.load_raw(name))?;
         if let Err(error) = hooks.load_typed_entry(sys_enter) {
             (hooks.entry, hooks.slower) = (ENTRY, Some(error));
@@ -35,17 +81,19 @@ impl Hooks {
         Ok(hooks)
     }
 
-    pub fn attach(&mut self) -> Result<()> {
-        if self.links.is_empty() {
-            let names = PROGRAMS.into_iter().chain([self.entry]);
-            self.links = names.map(|name| self.link(name)).collect::<Result<_>>()?;
-        }
+    fn attach(&mut self) -> Result<()> {
+        self.forget_children()?;
+        let names = PROGRAMS.into_iter().chain([self.entry]);
+        self.links = names.map(|name| self.link(name)).collect::<Result<_>>()?;
         Ok(())
     }
 
-    /// From here on the programs cost the host nothing.
-    pub fn detach(&mut self) {
-        self.links.clear();
+    /// Those that died unseen may have left their addresses to strangers, whose words must not be heard.
+    fn forget_children(&mut self) -> Result<()> {
+        let map = self.ebpf.map_mut("CHILDREN").context("a map of the probes is missing")?;
+        let mut children = HashMap::<_, u64, u64>::try_from(map)?;
+        let tasks = children.keys().collect::<Result<Vec<_>, _>>()?;
+        Ok(tasks.iter().try_for_each(|task| children.remove(task))?)
     }
 
     fn program(&mut self, name: &str) -> Result<&mut Program> {

@@ -19,6 +19,7 @@ use fadvise_trace_common::{Event, MESSAGE_RING_BYTES, Message, OpenEvent, RING_B
 
 use self::diagnosis::explain;
 use self::hooks::Hooks;
+pub use self::hooks::{Hold, Switch};
 pub use self::layout::syscall;
 use self::slots::Table;
 pub use self::slots::{Follow, Progress, Role};
@@ -44,9 +45,11 @@ impl log::Log for ProbeLog {
 }
 
 pub struct Probes {
-    hooks: Hooks,
-    ring: RingBuf<MapData>,
-    messages: RingBuf<MapData>,
+    pub switch: Switch,
+    /// From the start, until [`Self::rest`].
+    first_hold: Option<Hold>,
+    /// That of the events, and that of the messages.
+    rings: Option<[RingBuf<MapData>; 2]>,
     table: Arc<Table>,
     log: Option<EbpfLogger<ProbeLog>>,
     /// Why calls come without the bytes that they read from disk, if they do.
@@ -68,10 +71,10 @@ impl Probes {
         let Some(Map::Array(shared)) = ebpf.map("SHARED") else {
             anyhow::bail!("the probes' table is missing")
         };
-        let table = Table::map(shared.fd(), layout::layout(read_bytes.clone().ok()))
+        let table = Table::map(Some(shared.fd().as_fd()), layout::layout(read_bytes.clone().ok()))
             .map_err(|error| explain("map the probes' table", error))?;
         let rings = ["EVENTS", "MESSAGES"].map(|name| ebpf.take_map(name));
-        let mut hooks = Hooks::load(ebpf, sys_enter)?;
+        let hooks = Hooks::load(ebpf, sys_enter)?;
         if let Some((reason, tell)) = hooks.slower.as_ref().zip(tell) {
             tell(&format!("probe: using the slower program on sys_enter: {reason}"));
         }
@@ -81,21 +84,32 @@ impl Probes {
             RingBuf::try_from(ring.context("a ring of the probes is missing")?)
                 .map_err(|error| explain("map the probes' ring", error))
         });
-        let (ring, messages) = (ring?, messages?);
-        hooks.attach()?;
-        Ok(Self { hooks, ring, messages, table, log, blind_to_disk: read_bytes.err() })
+        let (rings, switch) = (Some([ring?, messages?]), Switch::new(hooks));
+        let first_hold = Some(switch.hold()?);
+        Ok(Self { switch, first_hold, rings, table, log, blind_to_disk: read_bytes.err() })
     }
 
-    /// Takes the programs off if no slot is taken. While one is, they must see its process exit.
+    /// Without eBPF: slots that nothing fills in.
+    pub fn none() -> Result<Self> {
+        let table = Table::map(None, layout::layout(None)).context("out of memory")?;
+        Ok(Self {
+            switch: Switch::default(),
+            first_hold: None,
+            rings: None,
+            table,
+            log: None,
+            blind_to_disk: None,
+        })
+    }
+
+    /// Leaves the programs attached only for those who hold the switch.
     pub fn rest(&mut self) {
-        if self.table.is_empty() {
-            self.hooks.detach();
-        }
+        self.first_hold = None;
     }
 
-    /// Undoes [`Self::rest`].
-    pub fn wake(&mut self) -> Result<()> {
-        self.hooks.attach()
+    /// Readable when the probes want the ring drained.
+    pub fn ring(&self) -> Option<BorrowedFd<'_>> {
+        self.rings.as_ref().map(|[ring, _]| ring.as_fd())
     }
 
     /// `None` when every slot is taken.
@@ -107,9 +121,10 @@ impl Probes {
     /// It ends even if they keep coming.
     #[inline]
     pub fn drain(&mut self, mut each: impl FnMut(&[Event], Option<&str>)) {
+        let Some([ring, _]) = &mut self.rings else { return };
         let mut left = RING_BYTES as usize;
         while left > 0
-            && let Some(record) = self.ring.next()
+            && let Some(record) = ring.next()
         {
             left = left.saturating_sub(record.len());
             let is_open = record.len() == size_of::<OpenEvent>();
@@ -125,8 +140,9 @@ impl Probes {
 
     /// Hands over the messages that wait. It ends even if they keep coming.
     pub fn hear(&mut self, mut each: impl FnMut(&Message)) {
+        let Some([_, messages]) = &mut self.rings else { return };
         for _ in 0..MESSAGE_RING_BYTES as usize / size_of::<Message>() {
-            let Some(record) = self.messages.next() else { break };
+            let Some(record) = messages.next() else { break };
             #[expect(unsafe_code, reason = "the probes wrote this struct")]
             // SAFETY: any bits are a valid `Message`, and the kernel aligns each record to 8 bytes.
             let (_, message, _) = unsafe { record.align_to::<Message>() };
@@ -143,10 +159,10 @@ impl Probes {
     }
 }
 
-/// Readable when the probes want the ring drained.
-impl AsFd for Probes {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.ring.as_fd()
+/// A thread that waits for a disk may keep its hold for long.
+impl Drop for Probes {
+    fn drop(&mut self) {
+        self.switch.unload();
     }
 }
 

@@ -2,12 +2,14 @@
 #![expect(unsafe_code, reason = "the kernel reads and writes this memory while we do")]
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::BorrowedFd;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{Ordering, fence};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use fadvise_trace_common::{BUCKETS, Event, Layout, SLOTS, Shared, Slot, kind, stack_bucket};
+use fadvise_trace_common::{
+    BUCKETS, Event, Layout, REMEMBERED, Remembered, SLOTS, Shared, Slot, kind, stack_bucket,
+};
 use rustix::mm::{MapFlags, ProtFlags};
 
 use super::clock;
@@ -73,11 +75,22 @@ pub struct Progress {
 }
 
 impl Table {
-    pub fn map(map: impl AsFd, layout: Layout) -> io::Result<Arc<Self>> {
+    /// Without a `map`, the memory is ours alone.
+    pub fn map(map: Option<BorrowedFd<'_>>, layout: Layout) -> io::Result<Arc<Self>> {
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: a new mapping, of an array whose one value is a `Shared`.
         let address = unsafe {
-            rustix::mm::mmap(ptr::null_mut(), size_of::<Shared>(), access, MapFlags::SHARED, map, 0)
+            match map {
+                Some(map) => {
+                    rustix::mm::mmap(ptr::null_mut(), size_of::<Shared>(), access, MapFlags::SHARED, map, 0)
+                }
+                None => rustix::mm::mmap_anonymous(
+                    ptr::null_mut(),
+                    size_of::<Shared>(),
+                    access,
+                    MapFlags::PRIVATE,
+                ),
+            }
         }?;
         let table = Self {
             shared: NonNull::new(address.cast()).ok_or(io::ErrorKind::AddrNotAvailable)?,
@@ -99,10 +112,6 @@ impl Table {
         state.taken[index] = true;
         set!(self, get!(self, slots_in_use).max(index as u32 + 1), slots_in_use);
         Some(Follow { table: self.clone(), index })
-    }
-
-    pub fn is_empty(&self) -> bool {
-        !self.lock().taken.contains(&true)
     }
 
     /// Shortens the way out for other processes again, after a process was found or let go.
@@ -152,39 +161,49 @@ impl Follow {
         self.index as u8
     }
 
-    /// Follows a process. Returns the generation of its events.
-    ///
-    /// `asleep_in` is the call that it is in now. That call is reported too when it ends, but only for its time,
-    /// because the process may have gone on to another.
-    pub fn start(
-        &self,
-        process: Identity,
-        role: Role,
-        asleep_in: Option<((u16, [u64; 4]), WaitEvent)>,
-    ) -> u16 {
+    /// Follows a process.
+    pub fn start(&self, process: Identity, role: Role) {
+        self.assign(process, role);
+        self.resume(process, None);
+    }
+
+    /// Gives the slot to a process, without following it yet. Returns the generation of its events.
+    pub fn assign(&self, process: Identity, role: Role) -> u16 {
         self.stop();
         let (table, index) = (&*self.table, self.index);
-        let mut state = table.lock();
-        state.untidy = true;
-        let ((number, [fd, _, _, offset]), WaitEvent(wait_event)) = asleep_in.unwrap_or_default();
+        let _state = table.lock();
         let generation = get!(table, slots[index].generation).wrapping_add(1);
         let device = process.namespace_device;
         let slot = Slot {
             namespace_device: u64::from(rustix::fs::major(device) << 20 | rustix::fs::minor(device)),
             namespace_inode: process.namespace_inode,
-            wait_event_address: get!(table, slots[index].wait_event_address),
             is_receiver: matches!(role, Role::Walreceiver).into(),
             bypasses_cache: 1,
             generation,
-            start: asleep_in.map_or(0, |_| clock::now()),
-            offset,
-            fd: fd as i32,
-            wait_event,
-            number,
-            kind: kind::OTHER,
             ..Slot::default()
         };
         set!(table, slot, slots[index]);
+        generation
+    }
+
+    /// Follows the process that has the slot. After a [`Self::stop`], its events go on with the next serial.
+    /// The programs must stay attached until the next one, so that they see the process exit.
+    ///
+    /// `asleep_in` is the call that it is in now. That call is reported too when it ends, but only for its time,
+    /// because the process may have gone on to another.
+    pub fn resume(&self, process: Identity, asleep_in: Option<((u16, [u64; 4]), WaitEvent)>) {
+        let (table, index) = (&*self.table, self.index);
+        let mut state = table.lock();
+        state.untidy = true;
+        let ((number, [fd, _, _, offset]), WaitEvent(wait_event)) = asleep_in.unwrap_or_default();
+        set!(table, [Remembered::default(); REMEMBERED], slots[index].remembered);
+        set!(table, offset, slots[index].offset);
+        set!(table, fd as i32, slots[index].fd);
+        set!(table, wait_event, slots[index].wait_event);
+        set!(table, number, slots[index].number);
+        set!(table, kind::OTHER, slots[index].kind);
+        set!(table, 0, slots[index].metered);
+        set!(table, asleep_in.map_or(0, |_| clock::now()), slots[index].start);
         if table.global_pids {
             set!(table, process.pid.0, slots[index].tid);
             set!(table, 1, tids[process.pid.0 as usize % BUCKETS]);
@@ -193,7 +212,6 @@ impl Follow {
             set!(table, 1, searching_namespaces);
         }
         set!(table, 1, searching);
-        generation
     }
 
     pub fn stop(&self) {

@@ -18,6 +18,7 @@ pub struct Context {
     start: Vec<u8>,
     settings: Vec<u8>,
     setup: Vec<u8>,
+    probes: Vec<u8>,
     storage: BTreeMap<u32, Vec<u8>>,
     missing: BTreeMap<Evidence, Vec<u8>>,
     names: HashMap<Relation, Name>,
@@ -40,6 +41,7 @@ impl Context {
             Fact::Start(_) => *self = Self { start: line, ..Self::default() },
             Fact::Settings { .. } => self.settings = line,
             Fact::Setup(_) => self.setup = line,
+            Fact::Probes { .. } => self.probes = line,
             Fact::Storage(storage) => _ = self.storage.insert(storage.tablespace, line),
             Fact::Missing { evidence, .. } => _ = self.missing.insert(*evidence, line),
             Fact::Name(name) => {
@@ -50,7 +52,7 @@ impl Context {
             }
             Fact::WalStart { lsn } => self.wal_start = Some(*lsn),
             Fact::Gap(_) | Fact::ReceiverGap { .. } | Fact::Tick(_) | Fact::End { .. } => {}
-            Fact::Message(_) | Fact::Restore(_) | Fact::PrimaryEnd { .. } => {}
+            Fact::Message(_) | Fact::Restore(_) | Fact::PrimaryEnd { .. } | Fact::Predicted(_) => {}
         }
     }
 
@@ -66,6 +68,7 @@ impl Context {
         column.extend(self.wal_start.map(|lsn| line(&Fact::WalStart { lsn })).unwrap_or_default());
         column.extend(&self.settings);
         column.extend(&self.setup);
+        column.extend(&self.probes);
         column.extend(self.storage.values().chain(self.missing.values()).flatten());
     }
 

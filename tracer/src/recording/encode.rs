@@ -143,7 +143,9 @@ impl Encoder {
         self.columns.facts.extend(&line);
         self.context.learn(fact, line);
         match fact {
-            Fact::Settings { at, .. } | Fact::ReceiverGap { at, .. } => self.reach(*at),
+            Fact::Settings { at, .. } | Fact::Probes { at, .. } | Fact::ReceiverGap { at, .. } => {
+                self.reach(*at)
+            }
             Fact::Gap(gap) => self.reach(gap.at),
             Fact::Tick(tick) => self.reach(tick.at),
             Fact::Name(_) => self.header.flags |= Header::NAMES,

@@ -181,7 +181,7 @@ impl<'a, F: FnMut(&Observation) -> ControlFlow<()>> Reader<'a, F> {
         trace.partial |= hole;
         if trace.partial {
             for mut fact in chunk.context().filter(|fact| hole || resumes || matches!(fact, Fact::Name(_))) {
-                if let Fact::Settings { at, .. } = &mut fact {
+                if let Fact::Settings { at, .. } | Fact::Probes { at, .. } = &mut fact {
                     *at = trace.first.first.max(*at);
                 }
                 each(&fact.into())?;

@@ -91,6 +91,7 @@ fn facts(report: &Report) -> Vec<String> {
     };
     let source = match report.source {
         Source::Ebpf => "traced with eBPF",
+        Source::Sampling => "sampled, without eBPF",
         Source::Strace => "from an strace log",
         Source::PerfTrace => "from a perf trace log",
     };

@@ -14,8 +14,8 @@ UTC       BEHIND     AGE  REPLAY     ETA PREFETCH  DISK READS/s  WAIT
              MiB           MiB/s          calls/s   all  wasted
 ";
 
-/// `login` says how names are looked up.
-pub fn header(report: &Report, login: Option<&str>) -> String {
+/// `probes` says when they are on, unless always. `login` says how names are looked up.
+pub fn header(report: &Report, probes: Option<&str>, login: Option<&str>) -> String {
     let server = &report.server;
     let identity = [
         Some(format!("PostgreSQL {}", server.version.as_deref().unwrap_or("of unknown version"))),
@@ -37,6 +37,7 @@ pub fn header(report: &Report, login: Option<&str>) -> String {
     let backlog =
         backlog.map_or(String::new(), |bytes| format!("; {} received but not replayed", size(bytes)));
     lines.extend(receiver.map(|receiver| ("upstream", format!("{receiver}{backlog}"))));
+    lines.extend(probes.map(|probes| ("probes", probes.to_owned())));
     lines.extend(login.map(|login| ("names", login.to_owned())));
     for missing in &report.missing {
         if let Lack::Evidence(what) = missing.what {
@@ -48,8 +49,8 @@ pub fn header(report: &Report, login: Option<&str>) -> String {
 
 pub fn interval(interval: &Interval) -> String {
     let (figures, disk) = (&interval.figures, interval.figures.disk.relations);
-    let seconds = figures.seconds.unwrap_or(0.0);
-    let rate = |number: u64| count((number as f64 / seconds).round() as u64);
+    let seconds = figures.probes.map_or(figures.seconds.unwrap_or(0.0), |probes| probes.seconds);
+    let rate = |number: u64| cell((seconds > 0.05).then(|| (number as f64 / seconds).round() as u64), count);
     let mib = |bytes: u64| amount((bytes as f64 / MIB * 10.0).round() / 10.0);
     let brief = |seconds: f64| duration(seconds).replace(' ', "");
     // Without a word from the primary, the backlog is a lower bound.
@@ -73,7 +74,7 @@ pub fn interval(interval: &Interval) -> String {
         behind.as_deref().unwrap_or(NONE),
         cell(figures.lag.seconds, |it| brief(if it < 0.1 { 0.0 } else { it })),
         cell(figures.replay.bytes_per_second, mib),
-        rate(figures.fadvise.total),
+        rate(figures.calls.fadvise.total),
         cell(disk.relation_reads, rate),
         cell(wasted, percent),
         wait(interval),

@@ -36,6 +36,10 @@ pub struct Rows {
 pub fn subtitle(report: &Report) -> String {
     let figures = &report.figures;
     let lost = match figures.lost_events {
+        0 if !figures.calls.seen => "no probes".to_owned(),
+        0 if let Some(probes) = figures.probes.filter(|it| it.seconds_off > 0.0) => {
+            format!("probes on for {}", duration(probes.seconds))
+        }
         0 => "no events lost".to_owned(),
         lost => format!("{} lost", counted(lost, "event")),
     };
@@ -46,7 +50,9 @@ pub fn subtitle(report: &Report) -> String {
         limit => format!("limited by {}", limit.word()),
     };
     let mild = if report.hurts_now == Some(false) { ", but not hurting now" } else { "" };
-    format!("prefetch {}{mild}; {limit}; {span}{lost}{exited}", figures.verdict.word())
+    let predicted =
+        if explain::unprobed::is_predicted(figures) { explain::unprobed::BY_PREDICTION } else { "" };
+    format!("prefetch {}{predicted}{mild}; {limit}; {span}{lost}{exited}", figures.verdict.word())
 }
 
 /// The sections that have something to say, from the finding to the remedy.
@@ -126,7 +132,7 @@ fn timeline(report: &Report, most: usize) -> Vec<String> {
 }
 
 fn calls(report: &Report) -> Option<String> {
-    let (calls, reads) = (report.figures.fadvise, report.figures.pread);
+    let (calls, reads) = (report.figures.calls.fadvise, report.figures.calls.pread);
     if calls.total + reads.relation + reads.wal + reads.other == 0 {
         return None;
     }
@@ -166,7 +172,7 @@ fn pattern(report: &Report) -> Option<String> {
     if let Some(share) = conversion.sequential_share_of_calls {
         return Some(format!("{} of the prefetched blocks were sequential.", percent(share)));
     }
-    let fetched = figures.fadvise.total > 0 && figures.disk.relations.relation_reads > Some(0);
+    let fetched = figures.calls.fadvise.total > 0 && figures.disk.relations.relation_reads > Some(0);
     let share = conversion.sequential_share.filter(|_| fetched)?;
     let ratio = conversion.ratio.map_or(String::new(), |ratio| {
         format!(
@@ -207,7 +213,7 @@ fn time(report: &Report, most_waits: usize) -> Vec<String> {
         report.wait_events.iter().flatten().take(most_waits).map(|wait| (&*wait.name, wait.seconds));
     lines.extend(shares(&mut waits).map(|waits| format!("Wait events: {waits}.")));
     if let Some(share) = time.redundant_prefetch_share.filter(|&share| share > 0.0) {
-        let spent = duration(time.redundant_prefetch_seconds);
+        let spent = cell(time.redundant_prefetch_seconds, duration);
         lines.push(format!("Redundant prefetch calls: {spent}, {} of replay's busy time.", percent(share)));
     }
     lines
@@ -259,7 +265,7 @@ fn disk(it: &Device, report: &Report) -> String {
         text += &format!(" About {} of reads are still queued (estimate).", duration(seconds));
     }
     if let Some(rate) = it.plateau_reads_per_second {
-        let or = if report.figures.fadvise.total == 0 { ", or only a steady latency" } else { "" };
+        let or = if report.figures.calls.fadvise.total == 0 { ", or only a steady latency" } else { "" };
         text += &format!(
             " The device held at {} reads/s while replay waited, which suggests a cap on the volume{or}.",
             amount(rate)
@@ -287,6 +293,7 @@ pub fn evidence(evidence: Evidence) -> &'static str {
 fn missing(report: &Report) -> Vec<String> {
     let lacks = report.missing.iter().filter_map(|missing| match missing.what {
         Lack::Evidence(what) => Some(format!("{}: {}", evidence(what), missing.reason)),
+        Lack::Calls => Some(missing.reason.clone()),
         _ => None,
     });
     lacks.collect()

@@ -111,7 +111,9 @@ pub fn phases(report: &Report, most: usize) -> Option<Table> {
         row("Replay, while busy", &|phase| {
             cell(phase.figures.replay.busy_bytes_per_second, |rate| size(rate) + "/s")
         }),
-        row("Prefetch calls", &|phase| count(phase.figures.fadvise.total)),
+        row("Prefetch calls", &|phase| {
+            cell(phase.figures.calls.seen.then_some(phase.figures.calls.fadvise.total), count)
+        }),
         row("Disk reads", &|phase| cell(phase.figures.disk.relations.relation_reads, count)),
         row("Wasted disk reads", &|phase| cell(phase.figures.disk.relations.wasted_reads, count)),
         row("Backlog", &|phase| {

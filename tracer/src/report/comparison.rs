@@ -45,7 +45,7 @@ pub struct Difference {
 /// A trace's figures for each GiB of the WAL that it replayed.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct PerGib {
-    /// What the others are divided by.
+    /// What the others are divided by. Counts go by the part that was replayed with the probes on.
     pub wal_bytes: Option<u64>,
     pub busy_seconds: Option<f64>,
     pub cpu_seconds: Option<f64>,
@@ -64,8 +64,11 @@ impl PerGib {
     fn of(report: &Report) -> Self {
         let (figures, disk, workload) = (&report.figures, report.figures.disk.relations, report.workload);
         let wal_bytes = report.replayed_bytes;
-        let each = |it: Option<f64>| Some(it? * 1024.0 * MIB / wal_bytes.filter(|&it| it > 0)? as f64);
-        let counted = |it: Option<u64>| each(it.map(|it| it as f64));
+        let over = |it: Option<f64>, bytes: Option<u64>| {
+            Some(it? * 1024.0 * MIB / bytes.filter(|&it| it > 0)? as f64)
+        };
+        let each = |it| over(it, wal_bytes);
+        let counted = |it: Option<u64>| over(it.map(|it| it as f64), report.probed_bytes);
         Self {
             wal_bytes,
             busy_seconds: each(figures.time.and_then(|it| it.busy_seconds)),
@@ -73,10 +76,12 @@ impl PerGib {
             disk_reads: counted(disk.relation_reads),
             disk_bytes: counted(disk.relation_bytes),
             wasted_reads: counted(disk.wasted_reads),
-            fadvise: counted(Some(figures.fadvise.total)),
-            redundant_fadvise: counted(Some(figures.fadvise.redundant() + report.unknown_but_redundant)),
-            pread: counted(Some(figures.pread.relation)),
-            pwrite: counted(Some(figures.pwrite)),
+            fadvise: counted(Some(figures.calls.fadvise.total)),
+            redundant_fadvise: counted(Some(
+                figures.calls.fadvise.redundant() + report.unknown_but_redundant,
+            )),
+            pread: counted(Some(figures.calls.pread.relation)),
+            pwrite: counted(Some(figures.calls.pwrite)),
             block_references: counted(workload.map(|it| it.references)),
             transactions: counted(workload.map(|it| it.transactions)),
         }

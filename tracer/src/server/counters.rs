@@ -37,6 +37,11 @@ impl Cpu {
     }
 }
 
+/// The bytes that a task has asked of storage, from its `io`.
+pub fn parse_read_bytes(text: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix("read_bytes: ")?.parse().ok())
+}
+
 /// The nanoseconds running and waiting for a CPU. A kernel that does not count them shows no time slices.
 pub fn parse_schedstat(text: &str) -> Option<(u64, u64)> {
     let [running, waiting, slices] = numbers(text)?;

@@ -45,6 +45,7 @@ use program::Program;
 use receiver::{LocalEnd, Receiver};
 use root::Root;
 use rustix::process::PidfdFlags;
+pub use sample::Ease;
 pub use segments::Segments;
 pub use speech::{Catalogs, Confidential};
 use storage::Survey;
@@ -86,12 +87,19 @@ pub struct Target {
     cpu: Cpu,
     /// Whether the kernel counts each task's reads.
     io_accounting: bool,
+    /// The task's own counts. Those of the process include its children's.
+    io: Option<File>,
+    syscall: Option<File>,
     survey: Survey,
     receiver: Receiver,
     local_end: LocalEnd,
     looker: Looker,
     /// The end of the WAL that was known at the last sample.
     due: Option<Lsn>,
+    /// Where replay was when it was last seen to wait for WAL.
+    waited_at: Option<Lsn>,
+    /// As of the last sample.
+    pub ease: Ease,
 }
 
 impl Target {
@@ -121,6 +129,10 @@ impl Target {
         Ok(Self {
             looker: Looker::new(&process, &root, memory.as_ref().ok(), major, server.sizes),
             due: None,
+            waited_at: None,
+            ease: Ease::Strained,
+            io: process.file(&format!("task/{pid}/io")).ok(),
+            syscall: process.file("syscall").ok(),
             postmaster: process.parent().map_err(refusal)?,
             pidfd,
             identity: process.identity().map_err(refusal)?,
@@ -170,6 +182,11 @@ impl Target {
         self.memory().map(Memory::setup).unwrap_or_default()
     }
 
+    /// `shared_buffers`, in blocks.
+    pub fn buffers(&self) -> Option<u32> {
+        self.memory()?.integer("NBuffers")
+    }
+
     /// Whether it is known not to use direct I/O, which came in PostgreSQL 16 and takes a restart.
     pub fn reads_through_cache(&self) -> bool {
         self.settings().direct_io == Some(false)
@@ -187,7 +204,7 @@ impl Target {
 
     /// The system call that the process sleeps in: its number on this architecture, and its first arguments.
     pub fn blocked_in(&self) -> Option<(u16, [u64; 4])> {
-        process::parse_syscall(&self.process.text("syscall").ok()?)
+        counters::reread(self.syscall.as_ref()?, process::parse_syscall)
     }
 
     /// As of the last sample.

@@ -12,7 +12,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{AtFlags, Dir, Mode, OFlags};
 
 use super::Identity;
-use crate::model::Pid;
+use crate::model::{Pid, Syscall};
 
 /// Bounds what is read of one file. The largest, `mountinfo` on a Kubernetes node, has a few megabytes.
 const FILE_BYTES: u64 = 16 << 20;
@@ -160,6 +160,11 @@ impl Stat {
         let began = fields.nth(6).and_then(|ticks| ticks.parse().ok()).unwrap_or(0);
         Some(Self { comm: comm.to_owned(), state, parent, user, kernel, began })
     }
+}
+
+/// The call that `/proc/PID/syscall` shows.
+pub fn syscall_in(text: &str) -> Option<Syscall> {
+    Some(Syscall::named(syscalls::Sysno::new(parse_syscall(text)?.0.into())?.name()))
 }
 
 /// Reads `/proc/PID/syscall`, which has no arguments while the process runs or is outside a call.

@@ -22,6 +22,7 @@ const VARIABLES: &[&str] = &[
     "MyBackendType",
     "MyDatabaseId",
     "MyProc",
+    "NBuffers",
     "PostPortNumber",
     "PrimaryConnInfo",
     "PrimarySlotName",

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use super::Identity;
 use super::memory::{Memory, WalRcv};
-use super::process::{Process, parse_syscall};
+use super::process::{Process, syscall_in};
 use super::segments::Segments;
 use super::title::Role;
-use crate::model::{File, Lsn, Occupation, Operation, PrimaryMessage, Syscall, WalPage, Walreceiver};
+use crate::model::{File, Lsn, Occupation, Operation, PrimaryMessage, WalPage, Walreceiver};
 
 /// Bounds how often all processes are listed to look for a walreceiver that shared memory does not announce.
 const LIST_EVERY: Duration = Duration::from_secs(1);
@@ -60,10 +60,7 @@ impl Receiver {
     /// What the walreceiver of the last sample is doing now.
     pub fn occupation(&self, major: Option<u32>) -> Option<Occupation> {
         let running = self.running.as_ref()?;
-        let call = || {
-            let (number, _) = parse_syscall(&running.process.text("syscall").ok()?)?;
-            Some(Syscall::named(syscalls::Sysno::new(number.into())?.name()))
-        };
+        let call = || syscall_in(&running.process.text("syscall").ok()?);
         let wait = running.waits_in(major).unwrap_or("").to_ascii_lowercase();
         Some(match running.process.stat().ok()?.state {
             'T' | 't' => Occupation::Stopped,

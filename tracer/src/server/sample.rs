@@ -1,14 +1,42 @@
 //! Reads the state of a server at one moment.
 
-use super::counters::reread;
+use super::counters::{parse_read_bytes, reread};
 use super::look::Occasion;
 use super::memory::{Memory, Position};
+use super::process::syscall_in;
 use super::title::Role;
 use super::{LocalEnd, Segments, Target, holds};
-use crate::model::{Lsn, Redo, Sample, WalPage, Walreceiver};
+use crate::model::{Glimpse, Lsn, Redo, Sample, WalPage, Walreceiver};
 use crate::pg::wait_event;
 
+/// Whether a server needs watching.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ease {
+    /// It keeps up, or waits as it was told to: for its delay, or for an archive's next segment.
+    Calm,
+    /// WAL has waited since the sample before, or may have.
+    Strained,
+    /// It is set to stream, and does not.
+    CutOff,
+}
+
 impl Target {
+    /// What the startup process has asked of storage since it began, where that counts.
+    pub fn read_bytes(&self) -> Option<u64> {
+        let is_charged = self.survey.volumes.iter().all(|volume| volume.charged);
+        reread(self.io.as_ref().filter(|_| is_charged)?, parse_read_bytes)
+    }
+
+    /// What it does at this instant. `None` if it was seen to move on, or cannot be seen.
+    pub fn glimpse(&self) -> Option<Glimpse> {
+        let wait_event = self.wait_event();
+        let syscall = reread(self.syscall.as_ref()?, |text| Some(syscall_in(text)))?;
+        match syscall {
+            None => Some(Glimpse { syscall, wait_event: Default::default() }),
+            Some(_) => (wait_event == self.wait_event()).then_some(Glimpse { syscall, wait_event }),
+        }
+    }
+
     /// Reads nothing from disk on the calling thread.
     pub fn sample(&mut self) -> Sample {
         let position = self.position();
@@ -35,6 +63,16 @@ impl Target {
         let is_level = event == Some("RecoveryWalStream") && due <= received;
         let keeps_up =
             streams && redo != Some(Redo::Inconsistent) && (is_level || replayed.map(|it| it.lsn) >= due);
+        if matches!(event, Some("RecoveryWalStream" | "RecoveryRetrieveRetryInterval")) {
+            self.waited_at = replayed.map(|it| it.lsn);
+        }
+        self.ease = match () {
+            () if keeps_up || streams && event == Some("RecoveryApplyDelay") => Ease::Calm,
+            () if streams => Ease::Strained,
+            () if self.setup().has_primary != Some(false) => Ease::CutOff,
+            () if replayed.is_some_and(|it| Some(it.lsn) == self.waited_at) => Ease::Calm,
+            () => Ease::Strained,
+        };
         let occasion = Occasion {
             position,
             streamed: received.filter(|_| streams),
@@ -71,6 +109,7 @@ impl Target {
             cpu_quota: quotas.and_then(|quotas| quotas.cpu()),
             memory_limit: quotas.and_then(|quotas| quotas.memory()),
             look,
+            ..Sample::default()
         }
     }
 

@@ -13,6 +13,8 @@ use crate::model::{Lsn, Sizes, WalPage};
 
 /// Bounds how many later timelines are tried for each page, in the search for the end of the WAL.
 const LATER_TIMELINES: u32 = 8;
+/// The most that is read at a time. Replay reads the same pages.
+const PIECE_BYTES: u64 = 1 << 20;
 
 /// The server's WAL, with at most one file open.
 pub struct Segments {
@@ -29,6 +31,24 @@ impl Segments {
     /// Closes the open file, so that its space is freed when the server removes it.
     pub fn release(&mut self) {
         self.open = None;
+    }
+
+    /// Some whole pages from `first` on, and where they end. None of them begins at `end` or later.
+    pub fn piece(&mut self, first: WalPage, end: Lsn) -> (Vec<u8>, Lsn) {
+        let page_bytes = u64::from(self.sizes.wal_page_bytes);
+        let wanted = end.since(first.lsn).min(PIECE_BYTES).next_multiple_of(page_bytes);
+        let (mut pages, mut filled) = (vec![0; wanted as usize], 0);
+        let at = |filled: usize| Lsn(first.lsn.0.saturating_add(filled as u64));
+        while filled < pages.len()
+            && let Ok(more @ 1..) =
+                crate::wal::Segments::read(self, WalPage { lsn: at(filled), ..first }, &mut pages[filled..])
+        {
+            filled += more;
+        }
+        self.release();
+        pages.truncate(filled - filled % page_bytes as usize);
+        let next = at(pages.len());
+        (pages, next)
     }
 
     /// The start of the last page in the unbroken run of WAL from `from` on, or `from` if that is later. It is

@@ -46,7 +46,9 @@ fn counters(page: &mut Page) {
         [("relation", relation), ("wal", wal)].map(|(file, value)| (label("file", file), count(value)))
     };
     page.counter("fadvise_calls_total", "Prefetch calls, by what became of them.", |it| {
-        Class::ALL.map(|class| (label("class", class.word()), count(Some(it.classes[class as usize]))))
+        Class::ALL.map(|class| {
+            (label("class", class.word()), count(it.has_probes.then_some(it.classes[class as usize])))
+        })
     });
     page.counter("disk_reads_total", "Reads that the startup process submitted to storage.", |it| {
         by_file(it.relation_reads, it.wal_reads)
@@ -67,8 +69,18 @@ fn counters(page: &mut Page) {
         Limit::ALL.map(|limit| (label("cause", limit.words().label), Some(it.seconds[limit as usize])))
     });
     page.counter("lost_events_total", "System calls that the tracer missed.", |it| {
-        only(count(Some(it.lost_events)))
+        only(count(it.has_probes.then_some(it.lost_events)))
     });
+    page.counter(
+        "probed_seconds_total",
+        "The time with the probes on. Calls and reads are counted only then.",
+        |it| only(Some(it.probed_seconds)),
+    );
+    page.counter(
+        "predicted_needless_reads_total",
+        "Without probes, a prediction of prefetch's needless disk reads.",
+        |it| only(count(it.predicted_needless_reads)),
+    );
 }
 
 fn gauges(page: &mut Page) {
@@ -86,6 +98,9 @@ fn gauges(page: &mut Page) {
             .map(|(_, now)| Cause::ALL.map(|cause| series(cause, *now)))
             .into_iter()
             .flatten()
+    });
+    page.gauge("probes_attached", "Whether the probes are on.", |it| {
+        flag(it.probes.map(|probes| probes.attached))
     });
     page.gauge("behind_bytes", "The primary's WAL that is not yet replayed.", |it| {
         only(it.lag.behind_bytes.map(|bytes| bytes as f64))
@@ -174,7 +189,7 @@ impl Page<'_> {
             "histogram",
             "How long the calls of the startup process and the walreceiver took.",
         );
-        for (standby, state) in &self.standbys {
+        for (standby, state) in self.standbys.iter().filter(|(_, state)| state.tally.has_probes) {
             for (kind, histogram) in Kind::ALL.into_iter().zip(state.tally.latencies) {
                 let mut line = |part: &str, bound: &str, value: f64| {
                     let labels = label("kind", kind.word()) + bound;

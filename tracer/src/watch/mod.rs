@@ -26,7 +26,7 @@ use self::lacks::Lacks;
 use self::registry::{Entry, Registry};
 use self::tally::Latencies;
 use crate::analysis::Listener;
-use crate::live::{Audience, Signals, Tracer};
+use crate::live::{Audience, Mode, Signals, Tracer};
 use crate::model::{EndReason, Evidence, Pid};
 use crate::names::Login;
 use crate::probe::Probes;
@@ -49,6 +49,7 @@ pub struct Plan {
     pub folder: Option<Folder>,
     pub login: Option<Login>,
     pub probes: Probes,
+    pub mode: Mode,
 }
 
 /// Watches until a signal comes, or until only a new start can bring the recordings back.
@@ -61,7 +62,7 @@ pub async fn run(plan: Plan) -> Result<()> {
     }
     let mut offers = scout::start(plan.data_directory, journal.clone(), registry.clone())?;
     let mut watch = Watch {
-        tracer: Tracer::new(plan.probes, INTERVAL, plan.login)?,
+        tracer: Tracer::new(plan.probes, plan.mode, INTERVAL, plan.login)?,
         folder: plan.folder,
         journal: journal.clone(),
         registry,
@@ -201,13 +202,14 @@ impl Listener for Reporter {
 }
 
 impl Audience for Reporter {
-    fn begin(&mut self, opening: &Report, login: Option<&str>) {
+    fn begin(&mut self, opening: &Report, mode: Mode, login: Option<&str>) {
         let (label, server) = (&self.entry.label, &opening.server);
         self.entry.open(&opening.figures);
         let details = [
             server.version.as_ref().map(|version| format!("PostgreSQL {version}")),
             server.pid.map(|pid| format!("startup process {pid}")),
             server.crash_recovery.then(|| "crash recovery".to_owned()),
+            mode.describe().map(|when| format!("probes: {when}")),
         ];
         self.journal
             .say(format!("tracing {label} ({})", Vec::from_iter(details.into_iter().flatten()).join(", ")));

@@ -30,6 +30,10 @@ pub type Latencies = [Histogram; Kind::ALL.len()];
 /// A counter is `None` until it has been measured once.
 #[derive(Clone, Default)]
 pub struct Tally {
+    /// Whether the probes may come on, so that calls can be counted.
+    pub has_probes: bool,
+    pub probed_seconds: f64,
+    pub predicted_needless_reads: Option<u64>,
     pub classes: [u64; Class::ALL.len()],
     pub lost_events: u64,
     pub relation_reads: Option<u64>,
@@ -46,8 +50,9 @@ pub struct Tally {
 impl Tally {
     pub fn add(&mut self, figures: &Figures, latencies: &Latencies) {
         for class in Class::ALL {
-            self.classes[class as usize] += figures.fadvise.class(class);
+            self.classes[class as usize] += figures.calls.fadvise.class(class);
         }
+        self.probed_seconds += figures.probes.map_or(0.0, |probes| probes.seconds);
         self.lost_events += figures.lost_events;
         self.add_reads(figures, |count| count);
         let causes = figures.time.and_then(|time| time.by_cause);
@@ -62,6 +67,7 @@ impl Tally {
 
     /// Starts at 0 the counters that a trace can measure, so that a scrape sees their first rise.
     pub fn open(&mut self, opening: &Figures) {
+        self.has_probes = opening.calls.seen;
         self.add_reads(opening, |_| 0);
     }
 
@@ -74,6 +80,10 @@ impl Tally {
             (&mut self.wal_bytes, disk.wal_bytes),
             (&mut self.wasted_reads, relations.wasted_reads),
             (&mut self.wasted_bytes, relations.wasted_bytes),
+            (
+                &mut self.predicted_needless_reads,
+                figures.prediction.map(|it| it.wasted_reads + it.converted_reads),
+            ),
             (&mut self.estimated_reads, relations.estimated_reads_without_prefetch),
         ] {
             if let Some(more) = more {

@@ -9,6 +9,7 @@ use super::registry::{self, FRESH_FOR, KEPT_FOR, LABEL_BYTES, MOST_SILENCE, MOST
 use super::tally::Latencies;
 use super::{exposition, http};
 use crate::analysis::Analyzer;
+use crate::analysis::findings::Probes;
 use crate::model::{Clock, Evidence, Server, Source, Start, Time, Walreceiver};
 use crate::report::{Cause, Figures, Kind};
 
@@ -20,7 +21,7 @@ fn figures(used: u64) -> Figures {
     let server = Server::default();
     let start = Start { at: Time(0), clock: Clock::Utc, source: Source::Ebpf, timed: true, server };
     let mut figures = Analyzer::new(&start, Default::default()).findings().unwrap().summary.figures;
-    (figures.fadvise.used, figures.replay.backlog_bytes) = (used, Some(7));
+    (figures.calls.fadvise.used, figures.replay.backlog_bytes) = (used, Some(7));
     Figures { walreceiver: Some(Walreceiver::Down), ..figures }
 }
 
@@ -46,6 +47,16 @@ fn a_trace_that_ends_late_adds_its_counts_and_leaves_the_next_alone() {
     let value = |series| value(&registry, now, series);
     assert_eq!(value(r#"fadvise_calls_total{standby="a",class="used"}"#), Some(5.0));
     assert_eq!((value("attached"), value("walreceiver_up")), (Some(1.0), Some(0.0)));
+}
+
+#[test]
+fn a_watch_without_probes_has_no_counts_of_calls() {
+    let (registry, now, mut unprobed) = (Registry::default(), Instant::now(), figures(0));
+    (unprobed.calls.seen, unprobed.probes) = (false, Some(Probes { attached: false, seconds: 0.0, seconds_off: 1.0 }));
+    let entry = registry.enter("a", false, None, now).unwrap();
+    entry.add((&unprobed, Cause::None), &Latencies::default(), WHOLE, now);
+    let series = ["fadvise_calls_total", "call_duration_seconds_count", "probes_attached", "probed_seconds_total"];
+    assert_eq!(series.map(|series| value(&registry, now, series)), [None, None, Some(0.0), Some(0.0)]);
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod causes;
 mod doctor;
 mod faults;
 mod hosts;
+mod modes;
 mod names;
 mod pitfalls;
 mod postmortem;

@@ -14,7 +14,8 @@ use crate::analysis::lag::{Forecast, Lag};
 use crate::analysis::spans::Spans;
 use crate::analysis::totals::{Chore, Totals};
 use crate::model::{
-    Look, Lsn, Message, RecordKind, Relation, SECOND, Sample, Speaker, Start, Time, WalAhead, Walreceiver,
+    Look, Lsn, Message, Outcome, RecordKind, Relation, Restore, SECOND, Sample, Speaker, Start, Time,
+    WalAhead, WalPage, Walreceiver,
 };
 use crate::pg::phrases::{self, Meaning};
 use crate::units::{seconds, share};
@@ -83,6 +84,9 @@ impl Clues {
         self.busy_nanos = if is_busy { self.busy_nanos.saturating_add(step.nanos) } else { 0 };
         self.copied |= step.chores[Chore::Copying as usize] > 0;
         let Some(sample) = sample else { return };
+        if step.probed_nanos() == 0 {
+            self.infer_fetch(at, sample, known);
+        }
         self.follow_replay(at, sample);
         self.follow_writes(at, sample);
         self.stream.follow(at, sample);
@@ -104,6 +108,24 @@ impl Clues {
         }
         let speed = lag.speed().filter(|_| step.budget.busy() >= step.nanos / 2);
         self.journey.follow(at, sample, known, speed, spans);
+    }
+
+    /// Where an archive is the only source, replay that enters a segment has had it from there.
+    fn infer_fetch(&mut self, at: Time, sample: &Sample, known: &Known) {
+        let size = u64::from(known.start.server.sizes.wal_segment_bytes);
+        let segment = |end: Lsn| Lsn(end.0.saturating_sub(1) / size * size);
+        if let (Some((before, _)), Some(lsn), Some(timeline)) =
+            (self.standing, sample.replayed.map(segment), sample.timeline)
+            && lsn > segment(before)
+            && (sample.restores, known.has_primary()) == (Some(true), Some(false))
+        {
+            self.archive.ran(&Restore {
+                at,
+                segment: WalPage { timeline, lsn },
+                outcome: Outcome::Fetched,
+                message: None,
+            });
+        }
     }
 
     fn follow_replay(&mut self, at: Time, sample: &Sample) {

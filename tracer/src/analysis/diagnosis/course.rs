@@ -149,6 +149,7 @@ impl Course {
         }
         if chosen.cause == Cause::PrefetchWaste {
             let top = state.ledger.ranked().first().map(|entry| entry.relation);
+            let top = top.or_else(|| state.unprobed.relations().max().map(|(_, relation)| relation));
             let relation = chosen.signs.replay.wasteful.as_ref().map(|(relation, _)| *relation).or(top);
             chosen.signs.replay.wasteful = relation.map(|relation| (relation, state.known.name_of(relation)));
         }

@@ -44,16 +44,19 @@ impl Pressure {
     }
 
     /// `recent` is of the last [`MEMORY_WINDOW`]. The kernel's count also knows the blocks from before the trace.
-    pub fn memory(&self, recent: &Totals) -> Option<MemorySigns> {
+    pub fn memory(&self, recent: &Totals, block_bytes: u32) -> Option<MemorySigns> {
+        let sampled = recent.sampled_bytes.unwrap_or(0);
+        let reads = recent.blocks.disk_reads.saturating_add(sampled / u64::from(block_bytes));
         let ((_, before), (_, after)) = (self.memory.front()?, self.memory.back()?);
         let is_full =
             |(_, it): &(Time, MemoryLimit)| share(it.used_bytes, it.limit_bytes) >= Some(NEARLY_FULL);
         let refaults =
             after.refault_bytes.zip(before.refault_bytes).map(|(now, then)| now.saturating_sub(then));
-        let by_kernel =
-            refaults.and_then(|bytes| share(bytes, recent.blocks.disk_bytes)).filter(|&it| it >= OWN);
-        let reread_share = by_kernel.unwrap_or(0.0).max(share(recent.rereads, recent.blocks.disk_reads)?);
-        (self.memory.iter().any(is_full) && recent.blocks.disk_reads >= SOME_READS)
+        let by_kernel = refaults
+            .and_then(|bytes| share(bytes, recent.blocks.disk_bytes.saturating_add(sampled)))
+            .filter(|&it| it >= OWN);
+        let reread_share = by_kernel.unwrap_or(0.0).max(share(recent.rereads, reads)?);
+        (self.memory.iter().any(is_full) && reads >= SOME_READS)
             .then_some(MemorySigns { limit_bytes: after.limit_bytes, reread_share })
     }
 }

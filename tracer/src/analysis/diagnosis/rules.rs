@@ -166,6 +166,7 @@ fn gave_nothing(Signs { archive, replay, traced, .. }: &Signs) -> bool {
 fn work(signs: &Signs, limit: Limit) -> Result<Cause, Doubt> {
     let (replay, shares) = (&signs.replay, signs.replay.shares);
     let storing = shares.writing + shares.syncing + shares.removing;
+    let reads = replay.reads_per_second + replay.read_bytes_per_second > 0.0;
     let write_limited = signs.stream.write_iops_limit.or(signs.stream.write_bytes_limit).is_some();
     // A write can wait behind reads, but not while the disk serves those at once.
     let stores = !replay.reads_capped
@@ -178,10 +179,9 @@ fn work(signs: &Signs, limit: Limit) -> Result<Cause, Doubt> {
         Limit::Disk if replay.prefetch == PrefetchPart::Suspected => return Err(Doubt::EarlierReads),
         _ if is_thrashing(signs) && shares.reading + storing >= NOTABLE => Cause::MemoryLimit,
         Limit::Cpu => Cause::Cpu,
+        Limit::Disk if replay.prefetch == PrefetchPart::Unjudged => return Err(Doubt::Unpredictable),
         // A write of part of a block, or one to a block that is being read, waits behind the reads.
-        Limit::Disk if replay.reads_capped && replay.reads_per_second > 0.0 && shares.syncing < NOTABLE => {
-            Cause::DiskReads
-        }
+        Limit::Disk if replay.reads_capped && reads && shares.syncing < NOTABLE => Cause::DiskReads,
         Limit::Disk if shares.reading >= storing.max(NOTABLE) => Cause::DiskReads,
         Limit::Disk if storing >= NOTABLE => Cause::DiskWrites,
         _ => return Err(Doubt::Replay),
@@ -256,15 +256,21 @@ fn cut_off(signs: &Signs) -> Ruling {
     let connecting =
         stream.occupation.is_some_and(|(it, seconds)| it == Occupation::Connecting && seconds >= CONNECTING);
     let by_error = failure(signs);
+    let retry = signs.setup.wal_retrieve_retry_interval.map_or(LATE, |millis| f64::from(millis) / 1000.0);
+    let patience = if archive.fetched > 0 { LATE + retry } else { LASTING };
     match &archive.failure {
         _ if matches!(by_error, Some(Ok(_))) => by_error,
         _ if stream.fork.is_some() && signs.replay.still >= LASTING => Some(Ok(Cause::TimelineDiverged)),
         _ if connecting => Some(Ok(Cause::PrimaryUnreachable)),
-        Some(_) if stream.full => Some(Ok(Cause::DiskFull)),
+        failure if stream.full && (failure.is_some() || signs.unprobed) => Some(Ok(Cause::DiskFull)),
         _ if stream.wanted => by_error.or(Some(Err(Doubt::NoAttempt))),
         // It is the ordinary end of an archive that grows.
         Some(run) if archive.fetched > 0 && !is_late(run) && run.outcome != Outcome::Exit(0) => None,
         Some(_) => Some(Ok(Cause::RestoreFailing)),
+        // Replay asks the archive before it waits, and again every few seconds.
+        None if signs.unprobed && archive.used && signs.replay.still >= patience => {
+            Some(Ok(Cause::RestoreFailing))
+        }
         None if archive.fetched > 0 || signs.lag.upstream == Upstream::Local => None,
         None => Some(Err(if archive.used { Doubt::NoAttempt } else { Doubt::NoSource })),
     }

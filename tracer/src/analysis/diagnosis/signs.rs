@@ -30,6 +30,7 @@ impl State {
         let at = self.range.step_start;
         Signs {
             seen: self.known.sight().state && self.lag.walreceiver().is_some(),
+            unprobed: self.unprobed.is_off(),
             traced: seconds(at.since(self.clues.began)),
             setup: self.known.setup.clone(),
             lag: self.forecast().lag,
@@ -93,7 +94,8 @@ impl State {
         let prefetch = self.prefetch_part(limit);
         let costs = |measure| self.ledger.lately(measure).filter(|(cost, _)| *cost > 0).max();
         let wasteful = (prefetch == PrefetchPart::Slows)
-            .then(|| costs(Measure::NeedlessReads).or_else(|| costs(Measure::RedundantCalls)));
+            .then(|| costs(Measure::NeedlessReads).or_else(|| costs(Measure::RedundantCalls)))
+            .and_then(|costliest| costliest.map(|(_, relation)| relation).or(self.unprobed.latest));
         let copied_database = look_here.and_then(|look| look.ahead.copies);
         ReplaySigns {
             redo,
@@ -108,11 +110,13 @@ impl State {
             still: seconds(at.since(clues.standing.map_or(clues.began, |(_, since)| since))),
             bytes_per_second: recent.replayed_bytes.and_then(|bytes| per_second(bytes, recent.nanos)),
             prefetch,
-            wasteful: wasteful.flatten().map(|(_, relation)| (relation, self.known.name_of(relation))),
+            predicted: self.known.predicts(),
+            wasteful: wasteful.map(|relation| (relation, self.known.name_of(relation))),
             shares: shares(&recent),
             wait_event: self.stopwatch.longest_wait,
             reads_per_second: per_second(recent.blocks.disk_reads + recent.wal_disk_reads, recent.nanos)
                 .unwrap_or(0.0),
+            read_bytes_per_second: per_second(recent.sampled_bytes.unwrap_or(0), recent.nanos).unwrap_or(0.0),
             read_iops_limit: self
                 .devices
                 .storage([Relation::DEFAULT_TABLESPACE; 2])
@@ -129,7 +133,7 @@ impl State {
                 }
                 _ => false,
             },
-            memory: clues.pressure.memory(&self.spans.recent(MEMORY_WINDOW)),
+            memory: clues.pressure.memory(&self.spans.recent(MEMORY_WINDOW), server.sizes.block_bytes),
             quota: clues.pressure.quota(),
             busiest: look.and(clues.busiest()).map(|(relation, share, kind)| Busiest {
                 relation,
@@ -161,6 +165,7 @@ impl State {
                 if limit == Some(Limit::Disk) { PrefetchPart::Slows } else { PrefetchPart::Clogs }
             }
             Finding::EarlierReads => PrefetchPart::Suspected,
+            Finding::Unpredictable | Finding::Stalled if self.known.predicts() => PrefetchPart::Unjudged,
             _ => PrefetchPart::Innocent,
         }
     }

@@ -38,6 +38,8 @@ pub enum Doubt {
     EarlierReads,
     /// Replay is behind, and its time goes to nothing that has a name here.
     Replay,
+    /// Replay waits for the disk, and without probes prefetch can be neither blamed nor cleared.
+    Unpredictable,
     /// Neither a primary nor an archive is set.
     NoSource,
     /// No walreceiver streams, and none has said why.
@@ -53,6 +55,8 @@ pub enum Doubt {
 pub struct Signs {
     /// Whether the source shows the server's state.
     pub seen: bool,
+    /// Whether the probes are off, so that no message and no run of `restore_command` is seen.
+    pub unprobed: bool,
     pub traced: f64,
     pub setup: Setup,
     pub lag: Lag,
@@ -149,12 +153,16 @@ pub struct ReplaySigns {
     pub still: f64,
     pub bytes_per_second: Option<f64>,
     pub prefetch: PrefetchPart,
+    /// Whether that comes from the model.
+    pub predicted: bool,
     /// The relation with the most needless reads lately, and its name or else its path.
     pub wasteful: Option<(Relation, String)>,
     pub shares: Shares,
     /// The wait event with the most time.
     pub wait_event: Option<&'static str>,
     pub reads_per_second: f64,
+    /// In place of that, without probes.
+    pub read_bytes_per_second: f64,
     pub read_iops_limit: Option<u64>,
     /// Whether a disk is at its limit for reads, or seems to be.
     pub reads_capped: bool,
@@ -186,6 +194,8 @@ pub enum PrefetchPart {
     Innocent,
     /// It may have queued the reads that replay waits behind.
     Suspected,
+    /// Nothing shows whether it does.
+    Unjudged,
     /// It takes what replay is short of.
     Slows,
     /// Its needless reads fill the disk's queue, although replay does not wait for them now.

@@ -22,7 +22,13 @@ pub enum Happening {
     },
     LimitedBy(Limit),
     /// The root cause has changed to this one.
-    Cause(Cause),
+    Cause {
+        cause: Cause,
+        predicted: bool,
+    },
+    Probes {
+        attached: bool,
+    },
     Blocked(Blocked),
     /// Replay has applied all the WAL that is here.
     Drained(Upstream),

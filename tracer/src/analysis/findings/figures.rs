@@ -19,10 +19,12 @@ pub struct Figures {
     pub lost_events: u64,
     pub verdict: Verdict,
     pub limited_by: Limit,
-    pub fadvise: Fadvise,
-    pub pread: Pread,
-    pub pwrite: u64,
-    pub sync: u64,
+    /// `None` for a log.
+    pub probes: Option<Probes>,
+    #[serde(flatten)]
+    pub calls: Calls,
+    /// Only in a trace without probes, of a standby that prefetches.
+    pub prediction: Option<Prediction>,
     pub disk: Disk,
     pub conversion: Conversion,
     pub replay: Replay,
@@ -32,18 +34,90 @@ pub struct Figures {
     pub time: Option<TimeSpent>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Probes {
+    /// At the end of the span.
+    pub attached: bool,
+    /// For how much of it they were. Calls and disk reads are counted only then.
+    pub seconds: f64,
+    /// The rest of it.
+    #[serde(skip)]
+    pub seconds_off: f64,
+}
+
+/// The startup process's calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(into = "Counted")]
+pub struct Calls {
+    /// Whether anything looked for them. If not, each count is 0 here, and `null` in the JSON.
+    pub seen: bool,
+    pub fadvise: Fadvise,
+    pub pread: Pread,
+    pub pwrite: u64,
+    pub sync: u64,
+}
+
+#[derive(Serialize)]
+struct Counted {
+    fadvise: Fadvise<Option<u64>>,
+    pread: Pread<Option<u64>>,
+    pwrite: Option<u64>,
+    sync: Option<u64>,
+}
+
+impl From<Calls> for Counted {
+    fn from(Calls { seen, fadvise, pread: Pread { relation, wal, other }, pwrite, sync }: Calls) -> Self {
+        let known = |count| seen.then_some(count);
+        let [failed, used, fpi_covered, init_covered, repeat, unused, pending, unknown] =
+            Class::ALL.map(|class| known(fadvise.class(class)));
+        let total = known(fadvise.total);
+        Self {
+            fadvise: Fadvise {
+                total,
+                failed,
+                used,
+                fpi_covered,
+                init_covered,
+                repeat,
+                unused,
+                pending,
+                unknown,
+            },
+            pread: Pread { relation: known(relation), wal: known(wal), other: known(other) },
+            pwrite: known(pwrite),
+            sync: known(sync),
+        }
+    }
+}
+
+/// What the WAL that was replayed makes prefetch do, as far as the bytes that replay read from disk bear that out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Prediction {
+    pub wal_bytes: u64,
+    /// The WAL that could not be read.
+    pub gap_bytes: u64,
+    pub fadvise: u64,
+    pub redundant_fadvise: u64,
+    pub disk_reads: u64,
+    /// These two hold whichever blocks were in the page cache.
+    pub wasted_reads: u64,
+    pub converted_reads: u64,
+    /// The most that their sum can be.
+    pub needless_reads_at_most: u64,
+}
+
 /// Prefetch calls by class. It holds nothing else, so that the classes add up to the total.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Fadvise {
-    pub total: u64,
-    pub failed: u64,
-    pub used: u64,
-    pub fpi_covered: u64,
-    pub init_covered: u64,
-    pub repeat: u64,
-    pub unused: u64,
-    pub pending: u64,
-    pub unknown: u64,
+pub struct Fadvise<T = u64> {
+    pub total: T,
+    pub failed: T,
+    pub used: T,
+    pub fpi_covered: T,
+    pub init_covered: T,
+    pub repeat: T,
+    pub unused: T,
+    pub pending: T,
+    pub unknown: T,
 }
 
 impl Fadvise {
@@ -58,10 +132,10 @@ impl Fadvise {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub struct Pread {
-    pub relation: u64,
-    pub wal: u64,
-    pub other: u64,
+pub struct Pread<T = u64> {
+    pub relation: T,
+    pub wal: T,
+    pub other: T,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -70,9 +144,11 @@ pub struct Disk {
     pub relations: RelationDisk,
     pub wal_reads: Option<u64>,
     pub wal_bytes: Option<u64>,
+    /// What was read while the probes were off, of relations and of WAL.
+    pub unprobed_bytes: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct RelationDisk {
     pub relation_reads: Option<u64>,
     pub relation_bytes: Option<u64>,
@@ -81,7 +157,7 @@ pub struct RelationDisk {
     pub estimated_reads_without_prefetch: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Conversion {
     pub sequential_share: Option<f64>,
     pub ratio: Option<f64>,
@@ -143,7 +219,7 @@ pub struct TimeSpent {
     pub kernel_seconds: Option<f64>,
     pub cpu_wait_seconds: Option<f64>,
     pub busy_seconds: Option<f64>,
-    pub redundant_prefetch_seconds: f64,
+    pub redundant_prefetch_seconds: Option<f64>,
     /// Of the busy time.
     pub redundant_prefetch_share: Option<f64>,
     /// `None` for a log, whose tracer took much of the time itself.

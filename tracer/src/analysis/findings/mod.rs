@@ -57,6 +57,10 @@ pub enum Finding {
     MostlyUnknown,
     DiskUnseen,
     ReadaheadUnknown,
+    /// The probes were off, because there was no trouble.
+    Unprobed,
+    /// There were no probes, and the WAL does not decide.
+    Unpredictable,
 }
 
 /// The ways in which prefetch does harm. At least one is true.
@@ -85,7 +89,9 @@ impl Finding {
             | Self::EarlierReads
             | Self::MostlyUnknown
             | Self::DiskUnseen
-            | Self::ReadaheadUnknown => Verdict::Inconclusive,
+            | Self::ReadaheadUnknown
+            | Self::Unprobed
+            | Self::Unpredictable => Verdict::Inconclusive,
         }
     }
 }
@@ -107,6 +113,7 @@ pub struct Grounds {
     /// For how long, if they are of only a part of the trace.
     pub part_seconds: Option<f64>,
     pub blocks: BlockFigures,
+    pub prediction: Option<Prediction>,
     pub limit: Limit,
     pub mostly_unknown: bool,
     /// The calls that served no read, whatever their class.

@@ -43,6 +43,9 @@ pub struct Summary {
     pub workload: Option<Workload>,
     #[serde(skip)]
     pub replayed_bytes: Option<u64>,
+    /// The part of that whose calls were looked for.
+    #[serde(skip)]
+    pub probed_bytes: Option<u64>,
     pub record_types: Vec<RecordType>,
     /// The most costly first.
     pub relations: Vec<RelationFigures>,

@@ -5,6 +5,7 @@ mod clearing;
 mod diagnosis;
 mod harm;
 mod script;
+mod unprobed;
 
 use proptest::prelude::*;
 
@@ -78,7 +79,8 @@ fn a_fix_gives_two_phases_and_does_not_undo_the_harm() {
     let report = script.report();
     assert_eq!(report.headline, "Caught up 2 s after recovery_prefetch=off");
     assert_eq!(report.figures.verdict, Verdict::Harmful);
-    let phases = report.phases.iter().map(|phase| (phase.figures.verdict, phase.figures.fadvise.fpi_covered));
+    let phases =
+        report.phases.iter().map(|phase| (phase.figures.verdict, phase.figures.calls.fadvise.fpi_covered));
     assert_eq!(Vec::from_iter(phases), [(Verdict::Harmful, 2000), (Verdict::Off, 0)]);
 }
 
@@ -97,7 +99,7 @@ fn useful_hours_do_not_hide_a_harmful_spell() {
         script.replay(covered(), Some(8192), 1000);
     }
     let report = script.report();
-    assert!(report.figures.fadvise.used > 4 * report.figures.fadvise.redundant());
+    assert!(report.figures.calls.fadvise.used > 4 * report.figures.calls.fadvise.redundant());
     assert_eq!(
         (report.figures.verdict, report.advice.last().unwrap().topic),
         (Verdict::Harmful, Topic::Undo)
@@ -152,7 +154,7 @@ fn more_relations_than_are_kept_still_add_up() {
 }
 
 fn scripts() -> impl Strategy<Value = Script> {
-    prop::collection::vec((workloads(1..100usize), 0..6u8), 1..6).prop_map(|parts| {
+    prop::collection::vec((workloads(1..100usize), 0..7u8), 1..6).prop_map(|parts| {
         let mut script = Script::new(50 * MIB);
         for (workload, then) in parts {
             script.replay(workload.records, Some(8192), 2_000_000);
@@ -161,6 +163,11 @@ fn scripts() -> impl Strategy<Value = Script> {
                 1 => script.fact(Fact::Gap(Gap { at: Time(script.now), events: 9, prefetches: 4 })),
                 2 => script.wait(2, WAL_STREAM, 0, 0),
                 3 => script.fact(Fact::ReceiverGap { at: Time(script.now), events: 5 }),
+                4 => {
+                    script.probes(false);
+                    script.wait(2, WAL_STREAM, MIB, MIB);
+                    script.probes(true);
+                }
                 _ => {}
             }
         }
@@ -178,17 +185,17 @@ proptest! {
         prop_assert_eq!(timed.as_ref(), Some(&whole));
         let count = |text: &&str| text.split(' ').next().unwrap().parse::<u64>().unwrap();
         prop_assert_eq!(notes(&whole, Change::EventsLost).iter().map(count).sum::<u64>(), whole.figures.lost_events);
-        let calls = whole.figures.fadvise;
+        let calls = whole.figures.calls.fadvise;
         prop_assert_eq!(Class::ALL.map(|class| calls.class(class)).iter().sum::<u64>(), calls.total);
         for class in Class::ALL {
-            let of_intervals = intervals.0.iter().map(|it| it.figures.fadvise.class(class));
+            let of_intervals = intervals.0.iter().map(|it| it.figures.calls.fadvise.class(class));
             prop_assert_eq!(of_intervals.sum::<u64>(), calls.class(class));
-            let of_phases = whole.phases.iter().map(|it| it.figures.fadvise.class(class));
+            let of_phases = whole.phases.iter().map(|it| it.figures.calls.fadvise.class(class));
             prop_assert!(whole.phases.is_empty() || of_phases.sum::<u64>() == calls.class(class));
         }
         let cut = Some(Time((script.now as f64 * cut) as u64));
         let halves = [Options { to: cut, ..Options::default() }, Options { from: cut, ..Options::default() }];
-        let halves = halves.map(|options| script.analyse(options, &mut ()).map_or(0, |half| half.figures.fadvise.total));
+        let halves = halves.map(|options| script.analyse(options, &mut ()).map_or(0, |half| half.figures.calls.fadvise.total));
         prop_assert_eq!(halves[0] + halves[1], calls.total);
     }
 

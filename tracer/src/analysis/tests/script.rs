@@ -22,6 +22,7 @@ pub struct Script {
     pub now: u64,
     pub sample: Sample,
     pub server: Server,
+    pub source: Source,
     pub end: EndReason,
     /// Whether the primary says at each tick that it has so many bytes more.
     pub unreceived: Option<u64>,
@@ -56,8 +57,8 @@ impl Script {
             ..Server::default()
         };
         let (end, unreceived, served) = (EndReason::Signal, Some(0), (3000, 0));
-        let mut script =
-            Self { observations: Vec::new(), now: 0, sample, server, end, unreceived, served, relation: 0 };
+        let (observations, source) = (Vec::new(), Source::Ebpf);
+        let mut script = Self { observations, now: 0, sample, server, source, end, unreceived, served, relation: 0 };
         script.prefetch(RecoveryPrefetch::Try);
         script.limit(None);
         script.fact(Fact::Tick(Tick { at: Time(0), call: None, sample: Some(script.sample.clone()) }));
@@ -77,6 +78,10 @@ impl Script {
             read_iops_limit,
             ..Storage::default()
         }));
+    }
+
+    pub fn probes(&mut self, attached: bool) {
+        self.fact(Fact::Probes { at: Time(self.now), attached });
     }
 
     /// A call that has ended by now, after so many nanoseconds.
@@ -174,7 +179,7 @@ impl Script {
 
     pub fn analyse(&self, options: Options, listener: &mut impl Listener) -> Option<Report> {
         let server = self.server.clone();
-        let start = Start { at: Time(0), clock: Clock::Utc, source: Source::Ebpf, timed: true, server };
+        let start = Start { at: Time(0), clock: Clock::Utc, source: self.source, timed: true, server };
         let mut analyzer = Analyzer::new(&start, options);
         let end = Fact::End { at: Time(self.now), reason: self.end }.into();
         let _ = self.observations.iter().chain([&end]).try_for_each(|it| analyzer.observe(it, listener));

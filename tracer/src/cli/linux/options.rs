@@ -7,8 +7,11 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 
 use crate::cli::moment;
+use crate::live::Mode;
 use crate::model::Pid;
 use crate::names::Login;
+use crate::output::say;
+use crate::probe::{Probes, diagnosis};
 use crate::server::Choice;
 
 #[derive(Args)]
@@ -21,6 +24,8 @@ pub struct Trace {
     /// Print a line this often; at least 100ms
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = interval)]
     pub interval: Duration,
+    #[command(flatten)]
+    pub probes: Probing,
     /// Text for people, or JSON Lines for programs
     #[arg(long, value_enum, default_value = "text")]
     pub format: TraceFormat,
@@ -54,6 +59,24 @@ impl Server {
     pub fn choice(&self) -> Choice {
         let by_pid = self.pid.map(|pid| Choice::Pid(Pid(pid)));
         by_pid.or(self.data_directory.clone().map(Choice::DataDirectory)).unwrap_or(Choice::Any)
+    }
+}
+
+#[derive(Args)]
+pub struct Probing {
+    /// When the eBPF probes are attached: auto only while there is trouble; never samples, and predicts what prefetch does
+    #[arg(long = "probes", value_enum, value_name = "WHEN", default_value = "always")]
+    pub mode: Mode,
+}
+
+impl Probing {
+    pub fn check_privileges(&self) -> Result<()> {
+        if self.mode == Mode::Never { diagnosis::check_descriptors() } else { diagnosis::check_privileges() }
+    }
+
+    /// With `verbose`, what they log is printed.
+    pub fn load(&self, verbose: bool) -> Result<Probes> {
+        if self.mode == Mode::Never { Probes::none() } else { Probes::load(verbose.then_some(say)) }
     }
 }
 

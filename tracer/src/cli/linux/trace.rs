@@ -7,10 +7,9 @@ use anyhow::{Context, Result};
 
 use super::options::{FailOn, Trace, TraceFormat};
 use crate::analysis::{Fate, Listener};
-use crate::live::{self, Audience, Signals, Tracer};
+use crate::live::{self, Audience, Mode, Signals, Tracer};
 use crate::model::{Call, EndReason, Server};
 use crate::output::{self, Output, say};
-use crate::probe::{Probes, diagnosis};
 use crate::recording::Recorder;
 use crate::render::json;
 use crate::render::progress;
@@ -25,10 +24,14 @@ const PIECE_BYTES: usize = 16 << 10;
 const SAME_SIGNAL: Duration = Duration::from_secs(1);
 
 pub fn run(options: &Trace) -> Result<ExitCode> {
-    diagnosis::check_privileges()?;
+    anyhow::ensure!(
+        !options.events || options.probes.mode != Mode::Never,
+        "--events prints the calls that the probes see, and --probes never has none. Leave one of them out"
+    );
+    options.probes.check_privileges()?;
     let login = options.sql.login()?;
     let target = server::find(&options.server.choice())?;
-    let probes = Probes::load(options.verbose.then_some(say))?;
+    let probes = options.probes.load(options.verbose)?;
     let output = Output::start()?;
     let style = Style { colour: output::colourful(), timeline: false, verbose: options.verbose };
     let printer = Printer {
@@ -42,7 +45,7 @@ pub fn run(options: &Trace) -> Result<ExitCode> {
     };
     live::block_on(async {
         let mut signals = Signals::catch()?;
-        let mut tracer = Tracer::new(probes, options.interval, login)?;
+        let mut tracer = Tracer::new(probes, options.probes.mode, options.interval, login)?;
         let recorder = options.record.as_deref().map(Recorder::create).transpose()?;
         let mut outcome = tracer.attach(target, recorder, printer)?;
         while tracer.is_attaching() {
@@ -141,9 +144,9 @@ impl Listener for Printer {
 }
 
 impl Audience for Printer {
-    fn begin(&mut self, opening: &Report, names: Option<&str>) {
+    fn begin(&mut self, opening: &Report, mode: Mode, names: Option<&str>) {
         if !self.json {
-            self.output.write(progress::header(opening, names));
+            self.output.write(progress::header(opening, mode.describe(), names));
             self.output.settle(Duration::from_millis(100));
         }
         say("tracing; Ctrl-C for the summary");

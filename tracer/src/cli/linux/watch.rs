@@ -7,9 +7,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::Args;
 
-use super::options::{Server, Sql};
+use super::options::{Probing, Server, Sql};
 use crate::live;
-use crate::probe::{Probes, diagnosis};
 use crate::recording::{Folder, parse_size};
 use crate::server::{self, Choice};
 use crate::watch::{self, Plan};
@@ -33,6 +32,8 @@ pub struct Watch {
     #[arg(long, value_name = "SIZE", default_value = "500MB", value_parser = parse_size, requires = "record_dir")]
     keep: u64,
     #[command(flatten)]
+    probes: Probing,
+    #[command(flatten)]
     sql: Sql,
     /// Print what the probes log
     #[arg(long)]
@@ -40,7 +41,7 @@ pub struct Watch {
 }
 
 pub fn run(options: &Watch) -> Result<ExitCode> {
-    diagnosis::check_privileges()?;
+    options.probes.check_privileges()?;
     let login = options.sql.login()?;
     let data_directory = match options.server.choice() {
         Choice::Pid(pid) => Some(server::data_directory_of(pid)?),
@@ -56,7 +57,8 @@ pub fn run(options: &Watch) -> Result<ExitCode> {
         listener: options.listen.map(bind).transpose()?,
         folder: options.record_dir.as_deref().map(|path| Folder::open(path, options.keep)).transpose()?,
         login,
-        probes: Probes::load(options.verbose.then_some(crate::output::say))?,
+        probes: options.probes.load(options.verbose)?,
+        mode: options.probes.mode,
     };
     live::block_on(watch::run(plan)).map(|()| ExitCode::SUCCESS)
 }

@@ -65,6 +65,8 @@ fn observation() -> impl Strategy<Value = Observation> {
         1 => number().prop_map(|nanos| tick(Time(nanos))),
         1 => (number(), any::<u32>()).prop_map(|(nanos, concurrency)| settings(Time(nanos), concurrency)),
         1 => (1..4u32).prop_map(name),
+        1 => (number(), any::<bool>()).prop_map(|(nanos, attached)| Fact::Probes { at: Time(nanos), attached }.into()),
+        1 => number().prop_map(|calls| Fact::Predicted(Predicted { calls, ..Predicted::default() }).into()),
         1 => any::<Option<String>>().prop_map(|reason| Fact::Missing { evidence: Evidence::Wal, reason }.into()),
         1 => any::<u32>().prop_map(|tablespace| Fact::Storage(Storage { tablespace, ..Storage::default() }).into()),
         1 => number().prop_map(|events| Fact::Gap(Gap { at: at(1), events, prefetches: 0 }).into()),
@@ -148,11 +150,13 @@ fn from_skips_ahead_and_keeps_the_start_the_settings_and_all_names() {
     let mut second = trace("a", 10..60, 1);
     second.insert(50, settings(at(13_750), 64));
     second.insert(90, name(3));
+    let off = Observation::from(Fact::Probes { at: at(20_000), attached: false });
+    second.insert(130, off.clone());
     let bytes = file(&pieces(&[trace("a", 0..9, 1), second.clone()].concat()));
     let got = read(&bytes, Some(at(40_000))).unwrap();
 
     assert_eq!((count_traces(&got), &got[0], note(&got)), (1, &second[0], None));
-    for wanted in [settings(at(13_750), 64), name(1), name(2), name(3)] {
+    for wanted in [settings(at(13_750), 64), off, name(1), name(2), name(3)] {
         assert!(got.contains(&wanted), "{wanted:?}");
     }
     assert!(events(&second).ends_with(&events(&got)));

@@ -147,7 +147,12 @@ impl Charts<'_> {
         series.extend(self.cap(highest));
         let title = "Disk reads of relations, submitted a second";
         self.chart("disk", title, series, &COUNT).unwrap_or_else(|| {
-            let absent = self.not_measured("disk", "Disk reads", Lack::Evidence(Evidence::DiskReads));
+            let lack = if self.report.figures.calls.seen {
+                Lack::Evidence(Evidence::DiskReads)
+            } else {
+                Lack::Calls
+            };
+            let absent = self.not_measured("disk", "Disk reads", lack);
             html! { (absent) (self.calls()) }
         })
     }

@@ -114,6 +114,7 @@ impl Column {
     fn of(interval: &Interval) -> Self {
         let figures = &interval.figures;
         let length = seconds(figures.to.since(figures.from));
+        let probed = figures.probes.map_or(length, |probes| probes.seconds);
         let bytes = |rate: Option<u64>| Rate::new(rate.map(|rate| rate as f64 * length), length);
         let caps = interval.devices.iter().map(|device| device.read_iops_limit);
         let causes = figures.time.and_then(|time| time.by_cause);
@@ -124,8 +125,8 @@ impl Column {
             unreceived: figures.lag.unreceived_bytes,
             replayed: bytes(figures.replay.bytes_per_second),
             arrived: bytes(figures.replay.arrival_bytes_per_second),
-            disk_reads: Rate::new(figures.disk.relations.relation_reads.map(|reads| reads as f64), length),
-            calls: Rate::new(Some(figures.fadvise.total as f64), length),
+            disk_reads: Rate::new(figures.disk.relations.relation_reads.map(|reads| reads as f64), probed),
+            calls: Rate::new(figures.calls.seen.then_some(figures.calls.fadvise.total as f64), probed),
             prefetches: Prefetches::default(),
             cap: caps.reduce(|one, other| Some(one?.saturating_add(other?))).flatten(),
             causes: causes.map(|causes| causes.0).unwrap_or_default(),
@@ -217,6 +218,7 @@ impl Listener for History {
         let note = Note::of(event);
         match note.kind {
             Change::SettingChanged | Change::WalreceiverDown | Change::WalreceiverUp => {}
+            Change::ProbesOn | Change::ProbesOff => {}
             _ => return,
         }
         if self.marks.len() == MOST_MARKS {

@@ -119,7 +119,7 @@ fn highlights(report: &Report, history: &History) -> Markup {
         Some(share) => (percent(share), format!("{} of {}", count(part), count(whole))),
         None => ("none".to_owned(), "none were made".to_owned()),
     };
-    let calls = figures.fadvise;
+    let calls = figures.calls.fadvise;
     let redundant = calls.redundant() + report.unknown_but_redundant;
     let doubtful = calls.unknown.saturating_sub(report.unknown_but_redundant) + calls.pending;
     let decided = |part: (String, String)| match doubtful {
@@ -142,24 +142,25 @@ fn highlights(report: &Report, history: &History) -> Markup {
     let at_end = figures.replay.backlog_bytes.map_or("not measured".to_owned(), size);
     let highlights = [
         ("Wasted disk reads", wasted.filter(|_| doubtful == 0 || doubtful < calls.total)),
-        ("Redundant prefetch", decided(part(redundant, calls.total))),
+        ("Redundant prefetch", decided(part(redundant, calls.total)).filter(|_| figures.calls.seen)),
         ("Conversion ratio", ratio),
         ("Highest backlog", highest.map(|bytes| (size(bytes), format!("{at_end} at the end")))),
     ];
     let longest = |seconds: Option<f64>, how: &str| Some((duration(seconds?), how.to_owned()));
     // Where prefetch is not the story, the lag is.
-    let highlights = match report.impact.as_ref().filter(|_| figures.verdict != Verdict::Harmful) {
-        Some(impact) => [
-            ("Lagged for", longest(Some(impact.seconds), "within the trace")),
-            (
-                "Most behind",
-                impact.behind_bytes.map(|bytes| (size(bytes), "of the primary's WAL".to_owned())),
-            ),
-            ("Oldest commit", longest(impact.lag_seconds, "that waited for replay")),
-            highlights[3].clone(),
-        ],
-        None => highlights,
-    };
+    let highlights =
+        match report.impact.as_ref().filter(|_| figures.verdict != Verdict::Harmful || !figures.calls.seen) {
+            Some(impact) => [
+                ("Lagged for", longest(Some(impact.seconds), "within the trace")),
+                (
+                    "Most behind",
+                    impact.behind_bytes.map(|bytes| (size(bytes), "of the primary's WAL".to_owned())),
+                ),
+                ("Oldest commit", longest(impact.lag_seconds, "that waited for replay")),
+                highlights[3].clone(),
+            ],
+            None => highlights,
+        };
     html! {
         dl.highlights {
             @for (name, value) in highlights {

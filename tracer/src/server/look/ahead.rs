@@ -5,10 +5,8 @@ use std::collections::BTreeMap;
 
 use super::super::segments::Segments;
 use crate::model::{Lsn, Sizes, Time, WalAhead, WalPage, WalPart};
-use crate::wal::{Event, Record, Scanner, Segments as _, Stop, Why};
+use crate::wal::{Event, Record, Scanner, Stop, Why};
 
-/// The size of the sample, and of each read. Replay is about to read the same pages.
-const PIECE_BYTES: u64 = 1 << 20;
 /// Bounds the pieces that one look reads in search of a commit,
 const MOST_PIECES: usize = 8;
 /// and how far ahead of replay it gets.
@@ -111,20 +109,7 @@ impl Ahead {
 
     /// Whole pages from `first` on, and where they end.
     pub fn read(&mut self, first: WalPage, end: Lsn) -> (Vec<u8>, Lsn) {
-        let page_bytes = u64::from(self.sizes.wal_page_bytes);
-        let wanted = end.since(first.lsn).min(PIECE_BYTES).next_multiple_of(page_bytes);
-        let (mut pages, mut filled) = (vec![0; wanted as usize], 0);
-        let at = |filled: usize| Lsn(first.lsn.0.saturating_add(filled as u64));
-        while filled < pages.len()
-            && let Ok(more @ 1..) =
-                self.segments.read(WalPage { lsn: at(filled), ..first }, &mut pages[filled..])
-        {
-            filled += more;
-        }
-        self.segments.release();
-        pages.truncate(filled - filled % page_bytes as usize);
-        let next = at(pages.len());
-        (pages, next)
+        self.segments.piece(first, end)
     }
 }
 

@@ -1,0 +1,100 @@
+//! Runs the model of `assess` on the WAL that replay has just applied, for a trace without probes.
+
+use crate::model::{Lsn, Predicted, Sample, Server, Settings, Storage, WalPage};
+use crate::pg::PREFETCH_SINCE;
+use crate::predict::{Prediction, Predictor, Standby};
+use crate::server::Segments;
+use crate::wal::Scanner;
+
+/// What the real page cache holds is not known, so the model's keeps little more than what was just read. The analysis
+/// holds the result against the bytes that replay did read.
+const PAGE_CACHE_BYTES: u64 = 32 << 20;
+/// Bounds the model's memory. Like the small page cache, smaller buffers only add reads.
+const MOST_BUFFER_BYTES: u64 = 1 << 30;
+/// Bounds the work of one tick. The WAL before that is a gap.
+const MOST_BYTES: u64 = 256 << 20;
+
+pub struct Modeller {
+    standby: Standby,
+    predictor: Predictor,
+    scanner: Scanner,
+    /// The page that comes next.
+    next: Option<Lsn>,
+}
+
+impl Modeller {
+    /// The standby to model. `None` if it does not prefetch.
+    pub fn standby(
+        server: &Server,
+        settings: &Settings,
+        buffers: Option<u32>,
+        storage: Option<&Storage>,
+    ) -> Option<Standby> {
+        let major = server.major.filter(|&major| major >= PREFETCH_SINCE && settings.allow_prefetch())?;
+        let usual = Standby::new(major, server.sizes);
+        let most_buffers = (MOST_BUFFER_BYTES / u64::from(server.sizes.block_bytes)) as u32;
+        Some(Standby {
+            shared_buffers: buffers.unwrap_or(usual.shared_buffers).clamp(16, most_buffers),
+            maintenance_io_concurrency: (settings.maintenance_io_concurrency)
+                .map_or(usual.maintenance_io_concurrency, |it| it.min(1000)),
+            wal_decode_buffer_size: (settings.wal_decode_buffer_size)
+                .map_or(usual.wal_decode_buffer_size, |it| it.clamp(64 << 10, 16 << 20)),
+            readahead_bytes: storage.and_then(|it| it.readahead_bytes).unwrap_or(usual.readahead_bytes),
+            large_folios: storage.is_some_and(|it| it.large_folios),
+            page_cache_bytes: Some(PAGE_CACHE_BYTES),
+            ..usual
+        })
+    }
+
+    /// Keeps the model that there is, unless it is of another standby. A new one begins `from` there.
+    pub fn renew(model: &mut Option<Self>, standby: Option<Standby>, from: Option<Lsn>) {
+        if model.as_ref().map(|model| model.standby) != standby {
+            *model = standby.map(|standby| Self {
+                standby,
+                predictor: Predictor::new(standby),
+                scanner: Scanner::new(standby.sizes),
+                next: from.map(|lsn| page_of(lsn, &standby)),
+            });
+        }
+    }
+
+    /// `None` if replay has finished no page since the last call.
+    pub fn follow(&mut self, sample: &Sample, segments: &mut Segments) -> Option<Predicted> {
+        let (end, timeline) = (page_of(sample.replayed?, &self.standby), sample.timeline?);
+        let first = self.next.replace(end).filter(|&first| first < end)?;
+        let mut at = first.max(Lsn(end.0.saturating_sub(MOST_BYTES)));
+        let mut gap_bytes = at.since(first);
+        while at < end {
+            let (pages, next) = segments.piece(WalPage { timeline, lsn: at }, end);
+            let scanned = self.scanner.feed(at, &pages, &mut |record| self.predictor.feed(record));
+            if scanned.is_err() || pages.is_empty() {
+                gap_bytes += end.since(at);
+                break;
+            }
+            at = next;
+        }
+        let prediction = self.predictor.take();
+        if gap_bytes > 0 {
+            self.predictor.gap();
+        }
+        Some(Predicted { wal_bytes: end.since(first) - gap_bytes, gap_bytes, ..figures(&prediction) })
+    }
+}
+
+fn page_of(lsn: Lsn, standby: &Standby) -> Lsn {
+    Lsn(lsn.0 - lsn.0 % u64::from(standby.sizes.wal_page_bytes))
+}
+
+fn figures(Prediction { classes, disk, relations, .. }: &Prediction) -> Predicted {
+    Predicted {
+        calls: classes.total,
+        redundant_calls: classes.total - classes.used,
+        reads: disk.reads.on,
+        read_bytes: disk.bytes.on,
+        wasted_reads: disk.wasted_reads,
+        used_reads: disk.used_reads,
+        reads_without_prefetch: disk.reads.off,
+        relation: relations.first().filter(|it| it.reads.on > it.reads.off).map(|it| it.relation),
+        ..Predicted::default()
+    }
+}
