@@ -80,6 +80,49 @@ tests:
         alertname: PrefetchIsWastingTheDisk
         exp_alerts: []
 
+  - name: predicted reads fire as a prediction; a trickle and a verdict that is not harmful do not
+    interval: 15s
+    input_series:
+      - { series: 'fadvise_trace_predicted_needless_reads_total{standby="/predicted"}', values: 0+6000x20 120000x20 }
+      - { series: 'fadvise_trace_verdict{standby="/predicted",verdict="harmful"}', values: 1x20 0x20 }
+      - { series: 'fadvise_trace_predicted_needless_reads_total{standby="/trickle"}', values: 0+150x20 }
+      - { series: 'fadvise_trace_verdict{standby="/trickle",verdict="harmful"}', values: 1x20 }
+      - { series: 'fadvise_trace_predicted_needless_reads_total{standby="/neutral"}', values: 0+6000x20 }
+      - { series: 'fadvise_trace_verdict{standby="/neutral",verdict="harmful"}', values: 0x20 }
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: PrefetchIsWastingTheDisk
+        exp_alerts: []
+      - eval_time: 4m
+        alertname: PrefetchIsWastingTheDisk
+        exp_alerts:
+          - exp_labels: { standby: /predicted, basis: predicted, severity: warning }
+            exp_annotations:
+              summary: recovery_prefetch is probably wasting the disk of /predicted
+              description: Its WAL predicts 400 needless reads a second; without probes, none was measured. Run `fadvise-trace report` on the recordings for the prediction and the fix.
+      - eval_time: 9m
+        alertname: PrefetchIsWastingTheDisk
+        exp_alerts: []
+
+  - name: waste fires once the probes have come on for it; a calm standby without them does not
+    interval: 15s
+    input_series:
+      - { series: 'fadvise_trace_wasted_reads_total{standby="/woken"}', values: 0x19 0+7500x20 }
+      - { series: 'fadvise_trace_verdict{standby="/woken",verdict="harmful"}', values: 0x20 1x19 }
+      - { series: 'fadvise_trace_wasted_reads_total{standby="/calm"}', values: 9000x40 }
+      - { series: 'fadvise_trace_verdict{standby="/calm",verdict="harmful"}', values: 0x40 }
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: PrefetchIsWastingTheDisk
+        exp_alerts: []
+      - eval_time: 7m30s
+        alertname: PrefetchIsWastingTheDisk
+        exp_alerts:
+          - exp_labels: { standby: /woken, severity: warning }
+            exp_annotations:
+              summary: recovery_prefetch is wasting the disk of /woken
+              description: It causes 500 needless reads a second. Run `fadvise-trace report` on the recordings for the evidence and the fix.
+
   - name: a long drain and a stall fire, also in turns; a short drain and a spike do not
     interval: 15s
     input_series:

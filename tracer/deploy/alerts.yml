@@ -48,6 +48,19 @@ groups:
           summary: recovery_prefetch is wasting the disk of {{ $labels.standby }}
           description: It causes {{ $value | printf "%.0f" }} needless reads a second. Run `fadvise-trace report` on the recordings for the evidence and the fix.
 
+      # With `--probes never` no read is counted, and only this counter exists.
+      - alert: PrefetchIsWastingTheDisk
+        expr: |
+          rate(fadvise_trace_predicted_needless_reads_total[2m]) > 50
+          and ignoring (verdict) avg_over_time(fadvise_trace_verdict{verdict="harmful"}[2m]) > 0.5
+        for: 1m
+        labels:
+          severity: warning
+          basis: predicted
+        annotations:
+          summary: recovery_prefetch is probably wasting the disk of {{ $labels.standby }}
+          description: Its WAL predicts {{ $value | printf "%.0f" }} needless reads a second; without probes, none was measured. Run `fadvise-trace report` on the recordings for the prediction and the fix.
+
       # Stalled replay has no drain time: its backlog would last for as long as the stall.
       - alert: DroppedConnectionWouldStallCommits
         expr: fadvise_trace_drain_seconds > 60 or fadvise_trace_replay_stalled == 1
