@@ -33,7 +33,8 @@ spec:
           # The image must be on the node. If you push it to a registry, name it above and make this IfNotPresent.
           imagePullPolicy: Never
           command: [fadvise-trace, watch]
-          args: ["--listen=0.0.0.0:9754", "--record-dir=/var/lib/fadvise-trace", "--keep=500MB"]
+          # With `auto`, the probes are attached only while a standby is in trouble.
+          args: ["--probes=auto", "--listen=0.0.0.0:9754", "--record-dir=/var/lib/fadvise-trace", "--keep=500MB"]
           ports:
             - name: metrics
               containerPort: 9754

@@ -45,6 +45,8 @@ pub fn check(tracer: &Path, archive: &Path) -> Result<()> {
     );
     watch.stop(Signal::TERM)?;
     let mut watch = start()?;
+    // The standby is calm, so the next incident has the pod attach its probes long after it loaded them.
+    watch.await_probes(&label, false)?;
     let docker = command(&manual, "docker run")?.split_whitespace();
     let mut flags = Vec::from_iter(
         docker.filter_map(|flag| Some(format!("--cap-add=CAP_{}", flag.strip_prefix("--cap-add=")?))),

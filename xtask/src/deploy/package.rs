@@ -29,6 +29,8 @@ pub fn check(tracer: &Path, package: &Path) -> Result<()> {
     systemd.systemctl(&["start"])?;
     systemd.await_starts(&mut watch, 2)?;
     finds_it(&watch)?;
+    watch.await_probes(&label, false)?;
+    ensure!(watch.links()? == 0, "the probes are attached beside a calm standby");
 
     println!("After SIGKILL");
     systemd.systemctl(&["kill", "--signal=KILL"])?;

@@ -12,13 +12,17 @@ use crate::hosts::fixture::items;
 use crate::support::{PROGRAM, report};
 
 #[test]
-fn the_unit_sees_everything_and_outlives_its_folder() -> Result<()> {
+fn the_unit_sees_everything_outlives_its_folder_and_probes_only_in_trouble() -> Result<()> {
     let (systemd, mut watch) =
         Systemd::boot(&fs::read_to_string(deployed("fadvise-trace.service"))?, PROGRAM)?;
     let pair = pair_on(&systemd.host, one(NEWEST))?;
     pair.standby.limit_read_iops(Some(54321))?;
     watch.await_attaches(1)?;
-    touch_every_page(&pair)?;
+    // The backlog keeps the probes on, or brings them on, before replay makes a call.
+    let update = "update pgbench_accounts set abalance = 1 where aid % 30 = 0";
+    let backlog = pair.queue(|| pair.primary.script(&["checkpoint", update]))?;
+    watch.await_probes(&label(&pair), true)?;
+    pair.replay(&backlog)?;
     let scrape = watch
         .until("the calls", |it| it.sum("fadvise_calls_total", r#"class="fpi_covered""#) > Some(1000.0))?;
     assert_eq!(scrape.sum("fadvise_calls_total", r#"class="unknown""#), Some(0.0));
@@ -35,5 +39,17 @@ fn the_unit_sees_everything_and_outlives_its_folder() -> Result<()> {
     wait_for("the removal", 120, || Ok(fs::remove_dir_all(systemd.recordings()).is_ok()))?;
     systemd.await_starts(&mut watch, 2)?;
     assert!(watch.said("fadvise-trace: ").concat().contains("was removed"), "{:#?}", watch.said(""));
-    wait_for("a new recording", 120, || Ok(recorded()?.status == Some(0)))
+    wait_for("a new recording", 120, || Ok(recorded()?.status == Some(0)))?;
+
+    // This start found a calm standby. Its sandbox must let it see the disk reads, and attach for them.
+    watch.await_probes(&label(&pair), false)?;
+    assert_eq!(watch.links()?, 0);
+    pair.standby.evict()?;
+    touch_every_page(&pair)?;
+    watch.await_probes(&label(&pair), true)?;
+    assert_ne!(watch.links()?, 0);
+    touch_every_page(&pair)?;
+    watch.until("more calls", |it| it.sum("fadvise_calls_total", r#"class="fpi_covered""#) > Some(100.0))?;
+    assert_eq!(watch.said("warning"), [""; 0]);
+    Ok(())
 }
