@@ -15,7 +15,7 @@ enum Chore {
     Test(test::Args),
     /// Measure what tracing costs, beside strace, perf trace and bpftrace
     Bench(bench::Args),
-    /// Run `watch` under load and restarts, and check that it stays within its bounds
+    /// Run `watch` through incidents, restarts and calm spells, and check that it stays within its bounds
     Soak(soak::Args),
     /// Fuzz the parsers of WAL, recordings and logs
     Fuzz(fuzz::Args),
