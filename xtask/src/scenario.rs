@@ -108,6 +108,15 @@ impl Scenario {
         major >= 15 && !(self.name == "vacuum-freeze" && major >= 19)
     }
 
+    /// A primary with the scenario's data, and no standby yet. It says what each step is before it begins.
+    pub fn start(&self, options: Options, scale: u32, tell: impl Fn(&str)) -> Result<Pair> {
+        tell("Starting a primary");
+        options.settings(self.settings).start_loaded((self.name, self.about, scale), |pair| {
+            tell(&format!("Loading data at scale {scale}"));
+            (self.load)(pair, scale).map(drop)
+        })
+    }
+
     /// A pair whose standby is paused, with the scenario's WAL waiting.
     pub fn queue(&self, options: Options, setup: &Setup) -> Result<(Pair, Backlog)> {
         self.queue_telling(options, setup, |_| ())
@@ -120,12 +129,7 @@ impl Scenario {
         setup: &Setup,
         tell: impl Fn(&str),
     ) -> Result<(Pair, Backlog)> {
-        tell("Starting a primary");
-        let pair =
-            options.settings(self.settings).start_loaded((self.name, self.about, setup.scale), |pair| {
-                tell(&format!("Loading data at scale {}", setup.scale));
-                (self.load)(pair, setup.scale).map(drop)
-            })?;
+        let pair = self.start(options, setup.scale, &tell)?;
 
         tell("Cloning a standby");
         let mut settings = Vec::new();

@@ -3,6 +3,7 @@
 //! No signal is caught. However this process ends, its children die with it, and the pairs take all files along.
 
 mod assess;
+mod auto;
 mod child;
 mod goals;
 mod host;
@@ -79,6 +80,8 @@ enum Part {
     Start,
     /// Calls a second with none lost, on a synthetic target
     Throughput,
+    /// What `watch --probes auto` costs beside a healthy standby, and sees of an incident
+    Auto,
     /// Resident memory
     Memory,
     /// The speed and memory of `report`
@@ -181,6 +184,10 @@ fn measure(bench: &mut Bench, mock: Option<PathBuf>) -> Result<()> {
         if let Some(mock) = mock {
             throughput::measure(bench, &mock, pair.root())?;
         }
+    }
+    if args.wants(Part::Auto) {
+        auto::steady(bench)?;
+        auto::incidents(bench)?;
     }
     if args.wants_any(&[Part::Memory, Part::Report]) {
         memory::measure(bench)?;

@@ -52,6 +52,7 @@ impl Spread {
 pub enum Unit {
     Ratio,
     Percent,
+    Seconds,
     Milliseconds,
     Nanoseconds,
     Mebibytes,
@@ -64,6 +65,7 @@ impl Unit {
         let suffix = match self {
             Self::Ratio | Self::Count => "",
             Self::Percent => "%",
+            Self::Seconds => " s",
             Self::Milliseconds => " ms",
             Self::Nanoseconds => " ns",
             Self::Mebibytes => " MiB",
@@ -84,6 +86,7 @@ impl Unit {
         match self {
             Self::Ratio => format!("{value:.3}"),
             Self::Percent => format!("{:.2}", value * 100.0),
+            Self::Seconds => format!("{value:.2}"),
             Self::Milliseconds => format!("{:.0}", value * 1e3),
             Self::Nanoseconds => format!("{:.0}", value * 1e9),
             Self::Mebibytes => format!("{:.1}", value / f64::from(1 << 20)),

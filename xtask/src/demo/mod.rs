@@ -23,9 +23,14 @@ use crate::process::{is_root, ours_as_root, release_tracer};
 use crate::scenario::{self, Setup};
 use crate::tools;
 
+pub const SCENARIO: &str = "update-5pct";
+
+/// As on a small cloud volume.
+pub const READ_IOPS: u32 = 500;
+
 /// As in production, the data is much larger than the buffers. Replay runs ahead of its useless reads until it
 /// must write out a block that is still being read, so this also bounds the reads that outlast the fix.
-const STANDBY: Settings = &[("shared_buffers", "8MB")];
+pub const STANDBY: Settings = &[("shared_buffers", "8MB")];
 
 /// The fix comes after this long, or once half the backlog is replayed, so that there is an "after" to compare.
 const FIX_AFTER: Duration = Duration::from_secs(8);
@@ -41,7 +46,7 @@ const POLL: Duration = Duration::from_millis(50);
 #[derive(clap::Args)]
 pub struct Args {
     /// The workload whose WAL the standby replays
-    #[arg(long, default_value = "update-5pct", value_name = "NAME", value_parser = scenarios())]
+    #[arg(long, default_value = SCENARIO, value_name = "NAME", value_parser = scenarios())]
     scenario: String,
     /// pgbench's scale: each unit takes about 100 MB in /var/tmp
     #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..=1000))]
@@ -50,7 +55,7 @@ pub struct Args {
     #[arg(long, default_value = "on", value_parser = ["on", "off"])]
     prefetch: String,
     /// Cap the standby's reads a second, where cgroups allow; 0 for no cap
-    #[arg(long, default_value_t = 500)]
+    #[arg(long, default_value_t = READ_IOPS)]
     iops: u32,
     /// The PostgreSQL version [default: the newest at hand]
     #[arg(long, value_name = "MAJOR", value_parser = clap::value_parser!(u32).range(14..))]
