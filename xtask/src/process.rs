@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::{env, fs, thread};
 
 use anyhow::{Context, Result, ensure};
 
@@ -122,6 +122,13 @@ pub fn release_tracer() -> Result<PathBuf> {
     let built = build(&["build", "--release", "--package=fadvise-trace"])?;
     let tracer = built.into_iter().find(|executable| executable.name == "fadvise-trace");
     Ok(tracer.context("cargo built no fadvise-trace")?.path)
+}
+
+/// The BPF links that a process holds, by the kernel's account: one for each program that is attached.
+pub fn bpf_links(pid: u32) -> Result<u64> {
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo"))?.flatten();
+    let texts = descriptors.filter_map(|entry| fs::read_to_string(entry.path()).ok());
+    Ok(texts.filter(|text| text.contains("\nlink_type:")).count() as u64)
 }
 
 /// Polls `condition` until it holds, and fails when it has not after `seconds`.

@@ -107,7 +107,10 @@ fn never_predicts_the_calls_and_blames_only_what_the_disk_bears_out() -> Result<
             assert!(verdicts.iter().any(|verdict| summary["verdict"] == *verdict), "{what}");
             assert!(summary["fadvise"]["total"].is_null() && summary["source"] == "sampling", "{what}");
             let calls = truth.counters.prefetch;
-            assert!(calls > 1000 && whole(&predicted["fadvise"]).abs_diff(calls) < calls / 10, "{calls}, {what}");
+            assert!(
+                calls > 1000 && whole(&predicted["fadvise"]).abs_diff(calls) < calls / 10,
+                "{calls}, {what}"
+            );
             assert!(summary["reasons"].to_string().contains("prediction"), "{what}");
         }
     }

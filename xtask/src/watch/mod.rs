@@ -121,12 +121,9 @@ impl Watch {
         self.until(what, |it| it.sum("probes_attached", labels) == Some(attached.into())).map(drop)
     }
 
-    /// The BPF links that it holds, by the kernel's account: one for each program that is attached.
     /// Not for a `watch` in a container, whose pid is that of its runtime's client.
     pub fn links(&self) -> Result<u64> {
-        let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", self.pid))?.flatten();
-        let texts = descriptors.filter_map(|entry| fs::read_to_string(entry.path()).ok());
-        Ok(texts.filter(|text| text.contains("\nlink_type:")).count() as u64)
+        crate::process::bpf_links(self.pid)
     }
 
     pub fn scrape(&self) -> Result<Scrape> {

@@ -58,7 +58,8 @@ impl Script {
         };
         let (end, unreceived, served) = (EndReason::Signal, Some(0), (3000, 0));
         let (observations, source) = (Vec::new(), Source::Ebpf);
-        let mut script = Self { observations, now: 0, sample, server, source, end, unreceived, served, relation: 0 };
+        let mut script =
+            Self { observations, now: 0, sample, server, source, end, unreceived, served, relation: 0 };
         script.prefetch(RecoveryPrefetch::Try);
         script.limit(None);
         script.fact(Fact::Tick(Tick { at: Time(0), call: None, sample: Some(script.sample.clone()) }));

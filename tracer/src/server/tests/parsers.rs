@@ -6,7 +6,7 @@ use proptest::prelude::*;
 
 use crate::model::{Lsn, Pid, Sizes};
 use crate::server::cgroup::{Direction, Limit, cgroup_for, parse_io_max, parse_throttle};
-use crate::server::counters::{parse_device, parse_schedstat};
+use crate::server::counters::{parse_device, parse_read_bytes, parse_schedstat};
 use crate::server::files::{Control, inner_uid, parse_lock_file, user_name};
 use crate::server::find::configuration_folders;
 use crate::server::look::switch_point;
@@ -128,6 +128,7 @@ proptest! {
         prop_assert_eq!(Stat::parse(&stat), Some(Stat { comm, state: 'S', parent: Pid(parent), user, kernel: kernel.into(), began: 77 }));
         prop_assert_eq!(parse_schedstat(&format!("{user} {kernel} 1\n")), Some((user, kernel.into())));
         prop_assert_eq!(parse_schedstat("0 0 0\n"), None);
+        prop_assert_eq!(parse_read_bytes(&format!("rchar: 1\nread_bytes: {user}\nwrite_bytes: 2\n")), Some(user));
         let device = parse_device("sda", &format!("  {user}  1 {kernel} 2")).filter(|read| read.read_nanos == Some(2_000_000)).map(|read| (read.reads, read.bytes));
         prop_assert_eq!(device, Some((user, u64::from(kernel) * 512)));
         prop_assert_eq!(parse_syscall(&format!("17 0x3 {user:#x} 0x2000 0x0 0x1 0x2 0x3 0x4\n")), Some((17, [3, user, 8192, 0])));
@@ -162,7 +163,7 @@ proptest! {
     fn no_text_upsets_a_parser(text in r"(postgres: |startup| - |\\|0x|[0-9]{1,21}|[ :()/=,é\n\x00-]){0,24}") {
         let _ = (parse_lock_file(&text), user_name(&text, 1), inner_uid(&text, 1), parse_syscall(&text));
         let _ = (parse_io_max(&text, Direction::Read), parse_cpu_max(&text), switch_point(&text, 1), parse_throttle(&text, &text), cgroup_for("blkio", &text), Stat::parse(&text));
-        let _ = (parse_schedstat(&text), parse_device("", &text), Mount::parse(&text));
+        let _ = (parse_schedstat(&text), parse_read_bytes(&text), parse_device("", &text), Mount::parse(&text));
         prop_assert_eq!(Title::parse(&text).is_some(), text.starts_with("postgres: "));
     }
 }
