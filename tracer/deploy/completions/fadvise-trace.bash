@@ -38,7 +38,7 @@ _fadvise__trace() {
 
     case "${cmd}" in
         fadvise__trace)
-            opts="-D -h -V --pid --duration --interval --format --events --record --dsn --no-sql --fail-on --verbose --help --version report compare assess doctor watch"
+            opts="-D -h -V --pid --duration --interval --probes --format --events --record --dsn --no-sql --fail-on --verbose --help --version report compare assess doctor watch"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -58,6 +58,10 @@ _fadvise__trace() {
                     ;;
                 --interval)
                     COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --probes)
+                    COMPREPLY=($(compgen -W "always auto never" -- "${cur}"))
                     return 0
                     ;;
                 --format)
@@ -256,7 +260,7 @@ _fadvise__trace() {
             return 0
             ;;
         fadvise__subcmd__trace__subcmd__watch)
-            opts="-D -h --pid --listen --record-dir --keep --dsn --no-sql --verbose --help"
+            opts="-D -h --pid --listen --record-dir --keep --probes --dsn --no-sql --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -280,6 +284,10 @@ _fadvise__trace() {
                     ;;
                 --keep)
                     COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --probes)
+                    COMPREPLY=($(compgen -W "always auto never" -- "${cur}"))
                     return 0
                     ;;
                 --dsn)

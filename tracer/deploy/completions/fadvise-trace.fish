@@ -1,6 +1,6 @@
 # Print an optspec for argparse to handle cmd's options that are independent of any subcommand.
 function __fish_fadvise_trace_global_optspecs
-    string join \n pid= D= duration= interval= format= events record= dsn= no-sql fail-on= verbose h/help V/version
+    string join \n pid= D= duration= interval= probes= format= events record= dsn= no-sql fail-on= verbose h/help V/version
 end
 
 function __fish_fadvise_trace_needs_command
@@ -28,6 +28,9 @@ complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l pid -d 'The
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -s D -d 'The server\'s data directory' -r -F
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l duration -d 'End after this long, such as 60s or 5m' -r
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l interval -d 'Print a line this often; at least 100ms' -r
+complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l probes -d 'When the eBPF probes are attached: auto only while there is trouble; never samples, and predicts what prefetch does' -r -f -a "always\t''
+auto\t''
+never\t''"
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l format -d 'Text for people, or JSON Lines for programs' -r -f -a "text\t''
 json\t''"
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l record -d 'Also store the trace in a new file, for `fadvise-trace report`' -r -F
@@ -91,6 +94,9 @@ complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -s D 
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l listen -d 'Serve /metrics and /healthz here, such as 0.0.0.0:9754; a bare port means loopback' -r
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l record-dir -d 'Keep the newest recordings in this folder, for `fadvise-trace report`' -r -F
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l keep -d 'The most that the recordings take together; at least 1MB' -r
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l probes -d 'When the eBPF probes are attached: auto only while there is trouble; never samples, and predicts what prefetch does' -r -f -a "always\t''
+auto\t''
+never\t''"
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l dsn -d 'Where to ask for names that the catalog files lack, and where the WAL ends; best the primary [default: the PG* variables, else the server\'s own socket]' -r
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l no-sql -d 'Never log in; names come from the catalog files only'
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l verbose -d 'Print what the probes log'

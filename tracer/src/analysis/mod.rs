@@ -123,6 +123,11 @@ impl Analyzer {
         self.state.spans.interval_due = Some(Time(u64::MAX));
     }
 
+    /// The cause in force.
+    pub fn cause(&self) -> Option<Cause> {
+        self.course.cause()
+    }
+
     /// Those of the busiest relations that have no name. `None` if no relation has been seen.
     pub fn unnamed(&self, most: usize) -> Option<Vec<Relation>> {
         let State { ledger, known, clues, blame, unprobed, .. } = &self.state;

@@ -105,10 +105,8 @@ fn prefetch(findings: &Findings) -> Vec<Advice> {
     let settings = summary.phases.iter().map(|phase| &phase.settings).chain([&summary.settings]);
     let before = settings.filter_map(|it| it.recovery_prefetch).rfind(|it| *it != RecoveryPrefetch::Off);
     let undo = match before {
-        Some(RecoveryPrefetch::On) => "Set recovery_prefetch=on in the same way.",
-        _ => {
-            "Set recovery_prefetch=try in the same way, or run ALTER SYSTEM RESET recovery_prefetch and reload."
-        }
+        Some(RecoveryPrefetch::On) => "Set recovery_prefetch=on again, and reload.",
+        _ => "Set recovery_prefetch=try, or run ALTER SYSTEM RESET recovery_prefetch. Then reload.",
     };
     advice.push(advise(Topic::Undo, undo, []));
     advice
@@ -180,11 +178,11 @@ fn primary(findings: &Findings) -> Option<Advice> {
                 "The walreceiver is up, but hears nothing. If the link is dead and this standby is synchronous, commits \
                  on the primary hang. The walreceiver connects anew after wal_receiver_timeout.",
             ),
-            (Walreceiver::Streaming, _) if figures.replay.restore_commands_ahead > Some(0) => say(
-                "The walreceiver is up, and no backlog would delay a new one. restore_command would run before it starts.",
-            ),
+            (Walreceiver::Streaming, _) if figures.replay.restore_commands_ahead > Some(0) => {
+                say("The walreceiver is up. If it drops, a new one starts once restore_command has run.")
+            }
             (Walreceiver::Streaming, _) => {
-                say("The walreceiver is up, and no backlog would delay a new one.")
+                say("The walreceiver is up. If it drops, a new one can start at once.")
             }
             _ => say(
                 "No walreceiver is streaming, and no backlog is in its way. If this standby is synchronous, commits on \

@@ -100,11 +100,12 @@ pub fn quota(signs: &Signs) -> Vec<String> {
 pub fn damage(signs: &Signs) -> Vec<String> {
     let segment = signs.replay.segment.as_ref().map_or(String::new(), |segment| format!(", in {segment}"));
     let checked = "The record there fails our own checks too, and valid ones follow it.";
+    let alike = "A copy of a segment that was not yet full, or of a recycled one, looks the same.";
     let fetches = signs.archive.fetched_in_vain;
     sentences([
         stood(signs, &segment),
         signs.replay.complaint.as_ref().map(quote),
-        signs.replay.damaged.then(|| checked.to_owned()),
+        signs.replay.damaged.then_some(checked).or((fetches > 0).then_some(alike)).map(str::to_owned),
         (fetches > 0).then(|| format!("restore_command fetched the segment {} meanwhile.", times(fetches))),
     ])
 }

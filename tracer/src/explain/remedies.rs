@@ -158,6 +158,10 @@ pub fn next(diagnosis: &Diagnosis) -> Option<String> {
         Doubt::Unseen => return None,
         Doubt::TooEarly => TRACE_LONGER.to_owned(),
         Doubt::EarlierReads => EARLIER_READS.to_owned(),
+        Doubt::Replay if diagnosis.signs.unprobed => {
+            "Samples do not show what holds replay back. A trace with the probes shows its system calls."
+                .to_owned()
+        }
         Doubt::Replay => {
             "What holds replay back could not be named. Its wait events and system calls show where to look."
                 .to_owned()

@@ -69,14 +69,16 @@ fn commits(impact: &Impact) -> Option<String> {
     let forecast = forecast.or(impact.stalled.then(|| "until replay moved again (forecast)".to_owned()));
     Some(match (impact.commits_hung_seconds.map(duration), forecast) {
         (Some(hung), Some(_)) if let Some(would) = would => format!(
-            "If it is synchronous, commits on the primary hung for at least {hung} (measured), and could have for {} (forecast).",
+            "If it is a synchronous standby, commits on the primary hung for at least {hung} (measured), and could have for {} (forecast).",
             duration(would)
         ),
         (Some(hung), _) => {
-            format!("If it is synchronous, commits on the primary hung for at least {hung} (measured).")
+            format!(
+                "If it is a synchronous standby, commits on the primary hung for at least {hung} (measured)."
+            )
         }
         (None, forecast) => format!(
-            "If it is synchronous, a dropped connection would have hung commits on the primary {}.",
+            "If it is a synchronous standby, a dropped connection would have hung commits on the primary {}.",
             forecast?
         ),
     })
@@ -115,7 +117,7 @@ pub fn progress(progress: &Progress) -> String {
     };
     let size = |amount: u64| bytes(amount as f64);
     let mut text = match (progress.done_bytes, progress.total_bytes) {
-        (Some(0), None) => format!("Recovery has all the way to {goal} still to go."),
+        (Some(0), None) => format!("Recovery is at its start, and runs to {goal}."),
         (Some(done), Some(total)) => {
             let part = percent(share(done, total).unwrap_or(1.0));
             format!("Recovery is {part} of the way to {goal}: {} of {}.", size(done), size(total))

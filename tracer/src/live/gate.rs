@@ -1,6 +1,7 @@
 //! Decides when `--probes auto` has the probes on: from the first sign of trouble until a calm spell has passed.
 
 use crate::model::SECOND;
+use crate::report::Cause;
 use crate::server::Ease;
 
 /// WAL that waits for this long is a backlog, and no burst of work.
@@ -11,6 +12,8 @@ const READ_BYTES: u64 = 1 << 20;
 const CALM: (u64, u64) = (30 * SECOND, 16 * 60 * SECOND);
 /// which is within so many times that length.
 const SOON: u64 = 4;
+/// An archive with nothing new makes `restore_command` fail all day. It is listened to for one spell in this time.
+const LISTEN_EVERY: u64 = 3600 * SECOND;
 
 /// Times are those of the probes' clock.
 #[derive(Default)]
@@ -23,6 +26,7 @@ pub struct Gate {
     count: Option<(u64, u64)>,
     /// How far the reads were then ahead of the steady flow.
     excess: u64,
+    listened: Option<u64>,
 }
 
 impl Gate {
@@ -45,6 +49,20 @@ impl Gate {
             || self.strained_since.is_some_and(|since| now.saturating_sub(since) >= STRAIN)
         {
             self.trouble(now);
+        }
+    }
+
+    /// Some trouble shows only in the diagnosis, such as a silent link.
+    pub fn diagnosed(&mut self, now: u64, cause: Cause) {
+        match cause {
+            Cause::RestoreFailing if self.listened.is_some_and(|then| now - then < LISTEN_EVERY) => {}
+            Cause::RestoreFailing => {
+                self.listened = Some(now);
+                self.trouble(now);
+            }
+            Cause::ApplyDelay => {}
+            _ if cause.is_trouble() => self.trouble(now),
+            _ => {}
         }
     }
 
@@ -104,6 +122,20 @@ mod tests {
         let changes = changes([&trouble[..], &calm(40), &trouble, &calm(600), &trouble, &calm(100)].concat());
         let spells = Vec::from_iter(changes.chunks(2).map(|span| (span[1] - span[0]) / SECOND));
         assert_eq!(spells, [30, 60, 30]);
+    }
+
+    #[test]
+    fn of_the_causes_that_last_all_day_only_trouble_holds_it_open() {
+        let open_seconds = |cause| {
+            let mut gate = Gate::default();
+            let is_open = |second: &u64| {
+                gate.diagnosed(second * SECOND, cause);
+                gate.is_open(second * SECOND)
+            };
+            (0..7200).filter(is_open).count()
+        };
+        let causes = [Cause::NoWrites, Cause::ApplyDelay, Cause::RestoreFailing, Cause::SilentLink];
+        assert_eq!(causes.map(open_seconds), [0, 0, 60, 7200]);
     }
 
     proptest! {

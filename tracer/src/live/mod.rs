@@ -13,6 +13,7 @@ mod restores;
 mod sampler;
 mod sequence;
 mod signals;
+mod standin;
 mod translate;
 mod worker;
 

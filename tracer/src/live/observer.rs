@@ -7,15 +7,17 @@ use super::log::{Log, Words};
 use super::modeller::Modeller;
 use super::probing::{Mode, Probing};
 use super::sampler::{NEAR, Sampler};
+use super::standin::StandIn;
 use super::translate::{Item, Translator};
 use crate::analysis::verdict::REAL_BACKLOG;
 use crate::model::{
-    Call, CallInProgress, Clock, Evidence, Fact, File, Lsn, Object, Observation, Operation, Relation,
-    Restore, SECOND, Sample, Server, Settings, Setup, Source, Start, Storage, Tick, Time,
+    Call, CallInProgress, Clock, Evidence, Fact, File, Object, Observation, Operation, Relation, Restore,
+    SECOND, Sample, Server, Settings, Setup, Source, Start, Storage, Tick, Time,
 };
 use crate::output::say;
 use crate::pg::PREFETCH_SINCE;
 use crate::probe::{self, clock};
+use crate::report::Cause;
 use crate::server::{Ease, PRIVILEGES, Segments};
 use crate::wal::Follower;
 
@@ -24,15 +26,6 @@ const SURVEY_BUSY: u64 = SECOND;
 /// and otherwise. It is the dearest part of an idle trace.
 const SURVEY_IDLE: u64 = 10 * SECOND;
 
-/// What the last sample showed.
-#[derive(Default)]
-struct Trail {
-    replayed: Option<Lsn>,
-    read_bytes: Option<u64>,
-    /// The process's CPU time, and since when it has been that.
-    asleep: Option<(u64, Time)>,
-}
-
 pub struct Observer {
     sampler: Sampler,
     server: Server,
@@ -40,9 +33,7 @@ pub struct Observer {
     probing: Probing,
     /// Whether the last try to attach the programs failed.
     refused: bool,
-    /// Only without probes.
-    modeller: Option<Modeller>,
-    trail: Trail,
+    stand_in: StandIn,
     /// How many of the walreceiver's events the stream has said to be lost.
     receiver_lost: u64,
     translator: Translator,
@@ -90,8 +81,7 @@ impl Observer {
             began: 0,
             probing,
             refused: false,
-            modeller: None,
-            trail: Trail::default(),
+            stand_in: StandIn::default(),
             receiver_lost: 0,
             blind_to_disk,
             surveyed: 0,
@@ -120,8 +110,11 @@ impl Observer {
     }
 
     /// Turns the probes on or off after the tick at `stamp`, as the gate wants them.
-    pub fn heed_gate(&mut self, stamp: u64, emit: &mut impl FnMut(&Observation)) {
-        let wanted = self.sampler.gate().is_open(clock::now());
+    pub fn heed_gate(&mut self, stamp: u64, cause: Option<Cause>, emit: &mut impl FnMut(&Observation)) {
+        let (mut gate, now) = (self.sampler.gate(), clock::now());
+        cause.into_iter().for_each(|cause| gate.diagnosed(now, cause));
+        let wanted = gate.is_open(now);
+        drop(gate);
         if self.probing.mode != Mode::Auto || wanted == self.probing.is_on() {
             return;
         }
@@ -154,7 +147,7 @@ impl Observer {
             emit(&Fact::Probes { at, attached: false }.into());
             sample.read_bytes = self.sampler.target().read_bytes();
         }
-        self.trail.replayed = sample.replayed;
+        self.stand_in.begin(&sample);
         self.follow_receiver();
         self.survey(self.began, emit);
         self.tell(emit);
@@ -250,36 +243,24 @@ impl Observer {
         }
     }
 
-    /// Gets from a sample what the probes would have told. Returns the call that the process sleeps in.
+    /// Handles a sample that was taken without probes. Returns the call that the process sleeps in.
     fn make_do(
         &mut self,
         at: Time,
         sample: &Sample,
         emit: &mut impl FnMut(&Observation),
     ) -> Option<CallInProgress> {
-        self.read_disk |=
-            std::mem::replace(&mut self.trail.read_bytes, sample.read_bytes) != sample.read_bytes;
-        let from = std::mem::replace(&mut self.trail.replayed, sample.replayed);
-        if self.probing.mode == Mode::Never && from != sample.replayed {
-            let buffers = self.sampler.target().buffers();
-            let standby = Modeller::standby(&self.server, &self.settings, buffers, self.storage.first());
-            Modeller::renew(&mut self.modeller, standby, from);
-            if let Some(predicted) =
-                self.modeller.as_mut().and_then(|it| it.follow(sample, &mut self.segments))
-            {
+        self.read_disk |= self.stand_in.has_read(sample);
+        if self.probing.mode == Mode::Never {
+            let standby = || {
+                let buffers = self.sampler.target().buffers();
+                Modeller::standby(&self.server, &self.settings, buffers, self.storage.first())
+            };
+            if let Some(predicted) = self.stand_in.predict(sample, standby, &mut self.segments) {
                 emit(&Fact::Predicted(predicted).into());
             }
         }
-        let running = sample.cpu?.running;
-        self.trail.asleep.take_if(|(earlier, _)| *earlier != running);
-        let (_, since) = *self.trail.asleep.get_or_insert((running, at));
-        let (glimpse, _) = sample.glimpses.last()?;
-        Some(CallInProgress {
-            since,
-            syscall: glimpse.syscall?,
-            object: Object::Other,
-            wait_event: glimpse.wait_event,
-        })
+        self.stand_in.call(at, sample)
     }
 
     fn look_back(&self) -> u32 {

@@ -118,7 +118,9 @@ impl<A: Audience> Worker<A> {
                     self.sink.ticked =
                         Instant::now() - Duration::from_nanos(clock::now().saturating_sub(mark.stamp));
                     self.observer.tick(&mark, &mut |observation| self.sink.emit(observation));
-                    self.observer.heed_gate(mark.stamp, &mut |observation| self.sink.emit(observation));
+                    let cause = self.sink.analyzer.cause();
+                    self.observer
+                        .heed_gate(mark.stamp, cause, &mut |observation| self.sink.emit(observation));
                     (ticks, active) = (ticks + 1, active | std::mem::take(&mut self.sink.sighted));
                     if active && named_at.is_none_or(|then| ticks - then >= NAMING_TICKS) {
                         (named_at, active) = (self.want_names().then_some(ticks), false);

@@ -52,6 +52,7 @@ impl Tally {
         for class in Class::ALL {
             self.classes[class as usize] += figures.calls.fadvise.class(class);
         }
+        self.has_probes |= figures.calls.seen;
         self.probed_seconds += figures.probes.map_or(0.0, |probes| probes.seconds);
         self.lost_events += figures.lost_events;
         self.add_reads(figures, |count| count);

@@ -125,6 +125,11 @@ impl Course {
         });
     }
 
+    /// The cause in force.
+    pub fn cause(&self) -> Option<Cause> {
+        self.held.as_ref().map(|diagnosis| diagnosis.cause)
+    }
+
     pub fn now(&self, state: &State) -> Diagnosis {
         self.held.clone().unwrap_or_else(|| rules::diagnose(state.signs()))
     }

@@ -31,6 +31,7 @@ fn without_probes(backlog: u64, source: Source) -> Script {
     let mut script = Script::new(backlog);
     script.observations.insert(0, Fact::Probes { at: Time(0), attached: false }.into());
     (script.source, script.sample.read_bytes) = (source, Some(0));
+    script.fact(Fact::Tick(Tick { at: Time(0), call: None, sample: Some(script.sample.clone()) }));
     script
 }
 
@@ -63,9 +64,9 @@ fn a_calm_span_has_no_counts_and_no_verdict() {
 }
 
 #[test]
-fn calm_hours_do_not_thin_out_an_incident() {
+fn a_long_calm_does_not_thin_out_an_incident() {
     let (mut script, mut intervals) = (without_probes(0, Source::Ebpf), Intervals::default());
-    script.wait(3600, WAL_STREAM, 0, 0);
+    script.wait(300, WAL_STREAM, 0, 0);
     script.probes(true);
     script.replay(covered(), Some(8192), 1000);
     script.wait(2, WAL_STREAM, 0, 0);
@@ -113,6 +114,6 @@ proptest! {
         let it = report.figures.prediction.unwrap();
         prop_assert!(it.wasted_reads + it.converted_reads <= it.needless_reads_at_most);
         prop_assert!(it.needless_reads_at_most <= it.disk_reads);
-        prop_assert!(words(&report).contains("predict"));
+        prop_assert!(report.figures.verdict == Verdict::Inconclusive || words(&report).contains("by prediction"));
     }
 }

@@ -80,6 +80,10 @@ fn the_sync_before_redo_and_the_checkpoint_after_it_are_named() -> Result<()> {
     })?;
     pair.standby.configure(&[("fsync", "on")])?;
     pair.standby.impose(Quota::Writes(1 << 20))?;
+    // The kernel may have written out what the server left. It has had no time for these.
+    for number in 0..16 {
+        fs::write(pair.standby.data().join(format!("unsynced-{number}")), vec![1; 1 << 20])?;
+    }
     pair.standby.spawn()?;
     let case = Case::open(&pair)?;
     let syncing = case.await_with("syncing_files", |it| it["culprit"]["path"].is_string())?;

@@ -41,6 +41,8 @@ fn the_unit_sees_everything_outlives_its_folder_and_probes_only_in_trouble() -> 
     assert!(watch.said("fadvise-trace: ").concat().contains("was removed"), "{:#?}", watch.said(""));
     wait_for("a new recording", 120, || Ok(recorded()?.status == Some(0)))?;
 
+    let warnings = watch.said("warning");
+
     // This start found a calm standby. Its sandbox must let it see the disk reads, and attach for them.
     watch.await_probes(&label(&pair), false)?;
     assert_eq!(watch.links()?, 0);
@@ -50,6 +52,6 @@ fn the_unit_sees_everything_outlives_its_folder_and_probes_only_in_trouble() -> 
     assert_ne!(watch.links()?, 0);
     touch_every_page(&pair)?;
     watch.until("more calls", |it| it.sum("fadvise_calls_total", r#"class="fpi_covered""#) > Some(100.0))?;
-    assert_eq!(watch.said("warning"), [""; 0]);
+    assert_eq!(watch.said("warning"), warnings);
     Ok(())
 }

@@ -63,7 +63,7 @@ fn a_burst_in_a_week_of_broken_traces_keeps_its_height() {
     for minute in 0..7 * 24 * 60 {
         let (figures, height) = (&mut interval.figures, if minute == 5000 { 9000 } else { 10 });
         figures.from = BEGINNING.plus(minute * 60 * SECOND);
-        figures.to = figures.from.plus(SECOND);
+        (figures.to, figures.probes) = (figures.from.plus(SECOND), None);
         (figures.replay.backlog_bytes, figures.disk.relations.relation_reads) = (Some(height), Some(height));
         history.interval(&interval);
     }
