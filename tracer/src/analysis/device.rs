@@ -45,6 +45,8 @@ struct Span {
     served: Option<Load>,
     /// By the startup process.
     submitted: Load,
+    /// The time in which those were counted.
+    probed_nanos: u64,
     used_reads: u64,
     waiting_nanos: u64,
     at_limit_nanos: u64,
@@ -123,6 +125,11 @@ impl Device {
         self.waiting.flushed = true;
     }
 
+    /// Reads may have been queued unseen, as before a trace.
+    pub fn inherit(&mut self) {
+        (self.waiting.flushed, self.waiting.traced_nanos, self.waiting.lull_nanos) = Default::default();
+    }
+
     pub fn queued_seconds(&self) -> f64 {
         self.waiting.seconds
     }
@@ -147,6 +154,7 @@ impl Device {
         let queue = self.follow_queue(submitted, served, step.nanos);
         for span in [&mut self.second, &mut self.interval, &mut self.whole] {
             span.nanos = span.nanos.saturating_add(step.nanos);
+            span.probed_nanos = span.probed_nanos.saturating_add(step.probed_nanos());
             span.waiting_nanos = span.waiting_nanos.saturating_add(step.budget[Limit::Disk]);
             span.used_reads = span.used_reads.saturating_add(step.used_reads());
             span.submitted.add(submitted);
@@ -241,7 +249,7 @@ impl Device {
             readahead_bytes: self.storage.readahead_bytes,
             reads_per_second: span.served.and_then(|load| per_second(load.reads, span.nanos)),
             mean_read_bytes: span.served.and_then(|load| load.bytes.checked_div(load.reads)),
-            submitted_reads_per_second: per_second(span.submitted.reads, span.nanos)
+            submitted_reads_per_second: per_second(span.submitted.reads, span.probed_nanos)
                 .filter(|_| span.submitted.reads > 0 && !self.estimated),
             read_iops_limit: self.storage.read_iops_limit,
             read_bytes_limit: self.storage.read_bytes_limit,

@@ -47,6 +47,10 @@ impl Devices {
         self.devices.iter_mut().for_each(Device::restart);
     }
 
+    pub fn inherit(&mut self) {
+        self.devices.iter_mut().for_each(Device::inherit);
+    }
+
     pub fn reset(&mut self) {
         self.devices.iter_mut().for_each(Device::reset);
     }

@@ -67,8 +67,8 @@ pub fn figures(state: &State, span: &Span, verdict: Verdict, forecast: &Forecast
     }
 }
 
-pub fn prediction(state: &State, Totals { modelled: it, .. }: &Totals) -> Option<Prediction> {
-    (state.known.predicts() && (state.known.may_prefetch() || it.wal_bytes > 0)).then_some(Prediction {
+pub fn prediction(state: &State, totals @ Totals { modelled: it, .. }: &Totals) -> Option<Prediction> {
+    (state.predicts(totals) && (state.known.may_prefetch() || it.wal_bytes > 0)).then_some(Prediction {
         wal_bytes: it.wal_bytes,
         gap_bytes: it.gap_bytes,
         fadvise: it.calls,
@@ -136,14 +136,16 @@ pub fn if_waits_known(state: &State, waits: Vec<WaitTime>) -> Option<Vec<WaitTim
 
 fn time_spent(totals: &Totals, true_times: bool, probed: bool) -> TimeSpent {
     let (budget, redundant) = (totals.budget, totals.blocks.redundant_nanos);
+    let probed_busy = totals.probed_busy_nanos;
     TimeSpent {
         user_seconds: totals.user_nanos.map(seconds),
         kernel_seconds: totals.kernel_nanos.map(seconds),
         cpu_wait_seconds: totals.run_queue_nanos.map(seconds),
         busy_seconds: true_times.then(|| seconds(budget.busy())),
+        probed_busy_seconds: true_times.then(|| seconds(probed_busy)),
         redundant_prefetch_seconds: probed.then(|| seconds(redundant)),
         redundant_prefetch_share: (true_times && probed)
-            .then(|| share(redundant, budget.busy()).unwrap_or(0.0)),
+            .then(|| share(redundant, probed_busy).unwrap_or(0.0)),
         by_cause: true_times.then(|| Causes(Limit::ALL.map(|limit| seconds(budget[limit])))),
     }
 }

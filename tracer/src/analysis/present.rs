@@ -58,7 +58,7 @@ impl State {
             major: self.known.start.server.major,
             disk_visible: self.disk_visible(&totals.blocks),
             sight: self.known.sight(),
-            predicts: self.known.predicts(),
+            predicts: self.predicts(totals),
             limit: self.limit(totals),
         };
         verdict::judge(totals, &context)
@@ -106,7 +106,16 @@ impl State {
 
     /// Whether calls were looked for in some part of a span.
     pub fn was_probed(&self, totals: &Totals) -> bool {
-        !self.known.predicts() && (totals.probed_nanos() > 0 || totals.nanos == 0)
+        totals.probed_nanos() > 0 || totals.nanos == 0 && !self.known.predicts()
+    }
+
+    /// Whether a span is judged by the model. Of traces in several modes, those with the most calls decide.
+    pub fn predicts(&self, totals: &Totals) -> bool {
+        match (totals.modelled.nanos, totals.probed_nanos()) {
+            (0, _) => totals.nanos == 0 && self.known.predicts(),
+            (_, 0) => true,
+            _ => totals.modelled.calls > totals.blocks.calls,
+        }
     }
 
     pub fn disk_visible(&self, counts: &Counts) -> bool {

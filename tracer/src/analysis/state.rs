@@ -91,6 +91,9 @@ impl State {
         self.blame.break_off();
         self.blame.lose_time();
         self.stopwatch.forget_calls(at);
+        if attached {
+            self.devices.inherit();
+        }
     }
 
     /// Forgets all that was counted before `at`.
@@ -275,6 +278,7 @@ impl State {
             && backlog.zip(step.replayed_bytes).is_some_and(|(waiting, replayed)| replayed >= waiting)
             && self.lag.backlog().is_some_and(|bytes| bytes < REAL_BACKLOG);
         self.stopwatch.close_step(at, sample, kept_up || self.lag.backlog() == Some(0), unprobed, &mut step);
+        step.probed_busy_nanos = if unprobed { 0 } else { step.budget.busy() };
         if self.known.predicts() {
             self.unprobed.weigh(&mut step);
             self.devices.estimate(&step, self.known.may_prefetch());

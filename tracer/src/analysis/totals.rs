@@ -110,6 +110,7 @@ impl Counts {
 counters! {
     /// What prefetch is predicted to have done in a trace without probes.
     Modelled {
+        nanos: u64,
         wal_bytes: u64,
         gap_bytes: u64,
         calls: u64,
@@ -231,6 +232,8 @@ counters! {
         received_bytes: Option<u64>,
         /// What was replayed while the probes were on.
         probed_bytes: Option<u64>,
+        /// Replay's busy time then.
+        probed_busy_nanos: u64,
     }
 }
 

@@ -2,7 +2,6 @@
 
 use foldhash::HashMap;
 
-use super::findings::Limit;
 use super::totals::{Modelled, Totals};
 use crate::model::{Predicted, Relation, Sample, Time};
 
@@ -71,7 +70,7 @@ impl Unprobed {
     }
 
     /// The model caches next to nothing. Its reads happened only as far as the bytes that were read allow, and which of
-    /// them did is not known. The step's time must have been divided up.
+    /// them did is not known.
     pub fn weigh(&mut self, step: &mut Totals) {
         let it = std::mem::take(&mut self.predicted);
         let [all, wasted, used, without, bytes] =
@@ -81,13 +80,14 @@ impl Unprobed {
         self.unexplained_bytes = read.map_or(0, |read| read.saturating_sub(bytes).min(AHEAD_BYTES));
         let (least, most) = match read {
             Some(read) if read < bytes => [(all as f64 * read as f64 / bytes as f64) as u64; 2].into(),
-            None if step.budget[Limit::Disk] <= step.nanos / 2 => (0, all),
-            _ => (all, all),
+            Some(_) => (all, all),
+            None => (0, all),
         };
         let needless = all.saturating_sub(without);
         let certain = needless.saturating_sub(all - least);
         let wasted_reads = wasted.saturating_sub(all - least).min(certain);
         step.modelled = Modelled {
+            nanos: step.nanos,
             wal_bytes: it.wal_bytes,
             gap_bytes: it.gap_bytes,
             calls: it.calls.min(MOST),

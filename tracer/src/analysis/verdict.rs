@@ -172,7 +172,7 @@ fn harm(totals: &Totals, context: &Context, further_reads: u64) -> Option<Harm> 
     // Where the calls also read from disk, that is the harm, and the time is a part of it.
     let cpu = context.sight.true_times
         && counts.redundant.saturating_sub(wasted) >= SOME_CALLS.max(wasted)
-        && share(counts.redundant_nanos, totals.budget.busy()) >= Some(CPU_SHARE)
+        && share(counts.redundant_nanos, totals.probed_busy_nanos) >= Some(CPU_SHARE)
         && counts.redundant_nanos >= totals.prefetching_nanos / 100;
     let major_part = |part: u64| disk && part >= needless / 5;
     (disk || cpu).then(|| Harm { waste: major_part(wasted), conversion: major_part(converted), cpu })

@@ -31,7 +31,8 @@ pub fn costliest(summary: &Summary, full: bool) -> Option<String> {
             several.unwrap_or_default() + &when.map(|when| format!(", until {when}")).unwrap_or_default()
         }
     };
-    let (disk, busy) = (summary.figures.disk.relations, summary.figures.time.and_then(|it| it.busy_seconds));
+    let (disk, busy) =
+        (summary.figures.disk.relations, summary.figures.time.and_then(|it| it.probed_busy_seconds));
     let part = |part: Option<u64>, whole: Option<u64>| share(part.filter(|&part| part > 0)?, whole?);
     let time = job.replay_seconds.zip(busy.filter(|&busy| busy > 0.0)).map(|(own, all)| (own / all).min(1.0));
     let costs = [

@@ -223,7 +223,7 @@ pub fn doubt(doubt: Doubt, signs: &Signs) -> Option<Vec<String>> {
     let say = |text: &str| Some(text.to_owned());
     Some(match doubt {
         Doubt::Replay | Doubt::EarlierReads | Doubt::Unpredictable => return None,
-        Doubt::Unseen => sentences([say("The input does not show the server's state.")]),
+        Doubt::Unseen => sentences([say("The trace does not show enough of the server's state.")]),
         Doubt::TooEarly => sentences([say("It takes a second or two to tell a lag from a burst of work.")]),
         Doubt::NoSource => sentences([say("Neither primary_conninfo nor restore_command is set.")]),
         Doubt::NoAttempt if signs.unprobed && signs.stream.wanted => {

@@ -12,11 +12,16 @@ pub fn is_predicted(figures: &Figures) -> bool {
     figures.prediction.is_some() && !matches!(figures.verdict, Verdict::Off | Verdict::Inconclusive)
 }
 
+/// The verdict's word, and whether it is a prediction.
+pub fn verdict(figures: &Figures) -> String {
+    format!("{}{}", figures.verdict.word(), if is_predicted(figures) { " by prediction" } else { "" })
+}
+
 /// Why calls and disk reads were not counted throughout, if they were not.
 pub fn lack(summary: &Summary) -> Option<String> {
     let probes = summary.figures.probes.filter(|it| it.seconds_off > 0.0)?;
     Some(match summary.source {
-        Source::Sampling => {
+        Source::Sampling if probes.seconds == 0.0 => {
             "With --probes never, no call, job or message of the server is seen, and replay's time is sampled.".to_owned()
         }
         _ if probes.seconds == 0.0 => "The probes were off throughout, so no call was counted.".to_owned(),
@@ -31,9 +36,11 @@ pub fn lack(summary: &Summary) -> Option<String> {
 /// What a verdict rests on, if that is the model.
 pub fn reasons(findings: &Findings) -> Option<Vec<String>> {
     let it = findings.grounds.prediction?;
+    let counted_bytes = findings.summary.figures.disk.unprobed_bytes.is_some();
     let basis = format!(
-        "This is a prediction, from the {} of WAL that replay applied and the bytes that it read from disk.",
-        bytes(it.wal_bytes as f64)
+        "This is a prediction, from the {} of WAL that replay applied{}.",
+        bytes(it.wal_bytes as f64),
+        if counted_bytes { " and the bytes that it read from disk" } else { "" }
     );
     let reads = counted(it.disk_reads, "disk read");
     let reason = match findings.finding {

@@ -5,6 +5,7 @@ mod feed;
 mod gate;
 mod log;
 mod losses;
+mod metronome;
 mod modeller;
 mod observer;
 mod opening;
@@ -28,10 +29,10 @@ use fadvise_trace_common::SLOTS;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::runtime::{Handle, Runtime};
-use tokio::sync::{Notify, oneshot};
-use tokio::time::{Instant, Interval, MissedTickBehavior};
+use tokio::sync::oneshot;
 
 use self::feed::Sources;
+use self::metronome::Metronome;
 use self::observer::Observer;
 use self::opening::{Opening, Trace};
 pub use self::probing::Mode;
@@ -46,9 +47,6 @@ use crate::probe::{Probes, clock};
 use crate::recording::Recorder;
 use crate::report::Report;
 use crate::server::Target;
-
-/// The longest time between two ticks. Shorter shows changes sooner, and costs more on an idle standby.
-const LONGEST_TICK: Duration = Duration::from_millis(250);
 
 const NO_RESOURCES: &str =
     "out of memory, threads or open files. Raise this process's limits. The kernel said";
@@ -70,11 +68,9 @@ pub struct Tracer {
     probes: Probes,
     mode: Mode,
     ring: Option<AsyncFd<OwnedFd>>,
-    /// Rung when a server wants its probes before the next tick.
-    alarm: Arc<Notify>,
     openings: Vec<Opening>,
     traces: Vec<Trace>,
-    ticks: Interval,
+    ticks: Metronome,
     interval: Duration,
     /// `None` keeps away from SQL.
     login: Option<Login>,
@@ -82,12 +78,9 @@ pub struct Tracer {
 
 impl Tracer {
     pub fn new(probes: Probes, mode: Mode, interval: Duration, login: Option<Login>) -> Result<Self> {
-        let period = interval.div_f64((interval.div_duration_f64(LONGEST_TICK)).ceil());
-        let mut ticks = tokio::time::interval_at(Instant::now() + period, period);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         let ring = probes.ring().map(readable).transpose().context(NO_RESOURCES)?;
-        let (alarm, openings, traces) = Default::default();
-        Ok(Self { probes, mode, ring, alarm, openings, traces, ticks, interval, login })
+        let (openings, traces, ticks) = (Vec::new(), Vec::new(), Metronome::new(interval));
+        Ok(Self { probes, mode, ring, openings, traces, ticks, interval, login })
     }
 
     /// Begins to trace a server. It ends when the startup process exits, or with [`Self::finish`].
@@ -103,7 +96,7 @@ impl Tracer {
         let (startup, receiver) = (probes.slot().map(Arc::new).zip(probes.slot().map(Arc::new)))
             .with_context(|| format!("one tracer follows at most {} servers: start another", SLOTS / 2))?;
         let exit = readable(target.pidfd()).context(NO_RESOURCES)?;
-        let (sampler, ticks) = Sampler::start(target, self.mode, self.alarm.clone()).context(NO_RESOURCES)?;
+        let (sampler, ticks) = Sampler::start(target, self.mode, self.ticks.pace()).context(NO_RESOURCES)?;
         let old_receiver_generation = receiver.generation();
         let sources =
             Sources { startup: startup.clone(), receiver: receiver.clone(), old_receiver_generation, ticks };
@@ -154,8 +147,7 @@ impl Tracer {
                 }
                 self.traces.push(self.openings.remove(index).into_trace());
             }
-            _ = self.ticks.tick() => self.tick(),
-            () = self.alarm.notified() => self.tick(),
+            () = self.ticks.tick() => self.tick(),
             Some(mut ready) = async { self.ring.as_ref()?.readable().await.ok() } => {
                 ready.clear_ready();
                 self.drain();

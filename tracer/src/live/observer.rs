@@ -33,6 +33,7 @@ pub struct Observer {
     probing: Probing,
     /// Whether the last try to attach the programs failed.
     refused: bool,
+    unannounced: bool,
     stand_in: StandIn,
     /// How many of the walreceiver's events the stream has said to be lost.
     receiver_lost: u64,
@@ -81,6 +82,7 @@ impl Observer {
             began: 0,
             probing,
             refused: false,
+            unannounced: false,
             stand_in: StandIn::default(),
             receiver_lost: 0,
             blind_to_disk,
@@ -122,10 +124,17 @@ impl Observer {
             self.probing.end();
             self.sampler.set_probed(false);
             self.translator.pause();
+            self.follower.miss_nothing(&mut |observation| emit(&observation));
             self.follower = Follower::new(self.server.sizes);
             self.follower.set_look_back(self.look_back());
             emit(&Fact::Probes { at: self.date(stamp), attached: false }.into());
-        } else if self.probe() {
+        }
+        self.unannounced = wanted && self.probe();
+    }
+
+    /// Says that the probes came on. Ticks from before that may still have been waiting then.
+    fn announce(&mut self, emit: &mut impl FnMut(&Observation)) {
+        if std::mem::take(&mut self.unannounced) {
             emit(&Fact::Probes { at: self.date(self.translator.began), attached: true }.into());
         }
     }
@@ -159,6 +168,7 @@ impl Observer {
     }
 
     pub fn batch(&mut self, batch: &Batch, emit: &mut impl FnMut(&Observation)) {
+        self.announce(emit);
         self.survey_new_tablespaces(batch, emit);
         self.read_disk = self.read_disk || batch.events.iter().any(|event| event.disk_bytes > 0);
         let mut items = std::mem::take(&mut self.items);
@@ -210,6 +220,10 @@ impl Observer {
     pub fn tick(&mut self, mark: &Mark, emit: &mut impl FnMut(&Observation)) {
         let timely = clock::now().saturating_sub(mark.stamp) < NEAR;
         let (at, sample) = (self.date(mark.stamp), self.sampler.take(mark.stamp));
+        let probed = mark.stamp >= self.translator.began || self.probing.mode == Mode::Always;
+        if probed {
+            self.announce(emit);
+        }
         self.follow_receiver();
         let gap = self.translator.gap(mark.place, mark.stamp, &self.sampler.target());
         if let Some(gap) = gap {
@@ -219,7 +233,6 @@ impl Observer {
         if events > 0 {
             emit(&Fact::ReceiverGap { at, events }.into());
         }
-        let probed = mark.stamp >= self.translator.began || self.probing.mode == Mode::Always;
         let glimpsed = sample.as_ref().filter(|_| !probed).and_then(|sample| self.make_do(at, sample, emit));
         let call = mark.progress.filter(|_| probed).map(|progress| CallInProgress {
             since: self.date(progress.start.max(self.translator.began)),

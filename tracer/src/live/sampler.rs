@@ -9,10 +9,9 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use tokio::sync::Notify;
-
 use super::Mode;
 use super::gate::Gate;
+use super::metronome::Pace;
 use crate::model::{Glimpse, SECOND, Sample};
 use crate::probe::clock;
 use crate::server::{Ease, Target};
@@ -21,7 +20,7 @@ use crate::server::{Ease, Target};
 pub const NEAR: u64 = SECOND / 10;
 /// How often a calm standby's disk reads are counted. It bounds how much of a flood the probes miss, and is most of
 /// what `auto` costs.
-const COUNT_EVERY: Duration = Duration::from_millis(25);
+const COUNT_EVERY: Duration = Duration::from_millis(100);
 /// How often a standby that is not calm is glimpsed. It is out of step with the kernel's timers.
 const GLIMPSE_EVERY: Duration = Duration::from_micros(9_700);
 /// Bounds the kinds of glimpse in one sample.
@@ -40,12 +39,12 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    /// Takes a sample for each stamp that is sent to it, until the sender is gone. It rings `alarm` for a tick at once.
-    pub fn start(target: Target, mode: Mode, alarm: Arc<Notify>) -> std::io::Result<(Self, Sender<u64>)> {
+    /// Takes a sample for each stamp that is sent to it, until the sender is gone.
+    pub fn start(target: Target, mode: Mode, pace: Pace) -> std::io::Result<(Self, Sender<u64>)> {
         let ((ticks, due), (taken, samples)) = (channel::<u64>(), channel());
         let probed = AtomicBool::new(mode == Mode::Always);
         let shared = Arc::new(Shared { target: Mutex::new(target), gate: Mutex::default(), probed });
-        let mut lookout = Lookout { shared: shared.clone(), mode, alarm, glimpses: Vec::new(), calm: true };
+        let mut lookout = Lookout { shared: shared.clone(), mode, pace, glimpses: Vec::new(), calm: true };
         let work = move || {
             while let Some(stamp) = lookout.wait(&due) {
                 let _ = taken.send((stamp, lookout.sample(stamp)));
@@ -80,7 +79,7 @@ impl Sampler {
 struct Lookout {
     shared: Arc<Shared>,
     mode: Mode,
-    alarm: Arc<Notify>,
+    pace: Pace,
     /// Since the last sample.
     glimpses: Vec<(Glimpse, u32)>,
     calm: bool,
@@ -99,11 +98,12 @@ impl Lookout {
             }
             let shared = self.shared.clone();
             let target = lock(&shared.target);
-            if !self.calm {
+            // Time in which the process did not run needs one sight of where it sleeps.
+            if !self.calm || self.glimpses.iter().all(|(glimpse, _)| glimpse.syscall.is_none()) {
                 self.glimpse(&target);
             }
             if self.mode == Mode::Auto && self.count(&target).1 {
-                self.alarm.notify_one();
+                self.pace.tick_now();
             }
         }
         due.recv().ok()
@@ -115,7 +115,9 @@ impl Lookout {
         let mut sample = (clock::now().saturating_sub(stamp) < NEAR).then(|| target.sample())?;
         if self.mode != Mode::Always {
             (sample.read_bytes, self.calm) = (self.count(&target).0, target.ease == Ease::Calm);
-            lock(&shared.gate).sampled(stamp, target.ease);
+            let mut gate = lock(&shared.gate);
+            gate.sampled(stamp, target.ease);
+            self.pace.set(self.mode == Mode::Auto && self.calm && !gate.is_open(stamp));
         }
         if !shared.probed.load(Relaxed) {
             self.glimpse(&target);

@@ -14,7 +14,7 @@ use crate::pg::wait_event;
 /// How long the server must have been calm. It outlasts the pauses, of a second or so, between the bursts in which
 /// cgroup v1 lets throttled reads through.
 pub const SPELL: Duration = Duration::from_secs(2);
-/// How long a sample counts for. They come at least four times a second, unless the tracer itself is held up.
+/// How long a sample counts for. While names are wanted they come four times a second, unless the tracer itself is held up.
 const FRESH: Duration = Duration::from_millis(600);
 /// Reads may be queued from this share of a limit on.
 const NEAR_LIMIT: f64 = 0.5;

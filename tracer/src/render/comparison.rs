@@ -18,7 +18,7 @@ pub(super) fn footer() -> String {
 }
 
 pub(super) fn subtitle(it: &Comparison) -> String {
-    let [before, after] = it.reports.map(|report| report.figures.verdict.word());
+    let [before, after] = it.reports.map(|report| crate::explain::unprobed::verdict(&report.figures));
     format!("{before} before, {after} after")
 }
 

@@ -259,7 +259,10 @@ fn disk(it: &Device, report: &Report) -> String {
             text += " The server did not reach its limit."
         }
         Some(0.0) | None => {}
-        Some(seconds) => text += &format!(" The server was at the limit for {}.", duration(seconds)),
+        Some(seconds) => {
+            let estimate = if report.figures.calls.seen { "" } else { " (estimate)" };
+            text += &format!(" The server was at the limit for {}{estimate}.", duration(seconds));
+        }
     }
     if let Some(seconds @ 1.0..) = it.queued_seconds {
         text += &format!(" About {} of reads are still queued (estimate).", duration(seconds));

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{Device, Report};
 use crate::analysis::likeness::{Unlike, unlike};
-use crate::explain::comparison;
+use crate::explain::{comparison, unprobed};
 use crate::units::{MIB, bytes, count};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -127,7 +127,7 @@ fn traits(report: &Report) -> Vec<(&'static str, Option<String>)> {
         ("read_bytes_limit", limit(|it| it.read_bytes_limit, &size)),
         ("write_iops_limit", limit(|it| it.write_iops_limit, &count)),
         ("write_bytes_limit", limit(|it| it.write_bytes_limit, &size)),
-        ("verdict", Some(report.figures.verdict.word().to_owned())),
+        ("verdict", Some(unprobed::verdict(&report.figures))),
         ("limited_by", Some(report.figures.limited_by.word().to_owned())),
         ("cause", Some(report.diagnosis.cause.word().to_owned())),
     ];

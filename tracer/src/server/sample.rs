@@ -70,6 +70,7 @@ impl Target {
             () if keeps_up || streams && event == Some("RecoveryApplyDelay") => Ease::Calm,
             () if streams => Ease::Strained,
             () if self.setup().has_primary != Some(false) => Ease::CutOff,
+            () if event == Some("RecoveryApplyDelay") => Ease::Calm,
             () if replayed.is_some_and(|it| Some(it.lsn) == self.waited_at) => Ease::Calm,
             () => Ease::Strained,
         };

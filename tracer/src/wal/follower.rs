@@ -166,10 +166,15 @@ impl Follower {
         Ok(())
     }
 
-    fn begin_run(&mut self, first: WalPage, emit: &mut impl FnMut(Observation)) {
+    /// Takes back that WAL is missing, if that was said.
+    pub fn miss_nothing(&mut self, emit: &mut impl FnMut(Observation)) {
         if std::mem::take(&mut self.missing) {
             emit(Fact::Missing { evidence: Evidence::Wal, reason: None }.into());
         }
+    }
+
+    fn begin_run(&mut self, first: WalPage, emit: &mut impl FnMut(Observation)) {
+        self.miss_nothing(emit);
         emit(Fact::WalStart { lsn: first.lsn }.into());
         let decoder = Decoder::new(first.lsn, self.layout);
         self.run = Some(Run { timeline: first.timeline, start: first.lsn, decoder, told: Told::default() });

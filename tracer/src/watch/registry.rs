@@ -21,7 +21,7 @@ pub const LABEL_BYTES: usize = 200;
 pub const KEPT_FOR: Duration = Duration::from_secs(3600);
 /// Older figures are not shown as the present: their trace waits for a disk.
 pub const FRESH_FOR: Duration = Duration::from_secs(30);
-/// The loop turns four times a second. After this long without, it is not healthy.
+/// The loop turns at least once a second. After this long without, it is not healthy.
 pub const MOST_SILENCE: Duration = Duration::from_secs(10);
 
 /// A server's label as metrics and messages show it. A long one keeps its start, and a checksum of the whole.

@@ -15,6 +15,8 @@ use crate::server::{self, Choice, Target};
 
 /// How often to list the host's processes. With `GRACE`, it bounds how much of a new server's replay is missed.
 const LOOK_EVERY: Duration = Duration::from_millis(400);
+/// The same while there are servers, and none is missing. Looking is much of what a calm `watch` costs.
+const LOOK_RARELY: Duration = Duration::from_secs(1);
 /// A process is left alone for this long. It sets itself up meanwhile, and that of a healthy primary is over.
 const GRACE: Duration = Duration::from_millis(200);
 /// The wait after a failure doubles, from the first of these to the second. The first outlasts `LOOK_EVERY`.
@@ -57,6 +59,7 @@ impl Scout {
     fn search(&self) {
         // Dropping a sender tells the process's thread that the process is gone.
         let mut known = HashMap::<Pid, Sender<()>>::new();
+        let mut most = 0;
         while !self.offers.is_closed() {
             let pids = server::startup_processes();
             known.retain(|pid, _| pids.contains(pid));
@@ -70,7 +73,8 @@ impl Scout {
                     Err(error) => self.journal.say_once(format!("warning: {error:#}")),
                 }
             }
-            std::thread::sleep(LOOK_EVERY);
+            most = known.len().max(most);
+            std::thread::sleep(if most > 0 && known.len() == most { LOOK_RARELY } else { LOOK_EVERY });
         }
     }
 

@@ -257,6 +257,7 @@ fn cut_off(signs: &Signs) -> Ruling {
         stream.occupation.is_some_and(|(it, seconds)| it == Occupation::Connecting && seconds >= CONNECTING);
     let by_error = failure(signs);
     let retry = signs.setup.wal_retrieve_retry_interval.map_or(LATE, |millis| f64::from(millis) / 1000.0);
+    let waits = archive.child.is_none() && signs.replay.limit == Some(Limit::Nothing);
     let patience = if archive.fetched > 0 { LATE + retry } else { LASTING };
     match &archive.failure {
         _ if matches!(by_error, Some(Ok(_))) => by_error,
@@ -268,7 +269,7 @@ fn cut_off(signs: &Signs) -> Ruling {
         Some(run) if archive.fetched > 0 && !is_late(run) && run.outcome != Outcome::Exit(0) => None,
         Some(_) => Some(Ok(Cause::RestoreFailing)),
         // Replay asks the archive before it waits, and again every few seconds.
-        None if signs.unprobed && archive.used && signs.replay.still >= patience => {
+        None if signs.unprobed && archive.used && waits && signs.replay.still >= patience => {
             Some(Ok(Cause::RestoreFailing))
         }
         None if archive.fetched > 0 || signs.lag.upstream == Upstream::Local => None,

@@ -9,7 +9,7 @@ use crate::analysis::findings::{
 use crate::analysis::ledger::Measure;
 use crate::analysis::state::State;
 use crate::analysis::totals::{Chore, Totals};
-use crate::model::{RecoveryTarget, Redo, Relation, SECOND, Storage, Suspect, Time, WalPage};
+use crate::model::{Evidence, RecoveryTarget, Redo, Relation, SECOND, Storage, Suspect, Time, WalPage};
 use crate::pg::wait_event;
 use crate::units::{per_second, seconds, share};
 use crate::wal;
@@ -28,8 +28,11 @@ const PAGE_HEADER: u64 = 40;
 impl State {
     pub fn signs(&self) -> Signs {
         let at = self.range.step_start;
+        // Without probes, only the server's memory tells work from waiting.
+        let blind = self.unprobed.is_off()
+            && [Evidence::WaitEvents, Evidence::ReplayPosition].into_iter().all(|it| self.known.lacking(it));
         Signs {
-            seen: self.known.sight().state && self.lag.walreceiver().is_some(),
+            seen: self.known.sight().state && self.lag.walreceiver().is_some() && !blind,
             unprobed: self.unprobed.is_off(),
             traced: seconds(at.since(self.clues.began)),
             setup: self.known.setup.clone(),

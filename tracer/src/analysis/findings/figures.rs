@@ -219,6 +219,9 @@ pub struct TimeSpent {
     pub kernel_seconds: Option<f64>,
     pub cpu_wait_seconds: Option<f64>,
     pub busy_seconds: Option<f64>,
+    /// The part of that with the probes on.
+    #[serde(skip)]
+    pub probed_busy_seconds: Option<f64>,
     pub redundant_prefetch_seconds: Option<f64>,
     /// Of the busy time.
     pub redundant_prefetch_share: Option<f64>,

@@ -77,6 +77,7 @@ fn a_long_calm_does_not_thin_out_an_incident() {
     assert_eq!((report.figures.verdict, report.figures.calls.fadvise.fpi_covered), (Verdict::Harmful, 2000));
     assert_eq!(report.figures.probes.map(|it| (it.attached, it.seconds)), Some((false, 2.25)));
     assert_eq!([Change::ProbesOn, Change::ProbesOff].map(|kind| notes(&report, kind).len()), [1, 1]);
+    assert!(report.devices[0].submitted_reads_per_second > Some(800.0));
     assert_eq!(intervals.0.iter().filter(|it| it.figures.calls.seen).count(), 3);
 }
 
@@ -91,6 +92,35 @@ fn a_prediction_blames_prefetch_only_for_reads_that_were_made() {
         assert_ne!(cleared.figures.verdict, Verdict::Harmful);
         assert_ne!(cleared.diagnosis.cause, Cause::PrefetchWaste);
     }
+}
+
+#[test]
+fn a_prediction_blames_nothing_where_reads_are_not_counted() {
+    assert_eq!(sampled(WASTE, None).figures.verdict, Verdict::Inconclusive);
+}
+
+#[test]
+fn reads_that_were_queued_before_the_probes_came_on_do_not_clear_prefetch() {
+    let mut script = without_probes(0, Source::Ebpf);
+    script.served = (0, 0);
+    script.wait(5, WAL_STREAM, 0, 0);
+    script.probes(true);
+    script.served = (500, 500 * BLOCK);
+    script.wait(5, DATA_FILE_WRITE, MIB, 9 * MIB);
+    let diagnosis = script.report().diagnosis;
+    assert_eq!(diagnosis.cause, Cause::Unknown, "{diagnosis:?}");
+}
+
+#[test]
+fn without_probes_and_the_servers_memory_nothing_is_called_a_lag() {
+    let mut script = without_probes(0, Source::Sampling);
+    (script.sample.replayed, script.sample.received) = (None, None);
+    for evidence in [Evidence::WaitEvents, Evidence::ReplayPosition] {
+        script.fact(Fact::Missing { evidence, reason: Some("denied".to_owned()) });
+    }
+    (0..40).for_each(|_| script.tick(None));
+    let report = script.report();
+    assert_eq!((report.diagnosis.cause, report.impact.is_some()), (Cause::Unknown, false));
 }
 
 #[test]
