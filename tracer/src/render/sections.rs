@@ -160,10 +160,10 @@ fn calls(report: &Report) -> Option<String> {
         unread => format!(" (no read followed {} of those)", count(unread)),
     };
     let classes = if calls.total > 0 { format!(": {}{unread}", parts.join(", ")) } else { String::new() };
-    let [relation, wal, other] = [reads.relation, reads.wal, reads.other].map(count);
+    let (relation, [wal, other]) = (counted(reads.relation, "block"), [reads.wal, reads.other].map(count));
     Some(format!(
-        "Prefetch made {} fadvise calls{classes}. Replay itself read {relation} blocks of relations, {wal} of WAL, and {other} others.",
-        count(calls.total)
+        "Prefetch made {}{classes}. Replay itself read {relation} of relations, {wal} of WAL, and {other} of other files.",
+        counted(calls.total, "fadvise call")
     ))
 }
 

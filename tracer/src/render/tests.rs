@@ -87,7 +87,7 @@ fn a_recording_of_version_1_opens_whole() {
 #[test]
 fn the_json_has_the_fields_that_were_accepted() {
     let mut fields = BTreeSet::new();
-    for line in replay("version-1.fadvise") {
+    for line in ["version-1.fadvise", "version-1-never.fadvise"].into_iter().flat_map(replay) {
         add_fields(line["type"].as_str().unwrap(), &line, &mut fields);
     }
     let fields: String = fields.iter().flat_map(|field| [field, "\n"]).collect();

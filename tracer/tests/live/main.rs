@@ -6,12 +6,12 @@ mod causes;
 mod doctor;
 mod faults;
 mod hosts;
-mod modes;
 mod names;
 mod pitfalls;
 mod postmortem;
 mod prediction;
 mod probes;
+mod probing;
 #[path = "../recorded/program.rs"]
 mod program;
 mod scenarios;

@@ -2,6 +2,7 @@
 
 mod compare;
 mod jobs;
+mod probing;
 mod program;
 mod states;
 

@@ -48,6 +48,8 @@ struct Cost<'a> {
     runs: &'a [Run],
     slowdown: Spread,
     cpu_share: Spread,
+    /// The same, counting the tool's start.
+    whole_cpu_share: Spread,
 }
 
 pub fn time(bench: &mut Bench, stage: &Stage, workload: Workload) -> Result<()> {
@@ -102,9 +104,18 @@ pub fn time(bench: &mut Bench, stage: &Stage, workload: Workload) -> Result<()> 
 
 impl<'a> Cost<'a> {
     fn new(tool: Tool, runs: &'a [Run], untraced: &[Run]) -> Self {
-        let share = |(run, base): (&Run, &Run)| run.outcome.usage.cpu_seconds / base.replay.cpu_seconds;
-        let cpu_share = Spread::of(runs.iter().zip(untraced).map(share));
-        Self { tool, runs, slowdown: Spread::of_ratios(runs, untraced, |run| run.replay.seconds), cpu_share }
+        let share = |seconds: fn(&Outcome) -> f64| {
+            Spread::of(
+                runs.iter().zip(untraced).map(|(run, base)| seconds(&run.outcome) / base.replay.cpu_seconds),
+            )
+        };
+        Self {
+            tool,
+            runs,
+            slowdown: Spread::of_ratios(runs, untraced, |run| run.replay.seconds),
+            cpu_share: share(|it| it.usage.cpu_seconds),
+            whole_cpu_share: share(|it| it.usage.cpu_seconds + it.start_cpu_seconds),
+        }
     }
 
     fn row(&self, untraced: &[Run]) -> Vec<String> {
@@ -157,6 +168,12 @@ fn judge(bench: &mut Bench, name: &str, costs: &[Cost], waldump: Spread) {
             cost.cpu_share.show(Unit::Percent),
             &[Goal::at_most(0.25, Unit::Percent, cpu)],
             &[Goal::at_most(0.1, Unit::Percent, cpu), Goal::new(under_waldump, cpu < waldump.median)],
+        );
+        bench.goals.add(
+            &format!("The same, counting the tracer's start: {case}"),
+            cost.whole_cpu_share.show(Unit::Percent),
+            &[Goal::at_most(0.25, Unit::Percent, cost.whole_cpu_share.median)],
+            &[],
         );
     }
 }

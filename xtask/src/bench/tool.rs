@@ -192,6 +192,8 @@ pub struct Attached {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Outcome {
     pub usage: Usage,
+    /// Before it was attached.
+    pub start_cpu_seconds: f64,
     pub seen: Seen,
 }
 
@@ -224,7 +226,7 @@ impl Attached {
             if is_peer { Seen::in_log(lines) } else { Seen::in_summary(&lines.last().unwrap_or_default())? };
         // Before the kernel spends time on writing it out.
         fs::remove_file(&self.output)?;
-        Ok(Outcome { usage: usage.since(self.at_start), seen })
+        Ok(Outcome { usage: usage.since(self.at_start), start_cpu_seconds: self.at_start.cpu_seconds, seen })
     }
 }
 
