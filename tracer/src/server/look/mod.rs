@@ -126,9 +126,10 @@ impl Scout {
     fn working_on(&self) -> Option<String> {
         let (data, mut open) = (self.startup.link("cwd").ok()?, self.startup.descriptors().ok()?);
         open.sort();
-        let within = open.iter().rev().filter_map(|(_, path)| path.strip_prefix(&data).ok());
-        // A file at the top, such as the log, is open all the time.
-        let mut deep = within.filter(|path| path.parent().is_some_and(|it| !it.as_os_str().is_empty()));
-        Some(deep.next()?.to_string_lossy().chars().take(200).collect())
+        let within = open.iter().filter_map(|(_, path)| path.strip_prefix(&data).ok());
+        // A file at the top, such as the log, may be open all the time. Then it comes before the walk's first folder.
+        let walk = within.skip_while(|path| path.components().count() == 1);
+        let innermost = walk.last().filter(|path| !path.as_os_str().is_empty())?;
+        Some(innermost.to_string_lossy().chars().take(200).collect())
     }
 }
