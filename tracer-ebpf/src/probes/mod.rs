@@ -82,7 +82,9 @@ fn sched_process_exit(_: RawTracePointContext) -> u32 {
 #[inline(always)]
 fn enter(registers: u64, number: u64, arguments: impl Fn(&Layout) -> [u64; 4]) {
     let Some(shared) = process::shared() else { return };
-    let call = shared.layout.kinds.get(number as usize).map_or(kind::OTHER, opaque);
+    // The compiler may check one copy of the number and index with another, which Linux 6.1 refuses without the mask.
+    let (kinds, index) = (&shared.layout.kinds, number as usize);
+    let call = if index < kinds.len() { opaque(&kinds[opaque(&index) % kinds.len()]) } else { kind::OTHER };
     if call >= kind::DUPLICATE || call == kind::CLOSE {
         message::enter(call, arguments(&shared.layout));
     }

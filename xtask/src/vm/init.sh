@@ -18,8 +18,9 @@ check() (
     [ ! -d /usr/lib/postgresql ] || set -- "$@" --nfs --postgres /usr/lib/postgresql/*/bin
     /guest/xtask exact /guest/fadvise-trace "$@" || exit
     # Without BTF the tracer takes another program, which this kernel's verifier must accept too.
-    $busybox mount -t tmpfs tmpfs /sys/kernel/btf &&
-        /guest/fadvise-trace doctor --no-sql | $busybox grep -E '^ok +probes'
+    $busybox mount -t tmpfs tmpfs /sys/kernel/btf || exit
+    said=$(/guest/fadvise-trace doctor --no-sql)
+    echo "$said" | $busybox grep -E '^ok +probes' || { echo "$said" && false; }
 )
 
 check && echo "guest: passed"
