@@ -61,9 +61,9 @@ fn a_damaged_record_is_not_taken_for_the_end_of_the_wal() -> Result<()> {
     Command::new("cp").arg("-a").arg(pair.primary.data().join("pg_wal")).arg(&archive).run()?;
     // An archive has no recycled segments.
     let last = pair.primary.sql("select pg_walfile_name(pg_current_wal_lsn() - 1)")?;
-    for entry in std::fs::read_dir(&archive)?.flatten() {
+    for entry in fs::read_dir(&archive)?.flatten() {
         if entry.file_type()?.is_file() && *entry.file_name() > *last {
-            std::fs::remove_file(entry.path())?;
+            fs::remove_file(entry.path())?;
         }
     }
     let name = pair.primary.sql("select pg_walfile_name(pg_current_wal_lsn() - 2500000)")?;
