@@ -16,6 +16,7 @@ use aya::EbpfLoader;
 use aya::maps::{Map, MapData, RingBuf};
 use aya_log::{EbpfLogger, Level};
 use fadvise_trace_common::{Event, MESSAGE_RING_BYTES, Message, OpenEvent, RING_BYTES};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::diagnosis::explain;
 use self::hooks::Hooks;
@@ -58,11 +59,13 @@ pub struct Probes {
 
 impl Probes {
     /// Loads and attaches them. They follow no process yet. Their rare faults go to `tell`.
+    ///
+    /// No other thread may open a file meanwhile.
     pub fn load(tell: Option<fn(&str)>) -> Result<Self> {
         diagnosis::check_privileges()?;
         let KernelTypes { read_bytes, sys_enter } = KernelTypes::read();
         let level = if tell.is_some() { Level::Warn as u8 } else { 0 };
-        let mut ebpf = EbpfLoader::new()
+        let mut ebpf = loader()
             .btf(None)
             .override_global(aya_log::LEVEL, &level, false)
             .load(OBJECT)
@@ -166,7 +169,17 @@ impl Drop for Probes {
     }
 }
 
-/// aya parses all of the kernel's BTF, and the allocator would keep those 15 MiB.
+/// A new loader parses all of the kernel's BTF if it can open that, which takes 20 ms and 15 MiB. The probes need none
+/// of it. So no file can be opened meanwhile, by any thread. aya 0.16 does not need this.
+fn loader() -> EbpfLoader<'static> {
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(0), ..limit });
+    let loader = EbpfLoader::new();
+    let _ = setrlimit(Resource::Nofile, limit);
+    loader
+}
+
+/// The allocator would keep what the BTF took.
 #[expect(unsafe_code, reason = "only the C library can do this")]
 fn give_back_memory() {
     #[cfg(target_env = "gnu")]
