@@ -222,6 +222,26 @@ fn replay_that_keeps_the_walreceiver_down_says_both() {
     assert!(words(&report).contains("commits on the primary may hang now"));
 }
 
+#[test]
+fn a_limit_on_writes_is_blamed_unless_wasted_reads_fill_the_disk() {
+    for (read_iops_limit, served, cause) in
+        [(None, (0, 0), Cause::DiskWrites), (Some(400), (400, 400 * 8192), Cause::PrefetchWaste)]
+    {
+        let mut script = Script::new(100 * MIB);
+        let (device, write_iops_limit) = (Some("sda".to_owned()), Some(100));
+        script.fact(Fact::Storage(Storage {
+            device,
+            read_iops_limit,
+            write_iops_limit,
+            ..Storage::default()
+        }));
+        script.served = served;
+        script.replay(covered(), Some(8192), 1000);
+        script.wait(4, DATA_FILE_WRITE, MIB, MIB);
+        assert_eq!(script.report().diagnosis.cause, cause);
+    }
+}
+
 proptest! {
     #![proptest_config(crate::seeded(64))]
 
