@@ -181,6 +181,11 @@ impl Pair {
         &self.site.root
     }
 
+    /// Makes a folder in [`Self::root`] that belongs to the servers' user.
+    pub fn folder(&self, name: &str) -> Result<PathBuf> {
+        self.site.folder(name)
+    }
+
     /// The folder of the server programs.
     pub fn bin(&self) -> &Path {
         &self.site.bin

@@ -48,6 +48,13 @@ impl Site {
         Ok(Self { bin, root, cgroup, user, reaper, servers: Mutex::default() })
     }
 
+    pub fn folder(&self, name: &str) -> Result<PathBuf> {
+        let path = self.root.join(name);
+        fs::create_dir_all(&path)?;
+        std::os::unix::fs::chown(&path, self.user.map(|ids| ids.0), self.user.map(|ids| ids.1))?;
+        Ok(path)
+    }
+
     pub fn command(&self, program: &str) -> Command {
         self.wrapped(&[], program)
     }

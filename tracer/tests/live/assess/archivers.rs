@@ -10,11 +10,6 @@ use super::*;
 fn each_archiver_gives_what_the_plain_archive_gives() -> Result<()> {
     let it = Primary::new(xtask::versions::one(19))?;
     let expected = figures(&it.assess(&[&"archive"])?);
-    let owner = it.pair.root().metadata()?;
-    let folder = |name: &str| {
-        fs::create_dir_all(it.path(name))?;
-        std::os::unix::fs::chown(it.path(name), Some(owner.uid()), Some(owner.gid()))
-    };
     assert_eq!(figures(&it.assess(&[&"--restore-command", &"password=s3cr cp archive/%f %p"])?), expected);
 
     let fetch = "--restore-command=test %f != 000000010000000000000001 && cp archive/%f %p";
@@ -23,7 +18,7 @@ fn each_archiver_gives_what_the_plain_archive_gives() -> Result<()> {
 
     // It stops within the last segment of the range, which so stays partial.
     for method in ["none", "gzip", "lz4"] {
-        folder(method)?;
+        it.pair.folder(method)?;
         it.pair.primary.sql(&format!("select pg_copy_physical_replication_slot('kept', '{method}')"))?;
         let end = it.range[1].replace("--to", "--endpos");
         let arguments =

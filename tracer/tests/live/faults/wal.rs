@@ -44,7 +44,7 @@ fn two_tables(recycle: &str) -> Result<Pair> {
     pair.primary.script(&["create table later as table t", "vacuum later"])?;
     pair.base_backup(&[])?;
     pair.standby.configure(&[("wal_keep_size", "0"), ("wal_recycle", recycle)])?;
-    fixture::folder(&pair, "outside")?;
+    pair.folder("outside")?;
     fixture::start_after_mounting(&pair, "mount -t tmpfs none outside")?;
     Ok(pair)
 }
@@ -89,7 +89,7 @@ fn a_trace_does_without_pg_control() -> Result<()> {
     for fifo in [true, false] {
         let pair = fixture::primary(postgres(USUAL)?.initdb(&["--wal-segsize=2"]))?;
         pair.base_backup(&[])?;
-        let outside = fixture::folder(&pair, "outside")?;
+        let outside = pair.folder("outside")?;
         fixture::start_after_mounting(&pair, "mount -t tmpfs none outside")?;
         let (control, kept) = (pair.standby.data().join("global/pg_control"), pair.root().join("kept"));
         // Another cluster's, whose segment size would lead the decoder astray.

@@ -15,7 +15,7 @@ use crate::support::{Trace, advice, postgres, real, run_commands, whole};
 fn contained(nested: bool) -> Result<Pair> {
     let pair = fixture::primary(postgres(USUAL)?)?;
     pair.base_backup(&[])?;
-    let inner = fixture::folder(&pair, "inner")?;
+    let inner = pair.folder("inner")?;
     let sockets = format!("{}/run, {}", inner.display(), pair.root().display());
     pair.standby.configure(&[("unix_socket_directories", &sockets)])?;
     let nest = if nested { "unshare --map-current-user --pid --fork --mount-proc" } else { "" };

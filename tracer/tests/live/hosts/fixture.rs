@@ -1,7 +1,7 @@
 //! A small workload whose every prefetch has a known class, and ways to run programs in other surroundings.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -108,14 +108,6 @@ pub fn evict(pair: &Pair) -> Result<()> {
     let file = fs::File::open(pair.standby.data().join(path_of(pair, "t")?))?;
     file.sync_all()?;
     Ok(rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed)?)
-}
-
-/// Makes a folder in the pair's that belongs to the servers' user.
-pub fn folder(pair: &Pair, name: &str) -> Result<PathBuf> {
-    let path = pair.root().join(name);
-    fs::create_dir(&path)?;
-    Command::new("chown").arg("--reference").args([pair.root(), &path]).run()?;
-    Ok(path)
 }
 
 /// A wrapper that runs a script in a mount namespace of its own, and then its further arguments.

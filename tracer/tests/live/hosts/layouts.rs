@@ -14,7 +14,7 @@ use crate::support::{BRISK, Trace, Traced, postgres, program, unpacked, whole};
 #[test]
 fn a_tablespace_and_a_linked_pg_wal_are_followed() -> Result<()> {
     let pair = postgres(one(16))?.start()?;
-    let (theirs, ours) = (fixture::folder(&pair, "space")?, pair.root().join("a space"));
+    let (theirs, ours) = (pair.folder("space")?, pair.root().join("a space"));
     pair.primary.sql(&format!("create tablespace space location '{}'", theirs.display()))?;
     fixture::create(&pair.primary, "tablespace space")?;
     let mapping = format!("--tablespace-mapping={}={}", theirs.display(), ours.display());
@@ -35,8 +35,8 @@ fn a_tablespace_and_a_linked_pg_wal_are_followed() -> Result<()> {
 #[test]
 fn a_tablespace_created_during_the_trace_is_measured_from_its_first_call() -> Result<()> {
     let pair = postgres(one(17))?.start()?;
-    let space = fixture::folder(&pair, "space")?;
-    fixture::folder(&pair, "other")?;
+    let space = pair.folder("space")?;
+    pair.folder("other")?;
     pair.base_backup(&[])?;
     pair.standby.configure(&[("shared_buffers", "1MB")])?;
     fixture::start_after_mounting(&pair, "mount --bind other space")?;

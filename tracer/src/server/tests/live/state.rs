@@ -238,8 +238,7 @@ fn a_primary_in_crash_recovery_is_told_from_a_standby() -> Result<()> {
 #[test]
 fn tablespaces_have_their_storage_and_their_descriptors() -> Result<()> {
     let pair = primary(one(15))?;
-    let (there, here) = (pair.root().join("space"), pair.root().join("space copy"));
-    pair.primary.sql(&format!("copy (select) to program 'mkdir {}'", there.display()))?;
+    let (there, here) = (pair.folder("space")?, pair.root().join("space copy"));
     pair.primary.sql(&format!("create tablespace space location '{}'", there.display()))?;
     pair.base_backup(&[&format!("--tablespace-mapping={}={}", there.display(), here.display())])?;
     pair.standby.start()?;
