@@ -15,6 +15,7 @@ use xtask::cluster::{Options, Pair};
 use xtask::tools::postgres;
 
 use crate::program::{PROGRAM, Traced, program, whole};
+use crate::support::copy_program;
 
 /// What the standby is taken to be like, whatever a source knows.
 const STANDBY: [&str; 3] = ["--cold", "--set=shared_buffers=1MB", "--readahead=128kB"];
@@ -60,8 +61,8 @@ impl Primary {
     /// Runs `assess` as the servers' user, who may be unable to reach the program's folder.
     fn run(&self, arguments: &[&dyn AsRef<OsStr>]) -> Result<Traced> {
         let (owner, copy) = (self.pair.root().metadata()?, self.path("fadvise-trace"));
-        if !copy.exists() {
-            fs::hard_link(PROGRAM, &copy).or_else(|_| fs::copy(PROGRAM, &copy).map(drop))?;
+        if !copy.exists() && fs::hard_link(PROGRAM, &copy).is_err() {
+            copy_program(PROGRAM.as_ref(), &copy)?;
         }
         let mut command = std::process::Command::new(copy);
         command.env_clear().env("PATH", "/usr/bin:/bin").env("HOME", self.pair.root());

@@ -8,7 +8,7 @@ use xtask::process::Run;
 use xtask::versions::USUAL;
 
 use super::fixture::{self, JSON, assert_all, assert_traced, items, relation, replay, trace, under};
-use crate::support::{Trace, advice, postgres, real, run_commands, whole};
+use crate::support::{Trace, advice, copy_program, postgres, real, run_commands, whole};
 
 /// Starts the standby in pid and mount namespaces, where its data and its first socket have paths under `inner`
 /// that exist nowhere else. `nested` adds user, pid and mount namespaces within those.
@@ -112,7 +112,7 @@ fn full_a_server_whose_program_was_replaced_is_read_from_the_one_that_runs() -> 
     let pair = fixture::primary(postgres(USUAL - 1)?)?;
     pair.base_backup(&[])?;
     let (program, copy) = (pair.bin().join("postgres"), pair.root().join("postgres"));
-    std::fs::copy(&program, &copy)?;
+    copy_program(&program, &copy)?;
     fixture::start_after_mounting(&pair, &format!("mount --bind postgres {}", program.display()))?;
     let pid = pair.standby.startup_pid()?;
     let newer = xtask::tools::postgres(USUAL)?.join("postgres");
