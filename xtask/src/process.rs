@@ -71,6 +71,12 @@ pub fn on_path(program: &str) -> Option<PathBuf> {
     env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(program)).find(|path| path.is_file())
 }
 
+/// Copies in another process. Were the file open for writing in ours, any test's new child could hold it so for a
+/// moment, and the kernel would refuse to run it.
+pub fn copy_program(from: &Path, to: &Path) -> Result<()> {
+    Command::new("cp").args([from, to]).run()
+}
+
 /// The folder of the workspace's `Cargo.toml`.
 pub fn workspace() -> &'static Path {
     let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));

@@ -1,7 +1,7 @@
 //! Starts servers and traces, and follows what a trace prints.
 
 use std::io::{BufRead, BufReader, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
@@ -243,10 +243,4 @@ pub fn run_commands(advice: &Value) -> Result<String> {
         shell.args(["-o", "pipefail", "-c", command.as_str().unwrap_or("false")]).text()
     };
     commands.with_context(|| format!("no commands in {advice}"))?.iter().map(run).collect()
-}
-
-/// Copies in another process. Were the file open for writing in ours, any test's new child could hold it so for a
-/// moment, and the kernel would refuse to run it.
-pub fn copy_program(from: &Path, to: &Path) -> Result<()> {
-    Command::new("cp").args([from, to]).run()
 }

@@ -9,7 +9,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::{NamedTempFile, TempDir};
 
 use super::{Host, PATIENCE, Watch, address_in, child_of};
-use crate::process::{Run, wait_for};
+use crate::process::{Run, copy_program, wait_for};
 
 /// Changes only what an operator would.
 const OVERRIDE: &str = "[Service]\nEnvironment=FADVISE_TRACE_FLAGS=--listen=0\nRestartSec=100ms\n";
@@ -28,8 +28,10 @@ impl Systemd {
     /// Boots with `unit` enabled, and with `program` in place of the installed one.
     pub fn boot(unit: &str, program: &str) -> Result<(Self, Watch)> {
         Self::boot_after(|root| {
-            let (units, unit) =
-                (root.join("etc/systemd/system"), unit.replace("/usr/bin/fadvise-trace", program));
+            // The build may lie where this systemd has a folder of its own, such as /var/lib.
+            let (units, copy) = (root.join("etc/systemd/system"), root.join("fadvise-trace"));
+            copy_program(program.as_ref(), &copy)?;
+            let unit = unit.replace("/usr/bin/fadvise-trace", &copy.to_string_lossy());
             fs::create_dir_all(&units)?;
             Ok(fs::write(units.join(UNIT), unit + OVERRIDE)?)
         })

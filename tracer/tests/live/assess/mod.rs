@@ -12,10 +12,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use xtask::cluster::{Options, Pair};
+use xtask::process::copy_program;
 use xtask::tools::postgres;
 
 use crate::program::{PROGRAM, Traced, program, whole};
-use crate::support::copy_program;
 
 /// What the standby is taken to be like, whatever a source knows.
 const STANDBY: [&str; 3] = ["--cold", "--set=shared_buffers=1MB", "--readahead=128kB"];

@@ -4,11 +4,11 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use xtask::cluster::Pair;
-use xtask::process::Run;
+use xtask::process::{Run, copy_program};
 use xtask::versions::USUAL;
 
 use super::fixture::{self, JSON, assert_all, assert_traced, items, relation, replay, trace, under};
-use crate::support::{Trace, advice, copy_program, postgres, real, run_commands, whole};
+use crate::support::{Trace, advice, postgres, real, run_commands, whole};
 
 /// Starts the standby in pid and mount namespaces, where its data and its first socket have paths under `inner`
 /// that exist nowhere else. `nested` adds user, pid and mount namespaces within those.
