@@ -44,6 +44,8 @@ impl Worst {
         impact.backlog_bytes = impact.backlog_bytes.max(self.rising[1]);
         raise(&mut impact.lag_seconds, forecast.lag.seconds);
         let unconfirmed = match self.down_since {
+            // A walreceiver that streams after an error may confirm WAL. Its time counts only once it has failed too.
+            Some(_) if state.lag.walreceiver() == Some(Walreceiver::Streaming) => 0.0,
             Some(since) => seconds(at.since(since)),
             None if held.cause == Cause::SilentLink => stream.dry,
             None => stream.overdue,

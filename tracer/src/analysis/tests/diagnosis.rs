@@ -73,6 +73,25 @@ fn the_error_of_the_walreceiver_decides_and_an_unknown_one_is_only_quoted() {
 }
 
 #[test]
+fn commits_hang_until_a_walreceiver_streams_that_does_not_fail() {
+    let hung = |attempts| {
+        let mut script = cut_off(true);
+        for _ in 0..attempts {
+            script.sample.walreceiver = Some(Walreceiver::Down);
+            say(&mut script, Speaker::Walreceiver, "terminating walreceiver due to timeout");
+            script.wait(4, WAL_STREAM, 0, 0);
+            script.sample.walreceiver = Some(Walreceiver::Streaming);
+            script.wait(1, WAL_STREAM, 0, 0);
+        }
+        script.wait(3, WAL_STREAM, 0, 0);
+        script.report().impact.as_ref().and_then(|it| it.commits_hung_seconds).unwrap()
+    };
+    // The last walreceiver streams after 6 s, or after 11 s. A lower bound may lack a step, but never add one.
+    assert!((5.0..6.0).contains(&hung(1)), "{}", hung(1));
+    assert!((10.0..11.0).contains(&hung(2)), "{}", hung(2));
+}
+
+#[test]
 fn an_archive_that_lacks_a_segment_is_not_blamed_before_the_stream_has_spoken() {
     for (has_primary, cause) in [(true, Cause::Unknown), (false, Cause::RestoreFailing)] {
         let mut script = cut_off(has_primary);
