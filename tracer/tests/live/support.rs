@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use rustix::process::{Pid, Signal};
 use serde_json::Value;
 use xtask::cluster::{Options, Pair};
-use xtask::process::{Run, wait_for};
+use xtask::process::{Run, copy_program, wait_for};
 
 pub use crate::program::{PROGRAM, Traced, program, real, report, whole};
 
@@ -37,11 +37,11 @@ pub fn idle_pair(major: u32) -> Result<Pair> {
     Ok(pair)
 }
 
-/// A copy of the program that the servers' user can run. `cp` makes it: were it open for writing here, a child of
-/// another test could inherit that, and running the copy would fail.
+/// A copy of the program that the servers' user can run.
 pub fn copy_of_program(pair: &Pair) -> Result<PathBuf> {
-    Command::new("cp").arg(PROGRAM).arg(pair.root()).run()?;
-    Ok(pair.root().join("fadvise-trace"))
+    let copy = pair.root().join("fadvise-trace");
+    copy_program(PROGRAM.as_ref(), &copy)?;
+    Ok(copy)
 }
 
 /// The lines that a child has written so far.
