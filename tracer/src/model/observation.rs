@@ -167,6 +167,9 @@ pub struct RelationName {
     /// For a TOAST table or its index: the table that it serves, as `schema.table`.
     #[serde(default)]
     pub owner: Option<String>,
+    /// For a partition, or its index or TOAST table: the partitioned table at the top, as `schema.table`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<String>,
 }
 
 /// What the model of `assess` makes of the WAL that was replayed since the last tick, if no relation is in the page cache.

@@ -86,7 +86,7 @@ pub async fn names(session: &Session, relations: &[Relation]) -> Result<Vec<Rela
         let relation = Relation { tablespace: number(0)?, database: number(1)?, filenumber: number(2)? };
         let database = (relation.database != 0).then_some(text(3)?);
         let owner = row.try_get(6)?.map(|_| text(6)).transpose()?;
-        Ok(RelationName { relation, database, schema: text(4)?, name: text(5)?, owner })
+        Ok(RelationName { relation, database, schema: text(4)?, name: text(5)?, owner, parent: None })
     };
     select(session, &sql).await?.iter().map(read).collect()
 }

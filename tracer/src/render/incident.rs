@@ -113,6 +113,7 @@ impl Incident {
             Fact::WalStart { lsn },
             Fact::Name(RelationName {
                 owner: None,
+                parent: None,
                 relation: relation(0),
                 database: Some(name()),
                 schema: "public".into(),

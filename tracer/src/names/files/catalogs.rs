@@ -145,6 +145,7 @@ impl<'a, F: Files> Catalogs<'a, F> {
                 database: (database != 0).then(|| String::from_utf8_lossy(&home.name).into_owned()),
                 schema,
                 name,
+                parent: None,
                 owner: owner.map(|(schema, name)| format!("{schema}.{name}")),
             })
         };

@@ -11,7 +11,14 @@ use crate::names::files::sample::TABLE;
 use crate::names::{FILES_FIRST, Lookup, Permit, Search, Sql};
 
 fn named(relation: Relation, name: &str) -> RelationName {
-    RelationName { relation, database: None, schema: "public".into(), name: name.into(), owner: None }
+    RelationName {
+        relation,
+        database: None,
+        schema: "public".into(),
+        name: name.into(),
+        owner: None,
+        parent: None,
+    }
 }
 
 #[test]

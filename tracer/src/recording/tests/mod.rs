@@ -41,8 +41,15 @@ fn relation(filenumber: u32) -> Relation {
 
 fn name(filenumber: u32) -> Observation {
     let (schema, name) = ("public".into(), format!("table\n\"{filenumber}"));
-    Fact::Name(RelationName { relation: relation(filenumber), database: None, schema, name, owner: None })
-        .into()
+    Fact::Name(RelationName {
+        relation: relation(filenumber),
+        database: None,
+        schema,
+        name,
+        owner: None,
+        parent: None,
+    })
+    .into()
 }
 
 fn tick(at: Time) -> Observation {
