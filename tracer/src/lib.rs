@@ -5,6 +5,7 @@
 
 mod analysis;
 mod archive;
+mod archiver;
 mod cli;
 mod explain;
 #[cfg(any(test, fuzzing))]
