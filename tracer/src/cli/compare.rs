@@ -6,8 +6,9 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use clap::Args;
 
+use super::destination;
 use super::options::{Report, ReportFormat};
-use super::report::{analyse, deliver, refuse_to_lose_evidence};
+use super::report::{analyse, deliver};
 use crate::output;
 use crate::render::text::Style;
 use crate::render::{comparison, html};
@@ -51,9 +52,7 @@ pub fn run(options: &Compare) -> Result<ExitCode> {
     };
     let (before, after) =
         (side(before, wal_dir.first(), standby.first()), side(after, wal_dir.last(), standby.last()));
-    if let Some(path) = output {
-        [&before, &after].into_iter().try_for_each(|side| refuse_to_lose_evidence(path, side))?;
-    }
+    output.as_deref().map(destination::check).transpose()?;
     let reports = Sides { before: analyse(&before, None, &mut ())?, after: analyse(&after, None, &mut ())? };
     let [before, after] = [before, after].map(|side| match side.standby {
         Some(standby) => format!("{} ({standby})", side.path.display()),

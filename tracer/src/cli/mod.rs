@@ -2,6 +2,7 @@
 
 mod assess;
 mod compare;
+mod destination;
 #[cfg(target_os = "linux")]
 mod linux;
 #[cfg(test)]

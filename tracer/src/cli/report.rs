@@ -2,29 +2,27 @@
 
 use std::io::{self, Write};
 use std::ops::ControlFlow;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 
+use super::destination;
 use super::options::{self, ReportFormat};
 use super::source::Source;
 use crate::analysis::{self, Analyzer, Listener};
 use crate::model::{Clock, Fact, Observation, SECOND, Start, Time};
+use crate::output;
 use crate::render::html::{self, History};
 use crate::render::text::{self, Style};
 use crate::render::{json, markdown};
 use crate::report::Report;
 use crate::units::{time_of_day, timestamp};
-use crate::{output, recording};
 
 const HOUR: u64 = 3600 * SECOND;
 
 pub fn run(options: &options::Report) -> Result<ExitCode> {
-    if let Some(path) = &options.output {
-        refuse_to_lose_evidence(path, options)?;
-    }
+    options.output.as_deref().map(destination::check).transpose()?;
     let document = match options.format {
         ReportFormat::Json => json::summary(&analyse(options, None, &mut ())?),
         ReportFormat::Markdown => markdown::document(&analyse(options, None, &mut ())?),
@@ -46,39 +44,15 @@ pub fn run(options: &options::Report) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Writes to the file of `-o`, or else to standard output.
+/// Writes to the file of `-o`, which may replace only an empty file or a report, or else to standard output.
 pub fn deliver(document: &str, file: Option<&Path>) -> Result<()> {
-    match file {
-        Some(path) => std::fs::write(path, document).with_context(|| {
-            format!("cannot write {}. Choose a file in a folder that exists and has room", path.display())
-        })?,
-        None => match io::stdout().write_all(document.as_bytes()) {
-            Err(error) if !output::reader_left(&error) => {
-                return Err(error).context("cannot write the report");
-            }
-            _ => {}
-        },
+    if let Some(path) = file {
+        return destination::write(path, document);
     }
-    Ok(())
-}
-
-/// An earlier report may be replaced, but neither an input nor a recording.
-pub fn refuse_to_lose_evidence(output: &Path, options: &options::Report) -> Result<()> {
-    let identity =
-        |path: &Path| path.metadata().ok().filter(|it| it.is_file()).map(|it| (it.dev(), it.ino()));
-    let Some(existing) = identity(output) else { return Ok(()) };
-    let path = if options.path == Path::new("-") { Path::new("/dev/stdin") } else { &options.path };
-    let is_input =
-        [Some(path), options.fds.as_deref()].into_iter().flatten().any(|it| identity(it) == Some(existing));
-    let mut head = [0; 4096];
-    let read =
-        std::fs::File::open(output).and_then(|mut file| io::Read::read(&mut file, &mut head)).unwrap_or(0);
-    ensure!(
-        !is_input && !recording::is_recording(&head[..read]),
-        "{} is a recording or an input, and is not overwritten. Give -o another name",
-        output.display()
-    );
-    Ok(())
+    match io::stdout().write_all(document.as_bytes()) {
+        Err(error) if !output::reader_left(&error) => Err(error).context("cannot write the report"),
+        _ => Ok(()),
+    }
 }
 
 /// `interval` is how often `listener` gets one, in nanoseconds.
