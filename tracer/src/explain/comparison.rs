@@ -1,11 +1,15 @@
 //! Says how two traces compare, and why the comparison may mislead.
 
+use super::Lack;
 use crate::analysis::likeness::Unlike;
+use crate::model::Evidence;
 use crate::report::{PerGib, Report, Sides};
 use crate::units::{amount, counted, duration, percent};
 
 /// Two runs of the same thing differ by as much as this.
 const NOISE: f64 = 1.2;
+/// A damaged recording may have many holes.
+const LISTED_FAULTS: usize = 3;
 
 /// Whether two figures differ by more than chance.
 pub fn differ([before, after]: [f64; 2]) -> bool {
@@ -35,9 +39,25 @@ pub fn headline(sides: &Sides<PerGib>, alike: Option<bool>) -> String {
     }
 }
 
+/// What is wrong with the recording or the log itself.
+fn faults(side: &str, report: &Report) -> Vec<String> {
+    let mut all = report.missing.iter().filter(|it| it.what == Lack::Evidence(Evidence::Input));
+    let mut faults = Vec::from_iter(
+        all.by_ref()
+            .take(LISTED_FAULTS)
+            .map(|it| format!("The trace {side} is incomplete: {}.", it.reason.trim_end_matches('.'))),
+    );
+    if let more @ 1.. = all.count() as u64 {
+        faults.push(format!("The trace {side} has {}, which `report` lists.", counted(more, "more fault")));
+    }
+    faults
+}
+
 pub fn warnings(reports: &Sides<Report>, signs: &[Unlike]) -> Vec<String> {
     let not_alike = |why: String| format!("The workloads are not alike: {why}.");
-    let mut warnings = Vec::from_iter(signs.iter().map(|sign| match *sign {
+    let sides = [("before", &reports.before), ("after", &reports.after)];
+    let mut warnings = Vec::from_iter(sides.iter().flat_map(|(side, report)| faults(side, report)));
+    warnings.extend(signs.iter().map(|sign| match *sign {
         Unlike::Unknown => {
             "Whether the workloads are alike is not known: a trace has no transactions from the WAL.".into()
         }
@@ -53,7 +73,7 @@ pub fn warnings(reports: &Sides<Report>, signs: &[Unlike]) -> Vec<String> {
         }
         Unlike::Transactions => not_alike("a GiB of one has far more transactions".into()),
     }));
-    for (side, report) in [("before", &reports.before), ("after", &reports.after)] {
+    for (side, report) in sides {
         if !report.phases.is_empty() {
             warnings.push(format!(
                 "Prefetch's settings changed during the trace {side}. Its figures mix them, and the last are shown."

@@ -61,3 +61,23 @@ fn bad_input_is_named_and_no_input_is_overwritten() -> Result<()> {
     assert!(compare(&idle, &copy, &[])?.stdout.contains("Nothing to compare"));
     Ok(())
 }
+
+#[test]
+fn a_side_that_is_cut_short_or_damaged_is_named_in_every_format() -> Result<()> {
+    let (whole, harmed) = (States::kept().recording("random"), tempfile::NamedTempFile::new()?);
+    let bytes = std::fs::read(&whole)?;
+    let mut damaged = bytes.clone();
+    damaged[bytes.len() / 2] ^= 1;
+    for content in [&bytes[..bytes.len() - 9], &damaged] {
+        std::fs::write(&harmed, content)?;
+        for format in ["--format=text", "--format=markdown", "--format=html", "--format=json"] {
+            for (side, sides) in [("before", [harmed.path(), &whole]), ("after", [&whole, harmed.path()])] {
+                let said = compare(sides[0], sides[1], &[format])?.stdout;
+                let named = ["before", "after"]
+                    .map(|it| said.contains(&format!("The trace {it} is incomplete: the recording lacks")));
+                assert_eq!(named, [side == "before", side == "after"], "{said}");
+            }
+        }
+    }
+    Ok(())
+}
