@@ -9,14 +9,19 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 
+use super::column::Columns;
 use super::compress::Compressor;
 use super::encode::{Encoder, Sealed, Urgency};
 use super::file::SingleFile;
 use super::header::Header;
 use crate::model::Observation;
 
-/// Bounds the memory that a stalled disk ties up: about two million observations. Beyond it, chunks are dropped.
+/// Bounds the memory that a stalled disk ties up. Beyond it, chunks are dropped.
 const QUEUE_BYTES: usize = 16 << 20;
+
+/// Beyond this, chunks are compressed before they are queued. A burst can come faster than the thread compresses,
+/// as when a commit names millions of subtransactions, and must not pass for a slow disk.
+const PLAIN_BYTES: usize = QUEUE_BYTES / 8;
 
 /// Bounds how long a stalled disk delays the end of a trace.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -101,22 +106,42 @@ pub struct Recorder {
     told: Option<Delay>,
 }
 
+enum Body {
+    Plain(Box<Columns<Vec<u8>>>),
+    Packed(Vec<u8>),
+}
+
+struct Queued {
+    header: Header,
+    urgency: Urgency,
+    body: io::Result<Body>,
+    /// The memory that it takes.
+    bytes: usize,
+}
+
 struct Queue {
-    chunks: Sender<(Sealed, usize)>,
+    chunks: Sender<Queued>,
     health: Health,
     /// Whether a chunk was dropped since that was last asked.
     dropped: bool,
 }
 
 impl Queue {
-    fn send(&mut self, mut sealed: Sealed) {
-        let bytes = sealed.columns.all().iter().map(|column| column.capacity()).sum();
-        if self.health.is_full() && sealed.urgency != Urgency::Edge {
+    fn send(&mut self, Sealed { header, mut columns, urgency }: Sealed) {
+        if self.health.is_full() && urgency != Urgency::Edge {
             self.dropped = true;
             return;
         }
+        let (bytes, body) = if self.health.0.queued_bytes.load(Relaxed) > PLAIN_BYTES {
+            let chunk = Compressor::new().and_then(|mut it| it.pack(header, columns));
+            // The copy has no spare room.
+            (chunk.as_ref().map_or(0, Vec::len), chunk.map(|chunk| Body::Packed(chunk[..].to_vec())))
+        } else {
+            (columns.all().iter().map(|column| column.capacity()).sum(), Ok(Body::Plain(Box::new(columns))))
+        };
+        let bytes = bytes + size_of::<Queued>();
         self.health.0.queued_bytes.fetch_add(bytes, Relaxed);
-        if self.chunks.send((sealed, bytes)).is_err() {
+        if self.chunks.send(Queued { header, urgency, body, bytes }).is_err() {
             // The thread has ended, and has said why.
             self.health.0.queued_bytes.store(0, Relaxed);
         }
@@ -198,7 +223,7 @@ impl Recorder {
 
 fn store(
     mut sink: impl Sink,
-    queued: Receiver<(Sealed, usize)>,
+    queued: Receiver<Queued>,
     health: &Health,
     warn: &Sender<String>,
 ) -> io::Result<()> {
@@ -207,9 +232,12 @@ fn store(
         health.storing().since = Some(Instant::now());
         // One sync serves all that has piled up behind the last, or a slow disk would never catch up.
         let mut batch = std::iter::once(first).chain(queued.try_iter()).collect::<Vec<_>>().into_iter();
-        let is_due = batch.as_slice().iter().any(|(sealed, _)| sealed.urgency != Urgency::Full);
-        while let Some((Sealed { header, columns, .. }, bytes)) = batch.next() {
-            let chunk = compressor.pack(header, columns)?;
+        let is_due = batch.as_slice().iter().any(|it| it.urgency != Urgency::Full);
+        while let Some(Queued { header, body, bytes, .. }) = batch.next() {
+            let chunk = match body? {
+                Body::Plain(columns) => compressor.pack(header, *columns)?,
+                Body::Packed(chunk) => chunk,
+            };
             health.0.queued_bytes.fetch_sub(bytes, Relaxed);
             match sink.append(&header, &chunk, is_due && batch.len() == 0) {
                 Ok(()) => health.storing().failure = None,

@@ -1,6 +1,7 @@
 //! The recorder's file, and disks that are stalled.
 
 use std::fs;
+use std::hash::BuildHasher;
 use std::os::unix::fs::symlink;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
@@ -69,12 +70,15 @@ fn a_stalled_disk_costs_counted_chunks_and_never_holds_up_the_trace() {
     let ((opener, gate), (chunks, stored)) = (channel(), channel());
     let mut recorder = Recorder::to(Stalled { gate, chunks }).unwrap();
     recorder.write(&start("a", at(0)));
-    let (health, mut written) = (recorder.health(), 0);
+    let (health, noise, mut written) = (recorder.health(), foldhash::quality::FixedState::default(), 0);
     while !recorder.warning().is_some_and(|warning| warning.contains("holes")) {
-        let block = BlockId { relation: relation(written as u32), ..BlockId::default() };
+        let [number, tablespace, database, filenumber] =
+            [0, 1, 2, 3].map(|it| noise.hash_one((written, it)) as u32);
+        let block =
+            BlockId { number, relation: Relation { tablespace, database, filenumber }, ..BlockId::default() };
         recorder.write(&prefetch(at(0).plus(written), 1, block));
         written += 1;
-        assert!(written < 1_000_000, "the queue has no bound");
+        assert!(written < 2_000_000, "the queue has no bound");
     }
     assert!(!health.is_good(Instant::now()));
     recorder.write(&Fact::End { at: at(1), reason: EndReason::Signal }.into());
@@ -87,6 +91,25 @@ fn a_stalled_disk_costs_counted_chunks_and_never_holds_up_the_trace() {
         panic!("no gap")
     };
     assert_eq!(events(&got).len() as u64 + gap.events, written);
+}
+
+#[test]
+fn a_commit_with_millions_of_subtransactions_is_recorded_whole_even_during_one_sync() {
+    const CHILDREN: u32 = 3_000_000;
+    let ((opener, gate), (chunks, stored)) = (channel(), channel());
+    let mut recorder = Recorder::to(Stalled { gate, chunks }).unwrap();
+    recorder.write(&start("a", at(0)));
+    let owns = |child| Observation::Xact(Xact { lsn: Lsn(64), xid: 9, what: XactEvent::Owns(10 + child) });
+    (0..CHILDREN).for_each(|child| recorder.write(&owns(child)));
+    drop(opener);
+    assert!(recorder.finish().is_none_or(|warning| !warning.contains("holes")));
+    let mut next = 0;
+    let mut count = |it: &Observation| {
+        next += u32::from(*it == owns(next));
+        ControlFlow::Continue(())
+    };
+    crate::recording::read(&Vec::from_iter(stored).concat()[..], None, &mut count).unwrap();
+    assert_eq!(next, CHILDREN);
 }
 
 #[test]
