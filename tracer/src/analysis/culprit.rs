@@ -1,4 +1,4 @@
-//! Decides when to announce that prefetch does harm, and which relation to name.
+//! Decides when to announce that prefetch does harm, and which relation to name. A table's partitions count as one.
 
 use super::findings::{Finding, Happening};
 use super::ledger::Measure;
@@ -16,7 +16,7 @@ const NAMING: u64 = SECOND;
 const WINDOW: u64 = 5 * SECOND;
 /// A relation takes the lead with this many needless reads, and twice those of the one before it.
 const LEAD: u64 = 16;
-/// Bounds the relations remembered as announced. A job that goes through partitions has many.
+/// Bounds the relations remembered as announced.
 const MOST_ANNOUNCED: usize = 16;
 
 #[derive(Default)]
@@ -49,7 +49,8 @@ impl Culprits {
             state.ledger.age();
         }
         let (leader, hurts) = (self.leader?, state.hurts_now() == Some(true));
-        let known = self.announced.iter_mut().find(|(relation, ..)| *relation == leader);
+        let table = state.known.table_of(leader);
+        let known = self.announced.iter_mut().find(|(relation, ..)| state.known.table_of(*relation) == table);
         if let Some((_, led, _)) = known.filter(|(.., said_to_hurt)| *said_to_hurt || !hurts) {
             (*led, self.unannounced) = (at, None);
             return None;
@@ -72,8 +73,10 @@ impl Culprits {
     }
 
     fn follow(&mut self, state: &State, measure: Measure) {
-        let Some((most, top)) = state.ledger.lately(measure).max() else { return };
-        let leads = state.ledger.lately(measure).find(|(_, relation)| Some(*relation) == self.leader);
+        let costs = state.known.by_table(state.ledger.lately(measure));
+        let Some(&(most, top)) = costs.iter().max() else { return };
+        let table = self.leader.map(|leader| state.known.table_of(leader));
+        let leads = costs.into_iter().find(|(_, relation)| Some(state.known.table_of(*relation)) == table);
         if self.leader.is_none() || most >= LEAD.max(2 * leads.map_or(0, |(cost, _)| cost)) {
             self.leader = Some(top);
         }

@@ -4,6 +4,7 @@ use foldhash::HashMap;
 
 use super::findings::SettingChange;
 use super::ledger::MOST_RELATIONS;
+use crate::jobs::Table;
 use crate::model::{Evidence, Relation, RelationName, Settings, Setup, Sight, Source, Start};
 use crate::pg::PREFETCH_SINCE;
 
@@ -55,10 +56,25 @@ impl Known {
         }
     }
 
-    /// As `schema.table`, or else as its path.
+    /// As `schema.table`, or else as its path. A partition goes by its partitioned table.
     pub fn name_of(&self, relation: Relation) -> String {
-        let name = self.names.get(&relation).map(|name| format!("{}.{}", name.schema, name.name));
+        let name = self.names.get(&relation);
+        let name = name.map(|it| it.parent.clone().unwrap_or_else(|| format!("{}.{}", it.schema, it.name)));
         name.unwrap_or_else(|| self.start.server.path_of(relation))
+    }
+
+    pub fn table_of(&self, relation: Relation) -> Table {
+        Table::of(relation, self.names.get(&relation))
+    }
+
+    /// Of relations with a cost each: the costliest one of each table, with the cost of the whole table.
+    pub fn by_table(&self, costs: impl Iterator<Item = (u64, Relation)>) -> Vec<(u64, Relation)> {
+        let mut tables = HashMap::<Table, (u64, (u64, Relation))>::default();
+        for one in costs {
+            let (sum, most) = tables.entry(self.table_of(one.1)).or_insert((0, one));
+            (*sum, *most) = (*sum + one.0, one.max(*most));
+        }
+        tables.into_values().map(|(sum, (_, relation))| (sum, relation)).collect()
     }
 
     pub fn lack(&mut self, evidence: Evidence, reason: Option<&String>) {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::findings::{JobFigures, Summary, Workload};
-use crate::jobs::Kind;
+use super::findings::{Summary, Workload};
+use crate::jobs::{Kind, Subject};
 
 /// Two mixes are alike if they have so much in common.
 const COMMON_SHARE: f64 = 0.7;
@@ -40,7 +40,7 @@ pub fn unlike(sides: [&Summary; 2]) -> Vec<Unlike> {
     };
     // An update's scan prunes pages or not, by what came before it.
     let kinds =
-        common(sides, |job| Some(if job.job.kind == Kind::Read { Kind::Update.word() } else { job.kind }));
+        common(sides, |job| Some(if job.kind == Kind::Read { Kind::Update } else { job.kind }.word()));
     // Two clusters share names, and two standbys of one share files even where names are lacking.
     let relations =
         common(sides, |job| job.relation.as_deref()).max(common(sides, |job| job.path.as_deref()));
@@ -55,11 +55,11 @@ pub fn unlike(sides: [&Summary; 2]) -> Vec<Unlike> {
 }
 
 /// The share of the jobs' WAL that falls under the same keys on both sides.
-fn common<'a>(sides: [&'a Summary; 2], key: fn(&'a JobFigures) -> Option<&'a str>) -> f64 {
+fn common<'a>(sides: [&'a Summary; 2], key: fn(&'a Subject) -> Option<&'a str>) -> f64 {
     let [one, other] = sides.map(|side| {
         let whole = side.jobs.iter().map(|job| job.wal_bytes).sum::<u64>().max(1) as f64;
         let mut shares = BTreeMap::<&str, f64>::new();
-        for (key, job) in side.jobs.iter().filter_map(|job| Some((key(job)?, job))) {
+        for (key, job) in side.jobs.iter().filter_map(|job| Some((key(&job.subject)?, job))) {
             *shares.entry(key).or_default() += job.wal_bytes as f64 / whole;
         }
         shares

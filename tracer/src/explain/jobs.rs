@@ -3,15 +3,17 @@
 use super::assessment::job_title;
 use super::missing::Lack;
 use crate::analysis::findings::{Iops, JobFigures, Summary};
-use crate::jobs::Kind;
+use crate::jobs::{Kind, Subject};
 use crate::model::Clock;
 use crate::units::{amount, count, counted, date_and_time, duration, percent, share, time_of_day};
 
 /// `UPDATE public.accounts`
-pub fn what(job: &JobFigures) -> String {
+pub fn what(job: &Subject) -> String {
     let toast = job.toast_of.as_ref().map(|owner| format!("TOAST of {owner}"));
     let relation = toast.or(job.relation.clone()).or(job.path.clone()).map(|it| format!(" {it}"));
-    format!("{}{}", job_title(job.job.kind), relation.unwrap_or_default())
+    let parent = job.partition_of.as_ref().map(|parent| format!(" (partition of {parent})"));
+    let others = if job.with_others { " and others" } else { "" };
+    format!("{}{}{}{others}", job_title(job.kind), relation.unwrap_or_default(), parent.unwrap_or_default())
 }
 
 /// The costliest job, in one sentence. A `full` one has the date and the database.
@@ -43,15 +45,15 @@ pub fn costliest(summary: &Summary, full: bool) -> Option<String> {
     ];
     let costs = costs.into_iter().filter_map(|(part, of)| Some(format!("{} of {of}", percent(part?))));
     let costs = Vec::from_iter(costs.take(if full { 4 } else { 1 })).join(", ");
-    let database = job.database.as_ref().filter(|_| full).map(|it| format!(" in database {it}"));
+    let database = job.subject.database.as_ref().filter(|_| full).map(|it| format!(" in database {it}"));
     let (lead, colon) =
         (if full { "The costliest job was " } else { "" }, if costs.is_empty() { "" } else { ": " });
-    Some(format!("{lead}{}{}{which}{colon}{costs}.", what(job), database.unwrap_or_default()))
+    Some(format!("{lead}{}{}{which}{colon}{costs}.", what(&job.subject), database.unwrap_or_default()))
 }
 
 /// How to find a job's statement.
 pub fn finding(job: &JobFigures, full: bool) -> &'static str {
-    match (job.job.kind, job.xid, full) {
+    match (job.subject.kind, job.xid, full) {
         (Kind::Vacuum, _, false) => "Find that time in the primary's log.",
         (Kind::Vacuum, _, true) => {
             "A VACUUM has no xid. Look for the table near that time in the primary's log, which has it if it ran \

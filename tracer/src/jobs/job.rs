@@ -1,5 +1,6 @@
 //! What is known of one job on the primary.
 
+use super::parts::Parts;
 use super::step::Step;
 use crate::model::{Lsn, Relation, Time};
 
@@ -9,6 +10,7 @@ pub struct Job {
     pub kind: Kind,
     /// The table that it changed most, or the index if it changed no table. `None` if it changed no block.
     pub relation: Option<Relation>,
+    pub(super) parts: Parts,
     /// The top-level transaction. `None` for work without one, such as VACUUM, and for several transactions.
     pub xid: Option<u32>,
     /// How many top-level transactions it stands for.
@@ -49,6 +51,7 @@ impl Job {
         self.transactions += other.transactions;
         self.wal_bytes += other.wal_bytes;
         self.cost.add(other.cost);
+        self.parts.merge(&other.parts);
     }
 }
 
@@ -98,6 +101,17 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// Locks, hints and pruning come with every kind of change, so they name a job only if it makes none.
+    #[inline]
+    pub(super) fn tells(self) -> u8 {
+        match self {
+            Self::Other => 0,
+            Self::Read => 1,
+            Self::Lock => 2,
+            _ => 3,
+        }
+    }
+
     /// Its name in the JSON, which stays.
     pub fn word(self) -> &'static str {
         match self {

@@ -28,7 +28,7 @@ pub struct Ledger {
 impl Ledger {
     #[inline]
     pub fn add(&mut self, job: Job) {
-        if job.wal_bytes < LARGE_BYTES && job.cost.disk_reads < LARGE_READS {
+        if job.transactions > 1 || job.wal_bytes < LARGE_BYTES && job.cost.disk_reads < LARGE_READS {
             return self.sum(job);
         }
         self.large.push(job);

@@ -5,7 +5,10 @@
 mod job;
 mod ledger;
 mod open;
+mod owners;
+mod parts;
 mod step;
+mod subject;
 #[cfg(test)]
 mod tests;
 mod work;
@@ -15,18 +18,22 @@ use foldhash::HashMap;
 pub use self::job::{Cost, Job, Kind};
 use self::ledger::Ledger;
 use self::open::Open;
+use self::owners::{Owners, Unclaimed};
 use self::step::Action;
 pub use self::step::Step;
+pub use self::subject::{Subject, Table, join_partitions};
 use self::work::Work;
 use crate::model::{Relation, SECOND, Time};
 
 /// Bounds the open transactions at about 10 MiB, and likewise the work without one. Past it, the smaller half
-/// counts as over.
+/// is summed up.
 const MOST_OPEN: usize = 14000;
 /// A VACUUM that has not changed its relation for so long is over.
 const VACUUM_PAUSE: u64 = 60 * SECOND;
 /// Hints and pruning are a VACUUM's if it changed their relation within so many bytes of WAL.
 const VACUUM_REACH: u64 = 64 << 10;
+/// Xids come round again, so once in so many, the subtransactions of what has ended are forgotten.
+const FORGET_EVERY: u32 = 1 << 16;
 
 /// A commit or an abort.
 #[derive(Clone, Copy)]
@@ -44,6 +51,10 @@ pub struct Ending<'a> {
 pub struct Jobs {
     /// By xid. One that was rolled back stays for a while, in case it is named as a subtransaction.
     open: Open,
+    owners: Owners,
+    unclaimed: Option<Unclaimed>,
+    /// How many top-level transactions have ended.
+    pub ended: u64,
     /// The work without a transaction.
     loose: HashMap<(Relation, Kind), Job>,
     /// Those of them that have changed since the latest timestamp.
@@ -59,17 +70,29 @@ impl Jobs {
         if step.xid == 0 {
             return self.add_loose(step, cost);
         }
-        let work = match self.open.get(step.xid) {
-            Some(work) => work,
-            None => self.begin(step),
-        };
-        work.add(step, cost);
+        match self.open.get(step.xid) {
+            Some(work) => work.add(step, cost),
+            None => self.work_of(step).add(step, cost),
+        }
     }
 
-    /// Opens the transaction of `step`.
-    fn begin(&mut self, step: &Step) -> &mut Work {
-        self.open.shed(MOST_OPEN, |work| self.ledger.add(work.settle(false)));
-        self.open.add(step.xid, Work::new(step, self.latest))
+    /// The top-level transaction of `xid`, if that is a subtransaction whose work all counts towards it already.
+    #[inline]
+    pub fn owner(&mut self, xid: u32) -> Option<u32> {
+        self.owners.of(xid).filter(|&top| self.open.get(top).is_some() && self.open.get(xid).is_none())
+    }
+
+    /// The transaction that `step` counts towards, which is opened if need be.
+    fn work_of(&mut self, step: &Step) -> &mut Work {
+        let xid = self.owner(step.xid).unwrap_or(step.xid);
+        if self.open.get(xid).is_some() {
+            return self.open.get(xid).expect("it is open");
+        }
+        self.open.shed(MOST_OPEN, |(xid, work)| match work.job.aborted {
+            true => self.ledger.add(work.settle(false)),
+            false => Unclaimed::add(&mut self.unclaimed, xid, work),
+        });
+        self.open.add(xid, Work::new(step, self.latest))
     }
 
     fn add_loose(&mut self, step: &Step, cost: Cost) {
@@ -108,17 +131,22 @@ impl Jobs {
             self.ledger.add(Job { ended: Some(ended), ..std::mem::replace(job, new()) });
         }
         job.count(step, cost);
+        job.parts.add(step.relation, kind, parts::weight(step, cost));
     }
 
     /// These subtransactions belong to `top_xid`.
     pub fn fold(&mut self, top_xid: u32, subtransactions: &[u32]) {
-        for xid in subtransactions.iter().filter(|&&xid| xid != top_xid) {
-            if let Some(work) = self.open.remove(*xid) {
-                let step = Step { start: work.job.end, xid: top_xid, ..Step::default() };
-                match self.open.get(top_xid) {
-                    Some(top) => top.absorb(&work),
-                    None => self.begin(&step).absorb(&work),
-                }
+        for &xid in subtransactions {
+            if xid == top_xid || self.owner(xid).is_some() {
+                continue;
+            }
+            if let Some(work) = self.open.remove(xid).or_else(|| Unclaimed::claim(&mut self.unclaimed, xid)) {
+                self.ended = self.ended.saturating_sub(work.job.aborted.into());
+                self.work_of(&Step::bare(work.job.end, top_xid)).absorb(&work);
+            }
+            if self.owners.of(xid).is_none() {
+                let top = self.owner(top_xid).unwrap_or(top_xid);
+                self.owners.add(xid, top);
             }
         }
     }
@@ -129,6 +157,13 @@ impl Jobs {
         if !subtransactions.is_empty() {
             self.fold(xid, subtransactions);
         }
+        if xid.is_multiple_of(FORGET_EVERY) {
+            self.owners.retain(|top| self.open.get(top).is_some_and(|work| !work.job.aborted));
+        }
+        if !committed && self.owner(xid).is_some() {
+            return;
+        }
+        self.ended += 1;
         if !committed {
             if let Some(work) = self.open.get(xid) {
                 (work.job.ended, work.job.aborted, work.job.end) = (Some(time), true, step.end);
@@ -150,7 +185,8 @@ impl Jobs {
 
     /// The costliest jobs so far, with those that are not over.
     pub fn costliest(&self, count: usize) -> Vec<Job> {
-        let mut jobs: Vec<Job> = self.open.all().map(|work| work.settle(false)).collect();
+        let open = self.open.all().chain(self.unclaimed.as_ref().map(|sum| &sum.work));
+        let mut jobs: Vec<Job> = open.map(|work| work.settle(false)).collect();
         jobs.extend(self.loose.values());
         jobs.sort_unstable_by_key(|job| job.start);
         let mut ledger = self.ledger.clone();

@@ -51,11 +51,11 @@ impl Open {
 
     /// If there are more than `most` old ones, gives up half: first those that were rolled back, then the smallest.
     #[inline]
-    pub fn shed(&mut self, most: usize, each: impl FnMut(Work)) {
+    pub fn shed(&mut self, most: usize, each: impl FnMut((u32, Work))) {
         if self.old.len() > most {
             let mut old: Vec<_> = self.old.drain().collect();
             old.sort_unstable_by_key(|(xid, work)| (!work.job.aborted, work.job.wal_bytes, *xid));
-            old.drain(..most / 2).map(|(_, work)| work).for_each(each);
+            old.drain(..most / 2).for_each(each);
             self.old.extend(old);
         }
     }

@@ -1,7 +1,7 @@
 //! Jobs from records made for the purpose.
 
 use super::*;
-use crate::model::{BlockId, Fork, Lsn, RecordKind};
+use crate::model::{BlockId, Fork, Lsn, RecordKind, RelationName, Server};
 use crate::wal::kinds::{self, BTREE, HEAP, HEAP2, heap, heap2};
 use crate::wal::{Block, Record};
 
@@ -144,4 +144,81 @@ fn a_flood_of_transactions_that_never_end_is_summed_and_the_large_one_kept() {
         script.jobs(),
         [(Kind::Insert, 30000, None, 40_000, 40_000), (Kind::Update, ORDERS, Some(1), 1, 9001)]
     );
+}
+
+/// As a server writes them: each 64th is named before its first record, and a commit lists those not rolled back.
+#[test]
+fn any_number_of_subtransactions_make_one_job() {
+    const COUNT: u32 = 64 * 1100;
+    // With `wal_level = minimal`, none is named before the commit.
+    for (every, rolled_back, stride) in
+        [(1, false, 1), (1, true, 1), (1, false, 2), (COUNT, false, 1), (64, false, 1)]
+    {
+        let (mut script, xids) = (Script::default(), Vec::from_iter((0..COUNT).map(|it| 10 + it * stride)));
+        for (at, batch) in (1..).zip(xids.chunks(64)) {
+            for &xid in batch {
+                if xid == batch[63] && at % every == 0 {
+                    script.jobs.fold(1, batch);
+                }
+                script.write(xid, INSERT, ORDERS, 0..1);
+                if rolled_back {
+                    script.end(Ending { committed: false, ..commit(xid) });
+                }
+            }
+            assert!(script.jobs.open.all().count() <= if every == 1 { 1 } else { MOST_OPEN + 300 });
+        }
+        script.end(Ending { subtransactions: if rolled_back { &[] } else { &xids }, ..commit(1) });
+        assert_eq!(script.jobs(), [(Kind::Insert, ORDERS, Some(1), 1, COUNT.into())], "{every} {stride}");
+        assert_eq!(script.jobs.ended, 1);
+    }
+}
+
+const PLAIN: u32 = 30000;
+
+/// Each file from `ORDERS` up to `PLAIN` is a partition.
+fn subjects(script: &Script) -> Vec<String> {
+    let jobs = script.jobs.costliest(usize::MAX);
+    let name = |relation: Relation| RelationName {
+        relation,
+        database: None,
+        schema: "s".into(),
+        name: relation.filenumber.to_string(),
+        owner: None,
+        parent: (relation.filenumber < PLAIN).then(|| "s.orders".into()),
+    };
+    let names = HashMap::from_iter(jobs.iter().flat_map(Job::relations).map(|it| (it, name(it))));
+    let say = |job: &Job| crate::explain::jobs::what(&job.subject(&Server::default(), |it| names.get(&it)));
+    join_partitions(jobs, |it| names.get(&it)).iter().map(say).collect()
+}
+
+#[test]
+fn a_job_on_many_relations_is_never_blamed_on_one() {
+    for (count, rounds, blocks) in [2, 3, 8, 9, 500].into_iter().flat_map(|it| [(it, 1, 40), (it, 40, 1)]) {
+        let subject = |first: u32, audit: u32| {
+            let mut script = Script::default();
+            script.write(1, INSERT, 40000, 0..audit);
+            (0..rounds * count).for_each(|it| _ = script.write(1, UPDATE, first + it % count, 0..blocks));
+            subjects(script.end(commit(1))).concat()
+        };
+        assert_eq!(subject(ORDERS, 0), "UPDATE s.orders", "{count} {rounds}");
+        assert_eq!(subject(ORDERS, 20 * count + 1), "UPDATE s.orders and others", "{count} {rounds}");
+        let plain = subject(PLAIN, 0);
+        assert!(plain.starts_with("UPDATE s.30") && plain.ends_with(" and others"), "{plain}");
+    }
+}
+
+#[test]
+fn one_relation_is_named_if_it_had_nearly_all_the_work() {
+    for (first, expected) in [(ORDERS, "UPDATE s.20000 (partition of s.orders)"), (PLAIN, "UPDATE s.30000")] {
+        let mut script = Script::default();
+        (1..50).for_each(|other| _ = script.write(1, UPDATE, first + other, 0..1));
+        assert_eq!(subjects(script.write(1, UPDATE, first, 0..1000)), [expected]);
+    }
+}
+
+#[test]
+fn small_transactions_on_the_partitions_of_a_table_are_one_job() {
+    let mut script = Script::default();
+    (1..=900).for_each(|xid| _ = script.write(xid, UPDATE, ORDERS + xid % 300, 0..1).end(commit(xid)));
+    assert_eq!(subjects(&script), ["UPDATE s.orders"]);
 }

@@ -41,7 +41,7 @@ fn table(all: &[JobFigures]) -> Table {
     let row = |job: &JobFigures| {
         let several = (job.transactions > 0).then(|| counted(job.transactions, "transaction"));
         vec![
-            jobs::what(job) + if job.aborted { " (rolled back)" } else { "" },
+            jobs::what(&job.subject) + if job.aborted { " (rolled back)" } else { "" },
             cell(job.xid.map(|xid| xid.to_string()).or(several), |it| it),
             cell(job.job.ended, |at| time_of_day(at, Clock::Utc, at)),
             format!("{} to {}", job.start_lsn, job.end_lsn),

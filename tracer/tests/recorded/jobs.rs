@@ -14,6 +14,7 @@ fn the_jobs_account_for_the_wasted_reads_and_have_the_fields_of_an_assessment() 
     let brief = |job: &Value| json!([job["xid"], job["transactions"], job["kind"], job["relation"]]);
     assert_eq!(brief(&jobs[0]), json!([1060, 1, "update", "public.orders"]));
     assert_eq!(brief(&jobs[1]), json!([null, 3000, "update", "public.pgbench_accounts"]));
+    assert_eq!([&jobs[0]["with_others"], &jobs[1]["with_others"]], [false, true]);
     assert_eq!(
         summary["disk"]["wasted_reads"],
         jobs.iter().map(|job| whole(&job["wasted_reads"])).sum::<u64>()
@@ -25,7 +26,7 @@ fn the_jobs_account_for_the_wasted_reads_and_have_the_fields_of_an_assessment() 
         include_str!("../data/assessment-fields.txt").lines().filter_map(|it| it.split_once(".jobs[]."));
     let fields = Vec::from_iter(fields.filter_map(|(_, field)| field.split(' ').next()));
     assert!(
-        fields.len() > 10 && fields.iter().all(|field| !jobs[0][field].is_null()),
+        fields.len() > 10 && fields.iter().all(|field| jobs[0].get(field).is_some()),
         "{fields:?}: {}",
         jobs[0]
     );

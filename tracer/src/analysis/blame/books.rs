@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use super::peak::sharpen;
 use crate::analysis::findings::{Iops, JobFigures, Workload};
 use crate::analysis::state::State;
-use crate::jobs::{Cost, Ending, Job, Jobs, Step};
-use crate::model::{Clock, SECOND, Sizes, Time, XactEvent};
+use crate::jobs::{Cost, Ending, Job, Jobs, Step, join_partitions};
+use crate::model::{Clock, Relation, RelationName, SECOND, Sizes, Time, XactEvent};
 use crate::pg::PREFETCH_SINCE;
 use crate::predict::{Standby, pace};
 use crate::units::{seconds, timestamp};
@@ -79,10 +79,14 @@ impl Books {
             XactEvent::Ends { committed, drops, time, .. } => {
                 self.jobs.add(step, cost);
                 self.jobs.end(step, Ending { xid: step.xid, committed, time, subtransactions: &[], drops });
-                self.workload.transactions += 1;
                 self.stamp(time);
             }
         }
+    }
+
+    /// Whether `child` is known to be a subtransaction of `xid`.
+    pub fn owns(&mut self, xid: u32, child: u32) -> bool {
+        self.jobs.owner(child) == Some(xid)
     }
 
     fn totals(&self) -> pace::Totals {
@@ -110,13 +114,17 @@ impl Books {
     }
 
     pub fn workload(&self) -> Option<Workload> {
-        self.knows_xacts.then_some(self.workload)
+        self.knows_xacts.then_some(Workload { transactions: self.jobs.ended, ..self.workload })
     }
 
     /// `limit` is the disk's, in reads a second.
-    pub fn costliest(&self, limit: Option<u64>) -> Vec<Job> {
+    pub fn costliest<'a>(
+        &self,
+        limit: Option<u64>,
+        name_of: impl Fn(Relation) -> Option<&'a RelationName>,
+    ) -> Vec<Job> {
         let read_nanos = limit.map_or(0, |limit| SECOND / limit.max(1)).max(READ_NANOS);
-        let mut jobs = self.jobs.costliest(usize::MAX);
+        let mut jobs = join_partitions(self.jobs.costliest(usize::MAX), name_of);
         jobs.sort_by_key(|&Job { cost, wal_bytes, .. }| {
             let reads = (cost.disk_reads + cost.wasted_reads).saturating_mul(read_nanos);
             Reverse((cost.replay_nanos.saturating_add(reads), wal_bytes))
@@ -127,8 +135,8 @@ impl Books {
 
     pub fn report(&self, state: &State) -> (Vec<JobFigures>, Iops) {
         let limit = state.devices.report().iter().filter_map(|device| device.read_iops_limit).min();
-        let jobs = self.costliest(limit).iter().map(|job| self.job(job, state)).collect();
-        (jobs, self.iops(limit, state))
+        let jobs = self.costliest(limit, |relation| state.known.names.get(&relation));
+        (jobs.iter().map(|job| self.job(job, state)).collect(), self.iops(limit, state))
     }
 
     /// Whether disk reads were seen, and whether those without prefetch are known too.
@@ -140,21 +148,16 @@ impl Books {
 
     fn job(&self, job: &Job, state: &State) -> JobFigures {
         let ((visible, modelled), cost, known) = (self.sees(state), job.cost, &state.known);
-        let name = job.relation.and_then(|relation| known.names.get(&relation));
         JobFigures {
             job: *job,
             xid: job.xid,
             transactions: job.transactions,
-            kind: job.kind.word(),
+            subject: job.subject(&known.start.server, |relation| known.names.get(&relation)),
             aborted: job.aborted,
             start_lsn: job.start.to_string(),
             end_lsn: job.end.to_string(),
             began_after: job.began_after.and_then(on_primary),
             ended: job.ended.and_then(on_primary),
-            path: job.relation.map(|relation| known.start.server.path_of(relation)),
-            relation: name.map(|name| format!("{}.{}", name.schema, name.name)),
-            database: name.and_then(|name| name.database.clone()),
-            toast_of: name.and_then(|name| name.owner.clone()),
             wal_bytes: job.wal_bytes,
             replay_seconds: known.sight().true_times.then(|| seconds(cost.replay_nanos)),
             disk_reads: visible.then_some(cost.disk_reads),

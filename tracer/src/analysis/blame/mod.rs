@@ -51,6 +51,10 @@ impl Blame {
     pub fn xact(&mut self, &Xact { lsn, xid, what }: &Xact) {
         self.books.knows_xacts = true;
         self.writer = (what == XactEvent::Writes).then_some(xid);
+        // A commit names all its subtransactions again. Millions of those would push out the records that wait.
+        if matches!(what, XactEvent::Owns(child) if self.books.owns(xid, child)) {
+            return;
+        }
         let mut step = Step::bare(lsn, xid);
         if let XactEvent::Ends { bytes, .. } = what {
             step.extend_to(Lsn(lsn.0.saturating_add(bytes.into())));
@@ -129,8 +133,10 @@ impl Blame {
 
     /// Shares the time since the last page was read among the records that end in it.
     fn share_time(&mut self) {
-        let weight =
-            |entry: &Entry| u64::from(entry.step.length) + RECORD_WEIGHT * entry.step.blocks().max(1);
+        let weight = |entry: &Entry| match entry.what {
+            XactEvent::Owns(_) => 0,
+            _ => u64::from(entry.step.length) + RECORD_WEIGHT * entry.step.blocks().max(1),
+        };
         let whole: u64 = self.queue.range(self.timed..self.read).map(weight).sum();
         if whole > 0 {
             let each = std::mem::take(&mut self.nanos) as f64 / whole as f64;
@@ -157,7 +163,7 @@ impl Blame {
     /// Those that a report would name: of the costliest jobs, and of the last records, which may wait for long.
     pub fn relations(&self) -> impl Iterator<Item = Relation> {
         let waiting = self.queue.iter().rev().take(NAMED_WAITING).filter_map(|entry| entry.step.relation());
-        let jobs = self.books.costliest(None).into_iter().filter_map(|job| job.relation);
+        let jobs = self.books.costliest(None, |_| None).into_iter().flat_map(|job| job.relations());
         jobs.chain(BTreeSet::from_iter(waiting))
     }
 

@@ -1,8 +1,9 @@
 //! Costs reach the job that caused them, however the records are interleaved.
 
 use super::*;
+use crate::analysis::{Analyzer, Options};
 use crate::jobs::Kind;
-use crate::model::{BlockId, RecordKind, ReferenceFlags, Relation, SECOND};
+use crate::model::{BlockId, Clock, RecordKind, ReferenceFlags, RelationName, SECOND, Server, Source, Start};
 use crate::wal::kinds::{HEAP, heap};
 
 const PAGE: u64 = 8192;
@@ -43,7 +44,7 @@ fn a_batch_with_subtransactions_stands_out_from_small_transactions_and_from_the_
     }
     commit(&mut blame, end, 10, 300);
     blame.break_off();
-    let [batch, small] = blame.books.costliest(None)[..] else { panic!("not two jobs") };
+    let [batch, small] = blame.books.costliest(None, |_| None)[..] else { panic!("not two jobs") };
     assert_eq!((batch.xid, batch.kind, batch.cost.wasted_reads), (Some(10), Kind::Update, 20_000));
     assert_eq!(
         (batch.start, batch.end, batch.ended),
@@ -51,4 +52,40 @@ fn a_batch_with_subtransactions_stands_out_from_small_transactions_and_from_the_
     );
     assert_eq!((small.xid, small.transactions, small.wal_bytes), (None, 20_000, 20_000 * 140));
     assert_eq!((small.cost.wasted_reads, small.cost.replay_nanos), (0, 10 * SECOND));
+}
+
+#[test]
+fn partitions_go_by_their_table_even_if_the_names_come_last() {
+    let start = Start {
+        at: Time(0),
+        clock: Clock::Utc,
+        source: Source::Ebpf,
+        timed: true,
+        server: Server::default(),
+    };
+    let mut analyzer = Analyzer::new(&start, Options { interval: None, from: None, to: None });
+    let blame = &mut analyzer.state.blame;
+    for page in 1..=900 {
+        update(blame, page * PAGE + 100, 7, 20_000 + page as u32 / 3);
+        blame.read_page(Lsn(page * PAGE), Lsn(page * PAGE));
+    }
+    commit(blame, 901 * PAGE, 7, 1);
+    blame.break_off();
+    let subject =
+        |analyzer: &Analyzer| analyzer.state.blame.books.report(&analyzer.state).0.remove(0).subject;
+    assert!(subject(&analyzer).with_others);
+
+    let (wanted, known) = (analyzer.unnamed(0).unwrap(), &mut analyzer.state.known);
+    for &relation in &wanted {
+        let (schema, name, parent) = ("s".into(), relation.filenumber.to_string(), Some("s.orders".into()));
+        known.name(&RelationName { relation, database: None, schema, name, owner: None, parent });
+    }
+    assert_eq!(known.name_of(wanted[0]), "s.orders");
+    let (one, plain) = (wanted[0], Relation { filenumber: 30_000, ..wanted[0] });
+    let other = *wanted.iter().find(|it| **it != one).unwrap();
+    assert_eq!(
+        known.by_table([(2, other), (4, plain), (3, one)].into_iter()).into_iter().max(),
+        Some((5, one))
+    );
+    assert_eq!(crate::explain::jobs::what(&subject(&analyzer)), "UPDATE s.orders");
 }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::jobs::Job;
+use crate::jobs::{Job, Subject};
 
 /// It has the fields of a job in an assessment, and those that only a trace can measure.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -11,16 +11,13 @@ pub struct JobFigures {
     pub job: Job,
     pub xid: Option<u32>,
     pub transactions: u64,
-    pub kind: &'static str,
+    #[serde(flatten)]
+    pub subject: Subject,
     pub aborted: bool,
     pub start_lsn: String,
     pub end_lsn: String,
     pub began_after: Option<String>,
     pub ended: Option<String>,
-    pub path: Option<String>,
-    pub relation: Option<String>,
-    pub database: Option<String>,
-    pub toast_of: Option<String>,
     pub wal_bytes: u64,
     pub replay_seconds: Option<f64>,
     pub disk_reads: Option<u64>,
