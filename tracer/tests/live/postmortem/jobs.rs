@@ -94,6 +94,29 @@ fn a_batch_amid_traffic_is_the_first_job_with_prefetch_and_is_named_without() ->
     Ok(())
 }
 
+#[test]
+fn subtransactions_on_two_tables_are_one_job_whether_or_not_they_are_rolled_back() -> Result<()> {
+    let scenario = Scenario {
+        name: "subtransactions",
+        about: "insert each row in a subtransaction",
+        settings: &[],
+        load: |pair, _| pair.primary.script(&["create table a (n int)", "create table b (n int)"]),
+        workload: |pair, _| {
+            pair.primary.sql(
+                "do $$ begin for n in 1..6400 loop begin
+                     insert into a values (n); insert into b values (1 / (n % 2));
+                 exception when division_by_zero then null; end; end loop; end $$",
+            )
+        },
+    };
+    let (_pair, summary) = traced(&scenario, USUAL, &SMALL)?;
+    let inserts =
+        Vec::from_iter(summary["jobs"].as_array().unwrap().iter().filter(|job| job["kind"] == "insert"));
+    let [job] = inserts[..] else { panic!("{inserts:#?}") };
+    assert!(job["transactions"] == 1 && job["relation"] == "public.a" && job["with_others"] == true, "{job}");
+    Ok(())
+}
+
 const SECONDS: u32 = 8;
 
 /// Updates a stretch of the table four times a second, each time on pages that no cache holds.
