@@ -16,6 +16,8 @@ tests:
       - { series: 'fadvise_trace_lag_seconds{standby="/idle"}', values: 0x40 }
       - { series: 'fadvise_trace_cause{standby="/archive",stage="archive",cause="restore_failing"}', values: 1x40 }
       - { series: 'fadvise_trace_walreceiver_up{standby="/archive"}', values: 0x40 }
+      - { series: 'fadvise_trace_archive_broken{standby="/archive"}', values: 0x40 }
+      - { series: 'fadvise_trace_archive_broken{standby="/typo"}', values: 1x40 }
       - { series: 'fadvise_trace_cause{standby="/busy",stage="replay",cause="cpu"}', values: 1 1 1 0 1 1 1 0 1x40 }
       - { series: 'fadvise_trace_cause{standby="/busy",stage="replay",cause="disk_reads"}', values: 0 0 0 1 0 0 0 1 0x40 }
       - { series: 'fadvise_trace_behind_bytes{standby="/busy"}', values: 0+10000000x40 }
@@ -25,6 +27,13 @@ tests:
       - { series: 'fadvise_trace_lag_seconds{standby="/delayed"}', values: 3600x40 }
       - { series: 'fadvise_trace_behind_bytes{standby="/delayed"}', values: 900000000x40 }
     alert_rule_test:
+      - eval_time: 6m
+        alertname: ArchiveIsBroken
+        exp_alerts:
+          - exp_labels: { standby: /typo, severity: critical }
+            exp_annotations:
+              summary: restore_command cannot ask the archive of /typo
+              description: The archive may well have the WAL that this standby needs. The server's log has what the command said.
       - eval_time: 6m
         alertname: WalDoesNotArrive
         exp_alerts:

@@ -2,7 +2,7 @@
 groups:
   - name: fadvise-trace
     rules:
-      # restore_failing is left out: an archive with nothing new looks the same, as it does under an idle primary.
+      # restore_failing is left out: an archive with nothing new gives it too. ArchiveIsBroken has the rest.
       - alert: WalDoesNotArrive
         expr: |
           avg_over_time(fadvise_trace_cause{stage="stream", cause!="slow_transfer"}[1m]) > 0.5
@@ -15,6 +15,15 @@ groups:
         annotations:
           summary: "{{ $labels.standby }} gets no new WAL, and the cause is {{ $labels.cause }}"
           description: Synchronous commits that depend on this standby hang. Run `fadvise-trace report` on the recordings for the evidence and the fix.
+
+      - alert: ArchiveIsBroken
+        expr: avg_over_time(fadvise_trace_archive_broken[1m]) > 0.5
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: restore_command cannot ask the archive of {{ $labels.standby }}
+          description: The archive may well have the WAL that this standby needs. The server's log has what the command said.
 
       # The cause is the one that held for the longest.
       - alert: LagIsGrowing

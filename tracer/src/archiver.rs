@@ -34,6 +34,7 @@ const BROKEN: &[Reason] = &[
     ("ERROR: [041]", "pgBackRest error 41 (a file cannot be opened)"),
     ("ERROR: [044]", "pgBackRest error 44 (the archive is of another cluster)"),
     ("ERROR: [045]", "pgBackRest error 45 (the archive has the segment twice)"),
+    ("ERROR: [046]", "pgBackRest error 46 (it does not know this version of PostgreSQL)"),
     ("ERROR: [047]", "pgBackRest error 47 (a folder cannot be made)"),
     ("ERROR: [049]", "pgBackRest error 49 (a host cannot be reached)"),
     ("ERROR: [050]", "pgBackRest error 50 (its lock cannot be taken)"),
@@ -104,8 +105,9 @@ const NOT_THERE: &[Reason] = &[
     ("No such file", "No such file or directory"),
 ];
 
-/// It is shown only where no other is, and keeps a status of 1 from passing for an answer.
-const OTHER: Reason = ("ERROR:", "an error that is not recognised");
+/// Where no other reason is found, the first of these is. Either keeps a status of 1 from passing for an answer.
+const OTHER: [Reason; 2] =
+    [("ERROR: [%]: ", "another error of pgBackRest"), ("ERROR:", "an error that is not recognised")];
 
 /// The programs that a command may be said to be in, as the kernel names them: by their first 15 letters.
 const PROGRAMS: &str = "sh bash dash sleep cp dd cat mv ssh scp sftp rsync rclone curl wget gzip gunzip zcat pigz \
@@ -123,8 +125,8 @@ pub fn reasons(words: &str) -> Vec<&'static str> {
     };
     let mut found = Vec::from_iter(BROKEN.iter().chain(NOT_THERE).filter(is_said).map(|(_, shown)| *shown));
     found.dedup();
-    if found.is_empty() && is_said(&&OTHER) {
-        found.push(OTHER.1);
+    if found.is_empty() {
+        found.extend(OTHER.iter().find(is_said).map(|(_, shown)| *shown));
     }
     found
 }
@@ -139,7 +141,7 @@ pub fn judge(status: u8, reasons: &[impl AsRef<str>]) -> Failure {
     let any_of =
         |known: &[Reason]| reasons.iter().any(|it| known.iter().any(|(_, shown)| *shown == it.as_ref()));
     match status {
-        _ if any_of(BROKEN) => Failure::Broken,
+        _ if any_of(BROKEN) || any_of(&OTHER[..1]) => Failure::Broken,
         // pgBackRest's three commonest faults, `timeout`, and the shell's own.
         49 | 82 | 103 | 124.. => Failure::Broken,
         _ if any_of(NOT_THERE) => Failure::NotThere,
@@ -173,6 +175,7 @@ mod tests {
             (1, "+ grep -q 'Permission denied' log\n+ exit 1", NotThere),
             (103, "ERROR: [103]: unable to find a valid repository:\n  No such file or directory", Broken),
             (82, "", Broken),
+            (99, "ERROR: [099]: something new", Broken),
             (1, "ERROR: 2026/01/01 dial tcp: connect: connection refused", Broken),
             (1, "cp: cannot open '/a/0' for reading: Permission denied", Broken),
             (1, "ERROR: 2026/01/01 something new", Unclear),
@@ -185,7 +188,7 @@ mod tests {
 
     #[test]
     fn each_reason_is_found_again_in_its_own_text() {
-        for (_, shown) in BROKEN.iter().chain(NOT_THERE).chain([&OTHER]) {
+        for (_, shown) in BROKEN.iter().chain(NOT_THERE).chain(&OTHER) {
             assert_eq!(reasons(shown), [*shown]);
         }
     }

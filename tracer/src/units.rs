@@ -42,11 +42,27 @@ pub fn amount(value: f64) -> String {
     if value < 9.95 && value.fract() != 0.0 { format!("{value:.1}") } else { count(value.round() as u64) }
 }
 
+/// Rounds down to what [`amount`] shows.
+fn floor(value: f64) -> f64 {
+    if value < 10.0 { (value * 10.0).floor() / 10.0 } else { value.floor() }
+}
+
 /// `8 KiB`, `3.3 MiB`
 pub fn bytes(value: f64) -> String {
+    let (value, unit) = in_bytes(value);
+    format!("{} {unit}", amount(value))
+}
+
+/// The same, rounded down, for after "at least".
+pub fn least_bytes(value: f64) -> String {
+    let (value, unit) = in_bytes(value);
+    format!("{} {unit}", amount(floor(value)))
+}
+
+fn in_bytes(value: f64) -> (f64, String) {
     match NumberPrefix::binary(value) {
-        NumberPrefix::Standalone(value) => format!("{} B", amount(value)),
-        NumberPrefix::Prefixed(prefix, value) => format!("{} {prefix}B", amount(value)),
+        NumberPrefix::Standalone(value) => (value, "B".to_owned()),
+        NumberPrefix::Prefixed(prefix, value) => (value, format!("{prefix}B")),
     }
 }
 
@@ -61,7 +77,18 @@ pub fn percent(share: f64) -> String {
 
 /// `12 µs`, `27 s`, `3.5 h`
 pub fn duration(seconds: f64) -> String {
-    let (value, unit) = match seconds {
+    let (value, unit) = in_time(seconds);
+    format!("{} {unit}", amount(value))
+}
+
+/// The same, rounded down, for after "at least".
+pub fn least_duration(seconds: f64) -> String {
+    let (value, unit) = in_time(seconds);
+    format!("{} {unit}", amount(floor(value)))
+}
+
+fn in_time(seconds: f64) -> (f64, &'static str) {
+    match seconds {
         0.0 => (0.0, "s"),
         ..0.001 => (seconds * 1e6, "µs"),
         ..0.1 => (seconds * 1e3, "ms"),
@@ -69,8 +96,7 @@ pub fn duration(seconds: f64) -> String {
         ..7200.0 => (seconds / 60.0, "min"),
         ..172_800.0 => (seconds / 3600.0, "h"),
         _ => (seconds / 86_400.0, "days"),
-    };
-    format!("{} {unit}", amount(value))
+    }
 }
 
 /// A moment in RFC 3339 with so many decimals, if the clock knows the date.
@@ -119,6 +145,8 @@ mod tests {
             ["1,023 B", "1 KiB", "1,023 MiB", "1 TiB"]
         );
         assert_eq!([duration(12e-6), duration(0.5), duration(600.0)], ["12 µs", "0.5 s", "10 min"]);
+        assert_eq!([9.99, 10.6, 179.0].map(least_duration), ["9.9 s", "10 s", "2.9 min"]);
+        assert_eq!(least_bytes(15.9 * MIB), "15 MiB");
         assert_eq!([0.0, 0.001, 0.5, 0.9999, 1.0].map(percent), ["0%", "<1%", "50%", "99%", "100%"]);
         assert_eq!(
             [1, 86_400].map(|it| span_of_time(Time(0), Time(it * SECOND))),

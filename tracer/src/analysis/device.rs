@@ -1,8 +1,8 @@
 //! Tells whether one disk is at a limit, and whether reads queue in front of it.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
-use super::findings::{self, Limit};
+use super::findings::{self, Limit, ReadLimit};
 use super::totals::Totals;
 use crate::model::{SECOND, Storage};
 use crate::units::{per_second, seconds};
@@ -20,6 +20,9 @@ const LULL: u64 = SECOND / 2;
 const LONGEST_INHERITANCE: u64 = 120 * SECOND;
 /// So many blocks that were asked for and not yet served are a queue.
 const QUEUED_BLOCKS: u64 = 64;
+
+/// Bounds the limits whose time is kept.
+const MOST_LIMITS: usize = 64;
 
 /// Reads and their bytes.
 #[derive(Clone, Copy, Default)]
@@ -94,6 +97,10 @@ pub struct Device {
     rates: VecDeque<(f64, u64)>,
     /// Whether the last second was at the cgroup's limit, or reads have queued since.
     pub at_limit: bool,
+    /// The one of its two limits that the last such second was at.
+    pub binding: Option<ReadLimit>,
+    /// The seconds at each limit. One may be raised during a trace.
+    seconds_at: BTreeMap<ReadLimit, u64>,
     pub at_plateau: bool,
     /// The used reads that the last step has shown to lie in a plateau.
     pub used_at_plateau: u64,
@@ -114,7 +121,7 @@ impl Device {
     }
 
     pub fn reset(&mut self) {
-        (self.whole, self.interval) = Default::default();
+        (self.whole, self.interval, self.seconds_at) = Default::default();
     }
 
     pub fn submit(&mut self, load: Load) {
@@ -136,10 +143,23 @@ impl Device {
 
     /// The seconds that the cgroup's limits allow for `load`.
     fn allowance(&self, load: Load) -> Option<f64> {
-        let time = |amount: u64, limit: Option<u64>| limit.map(|limit| amount as f64 / limit.max(1) as f64);
-        let times =
-            [time(load.reads, self.storage.read_iops_limit), time(load.bytes, self.storage.read_bytes_limit)];
-        times.into_iter().flatten().reduce(f64::max)
+        self.tighter(load).map(|(_, seconds)| seconds)
+    }
+
+    /// The limit that reads like these reach first. Without any, that for single blocks.
+    fn limit_for(&self, load: Load) -> Option<ReadLimit> {
+        let load = if load.reads > 0 { load } else { Load { reads: 1, bytes: self.block_bytes } };
+        self.tighter(load).map(|(limit, _)| limit)
+    }
+
+    /// The limit that allows the most time for `load`, and that time.
+    fn tighter(&self, load: Load) -> Option<(ReadLimit, f64)> {
+        let time = |amount: u64, limit: u64| amount as f64 / limit.max(1) as f64;
+        let bytes =
+            self.storage.read_bytes_limit.map(|limit| (ReadLimit::Bytes(limit), time(load.bytes, limit)));
+        let reads =
+            self.storage.read_iops_limit.map(|limit| (ReadLimit::Reads(limit), time(load.reads, limit)));
+        bytes.into_iter().chain(reads).max_by(|one, other| one.1.total_cmp(&other.1))
     }
 
     pub fn close_step(&mut self, counters: Option<Load>, step: &Totals) -> Queue {
@@ -210,6 +230,10 @@ impl Device {
         self.at_limit = share(second.submitted) >= NEAR_LIMIT || self.waiting.seconds > 0.5 || shared;
         self.at_plateau = false;
         if self.at_limit {
+            self.binding = self.limit_for(second.submitted);
+            if let Some(limit) = self.binding.filter(|_| self.seconds_at.len() < MOST_LIMITS) {
+                *self.seconds_at.entry(limit).or_default() += 1;
+            }
             for span in [&mut self.interval, &mut self.whole] {
                 span.at_limit_nanos = span.at_limit_nanos.saturating_add(second.nanos);
             }
@@ -234,15 +258,24 @@ impl Device {
 
     pub fn close_interval(&mut self) -> findings::Device {
         let span = std::mem::take(&mut self.interval);
-        self.report(&span)
+        self.report(&span, self.binding.filter(|_| span.at_limit_nanos > 0 && self.at_limit))
     }
 
+    /// With the limit that it was at for the longest, whatever is in force at the end.
     pub fn whole(&self) -> findings::Device {
-        self.report(&self.whole)
+        let longest = self.seconds_at.iter().rev().max_by_key(|(_, seconds)| **seconds);
+        self.report(&self.whole, longest.map(|(limit, _)| *limit))
     }
 
-    fn report(&self, span: &Span) -> findings::Device {
+    fn report(&self, span: &Span, binding: Option<ReadLimit>) -> findings::Device {
         let limited = self.allowance(Load::default()).is_some();
+        let (mut read_iops_limit, mut read_bytes_limit) =
+            (self.storage.read_iops_limit, self.storage.read_bytes_limit);
+        match binding {
+            Some(ReadLimit::Reads(limit)) => read_iops_limit = Some(limit),
+            Some(ReadLimit::Bytes(limit)) => read_bytes_limit = Some(limit),
+            None => {}
+        }
         findings::Device {
             name: self.storage.device.clone(),
             filesystem: self.storage.filesystem.clone(),
@@ -251,8 +284,9 @@ impl Device {
             mean_read_bytes: span.served.and_then(|load| load.bytes.checked_div(load.reads)),
             submitted_reads_per_second: per_second(span.submitted.reads, span.probed_nanos)
                 .filter(|_| span.submitted.reads > 0 && !self.estimated),
-            read_iops_limit: self.storage.read_iops_limit,
-            read_bytes_limit: self.storage.read_bytes_limit,
+            read_iops_limit,
+            read_bytes_limit,
+            tighter_limit: binding.or(self.limit_for(span.submitted)),
             write_iops_limit: self.storage.write_iops_limit,
             write_bytes_limit: self.storage.write_bytes_limit,
             seconds_at_limit: (limited || span.at_limit_nanos > 0)

@@ -1,10 +1,10 @@
 //! Knows which device holds each tablespace, and sums up the state of them all.
 
 use super::device::{Device, Load};
-use super::findings::{self, Limit};
+use super::findings::{self, Limit, LimitChange, ReadLimit};
 use super::readahead::Readahead;
 use super::totals::Totals;
-use crate::model::{DeviceCounters, Object, Sample, Storage};
+use crate::model::{DeviceCounters, Object, Sample, Storage, Time};
 
 /// Bounds the tablespaces that a recording can announce.
 const MOST_TABLESPACES: usize = 1024;
@@ -16,18 +16,24 @@ pub struct Devices {
     devices: Vec<Device>,
     /// Whether any has yet to serve many of the reads that were submitted to it.
     pub unserved: bool,
+    /// When a limit last changed.
+    pub changed: Option<Time>,
 }
 
 impl Devices {
-    pub fn describe(&mut self, storage: &Storage, block_bytes: u32) {
+    /// Returns the limits that have changed.
+    pub fn describe(&mut self, at: Time, storage: &Storage, block_bytes: u32) -> Vec<LimitChange> {
         self.tablespaces.retain(|(tablespace, ..)| *tablespace != storage.tablespace);
         if self.tablespaces.len().max(self.devices.len()) == MOST_TABLESPACES {
-            return;
+            return Vec::new();
         }
         let same = |it: &Device| {
             (&it.storage.device, &it.storage.filesystem) == (&storage.device, &storage.filesystem)
         };
-        let position = self.devices.iter().position(same).unwrap_or_else(|| {
+        let known = self.devices.iter().position(same);
+        let changes = known.map_or(Vec::new(), |known| changes(&self.devices[known].storage, storage));
+        self.changed = (!changes.is_empty()).then_some(at).or(self.changed);
+        let position = known.unwrap_or_else(|| {
             self.devices.push(Device::default());
             self.devices.len() - 1
         });
@@ -40,6 +46,7 @@ impl Devices {
             large_folios: storage.large_folios,
         });
         self.tablespaces.push((storage.tablespace, position, readahead));
+        changes
     }
 
     /// Starts on a new process, perhaps after a reboot.
@@ -152,6 +159,11 @@ impl Devices {
         self.devices.iter().any(|device| device.at_limit || device.at_plateau)
     }
 
+    /// The limit that one is at.
+    pub fn binding(&self) -> Option<ReadLimit> {
+        self.devices.iter().filter(|device| device.at_limit).find_map(|device| device.binding)
+    }
+
     pub fn close_interval(&mut self) -> Vec<findings::Device> {
         self.devices.iter_mut().map(Device::close_interval).collect()
     }
@@ -159,4 +171,13 @@ impl Devices {
     pub fn report(&self) -> Vec<findings::Device> {
         self.devices.iter().map(Device::whole).collect()
     }
+}
+
+fn changes(from: &Storage, to: &Storage) -> Vec<LimitChange> {
+    let limits =
+        |it: &Storage| [it.read_iops_limit, it.read_bytes_limit, it.write_iops_limit, it.write_bytes_limit];
+    let pairs = limits(from).into_iter().zip(limits(to)).enumerate().filter(|(_, (from, to))| from != to);
+    pairs
+        .map(|(index, (from, to))| LimitChange { of_writes: index >= 2, in_bytes: index % 2 == 1, from, to })
+        .collect()
 }

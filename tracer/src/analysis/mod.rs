@@ -166,7 +166,11 @@ impl Analyzer {
             Fact::Restore(restore) => self.state.clues.archive.ran(restore),
             Fact::PrimaryEnd { at, lsn } => self.state.lag.announcements.asked = Some((*at, *lsn)),
             Fact::Storage(storage) => {
-                self.state.devices.describe(storage, self.state.known.start.server.sizes.block_bytes);
+                let (at, block_bytes) =
+                    (self.state.range.step_start, self.state.known.start.server.sizes.block_bytes);
+                for change in self.state.devices.describe(at, storage, block_bytes) {
+                    self.timeline.note(&self.state, at, Happening::LimitChanged(change), listener);
+                }
             }
             Fact::Missing { evidence, reason } => {
                 if *evidence == Evidence::Wal && reason.is_some() {
@@ -265,6 +269,7 @@ impl Analyzer {
             self.timeline.begin_phase(state, listener);
             state.spans.begin_phase(state.range.step_start, *settings, state.forecast());
             state.lag.forget_speed();
+            state.devices.inherit();
             for change in changes {
                 self.timeline.note(state, at, Happening::SettingChanged(change), listener);
             }

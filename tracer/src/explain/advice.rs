@@ -3,13 +3,15 @@
 use serde::Serialize;
 
 use super::causes::Cure;
-use super::commands::{configure, names_query, psql, reload};
-use super::{lag, notes, remedies};
+use super::commands::{configure, names_query, obstacle, psql, reload};
+use super::{diagnosis, lag, notes, remedies};
 use crate::analysis::findings::{Cause, Findings, Limit, Stage, Summary, Upstream, Verdict};
-use crate::model::{Pause, RecoveryPrefetch, Walreceiver};
+use crate::model::{Pause, RecoveryPrefetch, Server, Walreceiver};
 
 /// How many of the top relations the query for names covers.
 const QUERIED_RELATIONS: usize = 5;
+/// The other way to turn prefetch off.
+const BY_CONCURRENCY: &str = "maintenance_io_concurrency=0";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Advice {
@@ -64,7 +66,14 @@ fn limit(findings: &Findings) -> Option<Advice> {
             (text.to_owned(), Vec::new())
         }
         _ if holds && diagnosis.cause == Cause::Unknown => (remedies::next(diagnosis)?, Vec::new()),
-        _ if holds && diagnosis.cause != Cause::PrefetchWaste => cure(diagnosis.cause, &diagnosis.signs)?,
+        _ if holds && diagnosis.cause != Cause::PrefetchWaste => {
+            let (text, commands) = cure(diagnosis.cause, &diagnosis.signs)?;
+            let setting = diagnosis::culprit(diagnosis.cause, &diagnosis.signs)
+                .setting
+                .filter(|_| diagnosis.signs.replay.pause.is_none());
+            let obstacle = setting.and_then(|setting| obstacle(&findings.server, &setting));
+            (Vec::from_iter([text].into_iter().chain(obstacle)).join(" "), commands)
+        }
         // The comparison of the phases says as much.
         Some(Limit::Nothing) if findings.ending.cleared_in_seconds.is_some() => return None,
         // It has a fix of its own.
@@ -91,7 +100,7 @@ fn prefetch(findings: &Findings) -> Vec<Advice> {
     let summary = &findings.summary;
     let harmful = summary.figures.verdict == Verdict::Harmful;
     let mut advice = match () {
-        () if harmful && summary.settings.recovery_prefetch == Some(RecoveryPrefetch::Off) => {
+        () if harmful && !summary.settings.allow_prefetch() => {
             vec![advise(Topic::Fix, outcome_of_fix(findings), [])]
         }
         () if harmful && !findings.ending.verdict.clears()
@@ -105,6 +114,9 @@ fn prefetch(findings: &Findings) -> Vec<Advice> {
     let settings = summary.phases.iter().map(|phase| &phase.settings).chain([&summary.settings]);
     let before = settings.filter_map(|it| it.recovery_prefetch).rfind(|it| *it != RecoveryPrefetch::Off);
     let undo = match before {
+        _ if switch(&findings.server) == Ok(BY_CONCURRENCY) => {
+            "Give maintenance_io_concurrency its old value again, and reload."
+        }
         Some(RecoveryPrefetch::On) => "Set recovery_prefetch=on again, and reload.",
         _ => "Set recovery_prefetch=try, or run ALTER SYSTEM RESET recovery_prefetch. Then reload.",
     };
@@ -116,12 +128,10 @@ fn outcome_of_fix(findings: &Findings) -> &'static str {
     let phases = findings.summary.phases.iter();
     let mut speeds = phases.rev().map(|phase| phase.figures.replay.busy_bytes_per_second);
     match speeds.next().flatten().zip(speeds.next().flatten()) {
-        Some((after, before)) if after > before => {
-            "recovery_prefetch is now off. Keep it so for this workload."
-        }
-        _ if findings.ending.queued.is_some() => "recovery_prefetch is now off. Let the queued reads pass.",
+        Some((after, before)) if after > before => "Prefetch is now off. Keep it so for this workload.",
+        _ if findings.ending.queued.is_some() => "Prefetch is now off. Let the queued reads pass.",
         _ => {
-            "recovery_prefetch is now off, and replay has not been seen to run faster. Trace again before you keep it so."
+            "Prefetch is now off, and replay has not been seen to run faster. Trace again before you keep it so."
         }
     }
 }
@@ -138,22 +148,48 @@ fn fix(findings: &Findings) -> Vec<Advice> {
         (Verdict::Harmful, _) => "Turn prefetch off",
         _ => "If replay is slow, try turning prefetch off",
     };
-    let first = |commands| advise(Topic::Fix, format!("{lead}. It takes no restart. Run as root:"), commands);
-    let by_file = configure(server, &["recovery_prefetch=off".to_owned()]).zip(reload(server));
-    let by_sql = vec![psql(server, &["ALTER SYSTEM SET recovery_prefetch=off", "SELECT pg_reload_conf()"])];
-    let Some(by_file) = by_file.map(|commands| Vec::from(<[_; 2]>::from(commands))) else {
-        return vec![first(by_sql)];
+    let line = match switch(server) {
+        Ok(line) => line,
+        Err(obstacle) => {
+            return vec![advise(Topic::Fix, format!("{lead}, with recovery_prefetch=off. {obstacle}"), [])];
+        }
     };
+    let first = |commands| advise(Topic::Fix, format!("{lead}. It takes no restart. Run as root:"), commands);
+    let by_file =
+        configure(server, &[line.to_owned()]).zip(reload(server)).map(|it| Vec::from(<[_; 2]>::from(it)));
+    let takes_sql =
+        !(server.crash_recovery || server.takes_logins == Some(false) || server.refuses_alter_system);
+    let by_sql =
+        psql(server, &[&format!("ALTER SYSTEM SET {line}"), "SELECT pg_reload_conf()"]).filter(|_| takes_sql);
     let slow_logins = summary.hurts_now != Some(false) && findings.diagnosis.cause != Cause::DoubleFetch
         || ending.limit == Some(Limit::Disk)
         || ending.disk_capped;
-    match () {
-        () if server.crash_recovery || server.takes_logins == Some(false) => vec![first(by_file)],
-        () if slow_logins => {
+    match (by_file, by_sql) {
+        (Some(by_file), Some(by_sql)) if slow_logins => {
             let text = "SQL does the same, but its login may hang behind the same reads:";
-            vec![first(by_file), advise(Topic::Fix, text, by_sql)]
+            vec![first(by_file), advise(Topic::Fix, text, [by_sql])]
         }
-        () => vec![first(by_sql), advise(Topic::Fix, "Or, without a login:", by_file)],
+        (Some(by_file), Some(by_sql)) => {
+            vec![first(vec![by_sql]), advise(Topic::Fix, "Or, without a login:", by_file)]
+        }
+        (Some(by_file), None) => vec![first(by_file)],
+        (None, _) => {
+            let text = format!("{lead}. It takes no restart. Run this SQL on the standby:");
+            vec![advise(
+                Topic::Fix,
+                text,
+                [format!("ALTER SYSTEM SET {line};"), "SELECT pg_reload_conf();".to_owned()],
+            )]
+        }
+    }
+}
+
+/// The line that turns prefetch off at a reload, or why none does.
+fn switch(server: &Server) -> Result<&'static str, String> {
+    match (obstacle(server, "recovery_prefetch"), obstacle(server, "maintenance_io_concurrency")) {
+        (None, _) => Ok("recovery_prefetch=off"),
+        (Some(_), None) => Ok(BY_CONCURRENCY),
+        (Some(obstacle), Some(_)) => Err(obstacle),
     }
 }
 

@@ -65,7 +65,8 @@ impl Cause {
                     "WAL that the primary had removed",
                     of_upstream::failure,
                     Always(
-                        "Set restore_command to an archive that has this segment, or take a new base backup.",
+                        "If an archive or another server still has this segment, have restore_command fetch it from there. \
+                         Only if none has it, take a new base backup.",
                     ),
                 ),
             ),
@@ -125,30 +126,19 @@ impl Cause {
                 "restore_command is too slow",
                 "a slow restore_command",
                 of_upstream::slow_restore,
-                Always(
-                    "Replay waits for restore_command. Make it fetch segments ahead and in parallel, or let the standby stream.",
-                ),
+                Depends(remedies::slow_restore),
             ),
             Self::RestoreFailing => row(
                 "restore_command fails for the next segment",
                 "a restore_command that failed",
                 of_upstream::failing_restore,
-                Always(
-                    "See whether the archive has this segment. If it has, run the command by hand as the server's user. \
-                     If not, the primary is idle or its archiving fails: see pg_stat_archiver there.",
-                ),
+                Depends(remedies::failing_restore),
             ),
-            Self::RestoreHung => prevented(
-                "Give the command a time limit, such as `timeout 60 COMMAND`, whose status of 124 only causes a retry.",
-                row(
-                    "restore_command does not return",
-                    "a restore_command that hung",
-                    of_upstream::hung_restore,
-                    Always(
-                        "Find out what that process waits for, such as the archive's host or a mount. Do not kill it: \
-                         the server shuts down if a signal ends restore_command.",
-                    ),
-                ),
+            Self::RestoreHung => row(
+                "restore_command does not return",
+                "a restore_command that hung",
+                of_upstream::hung_restore,
+                Depends(remedies::hung_restore),
             ),
             Self::DoubleFetch => row(
                 "Prefetch makes restore_command fetch segments twice",
@@ -160,10 +150,7 @@ impl Cause {
                 "The next WAL record is damaged",
                 "a damaged WAL record",
                 of_replay::damage,
-                Always(
-                    "Put a good copy of this segment into the archive: the primary's pg_wal or another standby may have \
-                     one. A standby that can stream fetches one by itself. With no good copy, take a new base backup.",
-                ),
+                Depends(remedies::damage),
             ),
             Self::PrefetchWaste => {
                 row("Prefetch is slowing replay", "prefetch's needless work", of_replay::time, Cure::None)
@@ -200,8 +187,8 @@ impl Cause {
                 ),
             ),
             Self::RecoveryConflict => prevented(
-                "A lower max_standby_streaming_delay bounds the wait. hot_standby_feedback avoids most conflicts with \
-                 snapshots, and lets the primary's tables bloat.",
+                "A lower limit on the delay bounds the wait, and cancels such queries sooner. hot_standby_feedback avoids \
+                 most conflicts with snapshots, and lets the primary's tables bloat.",
                 row(
                     "A query on this standby blocks replay",
                     "a recovery conflict",
@@ -240,7 +227,8 @@ impl Cause {
                 "recovery_min_apply_delay",
                 of_replay::delay,
                 Always(
-                    "recovery_min_apply_delay holds replay back on purpose. If that is not wanted, set it to 0 and reload.",
+                    "recovery_min_apply_delay holds replay back on purpose. If that is not wanted, set it to 0 and reload. \
+                     That applies at once all that it holds back, including any mistake that it was meant to undo.",
                 ),
             ),
             Self::Pause => row("Replay is paused", "a pause", of_replay::pause, Depends(remedies::pause)),

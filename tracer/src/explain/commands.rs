@@ -11,8 +11,11 @@ fn as_owner(server: &Server) -> String {
     match (server.owner_ids, server.pid.filter(|_| server.contained), &server.owner) {
         (Some((uid, gid)), Some(pid), _) => format!("nsenter -t {pid} -a -r -w -S {uid} -G {gid}"),
         (None, Some(pid), owner) => format!("nsenter -t {pid} -a -r -w {}", runuser(owner)),
-        (Some((uid, gid)), None, None) => format!("setpriv --reuid={uid} --regid={gid} --clear-groups"),
-        (.., owner) => runuser(owner),
+        // That user may not enter root's working directory.
+        (Some((uid, gid)), None, None) => {
+            format!("env -C / setpriv --reuid={uid} --regid={gid} --clear-groups")
+        }
+        (.., owner) => format!("env -C / {}", runuser(owner)),
     }
 }
 
@@ -22,19 +25,29 @@ fn program(server: &Server, name: &str) -> String {
     format!("{} {}", as_owner(server), shell(&path))
 }
 
-/// Runs `statements`, which hold nothing that a shell would expand.
-pub fn psql(server: &Server, statements: &[&str]) -> String {
-    let mut command = program(server, "psql") + " -X";
-    if let Some(folder) = &server.socket_directory {
-        command += &format!(" -h {}", shell(folder));
-    }
-    if let Some(port) = server.port.filter(|&port| port != 5432) {
-        command += &format!(" -p {port}");
-    }
+/// Runs `statements`, which hold nothing that a shell would expand. `None` without a socket, since psql's default may
+/// lead to another server.
+pub fn psql(server: &Server, statements: &[&str]) -> Option<String> {
+    let (folder, port) = server.socket_directory.as_ref().zip(server.port)?;
+    let mut command = format!("{} -X -h {} -p {port}", program(server, "psql"), shell(folder));
     if server.owner.as_ref().is_some_and(|owner| owner != "postgres") {
         command += " -d postgres";
     }
-    statements.iter().fold(command, |command, statement| format!("{command} -c \"{statement}\""))
+    Some(statements.iter().fold(command, |command, statement| format!("{command} -c \"{statement}\"")))
+}
+
+/// Why neither a line in `postgresql.auto.conf` nor `ALTER SYSTEM` would change a setting.
+pub fn obstacle(server: &Server, setting: &str) -> Option<String> {
+    if server.command_line.iter().any(|fixed| fixed == setting) {
+        Some(format!(
+            "{setting} is set on the server's command line, which overrides its files and which pg_ctl restart keeps. \
+             Change it in whatever starts the server, such as Patroni or a unit."
+        ))
+    } else {
+        server.read_only_settings.then(|| {
+            format!("postgresql.auto.conf is read-only, so change {setting} in whatever manages this server's settings.")
+        })
+    }
 }
 
 /// Appends `name=value` lines to `postgresql.auto.conf`, whose last line may lack its end. It needs no login.

@@ -49,6 +49,9 @@ impl Explanation {
             let others = Vec::from_iter(diagnosis.also.iter().map(|other| other.row().phrase));
             evidence.push(format!("It is also held back by {}.", others.join(", and by ")));
         }
+        evidence.extend(
+            of_upstream::failed_run(signs).filter(|_| diagnosis.also.contains(&Cause::RestoreFailing)),
+        );
         let predicted =
             if cause == Cause::PrefetchWaste && signs.replay.predicted { BY_PREDICTION } else { "" };
         let held = if holds_walreceiver { format!(" {HELD_RECEIVER}") } else { String::new() };
@@ -98,7 +101,7 @@ fn holds_walreceiver(Diagnosis { cause, doubt, signs, .. }: &Diagnosis) -> bool 
         && signs.replay.redo != Some(Redo::Done)
 }
 
-fn culprit(cause: Cause, signs: &Signs) -> Culprit {
+pub fn culprit(cause: Cause, signs: &Signs) -> Culprit {
     let Signs { archive, replay, setup, stream, .. } = signs;
     let setting = |name: &str| Culprit { setting: Some(name.to_owned()), ..Culprit::default() };
     let in_segment = |segment: Option<String>| Culprit { segment, ..Culprit::default() };

@@ -3,7 +3,7 @@
 use super::unprobed::{BY_PREDICTION, is_predicted};
 use super::{diagnosis, lag};
 use crate::analysis::findings::{Cause, Doubt, Finding, Findings, Harm, Limit, Upstream, Verdict};
-use crate::units::{bytes, duration, percent, share};
+use crate::units::{duration, least_bytes, percent, share};
 
 pub fn headline(findings: &Findings) -> String {
     let headline = plain(findings);
@@ -131,7 +131,7 @@ fn out_of_wal(upstream: Upstream) -> String {
         Upstream::Quiet(_) => "Replay has applied all that the primary has sent".to_owned(),
         Upstream::Silent(seconds) => format!("The primary has sent nothing for {}", duration(seconds)),
         Upstream::Ahead(more) => {
-            format!("At least {} of the primary's WAL has not arrived", bytes(more as f64))
+            format!("At least {} of the primary's WAL has not arrived", least_bytes(more as f64))
         }
         Upstream::CutOff => "Replay waits for WAL, and the walreceiver is not streaming".to_owned(),
         Upstream::NoPrimary | Upstream::Unknown => "Replay waits for WAL, and may be behind".to_owned(),
@@ -147,7 +147,10 @@ fn without_verdict(findings: &Findings) -> String {
     let calls = findings.summary.figures.calls.fadvise;
     match share(calls.redundant() + findings.summary.unknown_but_redundant, calls.total) {
         Some(share) if share >= 0.5 => {
-            format!("At least {} of the prefetch calls were redundant", percent(share))
+            format!(
+                "At least {} of the prefetch calls were redundant",
+                percent((share * 100.0).floor() / 100.0)
+            )
         }
         _ => "Prefetch could not be judged".to_owned(),
     }

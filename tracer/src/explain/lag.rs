@@ -1,7 +1,7 @@
 //! Says how far behind a standby is, and for how long. Only a word from the primary gives an all-clear.
 
 use crate::analysis::findings::{Figures, Replay, Trend, Upstream};
-use crate::units::{bytes, counted, duration};
+use crate::units::{bytes, counted, duration, least_bytes, least_duration};
 
 fn size(value: u64) -> String {
     bytes(value as f64)
@@ -32,7 +32,7 @@ pub fn outage(replay: &Replay) -> Option<String> {
         }
         (Some(seconds), None) => format!(
             "for at least {}. That is a lower bound: it leaves out {restores}, which has not been timed",
-            duration(seconds)
+            least_duration(seconds)
         ),
         (None, _) if runs == 0 => until.to_owned(),
         (None, _) => format!("{until}, which takes {restores}"),
@@ -71,9 +71,10 @@ pub fn lag(figures: &Figures, why: &str) -> String {
         (Some(backlog), _) => format!("{backlog} to replay. {why}"),
     };
     let beyond = match figures.lag.upstream {
-        Upstream::Ahead(more) => {
-            Some(format!("The primary has at least {} more, which has not arrived.", size(more)))
-        }
+        Upstream::Ahead(more) => Some(format!(
+            "The primary has at least {} more, which has not arrived.",
+            least_bytes(more as f64)
+        )),
         _ if let Some(more) =
             figures.lag.unreceived_bytes.filter(|_| figures.lag.last_heard_seconds.is_none()) =>
         {

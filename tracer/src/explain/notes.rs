@@ -4,9 +4,11 @@ use serde::Serialize;
 
 use super::lag;
 use super::unprobed::BY_PREDICTION;
-use crate::analysis::findings::{Blocked, Cause, Event, Happening, Kind, Queued, SettingChange, Upstream};
+use crate::analysis::findings::{
+    Blocked, Cause, Event, Happening, Kind, LimitChange, Queued, SettingChange, Upstream,
+};
 use crate::model::Time;
-use crate::units::{bytes, counted, duration, timestamp};
+use crate::units::{bytes, count, counted, duration, timestamp};
 
 /// Something that changed.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -23,6 +25,7 @@ pub struct Note {
 #[serde(rename_all = "snake_case")]
 pub enum Change {
     SettingChanged,
+    LimitChanged,
     Harmful,
     LimitedBy,
     Cause,
@@ -45,6 +48,12 @@ impl Note {
         let (kind, text) = match &event.what {
             Happening::SettingChanged(SettingChange { name, from, to }) => {
                 (Change::SettingChanged, format!("{name} changed: {from} -> {to}"))
+            }
+            Happening::LimitChanged(LimitChange { of_writes, in_bytes, from, to }) => {
+                let rate = |limit: u64| if *in_bytes { bytes(limit as f64) } else { count(limit) } + "/s";
+                let [from, to] = [from, to].map(|limit| limit.map_or("none".to_owned(), rate));
+                let kind = if *of_writes { "writes" } else { "reads" };
+                (Change::LimitChanged, format!("the limit on {kind} changed: {from} -> {to}"))
             }
             Happening::Harmful { path, name, hurts, .. } => {
                 let place = name.as_ref().map_or(path.clone(), |name| match &name.owner {

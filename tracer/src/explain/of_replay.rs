@@ -1,9 +1,9 @@
 //! Writes the evidence for the causes that lie in replay, and in the work before and after it.
 
 use super::of_upstream::{millis, quote, sentences, times, write_limits};
-use crate::analysis::findings::{NamedSuspect, Shares, Signs};
+use crate::analysis::findings::{NamedSuspect, ReadLimit, Shares, Signs};
 use crate::model::{Clock, Pause, RecoveryTarget, Redo};
-use crate::units::{amount, bytes, count, duration, percent, timestamp};
+use crate::units::{amount, bytes, count, least_duration, percent, timestamp};
 
 /// Where replay's time went lately.
 pub fn time(signs: &Signs) -> Vec<String> {
@@ -40,7 +40,7 @@ fn busiest(signs: &Signs) -> Option<String> {
 
 fn stood(signs: &Signs, how: &str) -> Option<String> {
     let place = signs.replay.position.map_or(String::new(), |position| format!(" at {position}"));
-    Some(format!("Replay has stood{place} for at least {}{how}.", duration(signs.replay.still)))
+    Some(format!("Replay has stood{place} for at least {}{how}.", least_duration(signs.replay.still)))
 }
 
 fn waited(signs: &Signs) -> Option<String> {
@@ -52,15 +52,24 @@ fn waited(signs: &Signs) -> Option<String> {
     }
 }
 
+impl ReadLimit {
+    /// `500 reads a second`, `4 MiB/s`
+    pub fn words(self) -> String {
+        match self {
+            Self::Reads(limit) => format!("{} reads a second", count(limit)),
+            Self::Bytes(limit) => format!("{}/s", bytes(limit as f64)),
+        }
+    }
+}
+
 fn read_rate(signs: &Signs) -> Option<String> {
-    let limit = signs.replay.read_iops_limit.filter(|_| signs.replay.reads_capped);
-    let limit = limit.map_or(String::new(), |limit| format!(", and its cgroup allows {}", count(limit)));
+    let limit =
+        signs.replay.read_limit.map_or(String::new(), |it| format!(", and its cgroup allows {}", it.words()));
     let rate = signs.replay.reads_per_second;
     match signs.replay.read_bytes_per_second {
         _ if rate > 0.0 => Some(format!("It asked for {} disk reads a second{limit}.", amount(rate))),
         0.0 => None,
-        size if limit.is_empty() => Some(format!("It read {}/s from disk.", bytes(size))),
-        size => Some(format!("It read {}/s from disk{limit} reads a second.", bytes(size))),
+        size => Some(format!("It read {}/s from disk{limit}.", bytes(size))),
     }
 }
 
@@ -98,7 +107,12 @@ pub fn quota(signs: &Signs) -> Vec<String> {
 }
 
 pub fn damage(signs: &Signs) -> Vec<String> {
-    let segment = signs.replay.segment.as_ref().map_or(String::new(), |segment| format!(", in {segment}"));
+    let segment = match (&signs.replay.earlier_segment, &signs.replay.segment) {
+        (Some(first), Some(last)) => {
+            format!(", at a record that begins in {first} and fails its checks in {last}")
+        }
+        (_, segment) => segment.as_ref().map_or(String::new(), |segment| format!(", in {segment}")),
+    };
     let checked = "The record there fails our own checks too, and valid ones follow it.";
     let alike = "A copy of a segment that was not yet full, or of a recycled one, looks the same.";
     let fetches = signs.archive.fetched_in_vain;
@@ -106,7 +120,7 @@ pub fn damage(signs: &Signs) -> Vec<String> {
         stood(signs, &segment),
         signs.replay.complaint.as_ref().map(quote),
         signs.replay.damaged.then_some(checked).or((fetches > 0).then_some(alike)).map(str::to_owned),
-        (fetches > 0).then(|| format!("restore_command fetched the segment {} meanwhile.", times(fetches))),
+        (fetches > 0).then(|| format!("restore_command fetched a segment {} meanwhile.", times(fetches))),
     ])
 }
 
@@ -133,14 +147,23 @@ fn processes(signs: &Signs) -> Option<String> {
 }
 
 pub fn conflict(signs: &Signs) -> Vec<String> {
-    let (name, delay) = match signs.stream.works {
-        true => ("max_standby_streaming_delay", signs.setup.max_standby_streaming_delay),
-        false => ("max_standby_archive_delay", signs.setup.max_standby_archive_delay),
+    let limit = |name: &str, delay: Option<i32>| {
+        delay.map(|delay| match u32::try_from(delay) {
+            Ok(delay) => format!("{name} is {}", millis(delay)),
+            Err(_) => format!("{name} is -1, which waits for ever"),
+        })
     };
-    let delay = delay.map(|delay| match u32::try_from(delay) {
-        Ok(delay) => format!("{name} is {}.", millis(delay)),
-        Err(_) => format!("{name} is -1, so it waits for ever."),
-    });
+    let streaming = limit("max_standby_streaming_delay", signs.setup.max_standby_streaming_delay);
+    let archive = limit("max_standby_archive_delay", signs.setup.max_standby_archive_delay);
+    let delay = match signs.replay.streamed {
+        Some(true) => streaming.map(|it| format!("This WAL was streamed, and {it}.")),
+        Some(false) => archive.map(|it| format!("This WAL was not streamed to replay, and {it}.")),
+        None => streaming.zip(archive).map(|(streaming, archive)| {
+            format!(
+                "If replay took up this segment before the walreceiver went, {streaming}. If it did so later, {archive}."
+            )
+        }),
+    };
     sentences([waited(signs), processes(signs), delay])
 }
 

@@ -1,8 +1,9 @@
 //! Writes the evidence for the causes that lie before replay: in the stream, the walreceiver and the archive.
 
 use crate::analysis::findings::{Doubt, Repeated, Signs, Upstream};
+use crate::archiver::{self, Failure};
 use crate::model::{Occupation, Outcome, Speaker};
-use crate::units::{bytes, count, counted, duration, percent, seconds};
+use crate::units::{bytes, count, counted, duration, least_duration, percent, seconds};
 
 /// The sentences that there are.
 pub fn sentences<const N: usize>(parts: [Option<String>; N]) -> Vec<String> {
@@ -62,8 +63,9 @@ pub fn idle(signs: &Signs) -> Vec<String> {
 pub fn failure(signs: &Signs) -> Vec<String> {
     let connecting =
         signs.stream.occupation.filter(|(it, seconds)| *it == Occupation::Connecting && *seconds >= 1.0);
-    let connecting = connecting
-        .map(|(_, it)| format!("The walreceiver has been trying to connect for at least {}.", duration(it)));
+    let connecting = connecting.map(|(_, it)| {
+        format!("The walreceiver has been trying to connect for at least {}.", least_duration(it))
+    });
     sentences([signs.stream.failure.as_ref().map(quote), connecting])
 }
 
@@ -152,7 +154,7 @@ pub fn slow_restore(signs: &Signs) -> Vec<String> {
     .concat()
 }
 
-fn failed_run(signs: &Signs) -> Option<String> {
+pub fn failed_run(signs: &Signs) -> Option<String> {
     let run = signs.archive.failure.as_ref()?;
     let how = match run.outcome {
         Outcome::Exit(0) => ": it reported success, and left no file of a segment's size".to_owned(),
@@ -160,43 +162,40 @@ fn failed_run(signs: &Signs) -> Option<String> {
         Outcome::Signal(signal) => format!(", by signal {signal}"),
         Outcome::Fetched | Outcome::Failed => String::new(),
     };
-    let said = run
-        .message
-        .as_ref()
-        .map_or(" It printed no error.".to_owned(), |message| format!(" It said: \"{message}\""));
+    let said = run.message.as_ref().map_or(String::new(), |reasons| format!(" It reported: {reasons}."));
     let span = if run.times > 1 { format!(" in {}", duration(run.seconds)) } else { String::new() };
     Some(format!("restore_command failed {}{span} for {}{how}.{said}", times(run.times), run.segment))
 }
 
 pub fn failing_restore(signs: &Signs) -> Vec<String> {
-    let doubt = match signs.lag.unreceived_bytes {
-        None => Some(
-            "The primary's position is not known, and an archive with nothing new looks the same.".to_owned(),
-        ),
-        Some(_) => None,
+    let meaning = match (signs.archive.failure.as_ref().map(|run| run.kind), signs.lag.unreceived_bytes) {
+        (Some(Failure::Broken), _) => {
+            Some("So the archive could not be asked, and may well have the segment.")
+        }
+        (_, None) => {
+            Some("The primary's position is not known, and an archive with nothing new looks the same.")
+        }
+        (_, Some(_)) => None,
     };
     let unseen = signs.replay.segment.as_ref().map(|segment| {
         format!(
             "Replay has waited at least {} for {segment}. Without the probes, only the server's log has what \
              restore_command says.",
-            duration(signs.replay.still)
+            least_duration(signs.replay.still)
         )
     });
-    sentences([failed_run(signs).or(unseen), doubt])
+    [sentences([failed_run(signs).or(unseen), meaning.map(str::to_owned)]), failure(signs)].concat()
 }
 
 pub fn running_command(signs: &Signs) -> Vec<String> {
     let child = signs.archive.child.as_ref().map(|child| {
-        format!(
-            "The command, process {}, has run for {}, and is in {}.",
-            child.pid,
-            duration(seconds(child.nanos)),
-            child.program
-        )
+        let place =
+            archiver::program(&child.program).map_or(String::new(), |name| format!(", and is in {name}"));
+        format!("The command, process {}, has run for {}{place}.", child.pid, duration(seconds(child.nanos)))
     });
     sentences([
         child,
-        signs.archive.child_message.as_ref().map(|message| format!("It has said: \"{message}\"")),
+        signs.archive.child_message.as_ref().map(|reasons| format!("It has reported: {reasons}.")),
     ])
 }
 
@@ -230,10 +229,9 @@ pub fn doubt(doubt: Doubt, signs: &Signs) -> Option<Vec<String>> {
             sentences([say("No walreceiver streams. Without the probes, its errors are not heard.")])
         }
         Doubt::NoAttempt if signs.unprobed => sentences([say("Replay waits for WAL from the archive.")]),
-        Doubt::NoAttempt if signs.stream.wanted => sentences([
-            say("No walreceiver streams, and none has given an error during the trace."),
-            failed_run(signs),
-        ]),
+        Doubt::NoAttempt if signs.stream.wanted => {
+            sentences([say("No walreceiver streams, and none has given an error during the trace.")])
+        }
         Doubt::NoAttempt => {
             sentences([say("Replay waits for WAL, and has not run restore_command during the trace.")])
         }

@@ -1,6 +1,6 @@
 //! Says what the verdict on prefetch rests on.
 
-use crate::analysis::findings::{Class, Finding, Findings, Grounds, Harm, Limit};
+use crate::analysis::findings::{Class, Finding, Findings, Grounds, Harm, Limit, ReadLimit};
 use crate::pg::PREFETCH_SINCE;
 use crate::units::{amount, bytes, count, counted, duration, percent};
 
@@ -89,13 +89,21 @@ fn harm_reasons(harm: Harm, findings: &Findings) -> Vec<String> {
         grounds.part_seconds.map(|it| format!("Prefetch did harm for {} of the trace.", duration(it))),
     );
     if let Some(reads) = disk.relation_reads.filter(|_| harm.on_disk()) {
-        let limit = findings.summary.devices.iter().find_map(|device| device.read_iops_limit);
-        reasons.push(format!(
-            "Replay and its prefetch asked for {} ({}/s{}).",
-            counted(reads, "disk read"),
-            amount(grounds.read_rate),
-            limit.map_or(String::new(), |limit| format!("; the limit lets {}/s through", count(limit))),
-        ));
+        let devices = findings.summary.devices.iter();
+        let busiest = devices.max_by_key(|device| device.submitted_reads_per_second.map(|rate| rate as u64));
+        let mean_bytes = disk.relation_bytes.unwrap_or(0) as f64 / reads.max(1) as f64;
+        let rate = match busiest.and_then(|device| device.tighter_limit) {
+            Some(ReadLimit::Bytes(limit)) => format!(
+                "{}/s; the limit lets {}/s through",
+                bytes(grounds.read_rate * mean_bytes),
+                bytes(limit as f64)
+            ),
+            Some(ReadLimit::Reads(limit)) => {
+                format!("{}/s; the limit lets {}/s through", amount(grounds.read_rate), count(limit))
+            }
+            None => format!("{}/s", amount(grounds.read_rate)),
+        };
+        reasons.push(format!("Replay and its prefetch asked for {} ({rate}).", counted(reads, "disk read")));
     }
     if let Some((wasted, size)) = disk.wasted_reads.zip(disk.wasted_bytes).filter(|_| harm.waste) {
         let why = [

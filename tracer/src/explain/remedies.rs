@@ -1,8 +1,9 @@
 //! The remedies that depend on what was seen. None of their commands stops or promotes the server.
 
-use super::commands::{configure, psql};
+use super::commands::{configure, obstacle, psql};
 use crate::analysis::findings::{Diagnosis, Doubt, Finding, Findings, Signs};
-use crate::model::Pause;
+use crate::archiver::Failure;
+use crate::model::{Pause, Server};
 use crate::units::duration;
 
 /// What to do, and the commands that do it.
@@ -43,6 +44,59 @@ pub fn slot(_: &Findings, signs: &Signs) -> Remedy {
         "On the primary, {lead} with pg_create_physical_replication_slot('{name}'), or correct primary_slot_name \
          here. If the WAL is gone by then, the standby needs an archive or a new base backup."
     ))
+}
+
+/// Without `standby.signal`, the server takes the first fetch that fails for the end of the WAL.
+fn is_restore(signs: &Signs) -> bool {
+    signs.setup.target.is_some() && signs.setup.has_primary != Some(true)
+}
+
+const ENDS_RECOVERY: &str = " One run that fails can end this recovery for good, without the rest of the WAL. So give the command no time limit.";
+
+pub fn slow_restore(_: &Findings, signs: &Signs) -> Remedy {
+    let text = "Replay waits for restore_command. Make it fetch segments ahead and in parallel";
+    say(match is_restore(signs) {
+        true => format!("{text}, and try the new command by hand first.{ENDS_RECOVERY}"),
+        false => format!("{text}, or let the standby stream."),
+    })
+}
+
+pub fn failing_restore(_: &Findings, signs: &Signs) -> Remedy {
+    say(match signs.archive.failure.as_ref().map(|run| run.kind) {
+        Some(Failure::Broken) => {
+            "Repair restore_command, or its way to the archive, before you think of a new base backup. The server's log \
+             has all that the command said. The standby keeps trying by itself."
+        }
+        _ => {
+            "See whether the archive has this segment. If it has, the command looks in the wrong place or fails: the \
+             server's log has all that it said. If not, the primary is idle or its archiving fails: see \
+             pg_stat_archiver there."
+        }
+    })
+}
+
+pub fn hung_restore(_: &Findings, signs: &Signs) -> Remedy {
+    say(format!(
+        "Find out what that process waits for, such as the archive's host or a mount. Do not kill it: the server shuts \
+         down if a signal ends restore_command.{}",
+        if is_restore(signs) { ENDS_RECOVERY } else { "" }
+    ))
+}
+
+pub fn damage(_: &Findings, signs: &Signs) -> Remedy {
+    let what = if signs.replay.earlier_segment.is_some() { "both segments" } else { "this segment" };
+    say(format!(
+        "Put a good copy of {what} into the archive: the primary's pg_wal or another standby may have one. A standby \
+         that can stream fetches one by itself. With no good copy, take a new base backup."
+    ))
+}
+
+/// A command, or else the statement by itself, where the server has no socket to print.
+fn run_sql(text: &str, server: &Server, statement: &str) -> Remedy {
+    match psql(server, &[statement]) {
+        Some(command) => (format!("{text}:"), vec![command]),
+        None => (format!("{text}, by this SQL on the standby:"), vec![format!("{statement};")]),
+    }
 }
 
 pub fn reads(findings: &Findings, _: &Signs) -> Remedy {
@@ -95,17 +149,17 @@ pub fn cpu(findings: &Findings, signs: &Signs) -> Remedy {
 pub fn conflict(findings: &Findings, signs: &Signs) -> Remedy {
     let text = match signs.replay.processes.first().filter(|it| it.process.certain) {
         Some(it) => format!(
-            "A query on the standby blocks replay. Let it end, or end its session with pg_terminate_backend({}). The \
-             oldest are:",
+            "A query on the standby blocks replay. Let it end, or end its session with pg_terminate_backend({}). List \
+             the oldest",
             it.process.inner_pid
         ),
         None => {
-            "A query on the standby blocks replay. Let it end, or end its session. The oldest are:".to_owned()
+            "A query on the standby blocks replay. Let it end, or end its session. List the oldest".to_owned()
         }
     };
     let oldest =
         "SELECT pid, xact_start, query FROM pg_stat_activity WHERE xact_start < now() ORDER BY 2 LIMIT 5";
-    (text, vec![psql(&findings.server, &[oldest])])
+    run_sql(&text, &findings.server, oldest)
 }
 
 pub fn barrier(_: &Findings, signs: &Signs) -> Remedy {
@@ -123,21 +177,28 @@ pub fn barrier(_: &Findings, signs: &Signs) -> Remedy {
 /// Resuming is offered only where it is known to be safe.
 pub fn pause(findings: &Findings, signs: &Signs) -> Remedy {
     match &signs.replay.pause {
-        Some(Pause::Requested) => (
-            "Somebody paused replay. Once they no longer need the pause, resume it:".to_owned(),
-            vec![psql(&findings.server, &["SELECT pg_wal_replay_resume()"])],
+        Some(Pause::Requested) => run_sql(
+            "Somebody paused replay. Once they no longer need the pause, resume it",
+            &findings.server,
+            "SELECT pg_wal_replay_resume()",
         ),
         Some(Pause::SettingsTooLow(settings)) => {
             let each = settings
                 .iter()
                 .map(|it| format!("{} is {} here and {} on the primary", it.name, it.standby, it.primary));
             let text = format!(
-                "Replay paused itself because {}. Do not resume it: that shuts the standby down. It stays paused, and \
-                 the backlog grows, until you raise the value with this command and restart the standby:",
+                "Replay paused itself because {}. Do not resume it, or restart it with the old value: either leaves \
+                 the standby down.",
                 Vec::from_iter(each).join(", and ")
             );
+            if let Some(obstacle) = settings.iter().find_map(|it| obstacle(&findings.server, &it.name)) {
+                return say(format!("{text} {obstacle} Restart the standby only once it is raised there."));
+            }
             let lines = Vec::from_iter(settings.iter().map(|it| format!("{}={}", it.name, it.primary)));
-            (text, Vec::from_iter(configure(&findings.server, &lines)))
+            (
+                text + " Raise the value with this command, and then restart it:",
+                Vec::from_iter(configure(&findings.server, &lines)),
+            )
         }
         Some(Pause::RecoveryTarget) => say(
             "Replay is paused, and recovery is set to end: at a recovery target, or at the end of the archive. There, \

@@ -3,7 +3,7 @@
 use super::diagnosis::{Explanation, HELD_RECEIVER};
 use crate::analysis::findings::{Cause, Findings, Goal, Impact, Limit, Progress, Stage, Summary, Verdict};
 use crate::model::{SECOND, Time};
-use crate::units::{bytes, duration, percent, share, time_of_day, timestamp};
+use crate::units::{bytes, duration, least_bytes, least_duration, percent, share, time_of_day, timestamp};
 
 /// The paragraph that follows the headline.
 pub fn situation(findings: &Findings, explanation: &Explanation) -> Vec<String> {
@@ -16,10 +16,13 @@ pub fn situation(findings: &Findings, explanation: &Explanation) -> Vec<String> 
 /// How far behind, from when to when.
 fn extent(impact: &Impact, findings: &Findings) -> String {
     let (summary, size) = (&findings.summary, |amount: u64| bytes(amount as f64));
-    let age = impact
-        .lag_seconds
-        .filter(|&age| age >= 1.0)
-        .map_or(String::new(), |age| format!(" and {}", duration(age)));
+    let and = |words: fn(f64) -> String| {
+        impact
+            .lag_seconds
+            .filter(|&age| age >= 1.0)
+            .map_or(String::new(), |age| format!(" and {}", words(age)))
+    };
+    let (age, least_age) = (and(duration), and(least_duration));
     let is_standby = !findings.server.crash_recovery && findings.diagnosis.signs.setup.target.is_none();
     let how_far = match (impact.behind_bytes.filter(|&it| it > 0), impact.backlog_bytes.filter(|&it| it > 0))
     {
@@ -27,7 +30,7 @@ fn extent(impact: &Impact, findings: &Findings) -> String {
         (Some(behind), backlog) if Some(behind) >= backlog => {
             format!(", by up to {}{age} (measured)", size(behind))
         }
-        (_, Some(backlog)) => format!(", by at least {}{age} (measured)", size(backlog)),
+        (_, Some(backlog)) => format!(", by at least {}{least_age} (measured)", least_bytes(backlog as f64)),
         _ if findings.diagnosis.cause.stage() == Stage::Start => String::new(),
         _ => ". How far behind the primary it got is not known".to_owned(),
     };
@@ -60,27 +63,32 @@ fn moment(at: Time, summary: &Summary) -> String {
         .map_or(time.clone(), |date| format!("{date} {time}"))
 }
 
+/// A standby cannot tell whether commits need it.
 fn commits(impact: &Impact) -> Option<String> {
-    let would =
-        impact.commits_would_hang_seconds.filter(|&it| it >= 1.0 && Some(it) > impact.commits_hung_seconds);
+    let silent = impact.commits_hung_seconds.map(|it| {
+        format!(
+            "It confirmed no WAL for at least {} (measured). Synchronous commits waited for that only if no other \
+             standby could take its place.",
+            least_duration(it)
+        )
+    });
+    let would = impact.commits_would_hang_seconds.filter(|&it| it >= 1.0);
     let more =
         if impact.forecast_is_lower_bound { ", and longer by the runs of any restore_command" } else { "" };
-    let forecast = would.map(|it| format!("for up to {}{more} (forecast)", duration(it)));
-    let forecast = forecast.or(impact.stalled.then(|| "until replay moved again (forecast)".to_owned()));
-    Some(match (impact.commits_hung_seconds.map(duration), forecast) {
-        (Some(hung), Some(_)) if let Some(would) = would => format!(
-            "If it is a synchronous standby, commits on the primary hung for at least {hung} (measured), and could have for {} (forecast).",
-            duration(would)
-        ),
-        (Some(hung), _) => {
-            format!(
-                "If it is a synchronous standby, commits on the primary hung for at least {hung} (measured)."
-            )
+    silent.or(match would {
+        Some(it) if impact.would_hang_is_forecast => Some(format!(
+            "A dropped connection would now hang the commits that need this standby for about {}{more} (forecast).",
+            duration(it)
+        )),
+        _ if impact.stalled && impact.ongoing => {
+            Some("A dropped connection would hang the commits that need this standby until replay moves again.".to_owned())
         }
-        (None, forecast) => format!(
-            "If it is a synchronous standby, a dropped connection would have hung commits on the primary {}.",
-            forecast?
-        ),
+        Some(it) => Some(format!(
+            "WAL waited up to {} for replay. A dropped connection would have hung the commits that need this standby \
+             that long{more}.",
+            duration(it)
+        )),
+        None => None,
     })
 }
 

@@ -10,10 +10,8 @@ fn run(input: &[u8]) -> Option<()> {
     let (write, catalog, setting) = (parts.next()?, parts.next()?, String::from_utf8_lossy(parts.next()?));
     let (mut translations, mut secrets) = (Translations::default(), Secrets::default());
     translations.learn(catalog);
-    secrets.learn_connection(&setting);
-    secrets.learn_command(&setting);
-    secrets.learn_environment(&setting);
-    let entry = Entry::parse(write, write.len() % 2 == 1)?;
+    secrets.learn(&setting);
+    let entry = Entry::parse(write, write.len() % 2 == 1, &translations)?;
     let _ = (translations.phrases_in(&entry.message), translations.is_failure(&entry.head));
     assert!(!secrets.hide(&entry.message, entry.cut).contains('\n'));
     Some(())
@@ -27,7 +25,5 @@ fn seeds() -> Vec<Vec<u8>> {
         b"\0\0......\x21,,,,,,,,,,,FATAL,XX000,\"https://a:b@c/?d=e\",",
         b"\0\0......\x41{\"error_severity\":\"FATAL\",\"message\":\"--token a\"}",
     ];
-    writes
-        .map(|write| [write, &catalog, b"X=1 curl -u a:b 'c://d:e@f?g=h'; password = 'i j'"].join(PART))
-        .into()
+    writes.map(|write| [write, &catalog, b"c://d:e@f?g=h password = 'i j'"].join(PART)).into()
 }

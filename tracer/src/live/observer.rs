@@ -203,7 +203,7 @@ impl Observer {
     /// Emits the runs of `restore_command` and the messages since the last tick.
     fn tell(&mut self, emit: &mut impl FnMut(&Observation)) {
         if self.log.has_news() {
-            self.log.confide(self.sampler.target().confidential());
+            self.log.confide(self.sampler.target().conninfo());
         }
         let calendar = self.translator.calendar;
         for run in self.translator.restores.runs.drain(..) {

@@ -1,5 +1,6 @@
 //! Finds the severity and the message in one write to the log, whichever `log_destination` it is for.
 
+use super::Translations;
 use crate::pg::phrases::SEVERITY_END;
 
 /// A chunk for the log collector begins with two zeros, its length, the pid and its flags.
@@ -22,23 +23,30 @@ pub struct Entry {
 
 impl Entry {
     /// `cut` says that `bytes` are only the beginning of the write.
-    pub fn parse(bytes: &[u8], cut: bool) -> Option<Self> {
+    pub fn parse(bytes: &[u8], cut: bool, translations: &Translations) -> Option<Self> {
         match bytes.split_at_checked(CHUNK_HEADER_BYTES) {
             Some(([0, 0, .., flags], chunk)) => match *flags {
-                b't' | b'f' => Self::plain(chunk, cut),
+                b't' | b'f' => Self::plain(chunk, cut, translations),
                 b'T' | b'F' => Self::csv(chunk),
                 flags if flags & JSON_FLAG != 0 => Self::json(chunk),
                 flags if flags & CSV_FLAG != 0 => Self::csv(chunk),
-                _ => Self::plain(chunk, cut),
+                _ => Self::plain(chunk, cut, translations),
             },
-            _ => Self::plain(bytes, cut),
+            _ => Self::plain(bytes, cut, translations),
         }
     }
 
-    /// A message goes on in the lines that begin with a tab.
-    fn plain(bytes: &[u8], cut: bool) -> Option<Self> {
+    /// A message goes on in the lines that begin with a tab. `log_line_prefix` may look like the end of a severity.
+    fn plain(bytes: &[u8], cut: bool, translations: &Translations) -> Option<Self> {
         let text = String::from_utf8_lossy(bytes);
-        let (head, rest) = text.split_once(SEVERITY_END)?;
+        let ends =
+            || text.lines().take(1).flat_map(|line| line.match_indices(SEVERITY_END)).map(|(at, _)| at);
+        // In another character set no severity is known, but one still ends with a letter.
+        let is_word = |at: &usize| text[..*at].ends_with(|it: char| it.is_alphabetic() || !it.is_ascii());
+        let foreign = ends().find(|at| text[..*at].ends_with(char::REPLACEMENT_CHARACTER));
+        let known = ends().find(|at| translations.is_severity(&text[..*at]));
+        let at = known.into_iter().chain(foreign).min().or_else(|| ends().find(is_word))?;
+        let (head, rest) = (&text[..at], &text[at + SEVERITY_END.len()..]);
         let end = rest.match_indices('\n').map(|(at, _)| at).find(|at| !rest[at + 1..].starts_with('\t'));
         Some(Self::new(head, &rest[..end.unwrap_or(rest.len())], cut && end.is_none()))
     }

@@ -2,7 +2,6 @@
 
 mod entry;
 mod secrets;
-mod shell;
 #[cfg(test)]
 mod tests;
 mod translations;

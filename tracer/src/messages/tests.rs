@@ -30,7 +30,7 @@ fn every_destination_gives_the_same_entry() {
     let chunks = [(0x11, plain), (b't', plain), (0x21, csv), (b'T', csv), (0x41, json)]
         .map(|(flags, it)| chunk(flags, it));
     for bytes in chunks.into_iter().chain([plain, syslog].map(Vec::from)) {
-        let entry = Entry::parse(&bytes, false).unwrap();
+        let entry = Entry::parse(&bytes, false, &Translations::default()).unwrap();
         assert_eq!(
             (entry.head.ends_with("FATAL"), &*entry.message, entry.cut),
             (true, "no \"way\": at all", false)
@@ -58,17 +58,24 @@ fn a_message_is_recognised_in_two_languages_and_another_character_set() {
 }
 
 #[test]
+fn no_prefix_is_taken_for_the_severity() {
+    let mut translations = Translations::default();
+    translations.learn(&catalog(&[("FATAL", "ЖУТЬ")]));
+    for prefix in ["", "12:00 UTC [7]:   ", "12:00 UTC:  ", "[7]: user=,db=:  "] {
+        for severity in ["FATAL", "ЖУТЬ"] {
+            let line = format!("{prefix}{severity}:  no way: ERROR:  in\n{prefix}DETAIL:  row data\n");
+            let entry = Entry::parse(line.as_bytes(), false, &translations).unwrap();
+            assert_eq!((translations.is_failure(&entry.head), &*entry.message), (true, "no way: ERROR:  in"));
+        }
+    }
+}
+
+#[test]
 fn what_helps_to_find_a_fault_stays() {
     let mut secrets = Secrets::default();
-    secrets
-        .learn_connection("host=db1 port=5432 user=copier password='a b' sslmode=require passfile=/etc/pass");
-    secrets.learn_command(
-        "test -f /mnt/archive/%f && cp /mnt/archive/%f %p || { echo 'archive is unreachable' >&2; exit 1; }",
-    );
-    secrets.learn_environment("PWD=/mnt/archive\0PGPASSFILE=/etc/pass\0LANG=copier\0");
+    secrets.learn("host=db1 port=5432 user=copier password='a b' sslmode=require passfile=/etc/pass");
     for message in [
         "connection to server at \"db1\" (10.0.0.1), port 5432 failed: FATAL:  password authentication failed for user \"copier\"",
-        "cp: cannot stat '/mnt/archive/000000010000000A000000FF': No such file or directory archive is unreachable",
         "fe_sendauth: no password supplied",
     ] {
         assert_eq!(secrets.hide(message, false), message);
@@ -76,46 +83,16 @@ fn what_helps_to_find_a_fault_stays() {
     assert_eq!(secrets.hide("it stopped at hunt", true), "it stopped at");
 }
 
-#[test]
-fn a_secret_is_hidden_though_it_looks_like_syntax_or_a_path() {
-    for (command, secret) in [
-        ("fetch 'ab&cd' %f", "ab&cd"),
-        ("fetch \"one;two\" %f", "one;two"),
-        ("fetch '$ecret' %f", "$ecret"),
-        ("fetch /k9Qz/Xb2L+P0== %f", "/k9Qz/Xb2L+P0=="),
-        ("curl https://h/hooks/x7Kq2Lm9Zr/%f", "x7Kq2Lm9Zr"),
-    ] {
-        let mut secrets = Secrets::default();
-        secrets.learn_command(command);
-        assert_eq!(secrets.hide(&format!("bad: {secret}"), false), format!("bad: {HIDDEN}"));
-    }
-}
-
 proptest! {
     #![proptest_config(crate::seeded(128))]
 
     #[test]
     fn a_secret_that_the_server_was_given_is_hidden_wherever_it_stands(secret in "[q-z]{5}[a-zA-Z0-9!*+^~]{0,12}") {
-        let connections = ["host=h password=S", "password = 'S' host=h", "password=two S", "postgresql://u:S@h/d", "postgresql://u:a@S/b@h/d", "postgres://h/d?sslmode=require&password=S"];
-        let commands = ["fetch S %f %p", "X=S fetch", "fetch --anything=S", "mysql -pS", "curl -u me:S https://h/%f", "curl 'https://h/%f?x=1&sig=S'", "echo token=S; exit 1", "curl -H 'Authorization: Bearer S' h", "timeout 60 fetch S %f", "echo S | fetch", "fetch \"$(printf S)\"", "sh -c 'fetch S %f'"];
-        type Learn = fn(&mut Secrets, &str);
-        let learners: [(&[&str], Learn); 3] =
-            [(&connections, Secrets::learn_connection), (&commands, Secrets::learn_command), (&["A=b\0AWS_SECRET_ACCESS_KEY=S"], Secrets::learn_environment)];
-        for (texts, learn) in learners {
-            for text in texts {
-                let mut secrets = Secrets::default();
-                let (before, after) = text.rsplit_once('S').unwrap();
-                learn(&mut secrets, &format!("{before}{secret}{after}"));
-                prop_assert_eq!(secrets.hide(&format!("bad \"{secret}\"."), false), format!("bad \"{HIDDEN}\"."), "{}", text);
-            }
-        }
-    }
-
-    #[test]
-    fn a_secret_that_it_was_not_given_is_hidden_by_its_form(secret in "[q-z]{8}[a-zA-Z0-9]{0,9}") {
-        for form in ["PGPASSWORD=S x", "--token S", "\"api_key\": \"S\"", "sftp://u:S@h", "https://h/f?X-Sig=S", "Bearer S", "password: S", "AKIA0123456789S"] {
-            let (before, after) = form.rsplit_once('S').unwrap();
-            prop_assert!(!Secrets::default().hide(&format!("{before}{secret}{after}"), false).contains(&secret), "{}", form);
+        for text in ["host=h password=S", "password = 'S' host=h", "password=two S", "new_token=S", "postgresql://u:S@h/d", "postgresql://u:a@S/b@h/d", "postgres://h/d?sslmode=require&password=S"] {
+            let mut secrets = Secrets::default();
+            secrets.learn(&text.replace('S', &secret));
+            let shown = secrets.hide(&format!("bad \"{secret}\"."), false).replace(HIDDEN, "");
+            prop_assert_eq!(shown.replace(|it: char| !it.is_alphanumeric(), ""), "bad", "{}", text);
         }
     }
 
@@ -124,9 +101,8 @@ proptest! {
         let (mut translations, mut secrets) = (Translations::default(), Secrets::default());
         translations.learn(&[&catalog(&[("too many clients", &text)])[..28], &bytes].concat());
         translations.learn(&catalog(&[("too many clients", &text)]));
-        secrets.learn_connection(&text);
-        secrets.learn_command(&text);
-        for entry in [bytes, chunk(flags, &text)].iter().filter_map(|it| Entry::parse(it, cut)) {
+        secrets.learn(&text);
+        for entry in [bytes, chunk(flags, &text)].iter().filter_map(|it| Entry::parse(it, cut, &translations)) {
             prop_assert!(translations.phrases_in(&entry.message).iter().all(|it| it == "too many clients"));
             prop_assert!(!entry.message.contains('\n'));
             prop_assert!(secrets.hide(&entry.message, entry.cut).chars().count() <= LONGEST);

@@ -1,6 +1,6 @@
 //! Recognises a translated message, by the catalogs that came with the server. They are untrusted.
 
-use crate::pg::phrases::{self, FAILURES};
+use crate::pg::phrases::{self, FAILURES, NOTICES};
 
 /// Begins a GNU message catalog, in the byte order of its numbers.
 const MAGIC: u32 = 0x9504_12DE;
@@ -14,7 +14,8 @@ const TEMPLATE_BYTES: usize = 1024;
 /// The translations of the known phrases, into any number of languages.
 #[derive(Default)]
 pub struct Translations {
-    failures: Vec<String>,
+    /// Each severity, and whether it is that of a failure.
+    severities: Vec<(String, bool)>,
     /// Each phrase, with the fixed pieces of a translated message that has it.
     templates: Vec<(&'static str, Vec<String>)>,
 }
@@ -23,11 +24,11 @@ impl Translations {
     /// Takes what matters from the content of a `.mo` file.
     pub fn learn(&mut self, catalog: &[u8]) {
         for (english, translated) in pairs(catalog) {
-            if self.templates.len() + self.failures.len() >= MOST_TEMPLATES {
+            if self.templates.len() + self.severities.len() >= MOST_TEMPLATES {
                 return;
             }
-            if FAILURES.contains(&english) {
-                self.failures.push(translated.to_owned());
+            if FAILURES.contains(&english) || NOTICES.contains(&english) {
+                self.severities.push((translated.to_owned(), FAILURES.contains(&english)));
             }
             for phrase in phrases::found_in(english) {
                 let pieces = fixed_pieces(translated);
@@ -54,7 +55,22 @@ impl Translations {
 
     /// Whether a text ends with the name of a severity at which a walreceiver ends.
     pub fn is_failure(&self, head: &str) -> bool {
-        FAILURES.into_iter().chain(self.failures.iter().map(String::as_str)).any(|name| head.ends_with(name))
+        self.severities_at_end(head).any(|is_failure| is_failure)
+    }
+
+    /// Whether it ends with the name of any severity.
+    pub fn is_severity(&self, head: &str) -> bool {
+        self.severities_at_end(head).next().is_some()
+    }
+
+    fn severities_at_end(&self, head: &str) -> impl Iterator<Item = bool> {
+        let english = FAILURES.map(|name| (name, true)).into_iter().chain(NOTICES.map(|name| (name, false)));
+        let all = self
+            .severities
+            .iter()
+            .map(|(name, is_failure)| (&**name, *is_failure))
+            .chain(english.map(|it| it as (&str, bool)));
+        all.filter(move |(name, _)| head.ends_with(name)).map(|(_, is_failure)| is_failure)
     }
 }
 

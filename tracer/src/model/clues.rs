@@ -61,7 +61,7 @@ pub struct Restore {
     pub at: Time,
     pub segment: WalPage,
     pub outcome: Outcome,
-    /// Its last lines on standard error, without their secrets.
+    /// The reasons that were recognised in its words. An old recording has the words themselves.
     pub message: Option<String>,
 }
 
@@ -109,8 +109,11 @@ pub struct Child {
     pub pid: Pid,
     /// Since it began.
     pub nanos: u64,
-    /// The name of its innermost descendant's program.
+    /// The name of its innermost descendant's program, if that is a well-known one.
     pub program: String,
+    /// The segment that it was asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub segment: Option<WalPage>,
 }
 
 /// A cgroup's limit on CPU time.
@@ -164,6 +167,9 @@ pub struct WalAhead {
     pub copies: Option<u32>,
     /// Whether the next record fails its checks, although valid ones follow it.
     pub damaged: bool,
+    /// If the next record cannot be read, the page that is lacking or at fault. It may lie in a later segment.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stop: Option<Lsn>,
     /// The first commit, with the primary's time of it.
     pub commit: Option<(Lsn, Time)>,
     /// How much of it was sampled.

@@ -38,6 +38,13 @@ pub struct Server {
     pub has_primary: Option<bool>,
     /// Whether it runs in another mount namespace than the tracer.
     pub contained: bool,
+    /// The settings that its command line fixes, of those that advice may name.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub command_line: Vec<String>,
+    /// Whether `postgresql.auto.conf` cannot be written.
+    pub read_only_settings: bool,
+    /// Whether `allow_alter_system` is off.
+    pub refuses_alter_system: bool,
     pub sizes: Sizes,
 }
 
@@ -203,6 +210,9 @@ pub struct Sample {
     /// The end of the WAL that the walreceiver has flushed.
     pub received: Option<Lsn>,
     pub walreceiver: Option<Walreceiver>,
+    /// While none streams, where the last one's WAL ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub streamed: Option<Lsn>,
     /// Whether the process's title says that it waits for a recovery conflict.
     pub conflict: bool,
     pub devices: Vec<DeviceCounters>,

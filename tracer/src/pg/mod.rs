@@ -1,6 +1,7 @@
 //! What differs between PostgreSQL's major versions. `versions` has one row for each.
 
 pub mod catalog;
+pub mod command_line;
 pub mod phrases;
 #[cfg(test)]
 mod tests;

@@ -99,6 +99,8 @@ const PHRASES: [(Meaning, &[&str]); 10] = [
 pub const SEVERITY_END: &str = ":  ";
 /// The severities at which a walreceiver ends.
 pub const FAILURES: [&str; 3] = ["ERROR", "FATAL", "PANIC"];
+/// The other severities.
+pub const NOTICES: [&str; 5] = ["DEBUG", "INFO", "NOTICE", "WARNING", "LOG"];
 
 /// The known phrases in an English message, or in its template.
 pub fn found_in(text: &str) -> impl Iterator<Item = &'static str> {

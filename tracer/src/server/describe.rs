@@ -4,6 +4,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use rustix::fs::{Mode, Stat, StatVfsMountFlags, fstat, fstatvfs};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::files::{self, Control, field};
@@ -12,6 +13,12 @@ use super::process::Process;
 use super::root::Root;
 use super::title::Title;
 use crate::model::{File, Server, Sizes};
+use crate::pg::command_line;
+
+/// The settings that advice may tell people to change.
+const ADVISED: &str = "recovery_prefetch maintenance_io_concurrency max_connections max_worker_processes \
+    max_wal_senders max_prepared_transactions max_locks_per_transaction primary_conninfo primary_slot_name \
+    restore_command recovery_min_apply_delay recovery_target_timeline";
 
 /// Fills in all but the version.
 pub fn server(process: &Process, root: &Root, memory: Option<&Memory>) -> Server {
@@ -38,7 +45,13 @@ pub fn server(process: &Process, root: &Root, memory: Option<&Memory>) -> Server
         pid: Some(process.pid),
         data_directory: Some(data_directory),
         program_directory: process.inner_link("exe").ok().and_then(|program| program.parent().map(text)),
-        socket_directory,
+        // The name of an abstract socket begins with `@`.
+        socket_directory: socket_directory
+            .map(|it| if it.starts_with('@') { it } else { text(&root.directory.join(it)) }),
+        command_line: fixed_settings(root),
+        read_only_settings: is_read_only(root, "postgresql.auto.conf"),
+        refuses_alter_system: memory.is_some_and(|memory| memory.integer("AllowAlterSystem").is_some())
+            && !in_memory("AllowAlterSystem"),
         port: port.or_else(|| memory?.integer("PostPortNumber")?.try_into().ok()),
         cluster_name: memory
             .and_then(|memory| memory.name("cluster_name"))
@@ -63,6 +76,21 @@ pub fn server(process: &Process, root: &Root, memory: Option<&Memory>) -> Server
             Some(Sizes { wal_segment_bytes, ..server.sizes }).filter(Sizes::plausible).unwrap_or_default();
     }
     server
+}
+
+fn fixed_settings(root: &Root) -> Vec<String> {
+    let settings = command_line::settings(&root.text("postmaster.opts").unwrap_or_default());
+    let is_fixed = |name: &&str| settings.iter().any(|(fixed, _)| fixed == name);
+    ADVISED.split_whitespace().filter(is_fixed).map(str::to_owned).collect()
+}
+
+/// For the server's user.
+fn is_read_only(root: &Root, path: &str) -> bool {
+    let Ok(file) = root.handle(path) else { return false };
+    let is_own =
+        |stat: Stat| stat.st_uid == root.owner.0 && Mode::from_raw_mode(stat.st_mode).contains(Mode::WUSR);
+    !fstat(&file).is_ok_and(is_own)
+        || fstatvfs(&file).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::RDONLY))
 }
 
 /// The system identifier and the sizes in the first page of the segment that the process has open.

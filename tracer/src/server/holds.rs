@@ -7,7 +7,8 @@ use super::files::Control;
 use super::memory::Memory;
 use super::process::{Process, Stat};
 use super::root::Root;
-use crate::model::{Child, LowSetting, Pause, Pid, SECOND};
+use crate::archiver;
+use crate::model::{Child, File, LowSetting, Object, Pause, Pid, SECOND, Sizes, WalPage};
 
 /// The settings in [`Control::primary_limits`], each with its variable.
 const LIMITS: [(&str, &str); 5] = [
@@ -37,17 +38,26 @@ pub fn pause(memory: &Memory, root: &Root) -> Option<Pause> {
 }
 
 /// The process's child, if it has one.
-pub fn child(process: &Process) -> Option<Child> {
+pub fn child(process: &Process, sizes: &Sizes) -> Option<Child> {
     let first_child =
         |parent: &Process| Process::open(*children(parent, &parent.pid.to_string()).first()?).ok();
     let line = Vec::from_iter(std::iter::successors(first_child(process), first_child).take(MOST_TASKS));
     let (began, now) = (line.first()?.stat().ok()?.began, clock_gettime(ClockId::Boottime));
     let began = began.saturating_mul(SECOND / rustix::param::clock_ticks_per_second());
+    let innermost = line.iter().rev().find_map(|process| process.stat().ok())?;
     Some(Child {
         pid: line[0].pid,
         nanos: (now.tv_sec as u64 * SECOND + now.tv_nsec as u64).saturating_sub(began),
-        program: line.iter().rev().find_map(|process| process.stat().ok())?.comm,
+        program: archiver::program(&innermost.comm).unwrap_or_default().to_owned(),
+        segment: awaited_segment(process, sizes),
     })
+}
+
+/// The title of the startup process says which file it has asked for.
+fn awaited_segment(process: &Process, sizes: &Sizes) -> Option<WalPage> {
+    let title = process.text("cmdline").ok()?;
+    let name = title.rsplit_once("waiting for ")?.1.split([' ', '\0']).next()?;
+    if let Object::Wal(page) = File::at(name, |_| None)?.object(0, sizes) { Some(page) } else { None }
 }
 
 /// Whether any thread of any descendant waits for a disk. `None` if no child can be seen.

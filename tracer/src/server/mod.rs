@@ -47,7 +47,7 @@ use root::Root;
 use rustix::process::PidfdFlags;
 pub use sample::Ease;
 pub use segments::Segments;
-pub use speech::{Catalogs, Confidential};
+pub use speech::Catalogs;
 use storage::Survey;
 pub use storage::has_large_folios;
 

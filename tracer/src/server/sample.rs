@@ -92,6 +92,7 @@ impl Target {
             received,
             // The walreceiver of a process that has exited is not down: it is no longer of interest.
             walreceiver: cpu.map(|_| state),
+            streamed: reported.filter(|_| !streams),
             conflict,
             devices: self.survey.counters(),
             primary,
@@ -106,7 +107,7 @@ impl Target {
             timeline: replayed.map(|replayed| replayed.timeline),
             last_commit: position.and_then(|it| it.last_commit),
             receiver_in: self.receiver.occupation(self.server.major),
-            child: (!streams).then(|| holds::child(&self.process)).flatten(),
+            child: (!streams).then(|| holds::child(&self.process, &self.server.sizes)).flatten(),
             cpu_quota: quotas.and_then(|quotas| quotas.cpu()),
             memory_limit: quotas.and_then(|quotas| quotas.memory()),
             look,

@@ -12,14 +12,6 @@ const CATALOG_BYTES: u64 = 4 << 20;
 /// Bounds the catalogs read. PostgreSQL has about 20.
 const MOST_CATALOGS: usize = 40;
 
-/// The texts that may hold secrets. Not `Debug`, for that reason.
-#[derive(Default, PartialEq)]
-pub struct Confidential {
-    pub connection: String,
-    pub commands: [String; 2],
-    pub environment: String,
-}
-
 /// The server's message catalogs.
 pub struct Catalogs {
     root: Arc<Root>,
@@ -28,15 +20,9 @@ pub struct Catalogs {
 }
 
 impl Target {
-    /// `None` if the process's memory cannot be read, as once it has exited.
-    pub fn confidential(&self) -> Option<Confidential> {
-        let memory = self.memory()?;
-        Some(Confidential {
-            connection: memory.text("PrimaryConnInfo")?,
-            commands: [memory.text("recoveryRestoreCommand")?, memory.text("recoveryEndCommand")?],
-            // Its children have put their titles there.
-            environment: self.postmaster.text("environ").unwrap_or_default(),
-        })
+    /// `primary_conninfo`, which may hold a password. `None` if the process's memory cannot be read.
+    pub fn conninfo(&self) -> Option<String> {
+        self.memory()?.text("PrimaryConnInfo")
     }
 
     /// The postmaster's pid in its own namespace, and the address of the walreceiver's.

@@ -5,6 +5,7 @@ use std::fmt::Write;
 use super::lacks::EVIDENCE;
 use super::registry::{Snapshot, Standby};
 use super::tally::{BOUNDS, Tally};
+use crate::archiver::Failure;
 use crate::model::Walreceiver;
 use crate::report::{Cause, Class, Figures, Kind, Limit, Trend, Verdict};
 use crate::units::seconds;
@@ -129,6 +130,11 @@ fn gauges(page: &mut Page) {
     page.gauge("replay_stalled", "Whether there is a backlog and replay makes no progress.", |it| {
         flag(it.replay.trend.map(|trend| trend == Trend::Stalled))
     });
+    page.gauge(
+        "archive_broken",
+        "Whether the last run of restore_command could not ask the archive.",
+        |it| flag(Some(it.lag.restore_failure == Some(Failure::Broken))),
+    );
     page.gauge("walreceiver_up", "Whether the walreceiver is streaming.", |it| {
         flag(it.walreceiver.map(|state| state == Walreceiver::Streaming))
     });

@@ -133,3 +133,37 @@ fn nothing_is_printed_that_promotes_and_recovery_end_command_has_its_own_name() 
     }
     Ok(())
 }
+
+#[test]
+fn no_command_is_printed_that_the_command_line_overrides() -> Result<()> {
+    let pair = fixture::primary(postgres(versions::one(16))?)?;
+    pair.base_backup(&[])?;
+    pair.standby.configure(&[("wal_retrieve_retry_interval", "100ms"), ("unix_socket_directories", "..")])?;
+    pair.standby.start_under(&[
+        "sh",
+        "-c",
+        r#"exec "$@" --max-connections=100 -c recovery_prefetch=on"#,
+        "sh",
+    ])?;
+    pair.catch_up()?;
+    fixture::evict(&pair)?;
+    let trace = Trace::json(&pair, &[BRISK])?;
+    fixture::delete(&pair.primary)?;
+    trace.interval("harm", |interval| interval["verdict"] == "harmful")?;
+    let summary = trace.stop()?.summary();
+    // Both ways work, also with a socket whose folder is relative.
+    assert_eq!(advice(&summary, "fix").into_iter().map(run_commands).collect::<Result<Vec<_>>>()?.len(), 2);
+    Trace::json(&pair, &[BRISK])?.interval("the change", |interval| interval["verdict"] == "off")?;
+
+    pair.primary.stop(Shutdown::Fast)?;
+    pair.primary.configure(&[("max_connections", "150")])?;
+    pair.primary.start()?;
+    pair.wait_for_event("RecoveryPause")?;
+    let summary = limited_by(&pair, "pause")?;
+    let remedy = advice(&summary, "limit")[0];
+    assert!(
+        remedy["text"].as_str().unwrap().contains("command line") && remedy["commands"][0].is_null(),
+        "{remedy}"
+    );
+    Ok(())
+}

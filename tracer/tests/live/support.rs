@@ -1,6 +1,7 @@
 //! Starts servers and traces, and follows what a trace prints.
 
 use std::io::{BufRead, BufReader, Read};
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
@@ -12,7 +13,7 @@ use jiff::Timestamp;
 use rustix::process::{Pid, Signal};
 use serde_json::Value;
 use xtask::cluster::{Options, Pair};
-use xtask::process::{Run, copy_program, wait_for};
+use xtask::process::{copy_program, wait_for};
 
 pub use crate::program::{PROGRAM, Traced, program, real, report, whole};
 
@@ -234,13 +235,19 @@ pub fn advice<'a>(summary: &'a Value, topic: &str) -> Vec<&'a Value> {
     summary["advice"].as_array().unwrap().iter().filter(|advice| advice["topic"] == topic).collect()
 }
 
-/// Runs the commands of one piece of advice as they are printed, in a bare shell of root's. Returns their output.
+/// Runs the commands of one piece of advice as they are printed, in a bare shell in root's home. Returns their output.
 pub fn run_commands(advice: &Value) -> Result<String> {
     let commands = advice["commands"].as_array().filter(|commands| !commands.is_empty());
+    let home = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
     let run = |command: &Value| {
         let mut shell = Command::new("bash");
-        shell.env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").current_dir("/");
-        shell.args(["-o", "pipefail", "-c", command.as_str().unwrap_or("false")]).text()
+        shell.env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").current_dir(&home);
+        let output = shell
+            .env("PGPORT", "1")
+            .args(["-o", "pipefail", "-c", command.as_str().unwrap_or("false")])
+            .output()?;
+        ensure!(output.status.success() && output.stderr.is_empty(), "{command}: {output:?}");
+        Ok(String::from_utf8(output.stdout)?)
     };
     commands.with_context(|| format!("no commands in {advice}"))?.iter().map(run).collect()
 }

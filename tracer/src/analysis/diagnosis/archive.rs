@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use crate::analysis::findings::{ArchiveSigns, FailedRestore};
+use crate::archiver::{self, Failure};
 use crate::model::{Child, Lsn, Message, Outcome, Restore, SECOND, Sizes, Time, WalPage};
 use crate::units::seconds;
 
@@ -38,10 +39,12 @@ impl Archive {
             self.fetches.truncate(MOST_FETCHES - 1);
             return self.fetches.push_front((run.at, run.segment));
         }
-        // Replay asks for the same segment of each timeline that could have it, the newest first.
+        // Replay asks for the same segment of each timeline that could have it, the newest first. For a record that spans
+        // two segments, it asks for both again and again.
+        let place = |run: &Restore| (run.segment.lsn, run.segment.timeline);
         self.failure =
-            Some(match self.failure.take().filter(|(last, ..)| last.segment.lsn == run.segment.lsn) {
-                Some(newer) if newer.0.segment.timeline > run.segment.timeline => newer,
+            Some(match self.failure.take().filter(|(last, ..)| last.segment.lsn >= run.segment.lsn) {
+                Some(later) if place(&later.0) > place(run) => later,
                 Some((_, first, times)) => (run.clone(), first, times + 1),
                 None => (run.clone(), run.at, 1),
             });
@@ -66,10 +69,19 @@ impl Archive {
     }
 
     pub fn last_error(&self) -> Option<String> {
-        self.failure
-            .as_ref()
-            .and_then(|(run, ..)| run.message.clone())
-            .or(self.message.clone().map(|it| it.text))
+        let of_run = self.failure.as_ref().and_then(|(run, ..)| archiver::summary(run.message.as_ref()?));
+        of_run.or_else(|| archiver::summary(&self.message.as_ref()?.text))
+    }
+
+    /// What the last run says of the archive, if it failed.
+    pub fn failure(&self) -> Option<Failure> {
+        let (run, ..) = self.failure.as_ref()?;
+        let status = match run.outcome {
+            Outcome::Exit(status) => status,
+            Outcome::Signal(_) => return Some(Failure::Broken),
+            Outcome::Fetched | Outcome::Failed => 0,
+        };
+        Some(archiver::judge(status, &archiver::reasons(run.message.as_deref().unwrap_or_default())))
     }
 
     /// Fills in what it knows. Replay has stood at a position since some moment.
@@ -81,24 +93,30 @@ impl Archive {
         let again = fetches.iter().enumerate().filter(|(index, (_, segment))| {
             passed(*segment) && fetches[index + 1..].iter().any(|(_, earlier)| earlier == segment)
         });
-        let in_vain = |(then, segment): &(Time, WalPage)| {
-            standing.is_some_and(|(lsn, since)| *then >= since && segment.lsn <= lsn && !passed(*segment))
-        };
+        let in_vain = fetches
+            .iter()
+            .filter(|(then, segment)| standing.is_some_and(|(_, since)| *then >= since) && !passed(*segment));
         ArchiveSigns {
-            child_message: self.message.as_ref().map(|message| message.text.clone()),
+            child_message: self.message.as_ref().and_then(|message| archiver::summary(&message.text)),
             growing: self.size.and_then(|(_, grew)| grew).is_some_and(|grew| at.since(grew) < STALLED),
             last_seconds: self.last_nanos.map(seconds),
             fetched: fetches.len() as u64,
             fetched_again: again.clone().count() as u64,
             repeated_segment: again.map(|(_, (_, segment))| segment.file_name(sizes)).next(),
-            fetched_in_vain: fetches.iter().filter(|fetch| in_vain(fetch)).count() as u64,
-            failure: self.failure.as_ref().map(|(run, first, times)| FailedRestore {
-                segment: run.segment.file_name(sizes),
-                times: *times,
-                seconds: seconds(at.since(*first)),
-                missing_seconds: seconds(run.at.since(*first)),
-                outcome: run.outcome,
-                message: run.message.clone(),
+            fetched_in_vain: in_vain.clone().count() as u64,
+            last_in_vain: in_vain
+                .map(|(then, segment)| (*segment, seconds(at.since(*then))))
+                .max_by_key(|(it, _)| it.lsn),
+            failure: self.failure.as_ref().zip(self.failure()).map(|((run, first, times), kind)| {
+                FailedRestore {
+                    kind,
+                    segment: run.segment.file_name(sizes),
+                    times: *times,
+                    seconds: seconds(at.since(*first)),
+                    missing_seconds: seconds(run.at.since(*first)),
+                    outcome: run.outcome,
+                    message: run.message.as_deref().and_then(archiver::summary),
+                }
             }),
             ..ArchiveSigns::default()
         }

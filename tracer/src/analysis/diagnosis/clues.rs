@@ -39,6 +39,8 @@ pub struct Clues {
     pub(super) unreplayed: Overdue,
     /// Where replay is, and since when.
     pub(super) standing: Option<(Lsn, Time)>,
+    /// Where it was when a walreceiver was last seen to stream.
+    pub(super) streaming_at: Option<Lsn>,
     /// The end of the WAL that is here, and since when.
     pub(super) arrived: Option<(Lsn, Time)>,
     /// When the primary last wrote anything of note.
@@ -94,6 +96,7 @@ impl Clues {
         self.archive.follow(sample.child.as_ref());
         if sample.walreceiver == Some(Walreceiver::Streaming) && self.stream.failure.is_none() {
             self.archive.forget_failure();
+            self.streaming_at = sample.replayed;
         }
         if let Some(look) = &sample.look {
             self.archive.measure(at, look.fetched_bytes);
@@ -189,6 +192,7 @@ impl Clues {
         let complaint = self.complaint.as_ref().filter(|it| it.message.failure || self.is_damaged(at));
         let said = failure.or(complaint).map(|it| it.message.text.clone());
         forecast.lag.last_error = said.or_else(|| self.archive.last_error());
+        forecast.lag.restore_failure = self.archive.failure();
         forecast.progress.clone_from(&self.journey.progress);
         let Some(sample) = sample else { return };
         let age = |time: Time| seconds(at.since(time));

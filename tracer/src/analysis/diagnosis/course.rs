@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::impact::Worst;
+use super::signs::WINDOW;
 use super::{LASTING, rules};
 use crate::analysis::findings::{Cause, Diagnosis, Doubt, Impact, Limit, Spell, Stage};
 use crate::analysis::state::State;
@@ -52,7 +53,12 @@ impl Course {
         spell.backlog_bytes = spell.backlog_bytes.max(held.signs.replay.backlog_bytes);
         spell.lag_seconds = spell.lag_seconds.into_iter().chain(held.signs.lag.seconds).reduce(f64::max);
         held.seconds = self.past.get(&held.cause).map_or(0.0, |past| past.seconds) + length;
-        self.past.insert(held.cause, held.clone());
+        // Just after a limit has changed, the signs have the new limit and the waits under the old.
+        let is_mixed = state.devices.changed.is_some_and(|then| at.since(then) < WINDOW);
+        match self.past.get_mut(&held.cause).filter(|_| is_mixed) {
+            Some(past) => past.seconds = held.seconds,
+            None => drop(self.past.insert(held.cause, held.clone())),
+        }
         spell.lagging |= held.is_lagging();
         self.worst.follow(held, state);
 
@@ -174,7 +180,7 @@ impl Course {
             seconds,
             began_earlier: from <= state.spans.whole.from,
             ongoing: summary.ongoing && summary.is_lagging(),
-            ..self.worst.impact.clone()
+            ..self.worst.at_end(state, summary.ongoing && summary.is_lagging())
         })
     }
 

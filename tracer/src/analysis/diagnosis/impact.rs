@@ -11,7 +11,7 @@ const SETTLED: u64 = 2 * SECOND;
 
 #[derive(Default)]
 pub struct Worst {
-    pub impact: Impact,
+    impact: Impact,
     /// Since when no walreceiver has streamed.
     down_since: Option<Time>,
     /// The most bytes behind and to replay since there were last few. A lag is named only once it has lasted.
@@ -52,12 +52,28 @@ impl Worst {
         };
         raise(&mut impact.commits_hung_seconds, Some(unconfirmed).filter(|&it| it >= 1.0));
         if stream.wanted && state.clues.busy_nanos >= SETTLED {
-            if !is_down && forecast.drain_seconds > impact.commits_would_hang_seconds {
-                impact.commits_would_hang_seconds = forecast.drain_seconds;
-                impact.forecast_is_lower_bound =
-                    forecast.restores_ahead != Some(0) && forecast.restore_seconds.is_none();
+            // No walreceiver would have started before the oldest WAL here was replayed.
+            let waited = Some(state.clues.unreplayed.seconds(at)).filter(|_| !is_down);
+            if waited > impact.commits_would_hang_seconds {
+                impact.commits_would_hang_seconds = waited;
+                impact.forecast_is_lower_bound = forecast.restores_ahead != Some(0);
             }
             impact.stalled |= forecast.trend == Some(Trend::Stalled);
         }
+    }
+
+    /// Only the last forecast counts. What has become of the earlier ones is known.
+    pub fn at_end(&self, state: &State, ongoing: bool) -> Impact {
+        let (forecast, mut impact) = (state.forecast(), self.impact.clone());
+        let applies = ongoing
+            && state.clues.busy_nanos >= SETTLED
+            && forecast.walreceiver == Some(Walreceiver::Streaming);
+        if applies && forecast.drain_seconds > impact.commits_would_hang_seconds {
+            (impact.commits_would_hang_seconds, impact.would_hang_is_forecast) =
+                (forecast.drain_seconds, true);
+            impact.forecast_is_lower_bound =
+                forecast.restores_ahead != Some(0) && forecast.restore_seconds.is_none();
+        }
+        impact
     }
 }

@@ -5,6 +5,7 @@ use crate::analysis::findings::{
     Cause, Diagnosis, Doubt, FailedRestore, Limit, PrefetchPart, Signs, Upstream,
 };
 use crate::analysis::verdict::REAL_BACKLOG;
+use crate::archiver::Failure;
 use crate::model::{Occupation, Outcome, Pause, RecoveryTarget, Redo};
 use crate::pg::phrases::{self, Meaning};
 
@@ -18,6 +19,8 @@ const OWED: [f64; 2] = [5.0, 10.0];
 const HUNG: (f64, f64) = (5.0, 3.0);
 /// An archive that has been giving segments may lack the next for this long.
 const LATE: f64 = 4.0;
+/// Replay that has not asked for the next segment by then could not read the last.
+const GIVEN_UP: f64 = 0.2;
 /// The share of its periods in which a quota has to run out,
 const THROTTLED: f64 = 0.5;
 /// and that of the disk reads that have to be of blocks that memory had.
@@ -81,8 +84,11 @@ fn damage(signs: &Signs) -> Ruling {
         .filter(|it| phrases::meaning(&it.message.phrases) == Some(Meaning::BadRecord));
     let complaints = complaints.map_or(0, |it| it.times);
     // A segment from the archive is whole, unless the next one is what a record lacks.
-    let in_archive =
-        archive.fetched_in_vain > 0 && (replay.damaged || complaints > 0 && archive.failure.is_none());
+    let gave_up = archive.last_in_vain.is_some_and(|(_, ago)| ago >= GIVEN_UP || archive.fetched_in_vain > 2)
+        && (replay.limit, &archive.child) == (Some(Limit::Nothing), &None)
+        && !(signs.unprobed || stream.works);
+    let in_archive = archive.fetched_in_vain > 0
+        && (replay.damaged || (complaints > 0 || gave_up) && archive.failure.is_none());
     // A walreceiver that works replaces a damaged copy.
     let in_stream = stream.failure.is_none()
         && (replay.damaged || complaints > 1 && replay.backlog_bytes >= Some(REAL_BACKLOG));
@@ -260,13 +266,24 @@ fn cut_off(signs: &Signs) -> Ruling {
     let waits = archive.child.is_none() && signs.replay.limit == Some(Limit::Nothing);
     let patience = if archive.fetched > 0 { LATE + retry } else { LASTING };
     match &archive.failure {
+        // The archive may well have what the primary has removed.
+        Some(run) if run.kind == Failure::Broken && by_error == Some(Ok(Cause::WalRemoved)) => {
+            Some(Ok(Cause::RestoreFailing))
+        }
         _ if matches!(by_error, Some(Ok(_))) => by_error,
         _ if stream.fork.is_some() && signs.replay.still >= LASTING => Some(Ok(Cause::TimelineDiverged)),
         _ if connecting => Some(Ok(Cause::PrimaryUnreachable)),
         failure if stream.full && (failure.is_some() || signs.unprobed) => Some(Ok(Cause::DiskFull)),
         _ if stream.wanted => by_error.or(Some(Err(Doubt::NoAttempt))),
         // It is the ordinary end of an archive that grows.
-        Some(run) if archive.fetched > 0 && !is_late(run) && run.outcome != Outcome::Exit(0) => None,
+        Some(run)
+            if archive.fetched > 0
+                && !is_late(run)
+                && run.outcome != Outcome::Exit(0)
+                && run.kind != Failure::Broken =>
+        {
+            None
+        }
         Some(_) => Some(Ok(Cause::RestoreFailing)),
         // Replay asks the archive before it waits, and again every few seconds.
         None if signs.unprobed && archive.used && waits && signs.replay.still >= patience => {
@@ -314,7 +331,13 @@ fn contributing(signs: &Signs) -> impl Iterator<Item = Cause> {
             replay.behind && replay.prefetch == PrefetchPart::Slows || replay.prefetch == PrefetchPart::Clogs,
             Cause::PrefetchWaste,
         ),
-        (waits_for_wal && stream.wanted && archive.failure.is_some(), Cause::RestoreFailing),
+        (
+            waits_for_wal
+                && stream.wanted
+                && archive.failure.as_ref().is_some_and(|run| run.kind != Failure::NotThere),
+            Cause::RestoreFailing,
+        ),
+        (waits_for_wal && failure(signs) == Some(Ok(Cause::WalRemoved)), Cause::WalRemoved),
         (waits_for_wal && stream.fork.is_some(), Cause::TimelineDiverged),
         (waits_for_wal && replay.damaged, Cause::InvalidWal),
         (waits_for_wal && replay.open_backup.is_some(), Cause::BackupNotEnded),

@@ -9,13 +9,13 @@ use crate::analysis::findings::{
 use crate::analysis::ledger::Measure;
 use crate::analysis::state::State;
 use crate::analysis::totals::{Chore, Totals};
-use crate::model::{Evidence, RecoveryTarget, Redo, Relation, SECOND, Storage, Suspect, Time, WalPage};
+use crate::model::{Evidence, Lsn, RecoveryTarget, Redo, Relation, SECOND, Storage, Suspect, Time, WalPage};
 use crate::pg::wait_event;
 use crate::units::{per_second, seconds, share};
 use crate::wal;
 
 /// Shares of time are of this much,
-const WINDOW: u64 = 3 * SECOND;
+pub const WINDOW: u64 = 3 * SECOND;
 /// and that of `restore_command` of this much, because one run may take seconds.
 const ARCHIVE_WINDOW: u64 = 6 * SECOND;
 /// Where the backlog is not known, replay is behind once it has been busy for this many seconds.
@@ -31,6 +31,7 @@ impl State {
         // Without probes, only the server's memory tells work from waiting.
         let blind = self.unprobed.is_off()
             && [Evidence::WaitEvents, Evidence::ReplayPosition].into_iter().all(|it| self.known.lacking(it));
+        let archive = self.archive_signs(at);
         Signs {
             seen: self.known.sight().state && self.lag.walreceiver().is_some() && !blind,
             unprobed: self.unprobed.is_off(),
@@ -38,8 +39,8 @@ impl State {
             setup: self.known.setup.clone(),
             lag: self.forecast().lag,
             stream: self.stream_signs(at),
-            archive: self.archive_signs(at),
-            replay: self.replay_signs(at),
+            replay: self.replay_signs(at, &archive),
+            archive,
         }
     }
 
@@ -76,7 +77,7 @@ impl State {
         }
     }
 
-    fn replay_signs(&self, at: Time) -> ReplaySigns {
+    fn replay_signs(&self, at: Time, archive: &ArchiveSigns) -> ReplaySigns {
         let (clues, server, sample) = (&self.clues, &self.known.start.server, self.lag.fresh());
         let (recent, limit, backlog) = (self.spans.recent(WINDOW), self.limit_now(), self.lag.backlog());
         let (position, redo) = (clues.standing.map(|(lsn, _)| lsn), sample.and_then(|sample| sample.redo));
@@ -100,13 +101,19 @@ impl State {
             .then(|| costs(Measure::NeedlessReads).or_else(|| costs(Measure::RedundantCalls)))
             .and_then(|costliest| costliest.map(|(_, relation)| relation).or(self.unprobed.latest));
         let copied_database = look_here.and_then(|look| look.ahead.copies);
+        let stop = position
+            .max(look_here.and_then(|look| look.ahead.stop))
+            .max(archive.last_in_vain.map(|(it, _)| it.lsn));
+        let page = |lsn: Option<Lsn>| lsn.zip(timeline).map(|(lsn, timeline)| WalPage { timeline, lsn });
+        let needed = archive.child.as_ref().and_then(|child| child.segment).or(page(stop));
+        let [here, segment] = [page(position), needed].map(|page| page.map(|it| it.file_name(&server.sizes)));
         ReplaySigns {
             redo,
             position,
             timeline,
-            segment: position
-                .zip(timeline)
-                .map(|(lsn, timeline)| WalPage { timeline, lsn }.file_name(&server.sizes)),
+            earlier_segment: here.filter(|here| Some(here) < segment.as_ref()),
+            segment,
+            streamed: self.replays_stream(position),
             backlog_bytes: backlog,
             limit,
             behind: waited && limit.is_some_and(|limit| limit != Limit::Nothing),
@@ -120,12 +127,9 @@ impl State {
             reads_per_second: per_second(recent.blocks.disk_reads + recent.wal_disk_reads, recent.nanos)
                 .unwrap_or(0.0),
             read_bytes_per_second: per_second(recent.sampled_bytes.unwrap_or(0), recent.nanos).unwrap_or(0.0),
-            read_iops_limit: self
-                .devices
-                .storage([Relation::DEFAULT_TABLESPACE; 2])
-                .and_then(|it| it.read_iops_limit),
+            read_limit: self.devices.binding(),
             reads_capped: self.devices.capped(),
-            reads_queued: self.devices.queued_seconds() >= QUEUED,
+            reads_queued: self.reads_were_queued(),
             short_of_target: match &self.known.setup.target {
                 // Replay stops at the first record that begins at the target or after it.
                 Some(RecoveryTarget::Lsn(target)) => {
@@ -157,16 +161,29 @@ impl State {
         }
     }
 
+    /// Once the walreceiver is gone, replay reads on in the segment that it has open, for a time that cannot be seen.
+    fn replays_stream(&self, position: Option<Lsn>) -> Option<bool> {
+        let (sample, last_streaming) = (self.lag.fresh()?, self.clues.streaming_at);
+        let look_ahead = 2 * u64::from(self.known.start.server.sizes.wal_segment_bytes);
+        match position? {
+            here if last_streaming == Some(here) => Some(true),
+            here if sample.streamed < Some(here) => Some(false),
+            here => last_streaming.filter(|then| here.since(*then) >= look_ahead).map(|_| false),
+        }
+    }
+
+    /// In the time that the shares are of.
+    fn reads_were_queued(&self) -> bool {
+        self.devices.queued_seconds() >= QUEUED || self.spans.recent(WINDOW).earlier_reads_nanos > 0
+    }
+
     fn prefetch_part(&self, limit: Option<Limit>) -> PrefetchPart {
-        let harmed = || self.judge(&self.spans.whole.totals, self.known.settings);
+        let harmed = || matches!(self.judge(&self.spans.whole.totals, self.known.settings), Finding::Harm(it) if it.on_disk());
         match self.judge_lately() {
             Finding::Harm(harm) if limit.is_some_and(|limit| harm.adds_to(limit)) => PrefetchPart::Slows,
             // The reads outlast the calls, and even a change of the setting.
-            _ if self.devices.queued_seconds() >= QUEUED
-                && matches!(harmed(), Finding::Harm(harm) if harm.on_disk()) =>
-            {
-                if limit == Some(Limit::Disk) { PrefetchPart::Slows } else { PrefetchPart::Clogs }
-            }
+            _ if limit == Some(Limit::Disk) && self.reads_were_queued() && harmed() => PrefetchPart::Slows,
+            _ if self.devices.queued_seconds() >= QUEUED && harmed() => PrefetchPart::Clogs,
             Finding::EarlierReads => PrefetchPart::Suspected,
             Finding::Unpredictable | Finding::Stalled if self.known.predicts() => PrefetchPart::Unjudged,
             _ => PrefetchPart::Innocent,

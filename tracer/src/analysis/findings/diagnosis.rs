@@ -2,10 +2,11 @@
 
 use serde::Serialize;
 
-use super::{Cause, Goal, Lag, Limit, Stage};
+use super::{Cause, Goal, Lag, Limit, ReadLimit, Stage};
+use crate::archiver::Failure;
 use crate::model::{
     Child, Lsn, Message, Occupation, Outcome, Pause, Redo, Relation, Setup, Suspect, Time, TimelineFork,
-    Walreceiver,
+    WalPage, Walreceiver,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -119,8 +120,10 @@ pub struct ArchiveSigns {
     pub fetched_again: u64,
     /// The last of those.
     pub repeated_segment: Option<String>,
-    /// How often it has given the segment in which replay stands still.
+    /// How many it has given since replay stands still,
     pub fetched_in_vain: u64,
+    /// and the highest of those, with the time since.
+    pub last_in_vain: Option<(WalPage, f64)>,
     pub failure: Option<FailedRestore>,
 }
 
@@ -134,6 +137,7 @@ pub struct FailedRestore {
     /// From the first failure to the last.
     pub missing_seconds: f64,
     pub outcome: Outcome,
+    pub kind: Failure,
     pub message: Option<String>,
 }
 
@@ -142,8 +146,12 @@ pub struct ReplaySigns {
     pub redo: Option<Redo>,
     pub position: Option<Lsn>,
     pub timeline: Option<u32>,
-    /// The segment with the next record.
+    /// The segment that replay needs next,
     pub segment: Option<String>,
+    /// and that in which the record begins, if it is another.
+    pub earlier_segment: Option<String>,
+    /// Whether the WAL that is being replayed was streamed, if that is known.
+    pub streamed: Option<bool>,
     pub backlog_bytes: Option<u64>,
     /// `None` once the process has exited.
     pub limit: Option<Limit>,
@@ -163,7 +171,8 @@ pub struct ReplaySigns {
     pub reads_per_second: f64,
     /// In place of that, without probes.
     pub read_bytes_per_second: f64,
-    pub read_iops_limit: Option<u64>,
+    /// The limit that the disk is at.
+    pub read_limit: Option<ReadLimit>,
     /// Whether a disk is at its limit for reads, or seems to be.
     pub reads_capped: bool,
     /// Whether reads wait in a long queue.
@@ -292,11 +301,14 @@ pub struct Impact {
     pub behind_bytes: Option<u64>,
     pub backlog_bytes: Option<u64>,
     pub lag_seconds: Option<f64>,
-    /// The longest that the standby was seen to confirm no WAL. A synchronous commit waited at least this long.
+    /// The longest that the standby was seen to confirm no WAL.
     pub commits_hung_seconds: Option<f64>,
-    /// The highest forecast of that, had the walreceiver dropped.
+    /// For how long no walreceiver would have started, had it dropped: the longest that WAL waited for replay, or the
+    /// forecast at the end if that is longer.
     pub commits_would_hang_seconds: Option<f64>,
-    /// Whether that leaves out runs of `restore_command`, which had not been timed.
+    /// Whether it is that forecast.
+    pub would_hang_is_forecast: bool,
+    /// Whether it leaves out runs of `restore_command`.
     pub forecast_is_lower_bound: bool,
     /// Whether replay stood still with a backlog, so that a hang would have had no end in sight.
     pub stalled: bool,

@@ -13,6 +13,7 @@ pub struct Event {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Happening {
     SettingChanged(SettingChange),
+    LimitChanged(LimitChange),
     /// Prefetch does harm, mostly with this relation.
     Harmful {
         relation: Relation,
@@ -54,6 +55,15 @@ pub struct SettingChange {
     pub name: &'static str,
     pub from: String,
     pub to: String,
+}
+
+/// The change of a cgroup's limit on a disk.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LimitChange {
+    pub of_writes: bool,
+    pub in_bytes: bool,
+    pub from: Option<u64>,
+    pub to: Option<u64>,
 }
 
 /// Reads that still wait for a limit, although replay has run out of WAL or prefetch is off.

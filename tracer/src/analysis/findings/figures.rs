@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::{Class, Limit, Progress, Trend, Upstream, Verdict};
+use crate::archiver::Failure;
 use crate::model::{Time, Walreceiver};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -208,6 +209,8 @@ pub struct Lag {
     pub last_heard_seconds: Option<f64>,
     /// What the server last said of why no WAL comes, for as long as none does.
     pub last_error: Option<String>,
+    /// What the last run of `restore_command` says of the archive, if it failed.
+    pub restore_failure: Option<Failure>,
     #[serde(skip)]
     pub upstream: Upstream,
 }

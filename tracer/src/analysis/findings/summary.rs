@@ -95,12 +95,29 @@ pub struct Device {
     pub submitted_reads_per_second: Option<f64>,
     pub read_iops_limit: Option<u64>,
     pub read_bytes_limit: Option<u64>,
+    /// The one of those two that replay's reads reach first.
+    #[serde(skip)]
+    pub tighter_limit: Option<ReadLimit>,
     pub write_iops_limit: Option<u64>,
     pub write_bytes_limit: Option<u64>,
     pub seconds_at_limit: Option<f64>,
     /// An estimate of how long the reads already submitted will take at the limit.
     pub queued_seconds: Option<f64>,
     pub plateau_reads_per_second: Option<f64>,
+}
+
+impl Device {
+    /// The limit on the number of reads, unless that on their bytes is reached first.
+    pub fn iops_cap(&self) -> Option<u64> {
+        if let Some(ReadLimit::Reads(limit)) = self.tighter_limit { Some(limit) } else { None }
+    }
+}
+
+/// What a cgroup lets through in a second.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ReadLimit {
+    Reads(u64),
+    Bytes(u64),
 }
 
 /// A call that has not returned for a second or more, and is not a wait for WAL.

@@ -80,6 +80,9 @@ fn the_file_comes_first_when_logins_are_slow_and_alone_when_there_are_none() {
     assert_eq!(kinds(&incident(|_| {})), [0, 1, 2]);
     assert_eq!(kinds(&incident(|script| script.server.takes_logins = Some(false))), [0, 1]);
     assert_eq!(kinds(&incident(|script| script.server.crash_recovery = true)), [0, 1]);
+    assert_eq!(kinds(&incident(|script| script.server.socket_directory = None)), [0, 1]);
+    assert_eq!(kinds(&incident(|script| script.server.refuses_alter_system = true)), [0, 1]);
+    assert_eq!(kinds(&incident(|script| script.server.read_only_settings = true)), [0; 0]);
     assert_eq!(kinds(&incident(|script| script.wait(20, WAL_STREAM, 97 * MIB / 20, 0))), [2, 0, 1]);
 }
 

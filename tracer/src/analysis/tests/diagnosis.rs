@@ -63,7 +63,7 @@ fn the_error_of_the_walreceiver_decides_and_an_unknown_one_is_only_quoted() {
         say(&mut script, Speaker::Walreceiver, &error);
         script.wait(2, WAL_STREAM, 0, 0);
         let report = script.report();
-        assert_eq!(causes(&report), (cause, &[Cause::RestoreFailing][..]), "{error}");
+        assert_eq!(causes(&report), (cause, &[][..]), "{error}");
         assert!(report.diagnosis.lagging && report.diagnosis.evidence[0].contains(&error));
         assert_eq!(
             (report.figures.lag.last_error.as_ref(), report.figures.lag.behind_bytes),
@@ -132,9 +132,11 @@ fn a_command_that_takes_long_to_fail_is_failing_and_not_slow() {
 #[test]
 fn a_run_as_long_as_one_that_began_before_the_trace_does_not_hang() {
     let mut script = cut_off(true);
-    script.sample.child = Some(Child { pid: Pid(6), nanos: 7 * SECOND, program: "curl".to_owned() });
+    script.sample.child =
+        Some(Child { pid: Pid(6), nanos: 7 * SECOND, program: "curl".to_owned(), segment: None });
     script.wait(1, RESTORE_COMMAND, 16 * MIB, 16 * MIB);
-    script.sample.child = Some(Child { pid: Pid(7), nanos: 6 * SECOND, program: "curl".to_owned() });
+    script.sample.child =
+        Some(Child { pid: Pid(7), nanos: 6 * SECOND, program: "curl".to_owned(), segment: None });
     script.wait(6, RESTORE_COMMAND, 0, 0);
     assert_eq!(script.report().diagnosis.cause, Cause::RestoreSlow);
 }
@@ -143,7 +145,8 @@ fn a_run_as_long_as_one_that_began_before_the_trace_does_not_hang() {
 fn a_command_can_hang_before_redo_has_begun() {
     let mut script = cut_off(true);
     (script.sample.restores, script.sample.redo) = (Some(false), Some(Redo::NotBegun));
-    script.sample.child = Some(Child { pid: Pid(7), nanos: 60 * SECOND, program: "curl".to_owned() });
+    script.sample.child =
+        Some(Child { pid: Pid(7), nanos: 60 * SECOND, program: "curl".to_owned(), segment: None });
     script.wait(3, RESTORE_COMMAND, 0, 0);
     assert_eq!(script.report().diagnosis.cause, Cause::RestoreHung);
 }
@@ -165,8 +168,12 @@ fn a_long_run_hangs_unless_its_file_grows() {
     for (growth, cause) in [(0, Cause::RestoreHung), (MIB, Cause::RestoreSlow)] {
         let mut script = cut_off(true);
         for second in 1..9 {
-            script.sample.child =
-                Some(Child { pid: Pid(7), nanos: second * SECOND, program: "curl".to_owned() });
+            script.sample.child = Some(Child {
+                pid: Pid(7),
+                nanos: second * SECOND,
+                program: "curl".to_owned(),
+                segment: None,
+            });
             script.sample.look =
                 Some(Box::new(Look { fetched_bytes: Some(second * growth), ..Look::default() }));
             script.wait(1, RESTORE_COMMAND, 0, 0);
@@ -259,6 +266,95 @@ fn a_limit_on_writes_is_blamed_unless_wasted_reads_fill_the_disk() {
         script.wait(4, DATA_FILE_WRITE, MIB, MIB);
         assert_eq!(script.report().diagnosis.cause, cause);
     }
+}
+
+#[test]
+fn the_words_of_a_command_in_an_old_recording_are_not_shown() {
+    let mut script = cut_off(false);
+    let (segment, message) = (
+        WalPage { timeline: 1, lsn: Lsn(1 << 30) },
+        Some("+ key=swordfish\nssh: Connection refused".to_owned()),
+    );
+    script.fact(Fact::Restore(Restore { at: Time(script.now), segment, outcome: Outcome::Exit(1), message }));
+    say(&mut script, Speaker::Command, "swordfish");
+    script.wait(2, WAL_STREAM, 0, 0);
+    let report = script.report();
+    assert_eq!(report.figures.lag.last_error.as_deref(), Some("Connection refused"));
+    assert!(!format!("{report:?}").contains("swordfish"));
+}
+
+#[test]
+fn a_conflict_goes_by_where_its_wal_came_from() {
+    let snapshot = WaitEvent(0x0800_002C);
+    let names = |seen_streaming: bool, streamed: u64| {
+        let mut script = Script::new(100 * MIB);
+        let (max_standby_streaming_delay, max_standby_archive_delay) = (Some(-1), Some(30_000));
+        script.fact(Fact::Setup(Setup {
+            max_standby_streaming_delay,
+            max_standby_archive_delay,
+            ..Setup::default()
+        }));
+        if !seen_streaming {
+            script.observations.remove(2);
+        }
+        (script.sample.walreceiver, script.sample.streamed) = (Some(Walreceiver::Down), Some(Lsn(streamed)));
+        script.wait(3, snapshot, 0, 0);
+        let evidence = script.report().diagnosis.evidence.concat();
+        ["streaming_delay", "archive_delay"].map(|name| evidence.contains(name))
+    };
+    assert_eq!(
+        [names(true, 2 << 30), names(false, 1), names(false, 2 << 30)],
+        [[true, false], [false, true], [true; 2]]
+    );
+}
+
+#[test]
+fn replay_that_waits_behind_queued_prefetches_after_the_fix_blames_no_writes() {
+    let mut script = Script::new(100 * MIB);
+    script.replay(covered(), Some(8192), 1000);
+    script.prefetch(RecoveryPrefetch::Off);
+    script.served = (400, 400 * 8192);
+    script.wait(4, DATA_FILE_WRITE, 25 * MIB, 0);
+    script.served = (0, 0);
+    script.wait(2, WAL_STREAM, 0, 0);
+    let report = script.report();
+    assert!(report.spells.iter().all(|it| it.cause != Cause::DiskWrites), "{:?}", report.spells);
+    assert!(report.diagnosis.cause == Cause::PrefetchWaste && !words(&report).contains("not the cause"));
+}
+
+#[test]
+fn a_report_quotes_the_limit_that_held_replay_back() {
+    for (iops, bytes, quoted) in
+        [(400, None, "lets 400/s through"), (9000, Some(2 * MIB), "lets 2 mib/s through")]
+    {
+        let mut script = Script::new(100 * MIB);
+        let device = Some("sda".to_owned());
+        script.fact(Fact::Storage(Storage {
+            device,
+            read_iops_limit: Some(iops),
+            read_bytes_limit: bytes,
+            ..Storage::default()
+        }));
+        script.replay(covered(), Some(8192), 1000);
+        script.wait(4, DATA_FILE_WRITE, MIB, 0);
+        script.limit(Some(50_000));
+        script.wait(1, DATA_FILE_WRITE, 96 * MIB, 0);
+        script.wait(9, WAL_STREAM, 0, 0);
+        let report = script.report();
+        assert!(words(&report).contains(quoted), "{}", words(&report));
+        assert!(notes(&report, Change::LimitChanged).concat().contains("-> 50,000/s"));
+    }
+}
+
+#[test]
+fn a_forecast_that_the_trace_has_outlived_is_not_reported() {
+    let mut script = Script::new(1000 * MIB);
+    script.wait(20, DATA_FILE_WRITE, 4096, 0);
+    assert!(script.report().impact.as_ref().is_some_and(|it| it.commits_would_hang_seconds > Some(86_400.0)));
+    script.wait(10, DATA_FILE_WRITE, 100 * MIB - 8192, 0);
+    script.wait(5, WAL_STREAM, 0, 0);
+    let hang = script.report().impact.as_ref().and_then(|it| it.commits_would_hang_seconds).unwrap();
+    assert!((29.0..=30.0).contains(&hang), "{hang}");
 }
 
 proptest! {

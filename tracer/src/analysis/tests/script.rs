@@ -54,6 +54,8 @@ impl Script {
             major: Some(18),
             has_primary: Some(true),
             data_directory: Some("/data".to_owned()),
+            socket_directory: Some("/run".to_owned()),
+            port: Some(5432),
             ..Server::default()
         };
         let (end, unreceived, served) = (EndReason::Signal, Some(0), (3000, 0));

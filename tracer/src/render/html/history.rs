@@ -116,7 +116,7 @@ impl Column {
         let length = seconds(figures.to.since(figures.from));
         let probed = figures.probes.map_or(length, |probes| probes.seconds);
         let bytes = |rate: Option<u64>| Rate::new(rate.map(|rate| rate as f64 * length), length);
-        let caps = interval.devices.iter().map(|device| device.read_iops_limit);
+        let caps = interval.devices.iter().map(|device| device.iops_cap());
         let causes = figures.time.and_then(|time| time.by_cause);
         Self {
             from: figures.from,

@@ -50,9 +50,8 @@ impl Ahead {
     fn sample(&mut self, from: WalPage, end: Lsn) -> WalAhead {
         let (mut ahead, mut parts) = (WalAhead::default(), BTreeMap::<_, u64>::new());
         let (mut scanner, mut commit) = (Scanner::new(self.sizes), None);
-        let first = Lsn(from.lsn.0 - from.lsn.0 % u64::from(self.sizes.wal_page_bytes));
-        let (pages, next) = self.read(WalPage { lsn: first, ..from }, end);
-        let scanned = scanner.feed(first, &pages, &mut |record: &Record| {
+        let mut next = Lsn(from.lsn.0 - from.lsn.0 % u64::from(self.sizes.wal_page_bytes));
+        let mut count = |ahead: &mut WalAhead, record: &Record| {
             if record.start < from.lsn {
                 return;
             }
@@ -65,8 +64,21 @@ impl Ahead {
             ahead.bytes += u64::from(record.length);
             *parts.entry((relation, record.kind)).or_default() += u64::from(record.length);
             commit = commit.or(commit_in(record));
-        });
-        ahead.damaged = ahead.bytes == 0 && scanned.is_err_and(|stop| self.goes_on(stop, first, &pages));
+        };
+        // One record may be longer than a piece.
+        let goes_on = loop {
+            let (first, pages);
+            (first, (pages, next)) = (next, self.read(WalPage { lsn: next, ..from }, end));
+            let scanned = scanner.feed(first, &pages, &mut |record: &Record| count(&mut ahead, record));
+            let goes_on = scanned.is_ok() && !pages.is_empty() && next < end;
+            if ahead.bytes == 0 && !goes_on {
+                ahead.damaged = scanned.is_err_and(|stop| self.goes_on(stop, first, &pages));
+                ahead.stop = Some(scanned.map_or_else(|stop| stop.page, |()| next));
+            }
+            if ahead.bytes > 0 || !goes_on || next.since(from.lsn) >= FURTHEST {
+                break goes_on;
+            }
+        };
         let part = |((relation, kind), bytes): ((_, crate::model::RecordKind), _)| WalPart {
             relation,
             rmgr: kind.rmgr,
@@ -78,7 +90,7 @@ impl Ahead {
         ahead.parts.truncate(MOST_PARTS);
         self.commit = commit.or(self.commit);
         if self.search.as_ref().is_none_or(|(_, reached)| *reached <= next) {
-            self.search = (scanned.is_ok() && !pages.is_empty() && next < end).then_some((scanner, next));
+            self.search = goes_on.then_some((scanner, next));
         }
         ahead
     }

@@ -22,22 +22,24 @@ fn left_behind(major: u32, workload: &str) -> Result<Pair> {
 }
 
 #[test]
-fn a_failing_command_is_quoted_without_its_secrets_and_a_hung_one_is_found() -> Result<()> {
+fn of_a_failing_command_only_the_reason_is_kept_and_a_hung_one_is_found() -> Result<()> {
     for major in each(ALL) {
         let pair = left_behind(major, &filler(3))?;
-        let script = r#"case $1 in *.history) echo no history >&2; exit 1;; esac
+        let script = r#"set -x; case $1 in *.history) exit 1;; esac
             [ -e ../hang ] && exec sleep 600
-            echo private rows | cat > ../elsewhere
-            echo "cannot get $1 from https://me:inscript@vault/ as $2 with $VAULT_TOKEN" >&2; exit 7"#;
+            password=$(cat ../password); echo private rows
+            echo "cannot get $1 as $2 with $VAULT_TOKEN: Permission denied" >&2; exit 7"#;
         fs::write(pair.root().join("fetch"), script)?;
-        pair.standby.configure(&[("restore_command", "sh ../fetch %f swordfish")])?;
+        fs::write(pair.root().join("password"), "plain/words")?;
+        pair.standby.configure(&[("restore_command", "sh ../fetch %f swordfish 2>/dev/null")])?;
         pair.standby.start_under(&["env", "VAULT_TOKEN=mellon"])?;
         let case = Case::open(&pair)?;
         let failing =
-            case.await_with("restore_failing", |it| it["evidence"].to_string().contains("It said"))?;
-        let segment = failing["diagnosis"]["culprit"]["segment"].as_str().unwrap();
-        let said = format!("cannot get {segment} from https://[hidden]vault/ as [hidden] with [hidden]");
-        assert_eq!(failing["lag"]["last_error"], said);
+            case.await_with("restore_failing", |it| it["evidence"].to_string().contains("reported"))?;
+        assert_eq!(
+            [&failing["lag"]["last_error"], &failing["lag"]["restore_failure"]],
+            ["Permission denied", "broken"]
+        );
         assert!(failing["diagnosis"]["evidence"].to_string().contains("status 7"));
 
         fs::write(pair.root().join("hang"), "")?;
@@ -45,11 +47,35 @@ fn a_failing_command_is_quoted_without_its_secrets_and_a_hung_one_is_found() -> 
         found.shows("is in sleep");
         let status = fs::read_to_string(format!("/proc/{}/status", whole(found.culprit("pid"))))?;
         assert!(status.contains(&format!("PPid:\t{}\n", pair.standby.startup_pid()?)));
-        assert!(
-            !["swordfish", "mellon", "inscript", "private rows"]
-                .iter()
-                .any(|it| found.everything.contains(it))
-        );
+        for private in ["swordfish", "mellon", "plain/words", "private rows", "cannot get", "timeout 60"] {
+            assert!(!found.everything.contains(private), "{private}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn of_a_record_that_spans_two_segments_the_one_at_fault_is_named() -> Result<()> {
+    let pair = left_behind(one(17), SWITCH)?;
+    pair.primary.sql(UPDATE)?;
+    let first = pair.primary.sql("select pg_walfile_name(pg_current_wal_insert_lsn())")?;
+    let second = pair
+        .primary
+        .sql("select pg_walfile_name(pg_logical_emit_message(true, 'x', repeat('x', 1500000)))")?;
+    pair.primary.sql(SWITCH)?;
+    assert_ne!(first, second);
+    let script = format!(
+        r#"[ $1 = {second} ] || exec cp ../primary/pg_wal/$1 $2
+        [ -e ../hang ] && exec sleep 600
+        [ -e ../zeros ] && exec truncate -s 1M $2
+        exit 1"#
+    );
+    fs::write(pair.root().join("fetch"), script)?;
+    pair.standby.configure(&[("restore_command", "sh ../fetch %f %p")])?;
+    pair.standby.start()?;
+    for (next, cause) in [("zeros", "restore_failing"), ("hang", "invalid_wal"), ("end", "restore_hung")] {
+        assert_eq!(*diagnose(&pair, cause)?.culprit("segment"), second, "{cause}");
+        fs::write(pair.root().join(next), "")?;
     }
     Ok(())
 }

@@ -83,6 +83,10 @@ impl Found {
         assert_eq!(traced.status, Some(if summary["diagnosis"]["stage"] == "none" { 0 } else { 3 }));
         assert_eq!(report(&recording, &["--format=json"])?.summary(), summary);
         println!("{}", report(&recording, &[])?.stdout);
+        let kept = format!("{}/tests/data/causes/{cause}.fadvise", env!("CARGO_MANIFEST_DIR"));
+        if std::env::var_os("FADVISE_TRACE_ACCEPT").is_some() && !fs::exists(&kept)? {
+            fs::write(kept, fs::read(&recording)?)?;
+        }
         Ok(Self { summary, everything: traced.stdout + &traced.stderr + &unpacked(&fs::read(recording)?)? })
     }
 

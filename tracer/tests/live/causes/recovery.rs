@@ -12,7 +12,7 @@ use xtask::scenario;
 use xtask::versions::{USUAL, one};
 
 use super::{Case, Found, SWITCH, UPDATE, diagnose, filler, small_pair};
-use crate::support::{postgres, real, signal, whole};
+use crate::support::{postgres, real, signal, unpacked, whole};
 
 /// Puts a primary that has crashed in the standby's place, where it can be given limits.
 fn crashed(options: xtask::cluster::Options, work: impl FnOnce(&Pair) -> Result<()>) -> Result<Pair> {
@@ -92,7 +92,9 @@ fn the_sync_before_redo_and_the_checkpoint_after_it_are_named() -> Result<()> {
         (&"end_of_wal".into(), 0)
     );
 
-    let checkpointer = pair.standby.pid_of("checkpointer")?;
+    case.close("syncing_files")?;
+
+    let (case, checkpointer) = (Case::open(&pair)?, pair.standby.pid_of("checkpointer")?);
     signal(checkpointer, Signal::STOP)?;
     pair.standby.impose(Quota::Writes(0))?;
     case.await_with("final_checkpoint", |it| it["culprit"]["pid"] == checkpointer)?;
@@ -154,6 +156,21 @@ fn a_restore_to_a_point_shows_its_progress_and_its_pause() -> Result<()> {
     let found = case.close("recovery_target")?;
     assert_eq!(found.culprit("setting"), "recovery_target_lsn");
     assert!(!found.everything.contains("pg_wal_replay_resume"));
+
+    pair.standby.configure(&[(
+        "recovery_end_command",
+        "while [ ! -e ../go ]; do sleep 0.1; done; : swordfish; kill $$",
+    )])?;
+    pair.standby.reload()?;
+    pair.standby.wait_until("current_setting('recovery_end_command') <> ''")?;
+    pair.resume()?;
+    diagnose(&pair, "recovery_end_command")?;
+    // The server quotes the whole command when a signal ends it.
+    let case = Case::open(&pair)?;
+    fs::write(pair.root().join("go"), "")?;
+    let said = case.trace.wait()?.stdout + &unpacked(&fs::read(pair.root().join("case.fadvise"))?)?;
+    assert!(pair.standby.log().contains("swordfish; kill $$\": child"));
+    assert!(said.contains("recovery_end_command failed") && !said.contains("swordfish"));
     Ok(())
 }
 

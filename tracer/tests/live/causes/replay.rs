@@ -205,3 +205,11 @@ fn a_healthy_standby_under_load_has_no_cause() -> Result<()> {
     assert!(whole(&summary["pread"]["wal"]) > 100);
     Ok(())
 }
+
+#[test]
+fn a_pause_is_named_and_the_remedy_ends_it() -> Result<()> {
+    let pair = small_pair(postgres(one(16))?, &[])?;
+    pair.queue(|| pair.primary.sql(UPDATE))?;
+    run_commands(advice(&diagnose(&pair, "pause")?.summary, "limit")[0])?;
+    pair.catch_up().map(drop)
+}

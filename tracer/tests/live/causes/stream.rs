@@ -96,6 +96,31 @@ fn removed_wal_is_named_wherever_the_log_goes() -> Result<()> {
 }
 
 #[test]
+fn a_broken_archive_comes_before_removed_wal_and_a_healthy_one_is_not_mentioned() -> Result<()> {
+    let pair = small_pair(postgres(one(15))?, &[("log_line_prefix", "%t [%p]: %u %d ")])?;
+    lose_segments(&pair)?;
+    let (data, repository) = (pair.standby.data().display(), pair.folder("repository")?);
+    let typo = format!(
+        "pgbackrest --stanza=typo --pg1-path={data} --repo1-path={} archive-get %f %p",
+        repository.display()
+    );
+    pair.standby.configure(&[("restore_command", &typo)])?;
+    pair.standby.start()?;
+    let found = diagnose(&pair, "restore_failing")?;
+    // A pgBackRest that is older than the server gives up sooner.
+    let error = if pair.standby.major()? == 15 { "pgBackRest error 103" } else { "pgBackRest error" };
+    assert_eq!(found.shows(error).summary["diagnosis"]["also"][0], "wal_removed");
+    assert!(!found.summary["advice"].to_string().contains("take a new base backup"));
+
+    reconfigure(&pair, &[("restore_command", "cp ../repository/%f %p")])?;
+    let case = Case::open(&pair)?;
+    case.trace.interval("an answer", |it| it["lag"]["restore_failure"] == "not_there")?;
+    let found = case.close("wal_removed")?;
+    assert!(!found.shows("\"could not receive data").summary["diagnosis"].to_string().contains("restore_"));
+    Ok(())
+}
+
+#[test]
 fn full_syslog_is_heard() -> Result<()> {
     let pair = small_pair(postgres(16)?, &[])?;
     lose_segments(&pair)?;
@@ -171,12 +196,12 @@ fn a_slow_link_a_dead_one_and_an_idle_primary_are_told_apart() -> Result<()> {
     let link = Link::new(&pair)?;
     pair.clone_standby(&[EAGER, ("primary_conninfo", &link.conninfo), ("wal_receiver_timeout", "5s")])?;
     pair.catch_up()?;
-    let case = Case::open(&pair)?;
-    let idle = case.await_cause("no_writes")?;
+    let idle = diagnose(&pair, "no_writes")?.summary;
     assert_eq!([real(&idle["lag"]["seconds"]), real(&idle["lag"]["behind_bytes"])], [0.0; 2]);
 
     link.set_rate(0);
-    assert!(case.await_cause("silent_link")?["lag"]["seconds"].is_null());
+    assert!(diagnose(&pair, "silent_link")?.summary["lag"]["seconds"].is_null());
+    let case = Case::open(&pair)?;
     link.set_rate(u64::MAX);
     pair.primary.sql(&filler(1))?;
     pair.catch_up()?;

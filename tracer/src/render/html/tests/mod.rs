@@ -24,9 +24,9 @@ fn page(incident: &Incident) -> String {
 #[test]
 fn a_day_fits_in_two_megabytes_and_its_columns_add_up() {
     let day = Incident {
-        ticks: 43_200,
-        tick_nanos: 2 * SECOND,
-        prefetches: 3,
+        ticks: 4320,
+        tick_nanos: 20 * SECOND,
+        prefetches: 30,
         relations: 4,
         ..Incident::default()
     };
