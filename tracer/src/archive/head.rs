@@ -8,7 +8,7 @@ use super::gap::Cause;
 use super::unpack::{Content, stranger};
 use crate::model::Lsn;
 use crate::pg::{PREFETCH_SINCE, VERSIONS};
-use crate::wal::{Identity, identify, major_of};
+use crate::wal::{Identity, Scanner, identify};
 
 pub const LONG_HEADER_BYTES: u64 = 40;
 
@@ -36,13 +36,13 @@ pub fn supported(major: Option<u32>, subject: &str) -> Result<u32> {
 
 /// The position that a page's header claims.
 pub fn address(page: &[u8]) -> Option<Lsn> {
-    Some(Lsn(u64::from_ne_bytes(*page.get(8..)?.first_chunk()?)))
+    Scanner::peek(page).map(|it| it.address)
 }
 
 /// Whether the page at `lsn` is still as the file was made or recycled.
 fn is_unwritten(page: &[u8], lsn: Lsn) -> bool {
-    let is_wal = page.first_chunk().is_some_and(|magic| major_of(u16::from_ne_bytes(*magic)).is_some());
-    address(page).is_some_and(|it| it < lsn && is_wal) || page.iter().all(|&byte| byte == 0)
+    Scanner::peek(page).is_some_and(|it| it.address < lsn && it.major().is_some())
+        || page.iter().all(|&byte| byte == 0)
 }
 
 /// Reads until `buffer` is full. Gives how much that was, and the error that ended it early.

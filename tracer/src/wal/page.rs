@@ -2,6 +2,7 @@
 
 use bytes::Buf;
 
+use super::Scanner;
 use super::fault::Cause;
 use crate::model::{Lsn, Sizes};
 use crate::pg::{PREFETCH_SINCE, Version};
@@ -38,14 +39,23 @@ pub fn identify(first_page: &[u8]) -> Option<Identity> {
         .then(|| Identity { major: header.major(), system_identifier, wal_segment_bytes, wal_page_bytes })
 }
 
+impl Scanner {
+    /// What the start of a page claims, unchecked. It takes 16 bytes, which reach to the end of the address.
+    pub fn peek(page: &[u8]) -> Option<Header> {
+        let (mut header, length) = ([0; SHORT_HEADER_BYTES], page.len().min(SHORT_HEADER_BYTES));
+        header[..length].copy_from_slice(&page[..length]);
+        (length >= 16).then(|| Header::parse(&header))
+    }
+}
+
 /// PostgreSQL's `XLogPageHeaderData`.
 #[derive(Clone, Copy, Debug)]
 pub struct Header {
-    magic: u16,
-    flags: u16,
+    pub magic: u16,
+    pub flags: u16,
     /// The timeline on which the page was begun: that in the file's name, or an earlier one.
     pub timeline: u32,
-    address: Lsn,
+    pub address: Lsn,
     remaining: u32,
 }
 
