@@ -54,7 +54,7 @@ fn the_json_has_the_fields_that_were_accepted() {
     for name in ["000000010000000000000008.gz", "000000010000000000000009.gz"] {
         fs::copy(Path::new(ARCHIVE).join(name), later.path().join(name)).unwrap();
     }
-    let it = json(&[later.path().to_str().unwrap(), "--iops=1"]);
+    let it = json(&[later.path().to_str().unwrap(), "--iops=1", "--to=FF/0"]);
     assert!(it["verdict"] == "inconclusive" || it["verdict"] == "harmful", "{it}");
     let (found, path) =
         (String::from_iter(fields("", &it)), Path::new(ARCHIVE).join("../../assessment-fields.txt"));
@@ -65,6 +65,31 @@ fn the_json_has_the_fields_that_were_accepted() {
         fs::read_to_string(path).unwrap() == found,
         "the JSON has changed. Run this test with FADVISE_TRACE_ACCEPT=1, and check that the diff only adds lines"
     );
+}
+
+#[test]
+fn wal_that_was_not_read_keeps_prefetch_from_being_cleared() {
+    let holed = tempfile::tempdir().unwrap();
+    for name in ["000000010000000000000008.gz", "000000010000000000000009.gz"] {
+        fs::copy(Path::new(ARCHIVE).join(name), holed.path().join(name)).unwrap();
+    }
+    fs::write(holed.path().join("000000010000000000000007"), "no WAL").unwrap();
+    let holed = holed.path().to_str().unwrap();
+    let failing = format!("case %f in *0A) exit 103;; esac; gzip -dc <{ARCHIVE}/%f.gz >%p");
+    for (arguments, cause) in [
+        (&[ARCHIVE, "--to=FF/0"][..], "range"),
+        (&[ARCHIVE, "--from=0/100000"], "range"),
+        (&[ARCHIVE, "--from=2001-01-01"], "range"),
+        (&[holed, "--from=0/800000"], "warm_up"),
+        (&["--restore-command", &failing, "--from=0/800000"], "command_failed"),
+    ] {
+        let (it, (status, said, _)) = (json(arguments), run(&[arguments, &["--fail-on=harmful"]].concat()));
+        assert!(it["verdict"] == "inconclusive" && it["unread"][0]["cause"] == cause, "{it}");
+        assert!(status == 1 && said.contains("Unread"), "{said}");
+    }
+    for whole in [&[holed, "--from=0/800000", "--cold"][..], &[ARCHIVE, "--to=000000010000000000000009"]] {
+        assert_eq!(run(&[whole, &["--fail-on=harmful"]].concat()).0, 0, "{whole:?}");
+    }
 }
 
 #[test]
@@ -116,17 +141,30 @@ fn no_secret_of_a_restore_command_is_shown() {
     }
 }
 
+/// It leaves a daemon that would write for ever, and adds the daemon's pid to the file `$PIDS`.
+const LITTER: &str = r#"setsid sh -c 'echo $$ >>"$PIDS"; while mkdir -p "$TMPDIR/ahead"; do sleep 0.01; done' &
+    until test -d "$TMPDIR/ahead"; do sleep 0.01; done"#;
+
 #[test]
-fn a_signal_leaves_no_fetched_file_behind() {
-    let folder = tempfile::tempdir().unwrap();
-    let entries = |path: &Path| Vec::from_iter(path.read_dir().unwrap().map(|it| it.unwrap().path()));
-    let mut command = command(&["--restore-command", "echo %f >%p; while test -e %p; do sleep 0.05; done"]);
-    let mut child = command.env("TMPDIR", folder.path()).stderr(Stdio::null()).spawn().unwrap();
-    while entries(folder.path()).first().is_none_or(|it| entries(it).is_empty()) {
-        assert!(child.try_wait().unwrap().is_none());
-        std::thread::sleep(Duration::from_millis(5));
+#[cfg(target_os = "linux")]
+fn neither_a_file_nor_a_process_is_left_behind() {
+    for signal in [None, Some(Signal::TERM), Some(Signal::INT), Some(Signal::QUIT)] {
+        let (folder, pids) = (tempfile::tempdir().unwrap(), tempfile::NamedTempFile::new().unwrap());
+        let script =
+            format!("echo %f >%p; {LITTER}; {}", if signal.is_some() { "sleep 600" } else { "exit 200" });
+        let mut command = command(&["--restore-command", &script]);
+        command.env("TMPDIR", folder.path()).env("PIDS", pids.path()).stderr(Stdio::null());
+        let (mut child, daemon) = (command.spawn().unwrap(), || fs::read_to_string(&pids).unwrap());
+        if let Some(signal) = signal {
+            while daemon().is_empty() {
+                assert!(child.try_wait().unwrap().is_none());
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            kill_process(Pid::from_child(&child), signal).unwrap();
+        }
+        assert!(!child.wait().unwrap().success());
+        let program = format!("/proc/{}/cmdline", daemon().trim().parse::<u32>().unwrap());
+        assert_eq!(fs::read_to_string(program).unwrap_or_default(), "");
+        assert_eq!(folder.path().read_dir().unwrap().count(), 0);
     }
-    kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
-    assert!(!child.wait().unwrap().success());
-    assert!(entries(folder.path()).is_empty());
 }

@@ -58,8 +58,7 @@ pub struct Cluster {
 impl Cluster {
     /// The clusters in these folders and files, and what gave none. Each is opened only when its turn comes.
     pub fn in_paths(paths: &[PathBuf], timeline: Option<u32>) -> impl Iterator<Item = Result<Self>> {
-        let mut search = Search::default();
-        paths.iter().for_each(|path| search.add(path));
+        let mut search = Search::of(paths);
         let mut groups: Vec<(Identity, Vec<String>, Shelf)> = Vec::new();
         for mut shelf in search.shelves.into_iter().filter(|shelf| !shelf.copies.is_empty()) {
             shelf.copies.sort();
@@ -117,10 +116,13 @@ impl Cluster {
         warm: bool,
     ) -> Result<Self> {
         let kind = Kind::RestoreCommand;
-        let segments =
+        let (segments, note) =
             fetched::segments(command, bounds, timeline, if warm { kind.warm_up_bytes() } else { 0 })?;
         let major = supported(segments.identity.major, "the WAL from the restore command")?;
-        Ok(Self::of("the restore command".to_owned(), kind, major, segments))
+        Ok(Self {
+            notes: Vec::from_iter(note),
+            ..Self::of("the restore command".to_owned(), kind, major, segments)
+        })
     }
 
     pub fn on_server(dsn: &str) -> Result<Self> {
@@ -181,6 +183,8 @@ impl Shelf {
         self.copies.extend(other.copies);
         self.copies.sort();
         self.histories.extend(other.histories);
+        self.unread.extend(other.unread);
+        self.is_live |= other.is_live;
         if other.is_data_directory {
             (self.path, self.is_data_directory) = (other.path, true);
         }

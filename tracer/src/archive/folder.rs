@@ -8,12 +8,12 @@ use anyhow::{Result, anyhow, bail};
 use super::gap::Cause;
 use super::head::{self, address, fill, written_end};
 use super::history::Lineage;
-use super::name::{self, Form, Segment};
+use super::name::{Form, Name, Segment};
 use super::segments::{Segments, Store};
 use super::unpack::Content;
-use super::walk::{Copy, Shelf};
+use super::unread::Unread;
+use super::walk::{Copy, Search, Shelf};
 use crate::model::Lsn;
-use crate::units::counted;
 use crate::wal::Identity;
 
 /// So many segments, spread over a folder, vote on whose it is.
@@ -32,6 +32,45 @@ impl Store for Folder {
 
     fn next(&self, start: Lsn) -> Lsn {
         self.0.range(start..).next().map_or(Lsn(u64::MAX), |(next, _)| *next)
+    }
+}
+
+/// The file of each segment of one cluster, whatever its timeline.
+pub struct Files {
+    pub identity: Identity,
+    paths: BTreeMap<Segment, Box<Path>>,
+}
+
+impl Files {
+    /// Those in `folder`, or if it has none, those further down.
+    pub fn under(folder: &Path) -> Result<Self> {
+        let Search { mut shelves, mut failures, .. } = Search::of(&[folder.into()]);
+        shelves.retain(|shelf| !shelf.copies.is_empty());
+        if shelves.iter().any(|shelf| shelf.path == folder) {
+            shelves.retain(|shelf| shelf.path == folder);
+        }
+        let (mut ours, mut copies) = (None, Vec::new());
+        for mut shelf in shelves {
+            shelf.copies.sort();
+            match shelf.identity(None) {
+                Ok(it) if *ours.get_or_insert(it) == it => copies.extend(shelf.copies),
+                Ok(_) => bail!("it holds the WAL of several clusters. Name this server's folder in it"),
+                Err(error) => failures.push(match identity_of(&shelf.copies[0]) {
+                    Err(Cause::Encrypted | Cause::Packed(_) | Cause::NotWal) => anyhow!(
+                        "its segments do not start like WAL. Decrypt them, and unpack them unless they are gzip, \
+                         lz4, zstd or bzip2"
+                    ),
+                    _ => error,
+                }),
+            }
+        }
+        let identity = ours.ok_or_else(|| failures.pop().unwrap_or(anyhow!("it holds no WAL segments")))?;
+        copies.sort();
+        Ok(Self { identity, paths: copies.into_iter().rev().map(|copy| (copy.segment, copy.path)).collect() })
+    }
+
+    pub fn path(&self, name: &str) -> Option<&Path> {
+        self.paths.get(&Segment::parse(name)?).map(|path| &**path)
     }
 }
 
@@ -65,11 +104,25 @@ impl Shelf {
 
     /// Whether both may hold WAL of one server, and not of two that were cloned from one.
     pub fn agrees_with(&self, other: &Self, identity: &Identity) -> bool {
-        let newest = |shelf: &Self| shelf.copies.last().map(|copy| copy.segment.timeline);
         let twin = |copy: &Copy| other.copies.binary_search_by_key(&copy.segment, |it| it.segment).ok();
         let mut shared = self.copies.iter().rev().filter_map(|copy| Some((copy, &other.copies[twin(copy)?])));
-        newest(self) == newest(other)
+        (self.newest() == other.newest() || self.follows(other, identity) || other.follows(self, identity))
             && shared.find_map(|(one, two)| same_wal(one, two, identity)) != Some(false)
+    }
+
+    fn newest(&self) -> Option<u32> {
+        self.copies.last().map(|copy| copy.segment.timeline)
+    }
+
+    /// Whether this has the WAL after a failover from `older`. Two archives that both go on are two clusters'.
+    fn follows(&self, older: &Self, identity: &Identity) -> bool {
+        let ends_at_the_fork = || {
+            let (timeline, last) = (self.newest()?, older.copies.last()?.segment);
+            let history = self.histories.get(&timeline).or(older.histories.get(&timeline))?;
+            let fork = Lineage::read(timeline, Content::open(history).ok()?).ok()?.leaves(last.timeline)?;
+            Some(last.start(identity.wal_segment_bytes)? <= fork)
+        };
+        ends_at_the_fork().is_some_and(|ends| ends || self.is_live || older.is_live)
     }
 
     /// The segments of one timeline and its ancestors, and what there is to say about that choice.
@@ -84,22 +137,21 @@ impl Shelf {
         let (lineage, mut notes) = self.lineage(&identity, timeline)?;
         let (mut row, mut aside) = (BTreeMap::new(), Vec::new());
         for copy in self.copies {
-            let start = copy.segment.start(size);
-            let is_followed = |lsn: Lsn| lineage.segment_at(lsn, size).timeline == copy.segment.timeline;
-            match start {
-                Some(start) if is_followed(start) => drop(row.insert(start, copy)),
-                // The segment in which a timeline ends is in the next one too. A server renames old files ahead.
-                Some(start) if copy.live || is_followed(Lsn(start.0.saturating_sub(1))) => {}
-                _ => aside.push(copy.segment.timeline),
+            match copy.segment.start(size) {
+                Some(start) if lineage.segment_at(start, size) == copy.segment => {
+                    drop(row.insert(start, copy))
+                }
+                Some(start) => aside.push((start, copy)),
+                None => {}
             }
         }
-        if let Some(other) = aside.last() {
-            notes.push(format!(
-                "Left out: {} that timeline {} does not build on. To follow another timeline, give \
-                 --set recovery_target_timeline={other}.",
-                counted(aside.len() as u64, "segment"),
-                lineage.newest()
-            ));
+        let others = aside.chunk_by(|one, next| one.1.segment.timeline == next.1.segment.timeline);
+        let others = others.filter_map(|copies| left_out(copies, &lineage, &identity));
+        match timeline {
+            Some(_) => notes.extend(others.count().gt(&0).then(|| {
+                format!("As asked, the WAL that timeline {} does not build on is left out.", lineage.newest())
+            })),
+            None => self.unread.extend(others),
         }
         let end = loop {
             let Some((&start, last)) = row.last_key_value() else {
@@ -120,7 +172,7 @@ impl Shelf {
         };
         let span = row.keys().next().map_or(end, |first| *first)..end;
         let store = Box::new(Folder(row.into_iter().map(|(start, copy)| (start, copy.path)).collect(), size));
-        Ok((Segments { store, identity, lineage, span }, notes))
+        Ok((Segments { store, identity, lineage, span, unread: self.unread }, notes))
     }
 
     fn lineage(&self, ours: &Identity, wanted: Option<u32>) -> Result<(Lineage, Vec<String>)> {
@@ -148,10 +200,25 @@ impl Shelf {
         };
         let note = format!(
             "{} {trouble}, so each timeline is taken to go on from the one before, at its first segment.",
-            name::history(target)
+            Name::History(target)
         );
-        Ok((Lineage::guessed(firsts), vec![note]))
+        // The fork is somewhere in that segment.
+        let last_byte = |first: Lsn| Lsn(first.0 + u64::from(ours.wal_segment_bytes) - 1);
+        Ok((Lineage::guessed(firsts.into_iter().map(|(it, first)| (it, last_byte(first)))), vec![note]))
     }
+}
+
+/// What is written in these segments of one timeline, after `ours` has left it.
+fn left_out(copies: &[(Lsn, Copy)], ours: &Lineage, identity: &Identity) -> Option<Unread> {
+    let (first, timeline) = copies.first().map(|(start, copy)| (*start, copy.segment.timeline))?;
+    // A server renames old files ahead, so that its last ones hold nothing yet.
+    let end = copies.iter().rev().find_map(|(start, copy)| match Content::open(&copy.path) {
+        _ if identity_of(copy).is_ok_and(|it| it.system_identifier != identity.system_identifier) => None,
+        Ok(content) => written_end(content, *start, identity, true),
+        Err(Cause::Missing) if copy.live => None,
+        Err(_) => Some(Lsn(start.0 + u64::from(identity.wal_segment_bytes))),
+    })?;
+    Unread::timeline(timeline, ours, ours.leaves(timeline).unwrap_or(first).max(first)..end, identity)
 }
 
 /// Compares the pages that both files have finished. `None` if there are none.

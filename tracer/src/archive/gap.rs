@@ -3,13 +3,14 @@
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 
+use crate::archiver::{self, Failure};
 use crate::model::Lsn;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cause {
     Missing,
-    /// The restore command failed with this status, as it does for a segment that is missing.
-    NotFetched(i32),
+    /// The restore command failed with this status, and these of its words are known.
+    NotFetched(u8, Vec<&'static str>),
     Forbidden,
     Unreadable(String),
     Cut,
@@ -41,10 +42,25 @@ impl From<io::Error> for Cause {
 }
 
 impl Cause {
+    /// How the restore command failed, if it did.
+    pub fn failure(&self) -> Option<Failure> {
+        let Self::NotFetched(status, reasons) = self else { return None };
+        Some(archiver::judge(*status, reasons))
+    }
+
+    /// As `tell`, for a file that cannot be taken to be missing.
+    pub fn doubt(&self, name: &str) -> String {
+        match self {
+            Self::NotFetched(status, reasons) => format!("For {name}, {}", exits(*status, reasons)),
+            _ => self.tell(name, false),
+        }
+    }
+
     /// For the JSON, where it stays.
     pub fn word(&self) -> &'static str {
         match self {
-            Self::Missing | Self::NotFetched(_) | Self::Recycled => "missing",
+            _ if self.failure() == Some(Failure::Broken) => "unreadable",
+            Self::Missing | Self::NotFetched(..) | Self::Recycled => "missing",
             Self::Forbidden | Self::Unreadable(_) | Self::Packed(_) | Self::Refused(_) => "unreadable",
             Self::Cut => "truncated",
             Self::Damaged | Self::Unwritten | Self::NotWal => "damaged",
@@ -60,9 +76,14 @@ impl Cause {
             Self::Missing => {
                 "missing. Add a folder with the rest of this cluster's WAL, if there is one".to_owned()
             }
-            Self::NotFetched(status) => format!(
-                "missing: the restore command exits with status {status}. Run it by hand to see its messages"
-            ),
+            Self::NotFetched(status, reasons) => {
+                let state = match self.failure() {
+                    Some(Failure::NotThere) => "missing",
+                    Some(Failure::Broken) => "not readable",
+                    _ => "missing or not readable",
+                };
+                format!("{state}: {}", exits(*status, reasons))
+            }
             Self::Forbidden => {
                 "not readable: permission denied. Run as the user who owns the WAL, as with sudo -u postgres"
                     .into()
@@ -95,6 +116,11 @@ impl Cause {
         };
         format!("{subject} {} {state}", if plural { "are" } else { "is" })
     }
+}
+
+fn exits(status: u8, reasons: &[&str]) -> String {
+    let reasons = if reasons.is_empty() { String::new() } else { format!(" ({})", reasons.join("; ")) };
+    format!("the restore command exits with status {status}{reasons}. Run it by hand to see its messages")
 }
 
 /// A stretch of WAL that is left out.

@@ -52,6 +52,16 @@ impl Lineage {
         Segment::at(begun.or(self.0.first()).map_or(1, |(timeline, _)| *timeline), lsn, segment_bytes)
     }
 
+    /// Each timeline, and where it begins.
+    pub fn timelines(&self) -> impl Iterator<Item = (u32, Lsn)> {
+        self.0.iter().copied()
+    }
+
+    /// Where it leaves an ancestor.
+    pub fn leaves(&self, ancestor: u32) -> Option<Lsn> {
+        self.0.windows(2).find(|pair| pair[0].0 == ancestor).map(|pair| pair[1].1)
+    }
+
     pub fn newest(&self) -> u32 {
         self.0.last().map_or(1, |(timeline, _)| *timeline)
     }

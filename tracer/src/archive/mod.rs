@@ -3,8 +3,11 @@
 //! `walk` searches paths, and `cluster` sorts what it finds. `folder` and `fetched` each give a row of segments,
 //! which `segments` cuts into records; `inspect` gets records from a server instead. `seek` turns `--from` and
 //! `--to` into positions. Packed segments are unpacked on threads of their own.
+//!
+//! `probe` asks a restore command for names, `restore` runs it in a `family`, and `spools` keeps it harmless.
 
 mod cluster;
+mod family;
 mod fetched;
 mod folder;
 mod gap;
@@ -15,13 +18,16 @@ mod host;
 #[cfg(target_os = "linux")]
 mod inspect;
 mod name;
+mod probe;
 mod restore;
 mod seek;
 mod segments;
 pub mod settings;
+mod spools;
 #[cfg(test)]
 mod tests;
 mod unpack;
+mod unread;
 mod walk;
 
 use std::io::Read;
@@ -31,9 +37,13 @@ use anyhow::{Result, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 pub use self::cluster::{Cluster, Kind};
+pub use self::folder::Files;
 pub use self::gap::Gap;
+pub use self::head::fill;
 pub use self::name::Name;
 pub use self::seek::{Between, Bound};
+pub use self::unpack::{Content, open_regular};
+pub use self::unread::{Lack, Unread};
 #[cfg(any(test, fuzzing))]
 pub use self::{history::Lineage, inspect::Parser};
 use crate::model::{Lsn, Relation, RelationName};
@@ -58,6 +68,11 @@ pub trait Sink {
 pub trait Wal: Send {
     /// Gives the records that lie wholly in `range`.
     fn read(&mut self, range: Range<Lsn>, sink: &mut dyn Sink) -> Result<()>;
+
+    /// What is known to be left out, or may be, besides gaps.
+    fn unread(&self) -> &[Unread] {
+        &[]
+    }
 
     /// The names that it knows, and why it lacks some.
     fn names(&mut self, _: &[Relation]) -> (Vec<RelationName>, Option<String>) {

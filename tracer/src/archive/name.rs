@@ -58,7 +58,7 @@ pub enum Form {
     Odd,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Name {
     Segment(Segment, Form),
     History(u32),
@@ -84,8 +84,19 @@ impl Name {
     }
 }
 
-pub fn history(timeline: u32) -> String {
-    format!("{timeline:08X}.history")
+/// As PostgreSQL asks for it.
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Segment(segment, _) => segment.fmt(f),
+            Self::History(timeline) => write!(f, "{timeline:08X}.history"),
+        }
+    }
+}
+
+/// Whether a file is named after a segment, and is none.
+pub fn is_bystander(name: &str) -> bool {
+    Name::parse(name).is_none() && name.split(['.', '-']).next().and_then(Segment::parse).is_some()
 }
 
 /// pgBackRest and Barman keep segments in folders that are named by the first two numbers.

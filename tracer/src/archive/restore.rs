@@ -1,20 +1,28 @@
 //! Fetches files with the user's own `restore_command`, and leaves none behind.
 //!
-//! The command may hold a key or a password, and so may what it prints. Neither is ever shown.
+//! The command may hold a key or a password, and so may what it prints. Of that, only known phrases are kept.
 
 use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use tempfile::TempDir;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::family::Family;
 use super::gap::Cause;
+use super::spools;
 use super::unpack::open_regular;
+use crate::archiver;
 use crate::quote::shell;
 
+/// So much of the end of what a command prints is searched for a reason.
+const SAID_BYTES: u64 = 64 << 10;
 /// What PostgreSQL gives for `%r` when nothing may be removed from the archive.
 const NO_RESTART_POINT: &str = "000000000000000000000000";
 /// A higher status is the shell's: it could not run the command, or a signal ended that.
@@ -23,6 +31,7 @@ const HIGHEST_OWN_STATUS: i32 = 125;
 pub struct Restore {
     command: String,
     folder: TempDir,
+    family: Arc<Family>,
 }
 
 impl Restore {
@@ -42,22 +51,28 @@ impl Restore {
             folder.path().to_str().is_some_and(|path| shell(path) == path),
             "a shell would not take the path of the temporary folder for one word. Set TMPDIR to a plainer one"
         );
-        remove_on_signal(folder.path().to_owned()).context("cannot catch signals")?;
-        Ok(Self { command: command.to_owned(), folder })
+        let family = Arc::<Family>::default();
+        end_on_signal(family.clone(), folder.path().to_owned()).context("cannot catch signals")?;
+        Ok(Self { command: command.to_owned(), folder, family })
     }
 
     /// The file has no name any more when this returns. An outer error means that no other file will come either.
     pub fn fetch(&self, name: &str) -> Result<Result<File, Cause>> {
-        let path = self.folder.path().join(name);
-        let status = Command::new("/bin/sh")
-            .args(["-c", &fill(&self.command, name, &path.to_string_lossy())])
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .status()
-            .context("cannot run /bin/sh for --restore-command")?;
+        const NO_ROOM: &str =
+            "cannot write in the temporary folder. Set TMPDIR to one with room for a segment";
+        let folder = tempfile::Builder::new().prefix("fetch").tempdir_in(&self.folder).context(NO_ROOM)?;
+        let (path, private) = (folder.path().join(name), folder.path().to_string_lossy());
+        // pgBackRest prints its errors on either stream, depending on its version.
+        let said = tempfile::tempfile_in(&folder).context(NO_ROOM)?;
+        let (output, errors) = (said.try_clone()?, said.try_clone()?);
+        let prepare =
+            |shell: &mut Command| _ = shell.envs(spools::environment(&private)).stdout(output).stderr(errors);
+        let check =
+            |arguments: &[&str], variables: &[&str]| spools::objection(arguments, variables, &private);
+        let status = (self.family.run(&fill(&self.command, name, &path.to_string_lossy()), prepare, &check))
+            .context("cannot run /bin/sh for --restore-command")?
+            .map_err(|objection| anyhow!("--restore-command is refused: {objection}"))?;
         let file = open_regular(&path);
-        let _ = fs::remove_file(&path);
         Ok(match status.code() {
             Some(0) => file.map_err(|error| match Cause::from(error) {
                 Cause::Missing => {
@@ -65,7 +80,7 @@ impl Restore {
                 }
                 other => other,
             }),
-            Some(code @ ..=HIGHEST_OWN_STATUS) => Err(Cause::NotFetched(code)),
+            Some(code @ ..=HIGHEST_OWN_STATUS) => Err(Cause::NotFetched(code as u8, reasons(said)?)),
             Some(126 | 127) => bail!(
                 "the shell cannot find or run a program in --restore-command ({status}). Check its path, and PATH"
             ),
@@ -75,6 +90,13 @@ impl Restore {
             ),
         })
     }
+}
+
+fn reasons(mut said: File) -> io::Result<Vec<&'static str>> {
+    let mut bytes = Vec::new();
+    said.seek(SeekFrom::Start(said.metadata()?.len().saturating_sub(SAID_BYTES)))?;
+    said.take(SAID_BYTES).read_to_end(&mut bytes)?;
+    Ok(archiver::reasons(&String::from_utf8_lossy(&bytes)))
 }
 
 pub fn fill(command: &str, name: &str, path: &str) -> String {
@@ -92,23 +114,29 @@ pub fn fill(command: &str, name: &str, path: &str) -> String {
 }
 
 /// A signal would end the program without its destructors, and leave a segment with the rows in it.
-fn remove_on_signal(folder: PathBuf) -> Result<()> {
+fn end_on_signal(family: Arc<Family>, folder: PathBuf) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
     let _inside = runtime.enter();
-    let [interrupt, terminate, hangup] =
-        [libc::SIGINT, libc::SIGTERM, libc::SIGHUP].map(|number| signal(SignalKind::from_raw(number)));
-    let (mut interrupt, mut terminate, mut hangup) = (interrupt?, terminate?, hangup?);
+    let [interrupt, terminate, hangup, quit] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT]
+        .map(|number| signal(SignalKind::from_raw(number)));
+    let (mut interrupt, mut terminate, mut hangup, mut quit) = (interrupt?, terminate?, hangup?, quit?);
     let wait = async move {
         tokio::select! {
             _ = interrupt.recv() => libc::SIGINT,
             _ = terminate.recv() => libc::SIGTERM,
             _ = hangup.recv() => libc::SIGHUP,
+            _ = quit.recv() => libc::SIGQUIT,
         }
     };
     drop(_inside);
     std::thread::Builder::new().name("signals".to_owned()).spawn(move || {
         let number = runtime.block_on(wait);
-        let _ = fs::remove_dir_all(folder);
+        let _ended = family.end();
+        // A process that is killed still finishes the call that it is in.
+        for _ in 0..5 {
+            let _ = fs::remove_dir_all(&folder);
+            std::thread::sleep(Duration::from_millis(10));
+        }
         std::process::exit(128 + number)
     })?;
     Ok(())

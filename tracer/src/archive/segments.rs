@@ -10,7 +10,7 @@ use super::head::{LONG_HEADER_BYTES, address, fill};
 use super::history::Lineage;
 use super::name::Segment;
 use super::unpack::{Content, stranger};
-use super::{Sink, Wal};
+use super::{Sink, Unread, Wal};
 use crate::model::{Lsn, Sizes};
 use crate::wal::{Identity, Record, Scanner, Stop, Why, identify};
 
@@ -39,6 +39,7 @@ pub struct Segments {
     pub lineage: Lineage,
     /// It ends with the last page that was written.
     pub span: Range<Lsn>,
+    pub unread: Vec<Unread>,
 }
 
 impl Segments {
@@ -59,6 +60,10 @@ impl Segments {
 }
 
 impl Wal for Segments {
+    fn unread(&self) -> &[Unread] {
+        &self.unread
+    }
+
     fn read(&mut self, range: Range<Lsn>, sink: &mut dyn Sink) -> Result<()> {
         let (size, end) = (u64::from(self.identity.wal_segment_bytes), range.end.min(self.span.end));
         let workers = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_AHEAD);

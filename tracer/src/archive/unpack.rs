@@ -49,7 +49,11 @@ impl Content {
         Self::of(open_regular(path)?)
     }
 
-    pub fn of(mut input: impl Read + Send + 'static) -> Result<Self, Cause> {
+    pub fn of(input: File) -> Result<Self, Cause> {
+        Ok(Self::unpack(input)?)
+    }
+
+    pub fn unpack(mut input: File) -> io::Result<Self> {
         let mut head = Vec::new();
         input.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
         let input = Cursor::new(head.clone()).chain(input);

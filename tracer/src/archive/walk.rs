@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow, bail, ensure};
 
 use super::name::{self, Form, Name, Segment};
+use super::unread::{Lack, Unread};
 
 /// Deep enough for the folder above a pgBackRest repository.
 const DEEPEST: usize = 6;
@@ -32,9 +33,10 @@ pub struct Copy {
 pub struct Shelf {
     pub path: PathBuf,
     pub is_data_directory: bool,
-    is_live: bool,
+    pub is_live: bool,
     pub copies: Vec<Copy>,
     pub histories: BTreeMap<u32, PathBuf>,
+    pub unread: Vec<Unread>,
 }
 
 #[derive(Default)]
@@ -54,12 +56,24 @@ pub fn is_data_directory(path: &Path) -> bool {
 }
 
 impl Search {
-    /// Takes a folder, or one file, as a shell's `*` gives them.
-    pub fn add(&mut self, path: &Path) {
+    /// Takes folders and files, as a shell's `*` gives them.
+    pub fn of(paths: &[PathBuf]) -> Self {
+        let mut search = Self::default();
+        let has_sibling = |path: &PathBuf| paths.iter().any(|it| it != path && it.parent() == path.parent());
+        paths
+            .iter()
+            .filter(|path| !is_passed_over(path) || !has_sibling(path))
+            .for_each(|path| search.add(path));
+        search
+    }
+
+    fn add(&mut self, path: &Path) {
         let (hits, failures) = (self.hits, self.failures.len());
         let outcome = match path.metadata() {
             Err(error) => Err(unreadable(path, &error)),
-            Ok(metadata) if metadata.is_dir() => self.folder(path, None, 0),
+            Ok(metadata) if metadata.is_dir() => {
+                self.folder(path, None, 0).inspect_err(|error| self.lacks(path, error))
+            }
             Ok(_) => self.named_file(path),
         };
         self.failures.extend(outcome.err());
@@ -73,8 +87,7 @@ impl Search {
     }
 
     fn named_file(&mut self, path: &Path) -> Result<()> {
-        let folder = path.parent().filter(|it| *it != Path::new("")).unwrap_or(Path::new("."));
-        if !self.file(home_of(folder), path) && !is_companion(path) {
+        if !self.file(home_of(parent(path)), path) && !is_companion(path) {
             bail!(
                 "{} is not named like a WAL segment, such as 000000010000000000000001. Name a folder of segments. \
                  If it is a tar file, unpack it first. For a recording or a log, use `fadvise-trace report`",
@@ -111,18 +124,23 @@ impl Search {
                 folders.insert(entry.file_name());
             }
         }
-        let passed_over = |name: &str| {
-            name.starts_with('.')
-                || name == "lost+found"
-                || PASSED_OVER.iter().any(|(it, beside)| *it == name && path.join(beside).is_dir())
-        };
         for name in folders.iter().filter(|_| data.is_none() && depth < DEEPEST) {
-            if self.entries <= MOST_ENTRIES && !passed_over(&name.to_string_lossy()) {
-                let outcome = self.folder(&path.join(name), None, depth + 1);
+            if self.entries <= MOST_ENTRIES
+                && !name.as_encoded_bytes().starts_with(b".")
+                && !is_passed_over(&path.join(name))
+            {
+                let folder = path.join(name);
+                let outcome = self.folder(&folder, None, depth + 1).inspect_err(|it| self.lacks(&folder, it));
                 self.failures.extend(outcome.err());
             }
         }
         Ok(())
+    }
+
+    /// Tells the shelf that a folder of its segments could not be listed in full.
+    fn lacks(&mut self, folder: &Path, error: &anyhow::Error) {
+        let unread = Unread::new(Lack::Folder, format!("A folder may hold more of this WAL: {error}."));
+        self.shelf(home_of(folder)).unread.push(unread);
     }
 
     /// Whether it is a segment or a history file.
@@ -152,13 +170,27 @@ impl Search {
 
 fn home_of(folder: &Path) -> &Path {
     let is_group = folder.file_name().is_some_and(|name| name::is_group(&name.to_string_lossy()));
-    folder.parent().filter(|parent| is_group && *parent != Path::new("")).unwrap_or(folder)
+    if is_group { parent(folder) } else { folder }
 }
 
-/// What a shell's `*` finds beside segments.
+fn parent(path: &Path) -> &Path {
+    path.parent().filter(|it| *it != Path::new("")).unwrap_or(Path::new("."))
+}
+
+fn is_passed_over(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name == "lost+found"
+        || PASSED_OVER.iter().any(|(it, beside)| *it == name && parent(path).join(beside).is_dir())
+}
+
+/// What a shell's `*` finds beside segments, or beside their folders.
 fn is_companion(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    ["archive_status", "summaries", "xlog.db"].contains(&&*name) || name.contains(".backup")
+    ["archive_status", "summaries", "identity.json"].contains(&&*name)
+        || ["xlog.db", "archive.info", ".backup"].iter().any(|part| name.contains(part))
+        || name::is_bystander(&name)
+        || name::is_group(&name)
+        || ["incoming", "streaming", "meta"].contains(&&*name) && parent(path).join("wals").is_dir()
 }
 
 pub fn unreadable(path: &Path, error: &io::Error) -> anyhow::Error {

@@ -6,6 +6,8 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::archive::name::{Form, Name};
+use crate::model::WalPage;
+use crate::wal::{Segments, WalDir};
 
 type Packer = fn(&[u8]) -> Vec<u8>;
 
@@ -46,6 +48,34 @@ fn every_layout_gives_the_same_records_whatever_its_suffixes_say() {
             put(folder.path(), &layout(&bystander), "text");
         }
         Seen::of(&mut cluster(folder.path())).is_all_of(&writer);
+        let (mut single, mut page) = (WalDir::open(folder.path()).unwrap(), [0; 8192]);
+        for (number, offset) in (0..5).flat_map(|number| [(number, 16384), (number, 8192)]) {
+            let lsn = Lsn(START + number * SEGMENT + offset as u64);
+            assert_eq!(single.read(WalPage { timeline: 1, lsn }, &mut page).unwrap(), page.len());
+            assert_eq!(page, bytes(&writer, 1, number)[offset..][..page.len()]);
+        }
+    }
+}
+
+#[test]
+fn what_a_star_finds_beside_the_wal_is_no_cluster() {
+    let (writer, top) = (wal(1), tempfile::tempdir().unwrap());
+    let segment = format!("{}/{}", &name(1, 0)[..16], name(1, 0));
+    for (star, wal, others) in [
+        ("a", "", &["xlog.db", "db-xlog.db", "0000000100000777/.keep"][..]),
+        (
+            "b",
+            "wals/",
+            &["identity.json", "base/1/backup.info", "errors/x", "incoming/.keep", "streaming/.keep"],
+        ),
+        ("c", "18-1/", &["archive.info", "archive.info.copy"]),
+        ("d", "archive/db/18-1/", &["backup/db/backup.info"]),
+    ] {
+        let folder = top.path().join(star);
+        put(&folder, &format!("{wal}{segment}"), bytes(&writer, 1, 0));
+        others.iter().for_each(|name| put(&folder, name, "text"));
+        let paths = Vec::from_iter(folder.read_dir().unwrap().map(|it| it.unwrap().path()));
+        assert!(matches!(Vec::from_iter(Cluster::in_paths(&paths, None))[..], [Ok(_)]), "{others:?}");
     }
 }
 

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
 use super::name::Segment;
-use super::{Cluster, Gap, Sink};
+use super::{Bound, Cluster, Gap, Lack, Sink};
 use crate::model::{Lsn, RecordKind, SECOND, Time};
 use crate::wal::Record;
 use crate::wal::tests::writer::{BOUNDARY, Entry, Writer};
@@ -77,6 +77,10 @@ fn cluster(path: &Path) -> Cluster {
     let mut all = clusters(&[path]);
     assert_eq!(all.len(), 1);
     all.remove(0).unwrap()
+}
+
+fn lacks(cluster: &Cluster) -> Vec<Lack> {
+    cluster.wal.unread().iter().map(|it| it.lack).collect()
 }
 
 fn failure(path: &Path) -> String {

@@ -26,17 +26,50 @@ fn the_latest_timeline_is_followed_unless_another_is_asked_for() {
     put(folder.path(), "00000002.history", &line);
     let mut latest = cluster(folder.path());
     Seen::of(&mut latest).is_all_of(&new);
-    assert!(
-        matches!(&latest.notes[..], [note] if note.contains("2 segments") && note.contains("timeline=1"))
-    );
+    let unread = latest.wal.unread().to_vec();
+    assert!(matches!(&unread[..], [it] if it.reason.starts_with("Timeline 1 has 2.0 MiB")), "{unread:?}");
     let asked = |timeline| Cluster::in_paths(&[folder.path().into()], Some(timeline)).next().unwrap();
     Seen::of(&mut asked(1).unwrap()).is_all_of(&old);
+    assert_eq!([1, 2].map(|it| lacks(&asked(it).unwrap())), [[], []]);
     assert!(asked(3).err().unwrap().to_string().contains("It has: 1, 2"));
 
     let command = format!("cp {}/%f %p", folder.path().display());
-    let from = [Some(crate::archive::Bound::Lsn(Lsn(START))), None];
-    Seen::of(&mut Cluster::by_command(&command, from, None, false).unwrap()).is_all_of(&new);
+    let from = [Some(Bound::Lsn(Lsn(START))), None];
+    let mut fetched = Cluster::by_command(&command, from, None, false).unwrap();
+    Seen::of(&mut fetched).is_all_of(&new);
+    assert_eq!(fetched.wal.unread(), unread);
     Seen::of(&mut Cluster::by_command(&command, from, Some(1), false).unwrap()).is_all_of(&old);
+}
+
+#[test]
+fn a_position_is_found_after_old_history_files_have_expired() {
+    for (timeline, has_history) in [(4, true), (100, true), (4, false)] {
+        let (writer, folder) = (wal(2), tempfile::tempdir().unwrap());
+        (0..2).for_each(|number| put(folder.path(), &name(timeline, number), bytes(&writer, 1, number)));
+        if has_history {
+            put(folder.path(), &format!("{timeline:08X}.history"), "1\t0/100000\n2\t0/200000\n");
+        }
+        let (command, from) = (format!("cp {}/%f %p", folder.path().display()), Bound::Lsn(Lsn(START)));
+        let mut cluster = Cluster::by_command(&command, [Some(from), None], None, false).unwrap();
+        Seen::of(&mut cluster).is_all_of(&writer);
+        assert_eq!((cluster.timeline, lacks(&cluster)), (Some(timeline), vec![]));
+    }
+}
+
+#[test]
+fn an_archive_and_a_server_are_one_cluster_just_after_a_failover() {
+    let (new, went_on, line) = forked();
+    for (old, expected) in [(wal(2), vec![]), (went_on, vec![Lack::OtherTimeline])] {
+        let (archive, server) = (archive(&old), tempfile::tempdir().unwrap());
+        (1..3).for_each(|number| put(server.path(), &name(2, number), bytes(&new, 2, number)));
+        put(server.path(), "00000002.history", &line);
+        let both = [archive.path(), server.path()];
+        assert_eq!(clusters(&both).len(), 1 + expected.len());
+        fs::create_dir(server.path().join("archive_status")).unwrap();
+        let [Ok(cluster)] = &mut clusters(&both)[..] else { panic!("not one cluster") };
+        Seen::of(cluster).is_all_of(&new);
+        assert_eq!(lacks(cluster), expected);
+    }
 }
 
 #[test]

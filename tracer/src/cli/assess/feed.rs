@@ -19,6 +19,8 @@ pub struct Predicted {
     pub prediction: Prediction,
     pub gaps: Vec<Gap>,
     pub gap_bytes: u64,
+    /// The last gap in the WAL that warms the caches.
+    pub cold_spot: Option<Gap>,
 }
 
 struct Feed {
@@ -28,6 +30,7 @@ struct Feed {
     range: Range<Lsn>,
     gaps: Vec<Gap>,
     gap_bytes: u64,
+    cold_spot: Option<Gap>,
     progress: Progress,
     next_step: Lsn,
 }
@@ -47,6 +50,13 @@ impl Sink for Feed {
 
     fn gap(&mut self, mut gap: Gap) {
         self.predictor.gap();
+        let early = Gap {
+            range: gap.range.start.max(self.start)..gap.range.end.min(self.range.start),
+            ..gap.clone()
+        };
+        if !early.range.is_empty() && !self.cold_spot.as_mut().is_some_and(|last| last.absorb(&early)) {
+            self.cold_spot = Some(early);
+        }
         gap.range = gap.range.start.max(self.range.start)..gap.range.end.min(self.range.end);
         if gap.range.is_empty() {
             return;
@@ -72,8 +82,17 @@ pub fn predict(cluster: &mut Cluster, standby: Standby, range: Range<Lsn>, warm:
         predictor.warm(&Record { start: stamp.lsn, end: stamp.lsn, event, ..Record::default() });
     }
     let (progress, read) = (Progress::new(range.end.since(start)), start..range.end);
-    let mut feed =
-        Feed { predictor, start, range, gaps: Vec::new(), gap_bytes: 0, progress, next_step: start };
+    let mut feed = Feed {
+        predictor,
+        start,
+        range,
+        gaps: Vec::new(),
+        gap_bytes: 0,
+        cold_spot: None,
+        progress,
+        next_step: start,
+    };
     cluster.wal.read(read, &mut feed)?;
-    Ok(Predicted { prediction: feed.predictor.finish(), gaps: feed.gaps, gap_bytes: feed.gap_bytes })
+    let Feed { predictor, gaps, gap_bytes, cold_spot, .. } = feed;
+    Ok(Predicted { prediction: predictor.finish(), gaps, gap_bytes, cold_spot })
 }

@@ -15,20 +15,18 @@ use anyhow::{Context, Result, bail, ensure};
 
 use self::feed::Predicted;
 pub use self::options::Assess;
+use self::range::Placed;
 use self::standby::Assumed;
 use super::options::{FailOn, ReportFormat};
 use super::report::deliver;
 use crate::archive::settings::{Assignment, Origin};
-use crate::archive::{Bound, Cluster, Name};
+use crate::archive::{Bound, Cluster, Lack, Name, Unread};
 use crate::explain::assessment::{Assumption, Outlook};
 use crate::output::{self, say};
 use crate::render::text::Style;
 use crate::render::{assessment, html};
 use crate::report::{Assessment, Finding, Verdict};
 use crate::{recording, units};
-
-/// With more than this share of the range in gaps, prefetch cannot be cleared.
-const GAP_SHARE: f64 = 0.2;
 
 pub fn run(options: &Assess) -> Result<ExitCode> {
     options.output.as_deref().map(check_output).transpose()?;
@@ -70,10 +68,17 @@ pub fn run(options: &Assess) -> Result<ExitCode> {
         ReportFormat::Html => html::assessments(&all, &failures),
     };
     deliver(&document, options.output.as_deref())?;
-    let harmful = all.iter().any(|it| it.verdict() == Verdict::Harmful);
+    let fails_on =
+        |verdict| options.fail_on == Some(FailOn::Harmful) && all.iter().any(|it| it.verdict() == verdict);
     Ok(match () {
         () if !failures.is_empty() => ExitCode::FAILURE,
-        () if harmful && options.fail_on == Some(FailOn::Harmful) => ExitCode::from(3),
+        () if fails_on(Verdict::Harmful) => ExitCode::from(3),
+        () if fails_on(Verdict::Inconclusive) => {
+            say(
+                "fadvise-trace: prefetch is not cleared, because some WAL was not read. The report says which",
+            );
+            ExitCode::FAILURE
+        }
         () => ExitCode::SUCCESS,
     })
 }
@@ -102,15 +107,27 @@ fn check_output(output: &Path) -> Result<()> {
 fn assess(cluster: &mut Cluster, options: &Assess) -> Result<Outlook> {
     cluster.settings.assign(&options.set);
     let Assumed { standby, off, mut assumptions } = standby::assume(cluster, options);
-    let (range, mut notes) = range::place(cluster, [options.from, options.to])?;
+    let Placed { range, mut notes, mut unread } = range::place(cluster, [options.from, options.to])?;
     let warm = options.from.is_some() && !options.cold;
-    let Predicted { prediction, gaps, gap_bytes } = feed::predict(cluster, standby, range.clone(), warm)?;
+    let Predicted { prediction, gaps, gap_bytes, cold_spot } = feed::predict(cluster, standby, range, warm)?;
     if prediction.wal.records == 0 {
         let Some(gap) = gaps.first() else { return range::outside(cluster) };
         bail!("no record could be read. {}", gap.reason());
     }
 
+    unread.extend(cold_spot.map(|gap| Unread {
+        lack: Lack::WarmUp,
+        reason: format!(
+            "WAL before --from is lacking, so what the caches hold is not known. {}. To assume empty caches, give \
+             --cold.",
+            gap.reason()
+        ),
+        range: Some(gap.range),
+    }));
+    let are_caches_unknown = unread.iter().any(|it| it.lack == Lack::WarmUp);
     assumptions.push(match prediction.wal.warm_up_bytes {
+        _ if are_caches_unknown => Assumption::new("caches", "not known", &Origin::Default)
+            .by(Some("WAL before the range is lacking")),
         0 if options.cold => Assumption::new("caches", "empty", &Origin::Flag("--cold")),
         0 => Assumption::new("caches", "empty", &Origin::Default).by(Some("no WAL before the range")),
         bytes => Assumption::new("caches", "warm", &Origin::Default)
@@ -123,20 +140,20 @@ fn assess(cluster: &mut Cluster, options: &Assess) -> Result<Outlook> {
         BTreeSet::from_iter(relations.chain(prediction.jobs.iter().filter_map(|job| job.relation)));
     let (names, no_names) = cluster.names(&Vec::from_iter(relations));
     notes.append(&mut cluster.notes);
-    if !options.cold && prediction.wal.warm_up_bytes == 0 && prediction.finding.verdict() == Verdict::Harmful
-    {
+    let with_prefetch = match prediction.finding.verdict() {
+        Verdict::Off => prediction.finding,
+        // Other contents of the caches can make harm appear, as well as hide it.
+        Verdict::Harmful if !are_caches_unknown => prediction.finding,
+        _ if gap_bytes > 0 || !unread.is_empty() => Finding::MostlyUnknown,
+        _ => prediction.finding,
+    };
+    if !options.cold && prediction.wal.warm_up_bytes == 0 && with_prefetch.verdict() == Verdict::Harmful {
         notes.push(
             "The caches start empty, so a block that the standby would have had counts as a read. To warm them on \
              the first part of the WAL, give a later --from."
                 .to_owned(),
         );
     }
-    let is_patchy = units::share(gap_bytes, range.end.since(range.start)) > Some(GAP_SHARE);
-    let with_prefetch = match prediction.finding.verdict() {
-        Verdict::Harmful | Verdict::Off => prediction.finding,
-        _ if is_patchy => Finding::MostlyUnknown,
-        _ => prediction.finding,
-    };
     Ok(Outlook {
         label: cluster.label.clone(),
         source: cluster.kind,
@@ -149,6 +166,7 @@ fn assess(cluster: &mut Cluster, options: &Assess) -> Result<Outlook> {
         assumptions,
         gaps,
         gap_bytes,
+        unread,
         names: names.into_iter().map(|name| (name.relation, name)).collect(),
         no_names,
         unread_settings: std::mem::take(&mut cluster.settings.troubles),

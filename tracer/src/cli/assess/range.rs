@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::archive::{Between, Bound, Cluster};
+use crate::archive::{Between, Bound, Cluster, Lack, Unread};
 use crate::cli::moment::Moment;
 use crate::model::{Lsn, SECOND, Time};
 use crate::units::{bytes, date_and_time};
@@ -12,10 +12,20 @@ use crate::units::{bytes, date_and_time};
 const DAY: u64 = 86_400 * SECOND;
 /// So much WAL on the wrong side of a time is worth a note.
 const MUCH_BYTES: u64 = 1 << 20;
+const EARLIER: &str = "Add the WAL before that, or give a later --from.";
+const LATER: &str = "Add the WAL after that, or give an earlier --to.";
 
-/// The range, and what there is to say about it. `bounds` are `--from` and `--to`.
-pub fn place(cluster: &mut Cluster, bounds: [Option<Bound<Moment>>; 2]) -> Result<(Range<Lsn>, Vec<String>)> {
-    let (span, size, mut notes) = (cluster.span.clone(), cluster.server.sizes.wal_segment_bytes, Vec::new());
+pub struct Placed {
+    pub range: Range<Lsn>,
+    pub notes: Vec<String>,
+    /// What was asked for, and is not in the range.
+    pub unread: Vec<Unread>,
+}
+
+/// `bounds` are `--from` and `--to`.
+pub fn place(cluster: &mut Cluster, bounds: [Option<Bound<Moment>>; 2]) -> Result<Placed> {
+    let (span, size) = (cluster.span.clone(), cluster.server.sizes.wal_segment_bytes);
+    let (mut notes, mut lacking) = (Vec::new(), Vec::new());
     let time_of = |bound| if let Some(Bound::Time(moment)) = bound { Some(moment) } else { None };
     let from = time_of(bounds[0]).map(|it| date(it, cluster, None)).transpose()?;
     let to = time_of(bounds[1]).map(|it| date(it, cluster, from)).transpose()?;
@@ -36,9 +46,9 @@ pub fn place(cluster: &mut Cluster, bounds: [Option<Bound<Moment>>; 2]) -> Resul
         }
         start = Some(before.map_or(span.start, |it| it.lsn));
         let first = after.filter(|it| before.is_none() && it.time.since(from) > 60 * SECOND);
-        notes.extend(
-            first.map(|it| format!("The first time in the WAL is {}, after --from.", date_and_time(it.time))),
-        );
+        lacking.extend(first.map(|it| {
+            format!("The first time in the WAL is {}, after --from. {EARLIER}", date_and_time(it.time))
+        }));
     }
     if let Some(to) = to {
         let Between { before, after } = cluster.seek().find(to.plus(1))?;
@@ -46,7 +56,7 @@ pub fn place(cluster: &mut Cluster, bounds: [Option<Bound<Moment>>; 2]) -> Resul
         end = Some(after.map_or(span.end, |_| last));
         match (before, after) {
             (None, Some(_)) => return outside(cluster),
-            (Some(before), Some(after)) if after.lsn.since(last) >= MUCH_BYTES => notes.push(format!(
+            (Some(before), Some(after)) if after.lsn.since(last) >= MUCH_BYTES => lacking.push(format!(
                 "No commit between {} and {} tells when the {} of WAL between them was written, so it is left out. \
                  To take it in, give --to {}.",
                 date_and_time(before.time),
@@ -55,7 +65,7 @@ pub fn place(cluster: &mut Cluster, bounds: [Option<Bound<Moment>>; 2]) -> Resul
                 after.lsn
             )),
             (Some(last), None) if to.since(last.time) > 60 * SECOND => {
-                notes.push(format!("The last time in the WAL is {}, before --to.", date_and_time(last.time)));
+                lacking.push(format!("The last time in the WAL is {}, before --to. {LATER}", date_and_time(last.time)));
             }
             _ => {}
         }
@@ -70,15 +80,27 @@ pub fn place(cluster: &mut Cluster, bounds: [Option<Bound<Moment>>; 2]) -> Resul
     }
 
     let page = u64::from(cluster.server.sizes.wal_page_bytes);
-    if start.is_some_and(|start| start < span.start) {
-        notes.push(format!(
-            "The WAL begins at {}, after --from. What came before is not assessed.",
-            span.start
-        ));
+    // No cluster has WAL before its first segment.
+    if start.is_some_and(|start| start.max(Lsn(size.into())) < span.start) {
+        lacking.push(format!("The WAL begins at {}, after --from. {EARLIER}", span.start));
     }
-    if end.is_some_and(|end| end.since(span.end) > page) {
-        notes.push(format!("The WAL ends at {}, before --to. What came after is not assessed.", span.end));
+    // The rest of a segment that was switched is empty.
+    if end.is_some_and(|end| end.since(Lsn(span.end.0.next_multiple_of(size.into()))) > page) {
+        lacking.push(format!("The WAL ends at {}, before --to. {LATER}", span.end));
     }
+    let is_open =
+        |at: usize, is_at_the_edge| is_at_the_edge && position(bounds[at]).is_ok_and(|it| it.is_none());
+    let asked = start.filter(|it| !is_open(0, *it <= span.start)).unwrap_or(Lsn(0))
+        ..end.filter(|it| !is_open(1, *it >= span.end)).unwrap_or(Lsn(u64::MAX));
+    let mut unread = Vec::from_iter(cluster.wal.unread().iter().cloned());
+    unread.retain_mut(|it| {
+        // By a command, nothing before --from is sought but the warm-up.
+        let is_warm_up =
+            it.lack == Lack::CommandFailed && it.range.as_ref().is_some_and(|it| it.end <= asked.start);
+        it.lack = if is_warm_up { Lack::WarmUp } else { it.lack };
+        is_warm_up || it.touches(&asked)
+    });
+    unread.extend(lacking.into_iter().map(|reason| Unread::new(Lack::Range, reason)));
     let end = end.unwrap_or(span.end).min(span.end);
     let usual = Lsn(end.0.saturating_sub(cluster.kind.usual_bytes()) / u64::from(size) * u64::from(size));
     if start.is_none() && usual > span.start {
@@ -89,7 +111,7 @@ pub fn place(cluster: &mut Cluster, bounds: [Option<Bound<Moment>>; 2]) -> Resul
         ));
     }
     let start = start.unwrap_or(usual).max(span.start);
-    if start < end { Ok((start..end, notes)) } else { outside(cluster) }
+    if start < end { Ok(Placed { range: start..end, notes, unread }) } else { outside(cluster) }
 }
 
 /// The first and the last time in the WAL.
@@ -119,5 +141,8 @@ pub fn outside<T>(cluster: &mut Cluster) -> Result<T> {
         format!("Its times run from {} to {}", date_and_time(first), date_and_time(last))
     });
     let Range { start, end } = cluster.span;
-    bail!("there is no WAL in that range. The WAL runs from {start} to {end}. {when}. Change --from and --to")
+    let unread = String::from_iter(cluster.wal.unread().iter().map(|it| format!("{} ", it.reason)));
+    bail!(
+        "there is no WAL in that range. The WAL runs from {start} to {end}. {when}. {unread}Change --from and --to"
+    )
 }

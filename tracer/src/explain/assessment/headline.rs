@@ -29,7 +29,7 @@ pub fn headline(outlook: &Outlook) -> String {
         }
         (Finding::NoConcurrency, ..) => return "Prefetch is off, and would make no reads".to_owned(),
         (finding, ..) if finding.verdict() == Verdict::Inconclusive => {
-            return "Too much of the WAL is lacking to predict that prefetch does no harm".to_owned();
+            return "Some WAL was not read, so what prefetch would do is not known".to_owned();
         }
         (_, Some((behind, iops)), _) if behind.off.seconds >= LEAST_DELAY_SECONDS => {
             format!("do no harm, but {} IOPS are too few with it or without", count(iops.into()))
@@ -52,8 +52,9 @@ pub fn subtitle(outlook: &Outlook) -> String {
         0 => String::new(),
         gaps => format!("; {}", counted(gaps as u64, "gap")),
     };
+    let unread = if outlook.unread.is_empty() { "" } else { "; some WAL not read" };
     format!(
-        "{}; predicted from {} of WAL, {when}{gaps}",
+        "{}; predicted from {} of WAL, {when}{gaps}{unread}",
         outlook.finding().verdict().word(),
         bytes(wal.bytes as f64)
     )

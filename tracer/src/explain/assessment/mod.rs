@@ -11,7 +11,7 @@ pub use self::headline::{headline, headline_of_all, subtitle};
 pub use self::reasons::{advice, notes, reasons};
 use crate::analysis::findings::Finding;
 use crate::archive::settings::Origin;
-use crate::archive::{Gap, Kind};
+use crate::archive::{Gap, Kind, Unread};
 use crate::jobs;
 use crate::model::{Lsn, Relation, RelationName, Server};
 use crate::predict::{Prediction, Standby};
@@ -28,13 +28,14 @@ pub struct Outlook {
     pub standby: Standby,
     /// What keeps the standby from prefetching, as it is set.
     pub off: Option<Finding>,
-    /// The finding if nothing does. `MostlyUnknown` stands for too many gaps.
+    /// The finding if nothing does. `MostlyUnknown` stands for WAL that was not read.
     pub with_prefetch: Finding,
     pub prediction: Prediction,
     pub assumptions: Vec<Assumption>,
     pub gaps: Vec<Gap>,
     /// Of all gaps, also those that are too many to list.
     pub gap_bytes: u64,
+    pub unread: Vec<Unread>,
     pub names: BTreeMap<Relation, RelationName>,
     /// Why a catalog could not be read.
     pub no_names: Option<String>,

@@ -34,10 +34,18 @@ pub fn reasons(outlook: &Outlook) -> Vec<String> {
             "Prefetch would have nothing to fetch: each block is new, in shared buffers, or whole in the WAL.".into(),
         ),
         Finding::AtLimit => reasons.push(format!("{used} At the disk's limit, asking for them early saves no time.")),
-        Finding::MostlyUnknown => reasons.push(format!(
+        Finding::MostlyUnknown if prediction.finding.verdict() == Verdict::Harmful => reasons.push(
+            "The WAL that was read shows harm, but the WAL that is lacking before it may have put those blocks in \
+             the caches."
+                .into(),
+        ),
+        Finding::MostlyUnknown if outlook.gap_bytes > 0 => reasons.push(format!(
             "The WAL that could be read shows no harm, but {} could not be read.",
             bytes(outlook.gap_bytes as f64)
         )),
+        Finding::MostlyUnknown => {
+            reasons.push("The WAL that was read shows no harm, but what was not read can change that.".into());
+        }
         Finding::Neutral if disk.wasted_reads > disk.used_reads => {
             reasons.push(format!("{used} That is too few, or too seldom, to hold replay back."));
         }
@@ -123,7 +131,7 @@ pub fn advice(outlook: &Outlook) -> Vec<Advice> {
             &format!("Leave prefetch on. Without it, replay would wait for each of {used} in turn."),
         ),
         Verdict::Inconclusive => {
-            say(Topic::Fix, "Assess again with the WAL that is lacking, or a range without gaps.")
+            say(Topic::Fix, "Assess again with the WAL that was not read, or a range that is whole.")
         }
         Verdict::Off => {
             say(Topic::Fix, "To see what prefetch would do, give --set maintenance_io_concurrency=16.")

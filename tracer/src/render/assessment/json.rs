@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::tables;
-use crate::archive::Gap;
+use crate::archive::{Gap, Unread};
 use crate::jobs::Job;
 use crate::model::{Clock, Relation, Time};
 use crate::predict::{Backlog, Change, Classes, Counters, RelationFigures, Span, WhatIf};
@@ -76,6 +76,7 @@ pub fn json(it: &Assessment) -> String {
         "wal": wal,
         "assumptions": it.assumptions,
         "gaps": Value::from_iter(it.gaps.iter().map(gap)),
+        "unread": Value::from_iter(it.unread.iter().map(unread)),
         "counters": counters,
         "fadvise": classes,
         "disk": disk,
@@ -98,6 +99,10 @@ fn gap(gap: &Gap) -> Value {
         "cause": gap.cause.word(),
         "reason": gap.reason() + ".",
     })
+}
+
+fn unread(it: &Unread) -> Value {
+    json!({"cause": it.lack, "reason": it.reason})
 }
 
 fn backlog(it: Backlog) -> Value {

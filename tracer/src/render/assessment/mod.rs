@@ -60,6 +60,7 @@ fn sections(it: &Assessment, rows: usize) -> Vec<Section> {
         ("Cost", table(Some(tables::cost(it)))),
         ("Why", texts([it.reasons.join(" ")])),
         ("Gaps", texts(gaps.chain(more))),
+        ("Unread", texts(it.unread.iter().map(|it| it.reason.clone()))),
         ("Jobs", jobs),
         ("Where", table(tables::relations(it, rows))),
         ("What if", table(tables::what_if(it))),
@@ -117,12 +118,18 @@ impl Overview {
         let bytes = all.iter().map(|it| it.prediction.wal.bytes).sum();
         let gaps = all.iter().map(|it| it.gaps.len() as u64).sum();
         let gaps = if gaps > 0 { format!("; {}", counted(gaps, "gap")) } else { String::new() };
+        let unread = |it: &Assessment| {
+            Vec::from_iter(it.unread.iter().map(|unread| format!("{}: {}", it.label, unread.reason)))
+        };
         let outline = Outline {
             title: headline_of_all(&verdicts, failures.len()),
             facts: vec![counted(all.len() as u64, "cluster") + ", the worst first"],
             reasons: vec![Block::Table(tables::clusters(all))],
             timeline: None,
-            evidence: labelled([("Failed", texts(failures.iter().map(|it| format!("{it}."))))]),
+            evidence: labelled([
+                ("Failed", texts(failures.iter().map(|it| format!("{it}.")))),
+                ("Unread", texts(all.iter().flat_map(unread))),
+            ]),
             remedy: Vec::new(),
         };
         let verdict = first.verdict();

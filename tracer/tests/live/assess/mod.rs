@@ -2,6 +2,7 @@
 
 mod archivers;
 mod server;
+mod spools;
 
 use std::ffi::OsStr;
 use std::fs;
