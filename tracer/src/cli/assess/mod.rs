@@ -115,6 +115,7 @@ fn assess(cluster: &mut Cluster, options: &Assess) -> Result<Outlook> {
         bail!("no record could be read. {}", gap.reason());
     }
 
+    unread.retain(|it| warm || it.lack != Lack::WarmUp);
     unread.extend(cold_spot.map(|gap| Unread {
         lack: Lack::WarmUp,
         reason: format!(

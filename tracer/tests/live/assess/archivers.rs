@@ -63,6 +63,11 @@ fn each_archiver_gives_what_the_plain_archive_gives() -> Result<()> {
     let verdicts = rows.lines().map(|row| serde_json::from_str::<Value>(row).unwrap()["verdict"].take());
     assert_eq!(Vec::from_iter(verdicts), ["harmful", "neutral"]);
 
+    // The later of two folders of segments cannot be listed.
+    it.shell("mkdir part; cp -r archive part/0000000100000000; mkdir -m 0 part/0000000100000001")?;
+    let part: Value = serde_json::from_str(&it.run(&[&"part", &"--format=json"])?.stdout)?;
+    assert!(part["verdict"] == "inconclusive" && part["unread"][0]["cause"] == "folder", "{part}");
+
     let closed = it.path("closed");
     fs::create_dir(&closed)?;
     it.segments()?.iter().try_for_each(|it| fs::copy(it, closed.join(it.file_name().unwrap())).map(drop))?;
