@@ -76,7 +76,7 @@ impl Timelines {
             if let Some((at, identity)) = found.zip(probe.identity) {
                 return Ok((names[at], identity));
             }
-            failure = probe.recall(whole(names[0]))?.map(|cause| (names[0], cause));
+            failure = probe.failure(&names);
             let may_be_missing = |cause: &Cause| cause.failure().is_some_and(|it| it != Failure::Broken);
             if !failure.as_ref().is_some_and(|(_, cause)| may_be_missing(cause)) {
                 break;

@@ -85,6 +85,12 @@ impl Probe {
         self.answers.get(&name).cloned().map_or_else(|| self.ask(name), Ok)
     }
 
+    /// Why none of these segments came. Anything else says more than that one is missing.
+    pub fn failure(&self, segments: &[Segment]) -> Option<(Segment, Cause)> {
+        let failures = segments.iter().filter_map(|it| Some((*it, self.answers.get(&whole(*it))?.clone()?)));
+        failures.min_by_key(|(_, cause)| cause.failure() == Some(Failure::NotThere))
+    }
+
     /// The place of the first of these files that comes.
     pub fn first(&mut self, names: &[Name]) -> Result<Option<usize>> {
         let mut broken = 0;

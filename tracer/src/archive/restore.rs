@@ -61,7 +61,9 @@ impl Restore {
         const NO_ROOM: &str =
             "cannot write in the temporary folder. Set TMPDIR to one with room for a segment";
         let folder = tempfile::Builder::new().prefix("fetch").tempdir_in(&self.folder).context(NO_ROOM)?;
-        let (path, private) = (folder.path().join(name), folder.path().to_string_lossy());
+        // In the private folder itself, Barman would take the file for one in its spool.
+        let (path, private) = (folder.path().join("wal").join(name), folder.path().to_string_lossy());
+        fs::create_dir(folder.path().join("wal")).context(NO_ROOM)?;
         // pgBackRest prints its errors on either stream, depending on its version.
         let said = tempfile::tempfile_in(&folder).context(NO_ROOM)?;
         let (output, errors) = (said.try_clone()?, said.try_clone()?);

@@ -24,7 +24,7 @@ fn both_ends_are_found_across_holes_from_any_position() {
     let mut cluster = fetched(&command, Some(fifth), true).unwrap();
     assert_eq!(Seen::of(&mut cluster).causes(), [("missing", 2, 2), ("missing", 5, 6)]);
     let place = PathBuf::from(fs::read_to_string(folder.path().join("place")).unwrap().trim());
-    let place = place.parent().unwrap();
+    let place = place.ancestors().nth(2).unwrap();
     assert_eq!(place.read_dir().unwrap().count(), 0);
     drop(cluster);
     assert!(!place.exists());
