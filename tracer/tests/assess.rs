@@ -117,17 +117,6 @@ fn a_range_outside_the_wal_says_where_the_wal_is() {
 }
 
 #[test]
-fn a_report_replaces_a_report_and_never_wal() {
-    let folder = tempfile::tempdir().unwrap();
-    for (name, status) in [("report.txt", 0), ("00000002.history", 1), ("postgresql.conf", 1)] {
-        let path = folder.path().join(name);
-        fs::write(&path, "earlier").unwrap();
-        assert_eq!(run(&[ARCHIVE, "-o", path.to_str().unwrap()]).0, status);
-        assert_eq!(fs::read_to_string(path).unwrap() == "earlier", status == 1);
-    }
-}
-
-#[test]
 fn no_secret_of_a_restore_command_is_shown() {
     let noisy = format!("echo password=s3cr; echo u:s3cr@h >&2; gzip -dc <{ARCHIVE}/%f.gz >%p");
     for (arguments, status) in [

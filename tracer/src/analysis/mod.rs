@@ -131,7 +131,7 @@ impl Analyzer {
     /// Those of the busiest relations that have no name. `None` if no relation has been seen.
     pub fn unnamed(&self, most: usize) -> Option<Vec<Relation>> {
         let State { ledger, known, clues, blame, unprobed, .. } = &self.state;
-        let mut in_wal = Vec::from_iter(clues.busiest().map(|(relation, ..)| relation));
+        let mut in_wal = Vec::from_iter(clues.busiest(known).map(|(relation, ..)| relation));
         in_wal.extend(blame.relations().chain(unprobed.relations().map(|(_, relation)| relation)));
         let ranked = Some(ledger.ranked()).filter(|ranked| !ranked.is_empty() || !in_wal.is_empty())?;
         let busiest = ranked.into_iter().take(most).map(|entry| entry.relation);

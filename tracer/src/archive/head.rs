@@ -8,7 +8,7 @@ use super::gap::Cause;
 use super::unpack::{Content, stranger};
 use crate::model::Lsn;
 use crate::pg::{PREFETCH_SINCE, VERSIONS};
-use crate::wal::{Identity, Scanner, identify};
+use crate::wal::{Identity, identify};
 
 pub const LONG_HEADER_BYTES: u64 = 40;
 
@@ -36,12 +36,12 @@ pub fn supported(major: Option<u32>, subject: &str) -> Result<u32> {
 
 /// The position that a page's header claims.
 pub fn address(page: &[u8]) -> Option<Lsn> {
-    Scanner::peek(page).map(|it| it.address)
+    crate::wal::Header::peek(page).map(|it| it.address)
 }
 
 /// Whether the page at `lsn` is still as the file was made or recycled.
 fn is_unwritten(page: &[u8], lsn: Lsn) -> bool {
-    Scanner::peek(page).is_some_and(|it| it.address < lsn && it.major().is_some())
+    crate::wal::Header::peek(page).is_some_and(|it| it.address < lsn && it.major().is_some())
         || page.iter().all(|&byte| byte == 0)
 }
 

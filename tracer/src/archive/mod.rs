@@ -40,12 +40,13 @@ pub use self::cluster::{Cluster, Kind};
 pub use self::folder::Files;
 pub use self::gap::Gap;
 pub use self::head::fill;
+pub use self::history::Lineage;
+#[cfg(any(test, fuzzing))]
+pub use self::inspect::Parser;
 pub use self::name::Name;
 pub use self::seek::{Between, Bound};
 pub use self::unpack::{Content, open_regular};
 pub use self::unread::{Lack, Unread};
-#[cfg(any(test, fuzzing))]
-pub use self::{history::Lineage, inspect::Parser};
 use crate::model::{Lsn, Relation, RelationName};
 use crate::wal::Record;
 

@@ -56,9 +56,10 @@ impl Note {
                 (Change::LimitChanged, format!("the limit on {kind} changed: {from} -> {to}"))
             }
             Happening::Harmful { path, name, hurts, .. } => {
-                let place = name.as_ref().map_or(path.clone(), |name| match &name.owner {
-                    Some(owner) => format!("TOAST of {owner} ({path})"),
-                    None => format!("{} ({path})", name.name),
+                let place = name.as_ref().map_or(path.clone(), |name| match (&name.parent, &name.owner) {
+                    (Some(parent), _) => format!("{parent} (now in {path})"),
+                    (_, Some(owner)) => format!("TOAST of {owner} ({path})"),
+                    _ => format!("{} ({path})", name.name),
                 });
                 let harm = if *hurts == Some(false) {
                     "is wasteful, but does not hurt now"

@@ -2,7 +2,7 @@
 
 use super::entry::unescaped;
 use crate::model::WalPage;
-use crate::wal::{Scanner, major_of};
+use crate::wal::major_of;
 
 /// The smallest WAL segment.
 const LEAST_SEGMENT_BYTES: u64 = 1 << 20;
@@ -18,7 +18,7 @@ impl Shown {
     pub fn of(data: &[u8]) -> Option<Self> {
         let mut bytes = [0; 32];
         let length = bytes.iter_mut().zip(unescaped(data)).map(|(slot, byte)| *slot = byte).count();
-        Scanner::peek(&bytes[..length]).map(|_| Self { bytes, length })
+        crate::wal::Header::peek(&bytes[..length]).map(|_| Self { bytes, length })
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -27,12 +27,12 @@ impl Shown {
 
     /// The server's version, by a page's magic.
     pub fn major(&self) -> Option<u32> {
-        major_of(Scanner::peek(self.bytes())?.magic)
+        major_of(crate::wal::Header::peek(self.bytes())?.magic)
     }
 
     /// The page that this is the header of, if it is one and belongs at `offset` in a segment.
     pub fn wal_page(&self, offset: u64) -> Option<WalPage> {
-        let it = Scanner::peek(self.bytes())?;
+        let it = crate::wal::Header::peek(self.bytes())?;
         let in_place = it.address.0.checked_sub(offset)? % LEAST_SEGMENT_BYTES == 0;
         (it.magic >> 9 == 0xD000 >> 9 && it.flags < 16 && it.timeline > 0 && in_place)
             .then_some(WalPage { timeline: it.timeline, lsn: it.address })

@@ -11,7 +11,7 @@ use super::stream::Stream;
 use super::survey::Startup;
 use super::tablespaces::Tablespaces;
 use crate::model::{BlockId, Call, Fact, Object, Observation, Operation, WalPage};
-use crate::wal::{Scanner, Segments, WalDir};
+use crate::wal::{Segments, WalDir};
 
 /// The reads of WAL that are checked, if they come with enough prefetches. Their pages are decoded twice.
 const CHECKED_READS: u32 = 256;
@@ -122,7 +122,7 @@ impl Fit {
 
     /// Pages with different addresses say nothing: one of the two is in a recycled segment.
     fn compare(&mut self, page: WalPage, shown: &[u8], wal: &mut WalDir) {
-        let address = |page: &[u8]| Scanner::peek(page).map(|it| it.address);
+        let address = |page: &[u8]| crate::wal::Header::peek(page).map(|it| it.address);
         let mut stored = vec![0; shown.len()];
         let read = wal.read(page, &mut stored).is_ok_and(|length| length == shown.len());
         if read && address(&stored) == address(shown) {

@@ -28,7 +28,7 @@ pub use dir::WalDir;
 pub use event::mark_cleared;
 pub use follower::Follower;
 pub use names::record_name;
-pub use page::{Identity, identify, major_of};
+pub use page::{Header, Identity, identify, major_of};
 pub use reader::Segments;
 pub use {
     event::Event,

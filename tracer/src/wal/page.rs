@@ -2,7 +2,6 @@
 
 use bytes::Buf;
 
-use super::Scanner;
 use super::fault::Cause;
 use crate::model::{Lsn, Sizes};
 use crate::pg::{PREFETCH_SINCE, Version};
@@ -39,12 +38,12 @@ pub fn identify(first_page: &[u8]) -> Option<Identity> {
         .then(|| Identity { major: header.major(), system_identifier, wal_segment_bytes, wal_page_bytes })
 }
 
-impl Scanner {
+impl Header {
     /// What the start of a page claims, unchecked. It takes 16 bytes, which reach to the end of the address.
-    pub fn peek(page: &[u8]) -> Option<Header> {
+    pub fn peek(page: &[u8]) -> Option<Self> {
         let (mut header, length) = ([0; SHORT_HEADER_BYTES], page.len().min(SHORT_HEADER_BYTES));
         header[..length].copy_from_slice(&page[..length]);
-        (length >= 16).then(|| Header::parse(&header))
+        (length >= 16).then(|| Self::parse(&header))
     }
 }
 

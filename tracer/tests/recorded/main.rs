@@ -1,5 +1,6 @@
 //! The built program on recordings of real standbys. It needs no root and no server.
 
+mod causes;
 mod compare;
 mod jobs;
 mod probing;

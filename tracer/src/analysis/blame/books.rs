@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::peak::sharpen;
-use crate::analysis::findings::{Iops, JobFigures, Workload};
+use crate::analysis::findings::{Device, Iops, JobFigures, Workload};
 use crate::analysis::state::State;
 use crate::jobs::{Cost, Ending, Job, Jobs, Step, join_partitions};
 use crate::model::{Clock, Relation, RelationName, SECOND, Sizes, Time, XactEvent};
@@ -134,7 +134,7 @@ impl Books {
     }
 
     pub fn report(&self, state: &State) -> (Vec<JobFigures>, Iops) {
-        let limit = state.devices.report().iter().filter_map(|device| device.read_iops_limit).min();
+        let limit = state.devices.report().iter().filter_map(Device::iops_cap).min();
         let jobs = self.costliest(limit, |relation| state.known.names.get(&relation));
         (jobs.iter().map(|job| self.job(job, state)).collect(), self.iops(limit, state))
     }

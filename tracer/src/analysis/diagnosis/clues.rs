@@ -169,10 +169,15 @@ impl Clues {
     }
 
     /// The relation with most of the WAL that was sampled, its share, and its commonest type of record.
-    pub fn busiest(&self) -> Option<(Relation, f64, RecordKind)> {
+    pub fn busiest(&self, known: &Known) -> Option<(Relation, f64, RecordKind)> {
+        let mut partitioned = BTreeMap::new();
         let mut sums = BTreeMap::<Relation, BTreeMap<RecordKind, u64>>::new();
         for part in self.samples.iter().flat_map(|sample| &sample.parts) {
             let Some(relation) = part.relation else { continue };
+            // One partition stands for all of its table's.
+            let parent = known.names.get(&relation).and_then(|name| name.parent.as_ref());
+            let relation =
+                parent.map_or(relation, |it| *partitioned.entry((relation.database, it)).or_insert(relation));
             let sum =
                 sums.entry(relation).or_default().entry(RecordKind { rmgr: part.rmgr, info: part.info });
             let sum = sum.or_default();

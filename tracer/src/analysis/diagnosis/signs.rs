@@ -96,7 +96,7 @@ impl State {
             process: process.clone(),
         };
         let prefetch = self.prefetch_part(limit);
-        let costs = |measure| self.ledger.lately(measure).filter(|(cost, _)| *cost > 0).max();
+        let costs = |measure| self.known.by_table(self.ledger.lately(measure)).into_iter().max();
         let wasteful = (prefetch == PrefetchPart::Slows)
             .then(|| costs(Measure::NeedlessReads).or_else(|| costs(Measure::RedundantCalls)))
             .and_then(|costliest| costliest.map(|(_, relation)| relation).or(self.unprobed.latest));
@@ -142,7 +142,7 @@ impl State {
             },
             memory: clues.pressure.memory(&self.spans.recent(MEMORY_WINDOW), server.sizes.block_bytes),
             quota: clues.pressure.quota(),
-            busiest: look.and(clues.busiest()).map(|(relation, share, kind)| Busiest {
+            busiest: look.and(clues.busiest(&self.known)).map(|(relation, share, kind)| Busiest {
                 relation,
                 name: self.known.name_of(relation),
                 share,

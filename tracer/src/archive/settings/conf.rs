@@ -31,7 +31,7 @@ impl Configuration {
         let mut all = Self::default();
         let options = data.join("postmaster.opts");
         let line = open_regular(&options).ok().and_then(|file| text(file).ok()).unwrap_or_default();
-        let arguments = command_line(&line);
+        let arguments = crate::pg::command_line::settings(&line);
         let named =
             |wanted: &str| arguments.iter().rfind(|(name, _)| name == wanted).map(|it| Path::new(&it.1));
         // A copy of a data directory may name the folder of the original, and a relative path has lost its start.
@@ -154,26 +154,4 @@ fn unquote(quoted: &str) -> Option<(String, &str)> {
             other => value.push(other),
         }
     }
-}
-
-/// The settings in `postmaster.opts`, which has each argument in double quotes. `-D` counts as one.
-pub fn command_line(line: &str) -> Vec<(String, String)> {
-    let arguments =
-        line.trim_end().split_once(" \"").map_or("", |(_, it)| it.strip_suffix('"').unwrap_or(it));
-    let (mut arguments, mut settings) = (arguments.split("\" \""), Vec::new());
-    while let Some(argument) = arguments.next() {
-        let Some((flag @ ("-c" | "--" | "-B" | "-D"), joined)) = argument.split_at_checked(2) else {
-            continue;
-        };
-        let Some(value) = Some(joined).filter(|it| !it.is_empty()).or_else(|| arguments.next()) else {
-            break;
-        };
-        let setting = match flag {
-            "-B" => Some(("shared_buffers".to_owned(), value)),
-            "-D" => Some((flag.to_owned(), value)),
-            _ => value.split_once('=').map(|(name, it)| (name.replace('-', "_").to_ascii_lowercase(), it)),
-        };
-        settings.extend(setting.map(|(name, value)| (name, value.to_owned())));
-    }
-    settings
 }

@@ -7,8 +7,6 @@ mod standby;
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
-use std::io::Read;
-use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -26,10 +24,10 @@ use crate::output::{self, say};
 use crate::render::text::Style;
 use crate::render::{assessment, html};
 use crate::report::{Assessment, Finding, Verdict};
-use crate::{recording, units};
+use crate::units;
 
 pub fn run(options: &Assess) -> Result<ExitCode> {
-    options.output.as_deref().map(check_output).transpose()?;
+    options.output.as_deref().map(super::destination::check).transpose()?;
     let (timeline, bounds) = (Assignment::timeline(&options.set), [options.from, options.to]);
     let bounds = bounds.map(|bound| bound.map(Bound::timeless));
     let by_command = |command: &String| Cluster::by_command(command, bounds, timeline, !options.cold);
@@ -83,27 +81,6 @@ pub fn run(options: &Assess) -> Result<ExitCode> {
     })
 }
 
-/// Before the work, which may be long. An earlier report may be replaced, but no evidence and no file of a server.
-fn check_output(output: &Path) -> Result<()> {
-    let folder = output.parent().filter(|it| *it != Path::new("")).unwrap_or(Path::new("."));
-    ensure!(
-        folder.is_dir() && !output.is_dir(),
-        "cannot write {}. Choose a file in a folder that exists",
-        output.display()
-    );
-    let Some(real) = output.canonicalize().ok().filter(|it| it.is_file()) else { return Ok(()) };
-    let mut head = Vec::new();
-    let _ = std::fs::File::open(&real).and_then(|file| file.take(4096).read_to_end(&mut head));
-    let name = real.file_name().unwrap_or_default().to_string_lossy();
-    let of_a_server = name.ends_with(".conf") || name.starts_with("postmaster.") || name == "PG_VERSION";
-    ensure!(
-        Name::parse(&name).is_none() && !of_a_server && !head.contains(&0) && !recording::is_recording(&head),
-        "{} is WAL, a recording or a server's file, and is not overwritten. Give -o another name",
-        output.display()
-    );
-    Ok(())
-}
-
 fn assess(cluster: &mut Cluster, options: &Assess) -> Result<Outlook> {
     cluster.settings.assign(&options.set);
     let Assumed { standby, off, mut assumptions } = standby::assume(cluster, options);
@@ -138,7 +115,7 @@ fn assess(cluster: &mut Cluster, options: &Assess) -> Result<Outlook> {
         .push(Assumption::new("standby", "has a backlog", &Origin::Default).by(Some("and runs no queries")));
     let relations = prediction.relations.iter().map(|it| it.relation);
     let relations =
-        BTreeSet::from_iter(relations.chain(prediction.jobs.iter().filter_map(|job| job.relation)));
+        BTreeSet::from_iter(relations.chain(prediction.jobs.iter().flat_map(|job| job.relations())));
     let (names, no_names) = cluster.names(&Vec::from_iter(relations));
     notes.append(&mut cluster.notes);
     let with_prefetch = match prediction.finding.verdict() {

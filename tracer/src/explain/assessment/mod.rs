@@ -60,6 +60,10 @@ impl Outlook {
         self.prediction.wal.range.unwrap_or_default()
     }
 
+    pub fn subject(&self, job: &jobs::Job) -> jobs::Subject {
+        job.subject(&self.server, |relation| self.names.get(&relation))
+    }
+
     /// Such as `public.orders`.
     pub fn name_of(&self, relation: Relation) -> Option<String> {
         self.names.get(&relation).map(|it| format!("{}.{}", it.schema, it.name))

@@ -147,18 +147,22 @@ fn relation(it: &Assessment, figures: &RelationFigures) -> Value {
 }
 
 fn job(it: &Assessment, job: &Job) -> Value {
+    let subject = it.subject(job);
     json!({
         "xid": job.xid,
         "transactions": job.transactions,
-        "kind": job.kind.word(),
+        "kind": subject.kind.word(),
         "aborted": job.aborted,
         "start_lsn": job.start.to_string(),
         "end_lsn": job.end.to_string(),
         "began_after": job.began_after.and_then(time),
         "ended": job.ended.and_then(time),
-        "path": job.relation.map(|relation| it.server.path_of(relation)),
-        "relation": job.relation.and_then(|relation| it.name_of(relation)),
-        "database": job.relation.and_then(|relation| database(it, relation)),
+        "path": subject.path,
+        "relation": subject.relation,
+        "database": subject.database,
+        "toast_of": subject.toast_of,
+        "partition_of": subject.partition_of,
+        "with_others": subject.with_others,
         "wal_bytes": job.wal_bytes,
         "reads_with_prefetch": job.cost.disk_reads,
         "reads_without_prefetch": job.cost.reads_without_prefetch,

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use crate::archive::settings::show_size;
-use crate::explain::assessment::{Assumption, job_title};
+use crate::explain::assessment::Assumption;
+use crate::explain::jobs::what;
 use crate::jobs::Job;
 use crate::model::{Clock, Relation};
 use crate::predict::{Change, OnOff};
@@ -86,9 +87,12 @@ pub fn jobs(it: &Assessment, most: usize, wide: bool) -> Option<Table> {
         };
         let several = (job.transactions > 1).then(|| counted(job.transactions, "xact"));
         let xid = cell(job.xid.map(|xid| xid.to_string()).or(several), |it| it);
-        let what = job.relation.map_or(String::new(), |it_is| format!(" {}", relation(it, it_is)));
+        let subject = it.subject(job);
+        let several =
+            it.names.values().any(|other| other.database.is_some() && other.database != subject.database);
+        let database = subject.database.as_ref().filter(|_| several).map(|it| format!(" in {it}"));
         let what =
-            format!("{}{what}{}", job_title(job.kind), if job.aborted { " (rolled back)" } else { "" });
+            what(&subject) + &database.unwrap_or_default() + if job.aborted { " (rolled back)" } else { "" };
         let place = wide.then(|| format!("{} to {}", job.start, job.end));
         let costs = [job.cost.disk_reads, job.cost.reads_without_prefetch, job.cost.wasted_reads].map(count);
         [cell(job.ended, time), xid, what].into_iter().chain(place).chain(costs).collect()

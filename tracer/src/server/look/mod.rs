@@ -10,8 +10,6 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use self::ahead::Ahead;
-#[cfg(test)]
-pub use self::history::switch_point;
 use self::survey::Survey;
 use self::suspects::Suspects;
 use super::files::Control;

@@ -9,7 +9,6 @@ use crate::server::cgroup::{Direction, Limit, cgroup_for, parse_io_max, parse_th
 use crate::server::counters::{parse_device, parse_read_bytes, parse_schedstat};
 use crate::server::files::{Control, inner_uid, parse_lock_file, user_name};
 use crate::server::find::configuration_folders;
-use crate::server::look::switch_point;
 use crate::server::mounts::Mount;
 use crate::server::process::{Stat, parse_syscall};
 use crate::server::quotas::parse_cpu_max;
@@ -152,17 +151,9 @@ proptest! {
     }
 
     #[test]
-    fn a_history_says_where_each_timeline_ended(ends: [u64; 3], end in "\r?\n\n?") {
-        let line = |(timeline, lsn): (u32, u64)| format!("{timeline}\t{}\tno recovery target{end}", Lsn(lsn));
-        let history: String = [1, 2, 11].into_iter().zip(ends).map(line).collect();
-        prop_assert_eq!([1, 2, 11].map(|it| switch_point(&history, it)), ends.map(|it| Some(Lsn(it))));
-        prop_assert_eq!(switch_point(&history, 3), None);
-    }
-
-    #[test]
     fn no_text_upsets_a_parser(text in r"(postgres: |startup| - |\\|0x|[0-9]{1,21}|[ :()/=,é\n\x00-]){0,24}") {
         let _ = (parse_lock_file(&text), user_name(&text, 1), inner_uid(&text, 1), parse_syscall(&text));
-        let _ = (parse_io_max(&text, Direction::Read), parse_cpu_max(&text), switch_point(&text, 1), parse_throttle(&text, &text), cgroup_for("blkio", &text), Stat::parse(&text));
+        let _ = (parse_io_max(&text, Direction::Read), parse_cpu_max(&text), parse_throttle(&text, &text), cgroup_for("blkio", &text), Stat::parse(&text));
         let _ = (parse_schedstat(&text), parse_read_bytes(&text), parse_device("", &text), Mount::parse(&text));
         prop_assert_eq!(Title::parse(&text).is_some(), text.starts_with("postgres: "));
     }
