@@ -58,7 +58,7 @@ spec:
             allowPrivilegeEscalation: false
             capabilities:
               drop: [ALL]
-              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, SETUID, SETGID]
+              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH]
             # The default profiles keep a container from other containers' processes.
             appArmorProfile:
               type: Unconfined

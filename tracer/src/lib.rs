@@ -31,6 +31,8 @@ mod render;
 mod report;
 #[cfg(target_os = "linux")]
 mod server;
+#[cfg(target_os = "linux")]
+mod sql;
 mod units;
 mod wal;
 #[cfg(target_os = "linux")]

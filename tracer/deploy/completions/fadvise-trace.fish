@@ -34,11 +34,11 @@ never\t''"
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l format -d 'Text for people, or JSON Lines for programs' -r -f -a "text\t''
 json\t''"
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l record -d 'Also store the trace in a new file, for `fadvise-trace report`' -r -F
-complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l dsn -d 'Where to ask for names that the catalog files lack, and where the WAL ends; best the primary [default: the PG* variables, else the server\'s own socket]' -r
+complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l dsn -d 'The primary, to ask where its WAL ends while no stream says. A standby gets no query' -r
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l fail-on -d 'Exit with status 3 if prefetch was harmful, or if the standby was lagging; or give both, with a comma' -r -f -a "harmful\t''
 lagging\t''"
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l events -d 'Also print a line for each fadvise, pread, pwrite and sync call'
-complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l no-sql -d 'Never log in; names come from the catalog files only'
+complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l no-sql -d 'Never log in, which is the default'
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l verbose -d 'Print the whole summary, and not only what fits one screen; also what the probes log'
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -s h -l help -d 'Print help'
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -s V -l version -d 'Print version'
@@ -86,8 +86,8 @@ complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -l c
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -s h -l help -d 'Print help'
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand doctor" -l pid -d 'The startup process, the postmaster, or any of its children' -r
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand doctor" -s D -d 'The server\'s data directory' -r -F
-complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand doctor" -l dsn -d 'Where to ask for names that the catalog files lack, and where the WAL ends; best the primary [default: the PG* variables, else the server\'s own socket]' -r
-complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand doctor" -l no-sql -d 'Never log in; names come from the catalog files only'
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand doctor" -l dsn -d 'The primary, to ask where its WAL ends while no stream says. A standby gets no query' -r
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand doctor" -l no-sql -d 'Never log in, which is the default'
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand doctor" -s h -l help -d 'Print help'
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l pid -d 'The startup process, the postmaster, or any of its children' -r
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -s D -d 'The server\'s data directory' -r -F
@@ -97,7 +97,7 @@ complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l ke
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l probes -d 'When the eBPF probes are attached: auto only while there is trouble; never samples, and predicts what prefetch does' -r -f -a "always\t''
 auto\t''
 never\t''"
-complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l dsn -d 'Where to ask for names that the catalog files lack, and where the WAL ends; best the primary [default: the PG* variables, else the server\'s own socket]' -r
-complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l no-sql -d 'Never log in; names come from the catalog files only'
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l dsn -d 'The primary, to ask where its WAL ends while no stream says. A standby gets no query' -r
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l no-sql -d 'Never log in, which is the default'
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l verbose -d 'Print what the probes log'
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -s h -l help -d 'Print help'

@@ -8,7 +8,7 @@ use std::path::Path;
 pub use super::inspect::open as inspect;
 use super::unpack::open_regular;
 use crate::model::Server;
-pub use crate::names::direct::names_in;
+pub use crate::names::names_in;
 use crate::server::{CONTROL_BYTES, Control};
 
 /// What `pg_control` says.

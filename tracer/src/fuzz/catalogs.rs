@@ -2,8 +2,8 @@
 
 use super::{PART, Target, split};
 use crate::model::{Relation, Sizes};
-use crate::names::files::Catalogs;
-use crate::names::files::sample::{Directory, PUBLIC, TABLE, TABLE_OID, Version};
+use crate::names::catalogs::sample::{Directory, PUBLIC, TABLE, TABLE_OID, Version};
+use crate::names::catalogs::{Catalogs, Watched};
 
 pub(super) const TARGET: Target = Target { name: "catalogs", run, seeds };
 
@@ -24,7 +24,8 @@ fn run(input: &[u8]) -> Option<()> {
         *file = part.to_vec();
     }
     let server = directory.server.clone();
-    let mut catalogs = Catalogs::open(&mut directory, &server).ok()?;
+    let mut watched = Watched::default();
+    let mut catalogs = Catalogs::open(&mut directory, &server, &mut watched).ok()?;
     let shared = catalogs.pg_database().ok()?;
     catalogs.names(0, &[shared]).ok()?;
     let wanted = [0, 1, 2].map(|step| Relation { filenumber: TABLE.filenumber + step, ..TABLE });

@@ -42,11 +42,12 @@ pub use self::signals::Signals;
 pub use self::worker::Audience;
 use self::worker::Worker;
 use crate::model::EndReason;
-use crate::names::{Calm, Login, Lookup, PrimaryEnd, Sql};
+use crate::names::Lookup;
 use crate::probe::{Probes, clock};
 use crate::recording::Recorder;
 use crate::report::Report;
 use crate::server::Target;
+use crate::sql::{Login, PrimaryEnd};
 
 const NO_RESOURCES: &str =
     "out of memory, threads or open files. Raise this process's limits. The kernel said";
@@ -72,7 +73,7 @@ pub struct Tracer {
     traces: Vec<Trace>,
     ticks: Metronome,
     interval: Duration,
-    /// `None` keeps away from SQL.
+    /// The primary, if the user has named it.
     login: Option<Login>,
 }
 
@@ -107,14 +108,12 @@ impl Tracer {
         let (done, outcome) = oneshot::channel();
         let work = move || {
             let target = sampler.target();
-            let calm = Calm::new(target.server());
-            let primary = login.as_ref().and_then(|login| PrimaryEnd::start(&runtime, login, target.local()));
-            let sql = login.map(|login| Sql::start(&runtime, &login, target.local(), calm.permit.clone()));
-            let lookup = Lookup::start(target.data_directory(), sql);
+            let primary = login.map(|login| PrimaryEnd::start(&runtime, &login, target.server()));
+            let lookup = Lookup::start(target.data_directory());
             drop(target);
             let observer = Observer::new(sampler, probing, blind_to_disk);
             let (began, messages) = (clock::now(), handover.started());
-            let worker = Worker::open(observer, interval, recorder, (lookup, primary), calm, audience);
+            let worker = Worker::open(observer, interval, recorder, (lookup, primary), audience);
             worker.run(&messages.recv().ok()?, began).map(|report| drop(done.send(report)))
         };
         std::thread::Builder::new().name("follow".to_owned()).spawn(work).context(NO_RESOURCES)?;

@@ -6,12 +6,12 @@ use super::feed::{Message, Messages};
 use super::observer::Observer;
 use super::probing::Mode;
 use crate::analysis::{self, Analyzer, Listener};
-use crate::model::{Fact, Observation, WaitEvent};
-use crate::names::{Calm, Lookup, PrimaryEnd};
+use crate::model::{Fact, Observation};
+use crate::names::Lookup;
 use crate::output::say;
-use crate::probe::clock;
 use crate::recording::Recorder;
 use crate::report::Report;
+use crate::sql::PrimaryEnd;
 
 /// How many of the busiest relations get a name.
 const NAMED_RELATIONS: usize = 1000;
@@ -33,10 +33,7 @@ struct Sink<A> {
     analyzer: Analyzer,
     recorder: Option<Recorder>,
     audience: A,
-    calm: Calm,
     primary: Option<PrimaryEnd>,
-    /// The moment of the tick that is being handled.
-    ticked: Instant,
     /// Whether a fact may have brought up a relation.
     sighted: bool,
 }
@@ -57,12 +54,9 @@ impl<A: Audience> Sink<A> {
     #[cold]
     fn follow_state(&mut self, fact: &Fact) {
         match fact {
-            Fact::Storage(storage) => self.calm.describe(storage),
             Fact::Predicted(predicted) => self.sighted |= predicted.relation.is_some(),
             Fact::Tick(tick) => {
                 self.sighted |= tick.sample.iter().flat_map(|it| &it.look).any(|look| look.ahead.bytes > 0);
-                let wait = tick.call.map_or(WaitEvent::default(), |call| call.wait_event);
-                self.calm.sample(self.ticked, tick.sample.as_ref(), wait);
                 self.primary.iter().zip(&tick.sample).for_each(|(primary, sample)| primary.follow(sample));
             }
             _ => {}
@@ -82,7 +76,6 @@ impl<A: Audience> Worker<A> {
         interval: u64,
         mut recorder: Option<Recorder>,
         (lookup, primary): (Lookup, Option<PrimaryEnd>),
-        calm: Calm,
         audience: A,
     ) -> Self {
         let start = observer.start();
@@ -91,11 +84,10 @@ impl<A: Audience> Worker<A> {
         if let Some(recorder) = &mut recorder {
             recorder.write(&Fact::Start(start).into());
         }
-        let mut sink =
-            Sink { analyzer, recorder, audience, calm, primary, ticked: Instant::now(), sighted: false };
+        let mut sink = Sink { analyzer, recorder, audience, primary, sighted: false };
         observer.open(&mut |observation| sink.emit(observation));
         if let Some(opening) = sink.analyzer.findings().map(Report::of) {
-            sink.audience.begin(&opening, observer.mode(), Some(&lookup.describe()));
+            sink.audience.begin(&opening, observer.mode(), Some(Lookup::SOURCE));
         }
         Self { observer, sink, lookup }
     }
@@ -115,8 +107,6 @@ impl<A: Audience> Worker<A> {
                     if let Some(lsn) = self.sink.primary.as_mut().and_then(PrimaryEnd::poll) {
                         self.sink.emit(&Fact::PrimaryEnd { at: self.observer.date(mark.stamp), lsn }.into());
                     }
-                    self.sink.ticked =
-                        Instant::now() - Duration::from_nanos(clock::now().saturating_sub(mark.stamp));
                     self.observer.tick(&mark, &mut |observation| self.sink.emit(observation));
                     let cause = self.sink.analyzer.cause();
                     self.observer
@@ -125,6 +115,7 @@ impl<A: Audience> Worker<A> {
                     if active && named_at.is_none_or(|then| ticks - then >= NAMING_TICKS) {
                         (named_at, active) = (self.want_names().then_some(ticks), false);
                     }
+                    warn(self.sink.primary.as_mut().and_then(PrimaryEnd::warning));
                     warn(self.sink.recorder.as_mut().and_then(Recorder::warning));
                     self.sink.audience.flush();
                 }
@@ -136,6 +127,7 @@ impl<A: Audience> Worker<A> {
                     self.sink.analyzer.wind_up();
                     self.observer.tick(&mark, &mut |observation| self.sink.emit(observation));
                     self.await_names();
+                    warn(self.sink.primary.as_mut().and_then(PrimaryEnd::warning));
                     self.sink.emit(&Fact::End { at: self.observer.date(mark.stamp), reason }.into());
                     self.sink.audience.flush();
                     // The recording's disk may stall, and our open files would keep the server's from being unmounted.
@@ -162,6 +154,7 @@ impl<A: Audience> Worker<A> {
 
     fn await_names(&mut self) {
         self.want_names();
+        self.lookup.refresh();
         let deadline = Instant::now() + NAMING_GRACE;
         self.take_names();
         while self.lookup.busy() && Instant::now() < deadline {

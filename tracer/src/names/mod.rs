@@ -1,116 +1,90 @@
-//! Finds the names of relations in the background: in the catalog files, and through SQL where those lack one.
+//! Finds the names of relations without SQL: in the catalog files, and in the shared buffers or the WAL for what is newer.
 
-mod calm;
-mod catalog;
-mod conninfo;
-pub mod direct;
-pub mod files;
-mod login;
-mod passfile;
-mod primary;
-mod queue;
-mod reason;
-mod session;
-mod socket;
-mod sql;
-#[cfg(test)]
-mod tests;
-mod tls;
-mod worker;
+pub mod catalogs;
+mod disk;
+mod reader;
+#[cfg(all(test, feature = "live-tests"))]
+pub mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
-pub use calm::{Calm, NotCalm, Permit, SPELL};
-use files::{Answer, Reader};
-use foldhash::{HashMap, HashSet};
-pub use login::Login;
-pub use primary::PrimaryEnd;
-pub use sql::{Sql, check};
+use catalogs::{Catalogs, Files, Watched};
+use foldhash::HashMap;
+pub use reader::check;
+use reader::{Answer, Reader};
 
-use crate::model::{Evidence, Fact, Relation, RelationName};
-use crate::server::{DataDirectory, Local};
+use crate::model::{Evidence, Fact, Relation, RelationName, Server};
+use crate::quote::printable;
+use crate::server::{DataDirectory, PRIVILEGES};
 
-/// How long the files may take before a primary is asked too, and the traced server no longer.
-pub const FILES_FIRST: Duration = Duration::from_secs(2);
+/// A reading that takes longer is reported.
+const SLOW: Duration = Duration::from_secs(2);
+const SLOW_FILES: &str = "the catalogs are large or the disk is starved, and their reading has not ended";
+const NOT_IN_CATALOGS: &str = "the catalogs do not name every relation, as happens when one was dropped or \
+    rewritten, or when replay has not reached the commit that makes it";
 
-/// How far the search for a name has come.
-#[derive(Clone, Copy, PartialEq)]
-enum Search {
-    /// The files are being read, since then.
-    Reading(Instant),
-    /// They are taking long.
-    Slow,
-    /// They gave no name.
-    Lacking,
-}
-
-/// Looks names up for one server. No method blocks, and dropping it ends its work.
+/// Looks names up for one server, in the background. No method blocks, and dropping it ends its work.
 pub struct Lookup {
     /// Or why its thread did not start.
     reader: Result<Reader, String>,
-    sql: Option<Sql>,
-    /// The relations without a name. The reader bounds them.
-    unnamed: HashMap<Relation, Search>,
-    /// Those that SQL has named while their first reading goes on.
-    overtaken: HashSet<Relation>,
-    /// The databases whose files cannot be read.
+    /// The relations without a name, each with the start of its first reading while that goes on. The reader bounds
+    /// them.
+    unnamed: HashMap<Relation, Option<Instant>>,
+    refreshing: bool,
+    /// The databases whose catalogs cannot be read.
     troubles: BTreeMap<u32, String>,
     /// The reason last given.
     missing: Option<String>,
 }
 
 impl Lookup {
+    /// Where names come from.
+    pub const SOURCE: &str = "from the catalog files and shared buffers, with no SQL";
+
     /// Reads nothing until a name is wanted.
-    pub fn start(directory: DataDirectory, sql: Option<Sql>) -> Self {
+    pub fn start(directory: DataDirectory) -> Self {
         let reader = Reader::start(directory)
             .map_err(|error| format!("cannot start a thread ({error}): raise the limit on processes."));
-        Self::new(reader, sql)
-    }
-
-    fn new(reader: Result<Reader, String>, sql: Option<Sql>) -> Self {
-        let (unnamed, overtaken) = Default::default();
-        Self { reader, sql, unnamed, overtaken, troubles: BTreeMap::new(), missing: None }
-    }
-
-    /// Where names come from.
-    pub fn describe(&self) -> String {
-        let sql = self.sql.as_ref().map(|sql| format!("; for any that they lack, {}", sql.describe()));
-        format!("from the catalog files{}", sql.unwrap_or_default())
+        Self {
+            reader,
+            unnamed: HashMap::default(),
+            refreshing: false,
+            troubles: BTreeMap::new(),
+            missing: None,
+        }
     }
 
     /// Asks for a name that is not known. While thousands are waiting it does nothing, and a later call counts.
     pub fn want(&mut self, relation: Relation) {
-        match (self.unnamed.get(&relation), &mut self.sql) {
-            (None, _) if self.reader.as_ref().is_ok_and(|reader| reader.want(relation)) => {
-                self.unnamed.insert(relation, Search::Reading(Instant::now()));
-            }
-            (Some(Search::Slow | Search::Lacking), Some(sql)) => sql.want(relation),
-            _ => {}
+        if !self.unnamed.contains_key(&relation) && self.reader.as_ref().is_ok_and(|it| it.want(relation)) {
+            self.unnamed.insert(relation, Some(Instant::now()));
         }
+    }
+
+    /// Has the names that were given checked at once.
+    pub fn refresh(&mut self) {
+        self.refreshing = self.reader.as_ref().is_ok_and(Reader::refresh);
     }
 
     /// The names found or corrected since the last call, and a [`Fact::Missing`] if the reason for lacking some
     /// has changed.
     pub fn poll(&mut self) -> Vec<Fact> {
-        let (mut facts, mut for_sql) = (Vec::new(), Vec::new());
+        let mut facts = Vec::new();
         while let Some(answer) = self.reader.as_ref().ok().and_then(Reader::answer) {
-            if let Answer::Unnamed(relation) = answer {
-                for_sql.push(relation);
+            match answer {
+                Answer::Name(name) => {
+                    self.unnamed.remove(&name.relation);
+                    facts.push(Fact::Name(name));
+                }
+                Answer::Unnamed(relation) => drop(self.unnamed.entry(relation).and_modify(|it| *it = None)),
+                Answer::Closed(relation) => drop(self.unnamed.remove(&relation)),
+                Answer::Trouble(database, Some(trouble)) => drop(self.troubles.insert(database, trouble)),
+                Answer::Trouble(database, None) => drop(self.troubles.remove(&database)),
+                Answer::Refreshed => self.refreshing = false,
             }
-            facts.extend(self.hear_files(answer));
-        }
-        for (relation, search) in &mut self.unnamed {
-            if matches!(search, Search::Reading(since) if since.elapsed() >= FILES_FIRST) {
-                *search = Search::Slow;
-                for_sql.push(*relation);
-            }
-        }
-        if let Some(sql) = &mut self.sql {
-            let slow = self.unnamed.values().any(|search| *search == Search::Slow);
-            sql.permit.withhold(slow || !self.overtaken.is_empty());
-            for_sql.into_iter().filter(|it| self.unnamed.contains_key(it)).for_each(|it| sql.want(it));
-            facts.extend(sql.poll().into_iter().filter_map(|name| self.hear_sql(name)));
         }
         facts.extend(self.tell(self.reason(false)));
         facts
@@ -118,47 +92,12 @@ impl Lookup {
 
     /// Whether [`Self::poll`] may soon give more. Only polling turns it false.
     pub fn busy(&self) -> bool {
-        self.unnamed.values().any(|search| matches!(search, Search::Reading(_)))
-            || !self.unnamed.is_empty() && self.sql.as_ref().is_some_and(Sql::busy)
+        self.refreshing || self.unnamed.values().any(Option::is_some)
     }
 
     /// The last word on why names are lacking, if it is news.
     pub fn finish(&mut self) -> Option<Fact> {
         self.tell(self.reason(true))
-    }
-
-    fn hear_files(&mut self, answer: Answer) -> Option<Fact> {
-        match answer {
-            Answer::Name(name) => {
-                // This reading began before SQL answered. Only a later one can know better.
-                let stale =
-                    self.overtaken.contains(&name.relation) && !self.unnamed.contains_key(&name.relation);
-                self.close(name.relation);
-                return (!stale).then_some(Fact::Name(name));
-            }
-            Answer::Unnamed(relation) => {
-                self.overtaken.remove(&relation);
-                self.unnamed.entry(relation).and_modify(|search| *search = Search::Lacking);
-            }
-            Answer::Closed(relation) => self.close(relation),
-            Answer::Trouble(database, Some(trouble)) => drop(self.troubles.insert(database, trouble)),
-            Answer::Trouble(database, None) => drop(self.troubles.remove(&database)),
-        }
-        None
-    }
-
-    fn hear_sql(&mut self, name: RelationName) -> Option<Fact> {
-        if self.unnamed.remove(&name.relation)? != Search::Lacking {
-            self.overtaken.insert(name.relation);
-        }
-        Some(Fact::Name(name))
-    }
-
-    fn close(&mut self, relation: Relation) {
-        self.overtaken.remove(&relation);
-        if let Some((_, sql)) = self.unnamed.remove(&relation).zip(self.sql.as_mut()) {
-            sql.forget(relation);
-        }
     }
 
     fn tell(&mut self, reason: Option<String>) -> Option<Fact> {
@@ -173,23 +112,58 @@ impl Lookup {
         if let Err(reason) = &self.reader {
             return Some(reason.clone());
         }
-        let any = |wanted| self.unnamed.values().any(|search| *search == wanted);
         let trouble = self.unnamed.keys().filter_map(|relation| self.troubles.get(&relation.database)).min();
-        let files = match trouble {
+        let reason = match trouble {
             Some(trouble) => trouble,
-            None if any(Search::Slow) => reason::SLOW_FILES,
-            None if any(Search::Lacking) => reason::NOT_IN_FILES,
+            None if self.unnamed.values().flatten().any(|since| since.elapsed() >= SLOW) => SLOW_FILES,
+            None if self.unnamed.values().any(Option::is_none) => NOT_IN_CATALOGS,
             None if ended && !self.unnamed.is_empty() => {
-                return Some("the trace ended before the catalog files were read. Trace for longer.".into());
+                "the trace ended before the catalogs were read. Trace for longer"
             }
             None => return None,
         };
-        let sql = match &self.sql {
-            None => "--no-sql was given. Leave it out, or point --dsn at the primary",
-            Some(sql) if ended && sql.busy() => "no answer had come when the trace ended. Trace for longer",
-            // Otherwise the server does not know them either: they are dropped, or not committed.
-            Some(sql) => sql.failure()?,
-        };
-        Some(format!("{files}. SQL: {sql}."))
+        Some(format!("{reason}."))
+    }
+}
+
+/// The names at the end of a data directory's WAL, and why some could not be read. Its server may be running.
+pub fn names_in(data: &Path, server: &Server, relations: &[Relation]) -> (Vec<RelationName>, Option<String>) {
+    let (mut names, mut trouble) = (Vec::new(), None);
+    if !relations.is_empty() {
+        read_all(
+            &mut disk::Folder(data),
+            server,
+            &mut Watched::default(),
+            relations,
+            |_, found| match found {
+                Ok(found) => names.extend(found),
+                Err(reason) => trouble = Some(reason),
+            },
+        );
+    }
+    (names, trouble)
+}
+
+/// Gives `each` the oid of every database that has some of the relations, with their names or the reason for none.
+fn read_all(
+    files: &mut impl Files,
+    server: &Server,
+    watched: &mut Watched,
+    relations: &[Relation],
+    mut each: impl FnMut(u32, Result<Vec<RelationName>, String>),
+) {
+    let mut catalogs = Catalogs::open(files, server, watched).map_err(|error| explain(&error));
+    for database in BTreeSet::from_iter(relations.iter().map(|it| it.database)) {
+        let wanted = Vec::from_iter(relations.iter().copied().filter(|it| it.database == database));
+        let catalogs = catalogs.as_mut().map_err(|reason| reason.clone());
+        each(database, catalogs.and_then(|it| it.names(database, &wanted).map_err(|error| explain(&error))));
+    }
+}
+
+fn explain(error: &anyhow::Error) -> String {
+    let cause = printable(&format!("the catalogs cannot be read: {error:#}")).into_owned();
+    match error.downcast_ref::<io::Error>().map(io::Error::kind) {
+        Some(io::ErrorKind::PermissionDenied) => format!("{cause}: {PRIVILEGES}"),
+        _ => cause,
     }
 }

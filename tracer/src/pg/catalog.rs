@@ -1,4 +1,4 @@
-//! What differs between major versions in the files that names come from.
+//! What differs between major versions in the files and the memory that names come from.
 
 use super::Version;
 
@@ -15,6 +15,18 @@ pub struct Layout {
     pub dattablespace: usize,
     /// The offset of `data_checksum_version` in `pg_control`.
     pub data_checksum_version: usize,
+    pub outcomes: Slru,
+}
+
+/// The cache of `pg_xact` in shared memory.
+#[derive(Clone, Copy)]
+pub struct Slru {
+    /// Its name in the index of shared memory.
+    pub name: &'static str,
+    /// The offset of `num_slots` in `SlruSharedData`. The pointers to its arrays follow.
+    pub slots: u64,
+    /// The size of an item of `page_number`.
+    pub number_bytes: u64,
 }
 
 impl Layout {

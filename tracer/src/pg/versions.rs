@@ -1,6 +1,6 @@
 //! The rows. Each says what has changed since the one before.
 
-use super::catalog::Layout;
+use super::catalog::{Layout, Slru};
 use super::{Buffers, Control, Memory, Recovery, Version, Wal};
 
 /// Oldest first.
@@ -36,6 +36,7 @@ const V14: Version = Version {
         relrewrite: 128,
         dattablespace: 224,
         data_checksum_version: 252,
+        outcomes: Slru { name: "Xact", slots: 8, number_bytes: 4 },
     },
     wait_events: include_str!("waits/14.txt"),
 };
@@ -73,6 +74,7 @@ const V17: Version = Version {
         ..V16.wal
     },
     memory: Memory { startup_type: 11, local_xid: 72, ..V16.memory },
+    catalog: Layout { outcomes: Slru { name: "transaction", slots: 0, number_bytes: 8 }, ..V16.catalog },
     wait_events: include_str!("waits/17.txt"),
     ..V16
 };

@@ -78,9 +78,15 @@ impl Memory {
         Some(Self { file: process.file("mem").ok()?, addresses: self.addresses.clone(), ..*self })
     }
 
-    fn read<const N: usize>(&self, base: u64, offset: u64) -> Option<[u8; N]> {
+    pub(super) fn read<const N: usize>(&self, base: u64, offset: u64) -> Option<[u8; N]> {
         let mut bytes = [0; N];
         self.file.read_exact_at(&mut bytes, base.checked_add(offset)?).ok()?;
+        Some(bytes)
+    }
+
+    pub(super) fn bytes(&self, address: u64, length: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        self.file.read_exact_at(&mut bytes, address).ok()?;
         Some(bytes)
     }
 
@@ -101,7 +107,7 @@ impl Memory {
         self.variable(name) == Some([1])
     }
 
-    fn pointer(&self, name: &str) -> Option<u64> {
+    pub(super) fn pointer(&self, name: &str) -> Option<u64> {
         self.variable(name).map(u64::from_ne_bytes).filter(|&address| address != 0)
     }
 
@@ -208,13 +214,19 @@ impl Memory {
 
     /// The address of the structure with the state of recovery.
     pub fn find_recovery(&self) -> Option<u64> {
-        let key = match self.layout?.recovery {
-            Recovery::Indexed(name) => [name.as_bytes(), &[0]].concat(),
-            Recovery::Exported => return self.pointer("XLogRecoveryCtl"),
-        };
-        let locks = self.pointer("MainLWLockArray")?;
-        search(&self.file, locks..locks.checked_add(INDEX_WITHIN)?, &key, |after| {
-            field(after, INDEX_KEY_BYTES - key.len()).map(u64::from_ne_bytes)
+        match self.layout?.recovery {
+            Recovery::Indexed(name) => self.find_shared(self.pointer("MainLWLockArray")?, name, |_| true),
+            Recovery::Exported => self.pointer("XLogRecoveryCtl"),
+        }
+    }
+
+    /// The address of a structure, by its name in an index of shared memory that lies soon after `from`.
+    pub(super) fn find_shared(&self, from: u64, name: &str, is_it: impl Fn(u64) -> bool) -> Option<u64> {
+        let key = [name.as_bytes(), &[0]].concat();
+        search(&self.file, from..from.checked_add(INDEX_WITHIN)?, &key, |after| {
+            field(after, INDEX_KEY_BYTES - key.len())
+                .map(u64::from_ne_bytes)
+                .filter(|&address| is_it(address))
         })
     }
 

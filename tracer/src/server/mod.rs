@@ -1,5 +1,6 @@
 //! Finds a recovering server and inspects it from outside: no SQL, no write, no signal, no ptrace attach.
 
+mod buffers;
 mod census;
 mod cgroup;
 mod counters;

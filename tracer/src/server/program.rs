@@ -15,6 +15,8 @@ use super::process::Process;
 /// The variables that the tracer reads.
 const VARIABLES: &[&str] = &[
     "ArchiveRecoveryRequested",
+    "BufferBlocks",
+    "BufferDescriptors",
     "InArchiveRecovery",
     "InRecovery",
     "MainLWLockArray",
@@ -50,6 +52,7 @@ const VARIABLES: &[&str] = &[
     "recoveryTargetXid",
     "recovery_min_apply_delay",
     "recovery_prefetch",
+    "standbyState",
     "wal_decode_buffer_size",
     "wal_receiver_timeout",
     "wal_retrieve_retry_interval",

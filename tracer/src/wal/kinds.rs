@@ -6,6 +6,7 @@ pub const XLOG: u8 = 0;
 pub const TRANSACTION: u8 = 1;
 pub const STORAGE: u8 = 2;
 pub const DATABASE: u8 = 4;
+pub const RELMAP: u8 = 7;
 pub const STANDBY: u8 = 8;
 pub const HEAP2: u8 = 9;
 pub const HEAP: u8 = 10;

@@ -47,6 +47,39 @@ pub struct Block {
     pub data_bytes: u16,
 }
 
+/// What a record holds for one of its blocks.
+pub struct Contents<'a> {
+    /// As stored, or empty.
+    pub image: &'a [u8],
+    /// Where the image leaves out the page's free space.
+    pub hole: usize,
+    pub image_flags: u8,
+    pub data: &'a [u8],
+    /// The main data, which all blocks share.
+    pub main: &'a [u8],
+}
+
+impl Block {
+    /// Finds the block's parts in the whole record that it is from.
+    pub fn contents<'a>(&self, record: &'a [u8]) -> Option<Contents<'a>> {
+        let mut blocks = Vec::new();
+        let main_bytes = list_blocks(record, record.len(), &mut blocks)?.main_bytes as usize;
+        let (payloads, main) = record.split_at(record.len() - main_bytes);
+        let (before, rest) = blocks.split_at(blocks.iter().position(|it| it.id == self.id)?);
+        let bytes =
+            rest.iter().map(|it| usize::from(it.image_bytes) + usize::from(it.data_bytes)).sum::<usize>();
+        let (image, data) = payloads[payloads.len() - bytes..].split_at_checked(self.image_bytes.into())?;
+        // The headers of the blocks come first.
+        let mut header = Fields(&record[HEADER_BYTES..]);
+        for earlier in before {
+            block(header.u8()?, &mut header, Some(earlier.block.relation), &mut 0)?;
+        }
+        header.skip(6)?;
+        let (hole, image_flags) = (header.u16()?.into(), header.u8()?);
+        Some(Contents { image, hole, image_flags, data: data.get(..self.data_bytes.into())?, main })
+    }
+}
+
 /// What a record's headers say, besides its blocks.
 #[derive(Clone, Copy, Default)]
 pub struct Headers {

@@ -28,11 +28,11 @@ use self::tally::Latencies;
 use crate::analysis::Listener;
 use crate::live::{Audience, Mode, Signals, Tracer};
 use crate::model::{EndReason, Evidence, Pid};
-use crate::names::Login;
 use crate::probe::Probes;
 use crate::recording::{Folder, Health, Recorder};
 use crate::report::{Event, Interval, Kind, Note, Report, Verdict};
 use crate::server::{self, Target};
+use crate::sql::Login;
 
 /// How often the metrics are brought up to date.
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -202,7 +202,7 @@ impl Listener for Reporter {
 }
 
 impl Audience for Reporter {
-    fn begin(&mut self, opening: &Report, mode: Mode, login: Option<&str>) {
+    fn begin(&mut self, opening: &Report, mode: Mode, names: Option<&str>) {
         let (label, server) = (&self.entry.label, &opening.server);
         self.entry.open(&opening.figures);
         let details = [
@@ -213,8 +213,8 @@ impl Audience for Reporter {
         ];
         self.journal
             .say(format!("tracing {label} ({})", Vec::from_iter(details.into_iter().flatten()).join(", ")));
-        if let Some(login) = login {
-            self.journal.say_once(format!("{label}: names: {login}"));
+        if let Some(names) = names {
+            self.journal.say_once(format!("{label}: names: {names}"));
         }
     }
 }

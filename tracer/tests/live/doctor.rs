@@ -5,7 +5,6 @@ use std::fs;
 use anyhow::{Context, Result};
 use rustix::process::Signal;
 use xtask::cluster::Pair;
-use xtask::process::wait_for;
 use xtask::versions::{NEWEST, one};
 
 use crate::hosts::fixture::{self, CAPABILITIES, after_mounting, only, under};
@@ -27,12 +26,11 @@ const CHECKS: [&str; 12] = [
 ];
 
 fn doctor(wrapper: &[String], pair: &Pair) -> Result<Traced> {
-    Traced::of(under(wrapper).args(["doctor", "-D"]).arg(pair.standby.data()))
+    Traced::of(under(wrapper).args(["doctor", "--dsn", &pair.primary.dsn(), "-D"]).arg(pair.standby.data()))
 }
 
-/// It does not wait to see whether the standby is calm enough for a login.
 fn doctor_without_sql(wrapper: &[String], pair: &Pair) -> Result<Traced> {
-    Traced::of(under(wrapper).args(["doctor", "--no-sql", "-D"]).arg(pair.standby.data()))
+    Traced::of(under(wrapper).args(["doctor", "-D"]).arg(pair.standby.data()))
 }
 
 /// A wrapper under which `openat2` fails with this error, as it does under some seccomp filters.
@@ -69,14 +67,7 @@ fn a_healthy_host_passes_every_check() -> Result<()> {
     let pair = fixture::pair(one(NEWEST), &[])?;
     fixture::replay(&pair)?;
     for wrapper in [Vec::new(), only(CAPABILITIES)] {
-        let mut said = doctor(&wrapper, &pair)?;
-        // Reads of any other process on the same disk keep it from logging in.
-        wait_for("a calm disk", 120, || {
-            if line(&said, "SQL").0 == "skipped" {
-                said = doctor(&wrapper, &pair)?;
-            }
-            Ok(line(&said, "SQL").0 != "skipped")
-        })?;
+        let said = doctor(&wrapper, &pair)?;
         assert_finds(&said, 0, &[("target", "ok", &format!("startup pid {}", pair.standby.startup_pid()?))]);
         assert!(!line(&said, "WAL").1.starts_with("decoded 0 "), "{}", said.stdout);
     }
@@ -84,7 +75,7 @@ fn a_healthy_host_passes_every_check() -> Result<()> {
     // Replay now rests at the start of a segment, behind pages that are empty.
     let end = pair.primary.sql("select pg_switch_wal()")?;
     pair.wait_replayed(&end)?;
-    assert_finds(&doctor_without_sql(&[], &pair)?, 0, &[("SQL", "skipped", "--no-sql")]);
+    assert_finds(&doctor_without_sql(&[], &pair)?, 0, &[("SQL", "skipped", "--dsn")]);
     Ok(())
 }
 
@@ -214,14 +205,15 @@ fn full_unreadable_wal_and_a_silent_server_are_warnings() -> Result<()> {
     assert_finds(&doctor(&[], &pair)?, 0, &[("WAL", "warning", "not a regular file")]);
     fs::rename(kept, segment)?;
 
-    let postmaster = pair.standby.postmaster_pid()?;
+    let postmaster = pair.primary.postmaster_pid()?;
     signal(postmaster, Signal::STOP)?;
     let said = doctor(&[], &pair);
     signal(postmaster, Signal::CONT)?;
     assert_finds(&said?, 0, &[("SQL", "warning", "no answer")]);
 
-    let lost = ["WAL", "descriptors", "memory", "disk reads", "device", "names", "SQL"]
+    let lost = ["WAL", "descriptors", "memory", "disk reads", "device", "names"]
         .map(|it| (it, "warning", "CAP_DAC_READ_SEARCH"));
+    let lost = [&lost[..], &[("SQL", "skipped", "")]].concat();
     let pid = format!("--pid={}", pair.standby.startup_pid()?);
 
     assert_finds(&Traced::of(under(&only("+bpf,+perfmon,+sys_ptrace")).args(["doctor", &pid]))?, 0, &lost);

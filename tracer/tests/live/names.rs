@@ -1,24 +1,14 @@
 //! The names of relations, and that looking them up holds nothing up.
 
 use anyhow::Result;
-use serde_json::Value;
 use xtask::cluster::Pair;
 use xtask::process::wait_for;
 use xtask::versions;
 
-use crate::hosts::fixture::{self, CAPABILITIES, only, reason, relation, trace_under};
-use crate::support::{Trace, Traced, advice, postgres, program};
+use crate::hosts::fixture::{self, items, reason, relation};
+use crate::support::{Trace, Traced, copy_of_program, postgres, program, unpacked};
 
 const OURS: &str = "application_name=fadvise-trace";
-
-/// Has a standby with few buffers read a new table, `t`. It writes no `pg_xact` during a test, so only SQL can
-/// name the table's schema, which is new too.
-fn replay_a_new_table(pair: &Pair) -> Result<()> {
-    pair.primary.script(&["drop schema public", "create schema public"])?;
-    fixture::create(&pair.primary, "")?;
-    fixture::delete(&pair.primary)?;
-    pair.catch_up().map(drop)
-}
 
 fn doctor(pair: &Pair) -> Result<Traced> {
     Traced::of(program().args(["doctor", "-D"]).arg(pair.standby.data()))
@@ -26,7 +16,7 @@ fn doctor(pair: &Pair) -> Result<Traced> {
 
 /// Here any query waits seconds for catalog pages, and its snapshot holds up the pruning that comes next.
 #[test]
-fn a_starved_standby_is_never_asked_and_its_top_table_is_named_at_once() -> Result<()> {
+fn a_starved_standby_sees_no_login_and_its_tables_are_named_at_once() -> Result<()> {
     const UPDATE: &str = "update pgbench_accounts set abalance = abalance + 1 where aid % 20 = 0";
     for major in versions::each(versions::PREFETCHING) {
         let pair = postgres(major)?.settings(&[("autovacuum", "off")]).start()?;
@@ -37,7 +27,7 @@ fn a_starved_standby_is_never_asked_and_its_top_table_is_named_at_once() -> Resu
             ("deadlock_timeout", "100ms"),
             ("shared_buffers", "16MB"),
         ])?;
-        // The files cannot name a new schema, so there is a reason to use SQL. The table does not fit the buffers.
+        // The files alone cannot name a new schema. The table does not fit the buffers.
         pair.primary.sql("create schema new")?;
         pair.primary
             .sql("create table new.late with (fillfactor = 10) as select generate_series(1, 60000) id")?;
@@ -55,61 +45,57 @@ fn a_starved_standby_is_never_asked_and_its_top_table_is_named_at_once() -> Resu
         let trace = Trace::json(&pair, &["--duration=3s"])?;
         session.sql("select pg_wal_replay_resume()")?;
         let summary = trace.wait()?.summary();
-        let said = doctor(&pair)?.stdout;
+        doctor(&pair)?;
         let log = pair.standby.log();
         pair.standby.limit_read_iops(None)?;
 
         assert!(!log.contains("recovery conflict") && !log.contains(OURS), "on {major}: {log}");
         let top = &summary["relations"][0];
         assert_eq!([&top["name"], &top["database"]], ["public.pgbench_accounts", "postgres"], "on {major}");
-        assert_eq!(relation(&summary, &pair, "new.late")?["name"], Value::Null);
-        assert!(reason(&summary, "names").contains("a query could block replay"), "{}", summary["missing"]);
-        assert!(said.contains("a query could block replay"), "{said}");
+        assert_eq!(relation(&summary, &pair, "new.late")?["name"], "new.late");
     }
     Ok(())
 }
 
 #[test]
-fn what_the_files_lack_comes_from_sql_or_from_the_printed_query() -> Result<()> {
+fn a_dsn_that_reaches_a_standby_sends_no_query_and_a_new_table_is_named() -> Result<()> {
     let pair = postgres(versions::one(18))?.settings(&[("autovacuum", "off")]).start()?;
-    pair.clone_standby(&[("log_statement", "all"), ("shared_buffers", "1MB")])?;
-    let refused = format!("--dsn={} user=nobody_at_all", pair.standby.dsn());
-    let [named, without, refused] =
-        [&[][..], &["--no-sql"], &[&refused]].map(|arguments| Trace::json(&pair, arguments));
-    replay_a_new_table(&pair)?;
-    let asked = || ["nobody_at_all", "pg_filenode_relation"].iter().all(|it| pair.standby.log().contains(it));
-    wait_for("both logins", 60, || Ok(asked()))?;
-    let [named, without, refused] = [named, without, refused].map(|it| anyhow::Ok(it?.settle()?.summary()));
-    let named = named?;
-    assert_eq!((&relation(&named, &pair, "t")?["name"], reason(&named, "names")), (&"public.t".into(), ""));
-    for (summary, cause) in [(without?, "--no-sql was given"), (refused?, "nobody_at_all")] {
-        assert_eq!(relation(&summary, &pair, "t")?["name"], Value::Null);
-        assert_eq!(summary["fadvise"], named["fadvise"]);
-        assert!(reason(&summary, "names").contains(cause), "{}", summary["missing"]);
-        let query = advice(&summary, "names")[0]["commands"][0].as_str().unwrap();
-        assert!(pair.standby.sql(query)?.lines().any(|row| row.ends_with("|t")));
-    }
+    pair.clone_standby(&[("log_statement", "all"), ("log_connections", "on"), ("shared_buffers", "1MB")])?;
+    let trace = Trace::json(&pair, &[&format!("--dsn={}", pair.standby.dsn())])?;
+    pair.primary.script(&["drop schema public", "create schema public"])?;
+    fixture::create(&pair.primary, "")?;
+    fixture::replay(&pair)?;
+    wait_for("the login", 60, || Ok(pair.standby.log().contains(OURS)))?;
+    let traced = trace.settle()?;
+    let (summary, log) = (traced.summary(), pair.standby.log());
+    assert_eq!(
+        (&relation(&summary, &pair, "t")?["name"], reason(&summary, "names")),
+        (&"public.t".into(), "")
+    );
+    assert_eq!(traced.stderr.matches("is a standby").count(), 1, "{}", traced.stderr);
+    assert!(log.matches(OURS).count() == 1 && !log.contains("SET TRANSACTION"), "{log}");
     Ok(())
 }
 
 #[test]
-fn peer_authentication_needs_setuid() -> Result<()> {
-    let pair = postgres(versions::USUAL)?.settings(&[("autovacuum", "off")]).start()?;
-    pair.base_backup(&[])?;
-    std::fs::write(pair.standby.data().join("pg_hba.conf"), "local all all peer\n")?;
-    pair.standby.configure(&[("log_statement", "all"), ("shared_buffers", "1MB")])?;
-    pair.standby.start()?;
+fn a_table_that_has_given_its_name_away_is_not_called_by_it() -> Result<()> {
+    let pair = fixture::pair(versions::one(17), &[])?;
+    let recording = pair.root().join("recording");
+    let trace = Trace::json(&pair, &[&format!("--record={}", recording.display())])?;
+    fixture::replay(&pair)?;
+    // A chunk may be half written.
+    let facts = || unpacked(&std::fs::read(&recording)?);
+    wait_for("the first name", 60, || Ok(facts().is_ok_and(|it| it.contains(r#""name":"t""#))))?;
+    pair.primary
+        .sql("create table t_new (); alter table t rename to t_old; alter table t_new rename to t")?;
     pair.catch_up()?;
-    let without = trace_under(&only(CAPABILITIES), &pair)?;
-    let with = trace_under(&only(&format!("{CAPABILITIES},+setuid")), &pair)?;
-    replay_a_new_table(&pair)?;
-    wait_for("both logins", 60, || {
-        Ok(pair.standby.log().contains("Peer authentication failed")
-            && pair.standby.log().contains("pg_filenode_relation"))
-    })?;
-    assert_eq!(relation(&with.settle()?.summary(), &pair, "t")?["name"], "public.t");
-    let summary = without.settle()?.summary();
-    assert_eq!(relation(&summary, &pair, "t")?["name"], Value::Null);
-    assert!(reason(&summary, "names").contains("CAP_SETUID"), "{}", summary["missing"]);
+    assert_eq!(relation(&trace.settle()?.summary(), &pair, "t_old")?["name"], "public.t_old");
+
+    let (copy, path) = (copy_of_program(&pair)?, fixture::path_of(&pair, "t_old")?);
+    let mut as_owner = pair.command(copy.to_str().unwrap());
+    let assessed = Traced::of(as_owner.args(["assess", "--format=json", "-D"]).arg(pair.standby.data()))?;
+    let assessed: serde_json::Value = serde_json::from_str(&assessed.stdout)?;
+    let old = items(&assessed["relations"]).find(|it| it["path"] == *path);
+    assert_eq!(old.map(|it| &it["name"]), Some(&"public.t_old".into()), "{assessed}");
     Ok(())
 }

@@ -1,11 +1,11 @@
 //! Gets records from a running server through `pg_walinspect`, in small read-only queries with rests between them.
 
+mod names;
 mod row;
 #[cfg(test)]
 mod tests;
 
 use std::ops::Range;
-use std::str::FromStr;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -19,7 +19,7 @@ use super::name::Segment;
 use super::settings::{Origin, Setting, Settings};
 use super::{Cluster, Kind, Sink, Wal};
 use crate::model::{Lsn, Relation, RelationName, Server, Sizes};
-use crate::names::direct::{Connection, Refusal};
+use crate::sql::{Connection, Refusal, value};
 use crate::units::bytes;
 
 /// The WAL that one query reads. Its rows then fit in the `work_mem` below, and no temporary file is written.
@@ -41,11 +41,6 @@ struct Inspector {
     segment_bytes: u64,
     end: Lsn,
     parser: Parser,
-}
-
-fn value<T: FromStr>(row: Option<&SimpleQueryRow>, column: usize) -> Result<T> {
-    let value = row.and_then(|row| row.try_get(column).ok()??.parse().ok());
-    value.context("the server gave an answer that PostgreSQL does not give")
 }
 
 pub fn open(dsn: &str) -> Result<Cluster> {
@@ -224,6 +219,6 @@ impl Wal for Inspector {
     }
 
     fn names(&mut self, relations: &[Relation]) -> (Vec<RelationName>, Option<String>) {
-        self.connection.names(relations)
+        names::ask(&mut self.connection, relations)
     }
 }

@@ -9,10 +9,10 @@ use clap::{Args, ValueEnum};
 use crate::cli::moment;
 use crate::live::Mode;
 use crate::model::Pid;
-use crate::names::Login;
 use crate::output::say;
 use crate::probe::{Probes, diagnosis};
 use crate::server::Choice;
+use crate::sql::Login;
 
 #[derive(Args)]
 pub struct Trace {
@@ -82,17 +82,17 @@ impl Probing {
 
 #[derive(Args)]
 pub struct Sql {
-    /// Where to ask for names that the catalog files lack, and where the WAL ends; best the primary [default: the PG* variables, else the server's own socket]
+    /// The primary, to ask where its WAL ends while no stream says. A standby gets no query
     #[arg(long)]
     pub dsn: Option<String>,
-    /// Never log in; names come from the catalog files only
+    /// Never log in, which is the default
     #[arg(long, conflicts_with = "dsn")]
     pub no_sql: bool,
 }
 
 impl Sql {
     pub fn login(&self) -> Result<Option<Login>> {
-        (!self.no_sql).then(|| Login::new(self.dsn.as_deref())).transpose()
+        self.dsn.as_deref().map(Login::new).transpose()
     }
 }
 

@@ -41,12 +41,10 @@ fn a_tablespace_created_during_the_trace_is_measured_from_its_first_call() -> Re
     pair.standby.configure(&[("shared_buffers", "1MB")])?;
     fixture::start_after_mounting(&pair, "mount --bind other space")?;
 
-    // The standby's files may not have the name of so new a table. Only a recording shows when a name arrives.
+    // Only a recording shows when a name arrives.
     let recording = pair.root().join("recording");
     let record = format!("--record={}", recording.display());
-    let dsn = format!("--dsn={}", pair.primary.dsn());
-    let (before, trace) =
-        (prefetches(&pair.standby)?, Trace::json(&pair, &["--events", BRISK, &dsn, &record])?);
+    let (before, trace) = (prefetches(&pair.standby)?, Trace::json(&pair, &["--events", BRISK, &record])?);
     pair.primary.sql(&format!("create tablespace space location '{}'", space.display()))?;
     fixture::create(&pair.primary, "tablespace space")?;
     fixture::replay(&pair)?;

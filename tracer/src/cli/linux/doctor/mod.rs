@@ -52,7 +52,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         Ok(mut target) => {
             checks.needed("target", Ok(identity(&target)));
             checks.inspect(&mut target, has_btf);
-            checks.names(login, Some(&mut target))?;
+            checks.names(login, Some(&target))?;
         }
         Err(error) => {
             checks.needed("target", Err(error));

@@ -1,13 +1,19 @@
 //! Takes the row versions out of a page of a table.
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
 use super::{half_word, word};
 
 const PAGE_HEADER_BYTES: usize = 24;
 const PAGE_LAYOUT_VERSION: usize = 4;
-const ROW_HEADER_BYTES: usize = 23;
+pub const ROW_HEADER_BYTES: usize = 23;
 /// `LP_NORMAL`: the line pointer leads to a row.
 const NORMAL: u32 = 1;
 const NAME_BYTES: usize = 64;
+
+/// The row versions of a page, by the number of their line pointer.
+pub type Rows<'a> = BTreeMap<u16, Cow<'a, [u8]>>;
 
 /// One version of a row, which may be dead.
 pub struct Row<'a> {
@@ -18,7 +24,7 @@ pub struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
-    fn parse(bytes: &'a [u8]) -> Option<Self> {
+    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let header_bytes = usize::from(*bytes.get(22)?);
         (header_bytes >= ROW_HEADER_BYTES && header_bytes.is_multiple_of(8)).then_some(())?;
         let data = bytes.get(header_bytes..)?;
@@ -39,7 +45,7 @@ impl<'a> Row<'a> {
 }
 
 /// `None` for a page that does not hold together, or that was never written.
-pub fn rows(page: &[u8]) -> Option<Vec<Row<'_>>> {
+pub fn rows(page: &[u8]) -> Option<Rows<'_>> {
     let field = |at| half_word(page, at).map(usize::from);
     let (lower, upper, special) = (field(12)?, field(14)?, field(16)?);
     let sound = lower <= upper && special == page.len() && field(18)? == page.len() | PAGE_LAYOUT_VERSION;
@@ -48,9 +54,10 @@ pub fn rows(page: &[u8]) -> Option<Vec<Row<'_>>> {
     let most = (page.len() - PAGE_HEADER_BYTES) / (size_of::<u32>() + ROW_HEADER_BYTES.next_multiple_of(8));
     (pointers.len() <= most).then_some(())?;
     let pointers = pointers.iter().map(|pointer| u32::from_le_bytes(*pointer));
-    let row = |pointer: u32| {
+    let row = |(slot, pointer): (u16, u32)| {
         let (start, length) = ((pointer & 0x7FFF) as usize, (pointer >> 17) as usize);
-        Row::parse(page.get(start..start + length).filter(|_| start >= upper && start.is_multiple_of(8))?)
+        let bytes = page.get(start..start + length).filter(|_| start >= upper && start.is_multiple_of(8))?;
+        Row::parse(bytes).map(|_| (slot, Cow::Borrowed(bytes)))
     };
-    pointers.filter(|pointer| pointer >> 15 & 3 == NORMAL).map(row).collect()
+    (1..).zip(pointers).filter(|(_, pointer)| pointer >> 15 & 3 == NORMAL).map(row).collect()
 }

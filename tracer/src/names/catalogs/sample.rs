@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::io::{self, Read};
 
-use super::catalogs::*;
-use super::{Files, checksum};
+use super::encoding::UTF8;
+use super::scan::MAP_MAGIC;
+use super::search::*;
+use super::{Files, Recent, Watched, checksum};
 use crate::model::{Relation, Server, Sizes};
 use crate::pg::catalog::Layout;
 
@@ -24,6 +26,10 @@ impl Files for Directory {
     fn read(&mut self, path: &str, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
         let file = self.files.get(path).ok_or(io::ErrorKind::NotFound)?;
         file.get(offset as usize..).unwrap_or_default().read(buffer)
+    }
+
+    fn unwritten(&mut self, _: &Watched) -> Option<Recent> {
+        Some(Recent::default())
     }
 }
 
@@ -59,7 +65,7 @@ fn put(into: &mut [u8], at: usize, bytes: &[u8]) {
 }
 
 impl Directory {
-    /// `pg_class` holds `classes`, each on a page of its own, after the rows of two catalogs.
+    /// `pg_class` holds `classes`, each on a page of its own, after the rows of four catalogs.
     pub fn new(major: u32, sizes: Sizes, classes: &[Version]) -> Self {
         let layout = Layout::of(major).unwrap();
         let server = Server { major: Some(major), sizes, ..Server::default() };
@@ -76,8 +82,11 @@ impl Directory {
         directory.write("global/1262", &[database]);
         let schemas = [(11, "pg_catalog"), (TOAST_SCHEMA, "pg_toast"), (PUBLIC, "public")];
         directory.write("base/5/2615", &schemas.map(|(oid, name)| Version::new(oid, name)));
+        directory.files.insert("base/5/2611".into(), Vec::new());
         let catalogs = [
             Version::class(PG_NAMESPACE, "pg_namespace", 11, PG_NAMESPACE),
+            Version::class(PG_INHERITS, "pg_inherits", 11, PG_INHERITS),
+            Version::class(PG_INDEX, "pg_index", 11, PG_INDEX),
             Version::class(PG_DATABASE, "pg_database", 11, 0),
         ];
         directory.write("base/5/1259", &[&catalogs, classes].concat());

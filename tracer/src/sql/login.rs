@@ -8,12 +8,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::Local;
 use super::conninfo::{KEYWORDS, Parameters};
 use super::passfile::{self, Key};
 
 const DEFAULT_PORT: u16 = 5432;
 const DEFAULT_ROLE: &str = "postgres";
+/// Where to log in when the user names no database. Every cluster starts with them.
+const FIRST_DATABASES: [&str; 2] = ["postgres", "template1"];
+/// Where to log in when the user names no host. libpq is usually built with one of them.
 const USUAL_SOCKETS: [&str; 2] = ["/var/run/postgresql", "/tmp"];
 
 /// The values of the keywords that take one of a few.
@@ -37,6 +39,8 @@ pub struct Login {
     parameters: Arc<Parameters>,
     /// Where libpq's files may be, in the order to look.
     homes: Vec<Home>,
+    /// The role to try first when the user names none.
+    account: Option<String>,
 }
 
 #[derive(Clone)]
@@ -49,9 +53,7 @@ struct Home {
 /// A place to connect to.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Address {
-    /// The traced server's own socket.
-    Own,
-    /// Another socket. A directory that starts with `@` is abstract.
+    /// A directory that starts with `@` is abstract.
     Unix {
         directory: String,
         port: u16,
@@ -64,8 +66,8 @@ pub enum Address {
 }
 
 impl Login {
-    /// Fails only for a bad `dsn`. A bad variable costs the names, and is reported when one is wanted.
-    pub fn new(dsn: Option<&str>) -> Result<Self> {
+    /// Fails only for a bad `dsn`. A bad variable is reported at the login.
+    pub fn new(dsn: &str) -> Result<Self> {
         Self::with_environment(dsn, |name| {
             // A service may have no HOME. libpq then asks for the account's, and so does this.
             let value = if name == "HOME" { std::env::home_dir()?.into() } else { std::env::var_os(name)? };
@@ -73,11 +75,8 @@ impl Login {
         })
     }
 
-    pub(super) fn with_environment(
-        dsn: Option<&str>,
-        variable: impl Fn(&str) -> Option<String>,
-    ) -> Result<Self> {
-        let parsed = Parameters::parse(dsn.unwrap_or("")).and_then(|parameters| {
+    pub(super) fn with_environment(dsn: &str, variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
+        let parsed = Parameters::parse(dsn).and_then(|parameters| {
             validate(&parameters)?;
             Ok(parameters)
         });
@@ -95,16 +94,21 @@ impl Login {
             let path = variable("SUDO_HOME").or_else(|| home_of(&uid))?;
             Some(Home { path: path.into(), owner: Some(uid.parse().ok()?) })
         });
-        Ok(Self { parameters: Arc::new(parameters), homes: own.into_iter().chain(sudo).collect() })
+        Ok(Self {
+            parameters: Arc::new(parameters),
+            homes: own.into_iter().chain(sudo).collect(),
+            account: None,
+        })
     }
 
-    /// For want of a traced server's own socket: those that libpq is usually built with.
-    pub(super) fn with_usual_sockets(self) -> Self {
+    pub(super) fn for_account(self, account: Option<String>) -> Self {
+        Self { account, ..self }
+    }
+
+    pub(super) fn with_database(&self, database: &str) -> Self {
         let mut parameters = Parameters(self.parameters.0.clone());
-        if self.get("host").or(self.get("hostaddr")).is_none() {
-            parameters.0.insert("host", USUAL_SOCKETS.join(","));
-        }
-        Self { parameters: Arc::new(parameters), ..self }
+        parameters.0.insert("dbname", database.into());
+        Self { parameters: Arc::new(parameters), ..self.clone() }
     }
 
     pub(super) fn get(&self, keyword: &str) -> Option<&str> {
@@ -112,46 +116,37 @@ impl Login {
     }
 
     /// The places to try, in order. There is at least one.
-    pub(super) fn addresses(&self, local: &Local) -> Result<Vec<Address>> {
-        let mut addresses = validate(&self.parameters).context("a PG* variable cannot be used")?;
-        for address in &mut addresses {
+    pub(super) fn addresses(&self) -> Result<Vec<Address>> {
+        let addresses = validate(&self.parameters).context("a PG* variable cannot be used")?;
+        for address in &addresses {
             ensure!(
                 self.get("sslcertmode") != Some("require") || matches!(address, Address::Tcp { .. }),
                 "sslcertmode=require needs TLS, which a Unix socket does not have"
             );
-            if matches!(address, Address::Unix { .. }) && local.socket_path == Some(address.to_string()) {
-                *address = Address::Own;
-            }
         }
         Ok(addresses)
     }
 
     /// The roles to try, in order. There is at least one.
-    pub(super) fn roles<'a>(&'a self, local: &'a Local) -> Vec<&'a str> {
-        match (self.get("user"), local.owner.as_deref()) {
+    pub(super) fn roles(&self) -> Vec<&str> {
+        match (self.get("user"), self.account.as_deref()) {
             (Some(user), _) => vec![user],
             (None, Some(owner)) if owner != DEFAULT_ROLE => vec![owner, DEFAULT_ROLE],
             (None, _) => vec![DEFAULT_ROLE],
         }
     }
 
+    /// The databases to try, in order.
+    pub(super) fn databases(&self) -> Vec<&str> {
+        self.get("dbname").map_or(FIRST_DATABASES.to_vec(), |database| vec![database])
+    }
+
     /// The password for one login. An error says why a password file was passed over. May block.
-    pub(super) fn password(
-        &self,
-        address: &Address,
-        local: &Local,
-        database: &str,
-        user: &str,
-    ) -> Result<Option<Vec<u8>>> {
+    pub(super) fn password(&self, address: &Address, database: &str, user: &str) -> Result<Option<Vec<u8>>> {
         if let Some(password) = self.get("password") {
             return Ok(Some(password.into()));
         }
         let (hosts, port) = match address {
-            Address::Own => {
-                let directory = local.socket_path.as_deref().and_then(|path| path.rsplit_once('/'));
-                let hosts = ["localhost"].into_iter().chain(directory.map(|(directory, _)| directory));
-                (hosts.collect(), local.port.unwrap_or(DEFAULT_PORT))
-            }
             Address::Unix { directory, port } if USUAL_SOCKETS.contains(&&**directory) => {
                 (vec!["localhost", directory], *port)
             }
@@ -202,7 +197,6 @@ impl Login {
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Own => f.write_str("the server's Unix socket"),
             Self::Unix { directory, port } => {
                 write!(f, "{}/.s.PGSQL.{port}", directory.trim_end_matches('/'))
             }
@@ -234,29 +228,26 @@ fn validate(parameters: &Parameters) -> Result<Vec<Address>> {
         "give one hostaddr for each host"
     );
     ensure!(ports.len() <= 1 || count == 0 || ports.len() == count, "give one port, or one for each host");
-    (0..count.max(1))
-        .map(|index| {
-            let port = match ports.get(index).or(ports.first()) {
-                None | Some(&"") => DEFAULT_PORT,
-                Some(port) => {
-                    let port = port.trim().parse().ok().filter(|port| *port != 0);
-                    port.context("port must be a number from 1 to 65535")?
-                }
-            };
-            let ip = ips.get(index).filter(|ip| !ip.is_empty());
-            let ip = ip
-                .map(|ip| ip.parse::<IpAddr>().ok().context("hostaddr must be an IP address"))
-                .transpose()?;
-            Ok(match (hosts.get(index).copied().unwrap_or(""), ip) {
-                ("", None) => Address::Own,
-                ("", Some(ip)) => Address::Tcp { host: ip.to_string(), ip: Some(ip), port },
-                (host, None) if host.starts_with(['/', '@']) => {
-                    Address::Unix { directory: host.into(), port }
-                }
-                (host, ip) => Address::Tcp { host: host.into(), ip, port },
-            })
+    let each = (0..count.max(1)).map(|index| {
+        let port = match ports.get(index).or(ports.first()) {
+            None | Some(&"") => DEFAULT_PORT,
+            Some(port) => {
+                let port = port.trim().parse().ok().filter(|port| *port != 0);
+                port.context("port must be a number from 1 to 65535")?
+            }
+        };
+        let ip = ips.get(index).filter(|ip| !ip.is_empty());
+        let ip =
+            ip.map(|ip| ip.parse::<IpAddr>().ok().context("hostaddr must be an IP address")).transpose()?;
+        let unix = |directory: &str| Address::Unix { directory: directory.into(), port };
+        Ok(match (hosts.get(index).copied().unwrap_or(""), ip) {
+            ("", None) => USUAL_SOCKETS.map(unix).to_vec(),
+            ("", Some(ip)) => vec![Address::Tcp { host: ip.to_string(), ip: Some(ip), port }],
+            (host, None) if host.starts_with(['/', '@']) => vec![unix(host)],
+            (host, ip) => vec![Address::Tcp { host: host.into(), ip, port }],
         })
-        .collect()
+    });
+    Ok(each.collect::<Result<Vec<_>>>()?.concat())
 }
 
 /// A static binary has no name service, so only local accounts are found.

@@ -1,6 +1,6 @@
-//! Decides what a row says, from those of its versions that are on disk.
+//! Decides what a row says, from its versions.
 //!
-//! The server writes each page when it sees fit, `pg_xact` included. So a transaction with no outcome on disk may
+//! The pages are not read at one instant, and a damaged one is passed over. So a transaction with no outcome may
 //! have committed, and the version that it made may be missing.
 
 use std::collections::BTreeMap;
@@ -15,8 +15,10 @@ const XMAX_LOCK_ONLY: u16 = 0x0080;
 const XMIN_COMMITTED: u16 = 0x0100;
 const XMIN_INVALID: u16 = 0x0200;
 const XMAX_COMMITTED: u16 = 0x0400;
-const XMAX_INVALID: u16 = 0x0800;
-const XMAX_IS_MULTI: u16 = 0x1000;
+pub const XMAX_INVALID: u16 = 0x0800;
+pub const XMAX_IS_MULTI: u16 = 0x1000;
+pub const XMAX_BITS: u16 =
+    XMAX_KEYSHR_LOCK | XMAX_EXCL_LOCK | XMAX_LOCK_ONLY | XMAX_COMMITTED | XMAX_INVALID | XMAX_IS_MULTI;
 
 const TRANSACTIONS_IN_A_BYTE: u32 = 4;
 const PAGES_IN_A_SEGMENT: u32 = 32;
@@ -27,7 +29,7 @@ const MOST_PAGES: usize = 4096;
 enum Outcome {
     Committed,
     Aborted,
-    /// It is running, or its outcome is not on disk yet.
+    /// It is running, or a crash has ended it.
     Open,
     /// It cannot be looked up, and may have ended long ago.
     Unknown,
@@ -38,11 +40,29 @@ pub struct Transactions {
     block_bytes: u32,
     /// `None` where the file cannot be read.
     pages: BTreeMap<u32, Option<Vec<u8>>>,
+    /// Those that are newer than their files.
+    recent: BTreeMap<u32, Vec<u8>>,
+}
+
+/// Where `pg_xact` has a transaction's two bits: the page, the byte in it, and the shift.
+fn place(xid: u32, block_bytes: u32) -> (u32, usize, u32) {
+    let index = xid / TRANSACTIONS_IN_A_BYTE;
+    (index / block_bytes, (index % block_bytes) as usize, xid % TRANSACTIONS_IN_A_BYTE * 2)
+}
+
+pub fn set_outcome(pages: &mut BTreeMap<u32, Vec<u8>>, xid: u32, committed: bool, block_bytes: u32) {
+    let (number, byte, shift) = place(xid, block_bytes);
+    pages.entry(number).or_insert_with(|| vec![0; block_bytes as usize])[byte] |=
+        (2 - u8::from(committed)) << shift;
 }
 
 impl Transactions {
     pub fn new(block_bytes: u32) -> Self {
-        Self { block_bytes, pages: BTreeMap::new() }
+        Self { block_bytes, pages: BTreeMap::new(), recent: BTreeMap::new() }
+    }
+
+    pub fn start_over(&mut self, recent: BTreeMap<u32, Vec<u8>>) {
+        (self.pages, self.recent) = (BTreeMap::new(), recent);
     }
 
     fn outcome(&mut self, xid: u32, files: &mut impl Files) -> Outcome {
@@ -50,8 +70,18 @@ impl Transactions {
         if xid < 3 {
             return if xid == 0 { Outcome::Aborted } else { Outcome::Committed };
         }
-        let (index, block_bytes) = (xid / TRANSACTIONS_IN_A_BYTE, self.block_bytes);
-        let number = index / block_bytes;
+        let block_bytes = self.block_bytes;
+        let (number, byte, shift) = place(xid, block_bytes);
+        let outcome = |page: &Vec<u8>| match page[byte] >> shift & 3 {
+            1 => Outcome::Committed,
+            2 => Outcome::Aborted,
+            // 3 is a subtransaction whose parent has yet to commit.
+            _ => Outcome::Open,
+        };
+        let recent = self.recent.get(&number).map(outcome);
+        if let Some(ended @ (Outcome::Committed | Outcome::Aborted)) = recent {
+            return ended;
+        }
         if self.pages.len() >= MOST_PAGES && !self.pages.contains_key(&number) {
             return Outcome::Unknown;
         }
@@ -61,13 +91,7 @@ impl Transactions {
             files.read(&path, (number % PAGES_IN_A_SEGMENT * block_bytes).into(), &mut page).ok()?;
             Some(page)
         });
-        let Some(page) = page else { return Outcome::Unknown };
-        match page[(index % block_bytes) as usize] >> (xid % TRANSACTIONS_IN_A_BYTE * 2) & 3 {
-            1 => Outcome::Committed,
-            2 => Outcome::Aborted,
-            // 3 is a subtransaction whose parent has yet to commit.
-            _ => Outcome::Open,
-        }
+        page.as_ref().map(outcome).or(recent).unwrap_or(Outcome::Unknown)
     }
 }
 

@@ -4,8 +4,8 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use proptest::prelude::*;
 
 use super::login;
-use crate::names::conninfo::Parameters;
-use crate::names::passfile::{Key, find};
+use crate::sql::conninfo::Parameters;
+use crate::sql::passfile::{Key, find};
 
 fn parsed(text: &str) -> String {
     let parameters = Parameters::parse(text).unwrap();

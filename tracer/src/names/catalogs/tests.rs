@@ -2,10 +2,10 @@
 
 use proptest::prelude::*;
 
-use super::catalogs::{ENCODING, RELTABLESPACE};
 use super::sample::*;
-use super::{Catalogs, Files, heap};
-use crate::model::{Relation, RelationName, Sizes};
+use super::search::{ENCODING, RELTABLESPACE};
+use super::{Catalogs, Files, Recent, Watched, heap, image, redo};
+use crate::model::{Lsn, Relation, RelationName, Sizes};
 use crate::pg::catalog::Layout;
 
 /// Transactions, by what `pg_xact` says of them.
@@ -30,7 +30,7 @@ fn directory(classes: &[Version]) -> Directory {
 
 fn names(mut directory: Directory, wanted: &[Relation]) -> anyhow::Result<Vec<RelationName>> {
     let server = directory.server.clone();
-    Catalogs::open(&mut directory, &server)?.names(wanted[0].database, wanted)
+    Catalogs::open(&mut directory, &server, &mut Watched::default())?.names(wanted[0].database, wanted)
 }
 
 fn name(directory: Directory) -> Option<String> {
@@ -98,11 +98,18 @@ fn a_page_of_pg_xact_is_read_once() {
             self.1 += usize::from(path.starts_with("pg_xact"));
             self.0.read(path, offset, buffer)
         }
+
+        fn unwritten(&mut self, watched: &Watched) -> Option<Recent> {
+            self.0.unwritten(watched)
+        }
     }
     let versions = Vec::from_iter((0..50).map(|step| table("t").made(TRUNCATED + step, 8 + step, 0)));
     let mut files = Counted(directory(&versions), 0);
     let server = files.0.server.clone();
-    Catalogs::open(&mut files, &server).unwrap().names(TABLE.database, &[TABLE]).unwrap();
+    Catalogs::open(&mut files, &server, &mut Watched::default())
+        .unwrap()
+        .names(TABLE.database, &[TABLE])
+        .unwrap();
     assert_eq!(files.1, 2);
 }
 
@@ -147,7 +154,7 @@ fn every_version_and_size_gives_toast_its_owner_and_shared_catalogs_no_database(
 }
 
 #[test]
-fn a_name_that_needs_converting_is_left_to_sql() {
+fn a_name_is_converted_from_its_databases_encoding() {
     let (latin1, layout) = (8, Layout::of(18).unwrap());
     let encoded = |encoding, text: &[u8]| {
         let mut directory = directory(&[table(text)]);
@@ -158,7 +165,10 @@ fn a_name_that_needs_converting_is_left_to_sql() {
     assert_eq!(encoded(6, "caffè".as_bytes()).as_deref(), Some("caffè"));
     assert_eq!(encoded(0, b"raw\xFF").as_deref(), Some("raw\u{FFFD}"));
     assert_eq!(encoded(latin1, b"plain").as_deref(), Some("plain"));
-    assert_eq!(encoded(latin1, "caffè".as_bytes()), None);
+    assert_eq!(encoded(latin1, b"caff\xE8").as_deref(), Some("caffè"));
+    assert_eq!(encoded(23, b"\xE4\xE0").as_deref(), Some("да"));
+    assert_eq!(encoded(34, b"\xA7").as_deref(), Some("ї"));
+    assert_eq!(encoded(4, b"\xC4\xA1"), None);
 }
 
 #[test]
@@ -180,13 +190,30 @@ proptest! {
     #![proptest_config(crate::seeded(256))]
 
     #[test]
+    fn any_image_gives_a_whole_page_or_none(
+        stored in prop::collection::vec(prop_oneof![0..4u8, any::<u8>()], 0..200), hole in 0..300usize, flags in 0..32u8,
+    ) {
+        prop_assert!(image::page(&stored, hole, flags, 1024).is_none_or(|page| page.len() == 1024));
+    }
+
+    #[test]
+    fn any_logged_row_leaves_the_others_alone(
+        logged in prop::collection::vec(prop_oneof![20..34u8, any::<u8>()], 0..60), shared in (0..300usize, 0..300usize),
+    ) {
+        let page = &directory(&[]).files["global/1262"];
+        let changes = [(Lsn(1), redo::Change::Put { slot: 2, xmin: 9, logged, old: 1, shared })];
+        let (after, before) = (redo::rows(page, &changes), heap::rows(page).unwrap());
+        prop_assert_eq!(&after[&1], &before[&1]);
+    }
+
+    #[test]
     fn damage_causes_no_panic_and_with_checksums_no_wrong_name(
         checksums: bool,
-        damage in prop::collection::vec((0..6usize, 0..3usize, prop_oneof![0..28usize, 768..920usize], 1..=255u8), 1..6),
+        damage in prop::collection::vec((0..6usize, 0..5usize, prop_oneof![0..28usize, 768..920usize], 1..=255u8), 1..6),
     ) {
         let mut directory = Directory::new(18, Sizes { block_bytes: 1024, ..Sizes::default() }, &[table("t")]);
         for (file, page, at, bits) in damage {
-            let file = directory.files.values_mut().nth(file).unwrap();
+            let file = directory.files.values_mut().filter(|file| !file.is_empty()).nth(file).unwrap();
             let at = (page * 1024 + at) % file.len();
             file[at] ^= bits;
         }

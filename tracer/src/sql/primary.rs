@@ -1,0 +1,187 @@
+//! Asks the primary where its WAL ends, while the stream does not say. A standby gets no query.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use super::login::Address;
+use super::session::{self, PATIENCE, Session};
+use super::{Login, value};
+use crate::model::{Lsn, Sample, Server};
+
+/// The time between two queries,
+const EVERY: Duration = Duration::from_millis(500);
+/// and between two logins that fail.
+const AFTER_FAILURE: Duration = Duration::from_secs(10);
+/// With so much WAL on its way, the primary's messages are old when they arrive.
+const FAR_AHEAD: u64 = 1 << 20;
+
+/// No method blocks, and dropping it closes the connection.
+pub struct PrimaryEnd {
+    wanted: watch::Sender<bool>,
+    answers: watch::Receiver<Option<Lsn>>,
+    warnings: watch::Receiver<Option<String>>,
+    task: tokio::task::AbortHandle,
+}
+
+impl PrimaryEnd {
+    /// Logs in once at the start, so that a wrong `--dsn` shows before it is needed.
+    pub fn start(runtime: &tokio::runtime::Handle, login: &Login, standby: &Server) -> Self {
+        let ((wanted, wants), (tell, answers)) = (watch::channel(false), watch::channel(None));
+        let (warn, warnings) = watch::channel(None);
+        let task = runtime.spawn(ask(Search::new(login, standby), wants, tell, warn)).abort_handle();
+        Self { wanted, answers, warnings, task }
+    }
+
+    pub fn follow(&self, sample: &Sample) {
+        let unreceived = sample.primary.zip(sample.received).map(|(it, received)| it.wal_end.since(received));
+        self.wanted.send_replace(unreceived.is_none_or(|bytes| bytes >= FAR_AHEAD));
+    }
+
+    /// An answer that has come since the last call.
+    pub fn poll(&mut self) -> Option<Lsn> {
+        self.answers.has_changed().ok()?.then(|| *self.answers.borrow_and_update())?
+    }
+
+    /// Why no primary can be asked, if that is news.
+    pub fn warning(&mut self) -> Option<String> {
+        let latest = self.warnings.borrow_and_update();
+        latest.as_ref().filter(|_| latest.has_changed()).map(|reason| format!("--dsn is not used: {reason}"))
+    }
+}
+
+impl Drop for PrimaryEnd {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+/// Looks for a standby's primary among the addresses of a login.
+struct Search {
+    login: Login,
+    system_identifier: Option<u64>,
+    /// Even a login reads catalogs, so these are not tried again.
+    standbys: Vec<Address>,
+}
+
+impl Search {
+    fn new(login: &Login, standby: &Server) -> Self {
+        let login = login.clone().for_account(standby.owner.clone());
+        Self { login, system_identifier: standby.system_identifier, standbys: Vec::new() }
+    }
+
+    /// An error gives the cause and the remedy.
+    async fn primary(&mut self) -> Result<Session, String> {
+        let explain = |error: anyhow::Error| format!("{}. {}", session::cause(&error), session::REMEDY);
+        let mut failures = Vec::new();
+        for address in self.login.addresses().map_err(explain)? {
+            if !self.standbys.contains(&address) {
+                match self.enter(&address).await {
+                    Ok(Some(session)) => return Ok(session),
+                    Ok(None) => self.standbys.push(address),
+                    Err(error) => failures.push(explain(error)),
+                }
+            }
+        }
+        let standbys = self.standbys.iter().map(|address| {
+            let place = crate::quote::printable(&address.to_string()).into_owned();
+            format!(
+                "{place} is a standby, or does not say that it is a primary. It gets no query, because one could \
+                 hold up replay. Point --dsn at the primary"
+            )
+        });
+        Err(failures.into_iter().chain(standbys).next().unwrap_or_default())
+    }
+
+    /// `None` for a standby.
+    async fn enter(&self, address: &Address) -> Result<Option<Session>> {
+        let session = Session::at(&self.login, address).await?;
+        let checked = async {
+            if session.is_primary {
+                let ours = self.system_identifier.context(
+                    "the traced server's system identifier is not known, so this may be another cluster",
+                )?;
+                let rows = session.select("SELECT system_identifier FROM pg_control_system()").await?;
+                let theirs = value::<i64>(rows.first(), 0)?.cast_unsigned();
+                ensure!(
+                    theirs == ours,
+                    "that is another cluster, with system identifier {theirs} instead of {ours}"
+                );
+            }
+            Ok(session.is_primary)
+        };
+        let checked = checked.await;
+        if matches!(checked, Ok(true)) {
+            return Ok(Some(session));
+        }
+        session.close().await;
+        checked.map(|_| None)
+    }
+}
+
+fn silence() -> String {
+    format!("no answer within {} s of logging in. Check that --dsn names the primary", PATIENCE.as_secs())
+}
+
+async fn ask(
+    mut search: Search,
+    mut wants: watch::Receiver<bool>,
+    tell: watch::Sender<Option<Lsn>>,
+    warnings: watch::Sender<Option<String>>,
+) {
+    let warn = |reason: String| {
+        warnings.send_if_modified(|last| last.replace(reason.clone()) != Some(reason));
+    };
+    loop {
+        // A login that hangs is kept: giving up would not end its backend, and a retry would add one.
+        let mut login = pin!(search.primary());
+        let found = match timeout(PATIENCE, &mut login).await {
+            Ok(found) => found,
+            Err(_) => {
+                warn(silence());
+                login.await
+            }
+        };
+        let asked = match found {
+            Ok(session) => {
+                let asked = keep_asking(&session, &wants, &tell).await;
+                session.close().await;
+                asked.is_ok()
+            }
+            Err(reason) => {
+                warn(reason);
+                false
+            }
+        };
+        sleep(if asked { EVERY } else { AFTER_FAILURE }).await;
+        if wants.wait_for(|wanted| *wanted).await.is_err() {
+            return;
+        }
+    }
+}
+
+async fn keep_asking(
+    session: &Session,
+    wants: &watch::Receiver<bool>,
+    tell: &watch::Sender<Option<Lsn>>,
+) -> Result<()> {
+    while *wants.borrow() {
+        // What a primary has flushed is what it would send.
+        let rows = timeout(PATIENCE, session.select("SELECT pg_current_wal_flush_lsn() - '0/0'")).await??;
+        tell.send_replace(Some(Lsn(value(rows.first(), 0)?)));
+        sleep(EVERY).await;
+    }
+    Ok(())
+}
+
+/// Logs in to the primary once, within a few seconds. Says how, or gives the cause and the remedy.
+pub async fn check(login: &Login, standby: &Server) -> Result<String> {
+    let found = timeout(PATIENCE, Search::new(login, standby).primary()).await;
+    let session = found.unwrap_or_else(|_| Err(silence())).map_err(|reason| anyhow!(reason))?;
+    let how = format!("logged in {}", session.how);
+    session.close().await;
+    Ok(how)
+}
