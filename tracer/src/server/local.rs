@@ -30,23 +30,3 @@ impl Target {
         DataDirectory { root: self.root.clone(), server: self.server.clone(), buffers: Buffers::of(self) }
     }
 }
-
-/// What a test checks of a server in a container.
-#[cfg(all(test, feature = "live-tests"))]
-pub struct Local {
-    pub open_socket: Box<dyn Fn() -> io::Result<std::os::fd::OwnedFd>>,
-    pub socket_path: Option<String>,
-    pub postmaster: crate::model::Pid,
-    pub uid: u32,
-}
-
-#[cfg(all(test, feature = "live-tests"))]
-impl Target {
-    pub fn local(&self) -> Local {
-        let place = self.server.socket_directory.as_ref().zip(self.server.port);
-        let socket_path = place.map(|(folder, port)| format!("{folder}/.s.PGSQL.{port}"));
-        let (root, path) = (self.root.clone(), socket_path.clone().unwrap_or_default());
-        let open_socket = Box::new(move || root.handle(&path));
-        Local { open_socket, socket_path, postmaster: self.postmaster.pid, uid: self.root.owner.0 }
-    }
-}

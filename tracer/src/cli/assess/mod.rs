@@ -18,7 +18,7 @@ use self::standby::Assumed;
 use super::options::{FailOn, ReportFormat};
 use super::report::deliver;
 use crate::archive::settings::{Assignment, Origin};
-use crate::archive::{Bound, Cluster, Lack, Name, Unread};
+use crate::archive::{Bound, Cluster, Lack, Unread};
 use crate::explain::assessment::{Assumption, Outlook};
 use crate::output::{self, say};
 use crate::render::text::Style;

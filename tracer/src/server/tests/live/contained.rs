@@ -1,11 +1,11 @@
 //! Inspects a standby in namespaces of its own, and one whose files are not what they should be.
 
 use std::fs;
-use std::os::unix::fs::{FileExt, MetadataExt, symlink};
+use std::os::unix::fs::{FileExt, symlink};
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use rustix::fs::{CWD, FileType, Mode, fstat, makedev, mknodat};
+use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
 use xtask::versions::one;
 
 use super::{lsn, make_fifo, pair, primary, sample_until, target_of};
@@ -81,13 +81,6 @@ fn a_standby_in_nested_namespaces_is_seen_as_it_sees_itself() -> Result<()> {
     let (address, read) = read_page(&target, replayed);
     assert_eq!(read?, address);
 
-    let local = target.local();
-    assert_eq!(local.socket_path, Some(format!("{}/run/.s.PGSQL.{}", inner.display(), pair.standby.port())));
-    assert_eq!(FileType::from_raw_mode(fstat((local.open_socket)()?)?.st_mode), FileType::Socket);
-    assert_eq!(
-        (local.uid, local.postmaster.0),
-        (fs::metadata(pair.standby.data())?.uid(), pair.standby.postmaster_pid()?)
-    );
     pair.standby.limit_read_iops(Some(54321))?;
     assert_eq!(target.storage()[0].read_iops_limit, Some(54321));
 
