@@ -6,27 +6,26 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use evidence::quote::printable;
 use tokio::sync::SetOnce;
-
-use crate::quote::printable;
 
 /// Bounds the pieces that wait for a reader. Beyond it the writer waits, and a trace loses events and says so.
 const QUEUE: usize = 1024;
 
 /// Writes a message to standard error, if anyone is there.
-pub fn say(message: &str) {
+pub(crate) fn say(message: &str) {
     let lines: String = message.lines().map(|line| printable(line).into_owned() + "\n").collect();
     let _ = io::stderr().write_all(lines.as_bytes());
 }
 
 /// Whether standard output should get colours.
-pub fn colourful() -> bool {
+pub(crate) fn colourful() -> bool {
     let variable = |name| std::env::var_os(name).unwrap_or_default();
     io::stdout().is_terminal() && variable("NO_COLOR").is_empty() && variable("TERM") != "dumb"
 }
 
 /// Whether a write failed only because its reader has gone, as `head` and a closed terminal do.
-pub fn reader_left(error: &io::Error) -> bool {
+pub(crate) fn reader_left(error: &io::Error) -> bool {
     error.kind() == ErrorKind::BrokenPipe || error.raw_os_error() == Some(libc::EIO) && is_device()
 }
 
@@ -42,13 +41,13 @@ enum Job {
 
 /// Standard output, written by a thread of its own.
 #[derive(Clone)]
-pub struct Output {
+pub(crate) struct Output {
     jobs: SyncSender<Job>,
     failure: Arc<SetOnce<io::Error>>,
 }
 
 impl Output {
-    pub fn start() -> Result<Self> {
+    pub(crate) fn start() -> Result<Self> {
         let (jobs, queue) = sync_channel(QUEUE);
         let output = Self { jobs, failure: Arc::default() };
         let failure = output.failure.clone();
@@ -73,14 +72,14 @@ impl Output {
         Ok(output)
     }
 
-    pub fn write(&self, text: String) {
+    pub(crate) fn write(&self, text: String) {
         if !text.is_empty() {
             let _ = self.jobs.send(Job::Write(text));
         }
     }
 
     /// Waits until all so far is written, for at most `patience`.
-    pub fn settle(&self, patience: Duration) {
+    pub(crate) fn settle(&self, patience: Duration) {
         let (done, written) = sync_channel(1);
         if self.jobs.send(Job::Confirm(done)).is_ok() {
             let _ = written.recv_timeout(patience);
@@ -88,12 +87,12 @@ impl Output {
     }
 
     /// Ends when nothing more can be written.
-    pub async fn closed(&self) {
+    pub(crate) async fn closed(&self) {
         self.failure.wait().await;
     }
 
     /// Waits until all is written, or cannot be.
-    pub fn finish(&self) -> Result<()> {
+    pub(crate) fn finish(&self) -> Result<()> {
         self.settle(Duration::MAX);
         match self.failure.get().filter(|error| !reader_left(error)) {
             Some(error) => {

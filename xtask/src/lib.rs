@@ -17,3 +17,9 @@ pub mod tools;
 pub mod versions;
 pub mod vm;
 pub mod watch;
+
+/// The settings of every property test: the same cases on each run.
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(0x5EED), failure_persistence: None, ..Config::default() }
+}

@@ -1,9 +1,12 @@
 //! Opens the WAL of each cluster that the user has named, with what its source knows of the server.
 
+use evidence::archive::Kind;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
+use evidence::{Lsn, Relation, RelationName, Server};
+use pg::wal::Identity;
 
 use super::head::supported;
 use super::seek::{Bound, Seek};
@@ -11,35 +14,8 @@ use super::segments::Segments;
 use super::settings::{Configuration, Settings};
 use super::walk::{Search, Shelf, is_data_directory, unreadable};
 use super::{Wal, fetched, host};
-use crate::model::{Lsn, Relation, RelationName, Server};
-use crate::wal::Identity;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    Files,
-    DataDirectory,
-    RestoreCommand,
-    PgWalinspect,
-}
-
-impl Kind {
-    /// Bounds the WAL before the range that warms the caches. The slower the source, the less.
-    pub fn warm_up_bytes(self) -> u64 {
-        match self {
-            Self::Files | Self::DataDirectory => 4 << 30,
-            Self::RestoreCommand => 1 << 30,
-            Self::PgWalinspect => 256 << 20,
-        }
-    }
-
-    /// Bounds what is read if no start is given.
-    pub fn usual_bytes(self) -> u64 {
-        if self == Self::PgWalinspect { 1 << 30 } else { u64::MAX }
-    }
-}
-
-pub struct Cluster {
+pub(crate) struct Cluster {
     /// Its paths, or its login. Never a secret.
     pub label: String,
     pub kind: Kind,
@@ -57,7 +33,7 @@ pub struct Cluster {
 
 impl Cluster {
     /// The clusters in these folders and files, and what gave none. Each is opened only when its turn comes.
-    pub fn in_paths(paths: &[PathBuf], timeline: Option<u32>) -> impl Iterator<Item = Result<Self>> {
+    pub(crate) fn in_paths(paths: &[PathBuf], timeline: Option<u32>) -> impl Iterator<Item = Result<Self>> {
         let mut search = Search::of(paths);
         let mut groups: Vec<(Identity, Vec<String>, Shelf)> = Vec::new();
         for mut shelf in search.shelves.into_iter().filter(|shelf| !shelf.copies.is_empty()) {
@@ -95,7 +71,7 @@ impl Cluster {
         search.failures.into_iter().map(Err).chain(groups.into_iter().map(open))
     }
 
-    pub fn in_data_directory(data: &Path, timeline: Option<u32>) -> Result<Self> {
+    pub(crate) fn in_data_directory(data: &Path, timeline: Option<u32>) -> Result<Self> {
         let data = Configuration::data_directory_named_in(data).unwrap_or(data.to_owned());
         if !is_data_directory(&data) {
             data.read_dir().map_err(|error| unreadable(&data, &error))?;
@@ -109,7 +85,7 @@ impl Cluster {
     }
 
     /// `bounds` are `--from` and `--to`, and `warm` tells whether WAL from before them is of use.
-    pub fn by_command(
+    pub(crate) fn by_command(
         command: &str,
         bounds: [Option<Bound>; 2],
         timeline: Option<u32>,
@@ -125,7 +101,7 @@ impl Cluster {
         })
     }
 
-    pub fn on_server(dsn: &str) -> Result<Self> {
+    pub(crate) fn on_server(dsn: &str) -> Result<Self> {
         host::inspect(dsn)
     }
 
@@ -151,7 +127,7 @@ impl Cluster {
         Self { kind: Kind::DataDirectory, server, settings, data: Some(data), ..self }
     }
 
-    pub fn seek(&mut self) -> Seek<'_> {
+    pub(crate) fn seek(&mut self) -> Seek<'_> {
         Seek {
             wal: &mut *self.wal,
             span: self.span.clone(),
@@ -160,17 +136,17 @@ impl Cluster {
     }
 
     /// The readahead size of the data directory's disk, and the file that says so.
-    pub fn readahead(&self) -> Option<(u32, String)> {
+    pub(crate) fn readahead(&self) -> Option<(u32, String)> {
         host::readahead(self.data.as_ref()?)
     }
 
     /// For want of the standby's own kernel and file system, by those of this host.
-    pub fn has_large_folios(&self) -> bool {
+    pub(crate) fn has_large_folios(&self) -> bool {
         host::has_large_folios(&self.data.as_ref().map_or("/var".into(), |data| data.join("base")))
     }
 
     /// The names that can be had, and why some cannot.
-    pub fn names(&mut self, relations: &[Relation]) -> (Vec<RelationName>, Option<String>) {
+    pub(crate) fn names(&mut self, relations: &[Relation]) -> (Vec<RelationName>, Option<String>) {
         match &self.data {
             Some(data) => host::names_in(data, &self.server, relations),
             None => self.wal.names(relations),

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
+use evidence::{Relation, RelationName, Server};
 
 use super::Cluster;
-use crate::model::{Relation, RelationName, Server};
 
 pub fn inspect(_: &str) -> Result<Cluster> {
     bail!("--dsn needs Linux. Here, name a folder of WAL, or use --restore-command")

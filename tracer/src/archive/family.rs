@@ -11,13 +11,13 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use rustix::process::{Pid, Signal, kill_process};
 
 /// Takes a program's arguments and variables, and says why it must not run.
-pub type Check<'a> = &'a (dyn Fn(&[&str], &[&str]) -> Option<&'static str> + Sync);
+pub(super) type Check<'a> = &'a (dyn Fn(&[&str], &[&str]) -> Option<&'static str> + Sync);
 /// How the shell ended, or why a program was kept from running.
-pub type Outcome = Result<ExitStatus, &'static str>;
+pub(super) type Outcome = Result<ExitStatus, &'static str>;
 
 /// The processes of the command that is running.
 #[derive(Default)]
-pub struct Family(Mutex<BTreeSet<i32>>);
+pub(super) struct Family(Mutex<BTreeSet<i32>>);
 
 impl Family {
     fn members(&self) -> MutexGuard<'_, BTreeSet<i32>> {
@@ -25,14 +25,19 @@ impl Family {
     }
 
     /// Kills them all. No other gets to run while the result is kept.
-    pub fn end(&self) -> impl Sized {
+    pub(super) fn end(&self) -> impl Sized {
         let members = self.members();
         members.iter().copied().for_each(kill);
         members
     }
 
     /// `prepare` gives the shell its environment and its output.
-    pub fn run(&self, script: &str, prepare: impl FnOnce(&mut Command), check: Check) -> io::Result<Outcome> {
+    pub(super) fn run(
+        &self,
+        script: &str,
+        prepare: impl FnOnce(&mut Command),
+        check: Check,
+    ) -> io::Result<Outcome> {
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", r#"read -r go && exec /bin/sh -c "$0" </dev/null"#, script]).stdin(Stdio::piped());
         prepare(&mut shell);
@@ -78,7 +83,7 @@ mod traced {
 
     use libc::{c_long, c_ulong};
 
-    use super::*;
+    use super::{Check, ExitStatus, Family, Outcome, io, kill};
 
     const CONTINUE: c_long = 7;
     const EVENT_MESSAGE: c_long = 0x4201;
@@ -94,7 +99,7 @@ mod traced {
     }
 
     /// Its descendants are traced too, and die with this thread.
-    pub fn seize(pid: i32) -> bool {
+    pub(super) fn seize(pid: i32) -> bool {
         let births = libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK | libc::PTRACE_O_TRACECLONE;
         request(SEIZE, pid, births | libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_EXITKILL)
     }
@@ -112,7 +117,7 @@ mod traced {
         let mut status = 0;
         loop {
             // SAFETY: the kernel writes one int.
-            match unsafe { libc::waitpid(-1, &mut status, libc::__WALL | libc::__WNOTHREAD) } {
+            match unsafe { libc::waitpid(-1, &raw mut status, libc::__WALL | libc::__WNOTHREAD) } {
                 -1 if io::Error::last_os_error().kind() == io::ErrorKind::Interrupted => {}
                 -1 => return None,
                 pid => return Some((pid, status)),
@@ -127,7 +132,7 @@ mod traced {
         check(&Vec::from_iter(arguments.split('\0')), &Vec::from_iter(variables.split('\0')))
     }
 
-    pub fn follow(family: &Family, shell: i32, check: Check) -> io::Result<Outcome> {
+    pub(super) fn follow(family: &Family, shell: i32, check: Check) -> io::Result<Outcome> {
         let mut outcome = None;
         while let Some((pid, status)) = next() {
             let (mut members, event, signal) = (family.members(), status >> 16, libc::WSTOPSIG(status));

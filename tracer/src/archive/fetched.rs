@@ -5,19 +5,19 @@ use std::iter::successors;
 use std::ops::Range;
 
 use anyhow::{Result, bail};
+use evidence::archive::gap::Cause;
+use evidence::archive::unread::{Lack, Unread};
+use evidence::archiver::Failure;
+use evidence::units::count;
+use evidence::{Lsn, Sizes};
+use pg::wal::Identity;
 
-use super::gap::Cause;
 use super::head::written_end;
 use super::history::Lineage;
 use super::name::{Name, Segment};
 use super::probe::{Found, Probe, whole};
 use super::seek::Bound;
 use super::segments::{Segments, Store};
-use super::unread::{Lack, Unread};
-use crate::archiver::Failure;
-use crate::model::{Lsn, Sizes};
-use crate::units::count;
-use crate::wal::Identity;
 
 /// Bounds the search for the latest timeline, for a command that succeeds with any name.
 const MOST_TIMELINES: usize = 10_000;
@@ -213,21 +213,21 @@ impl Search {
             tries.retain(|it| it.0 != other);
             let farthest = self.run(&other, number, highest)?;
             let range = fork..self.end(&other, farthest)?;
-            self.unread.extend(Unread::timeline(other.newest(), ours, range, &self.identity));
+            self.unread.extend(Unread::timeline(other.newest(), ours.newest(), range, &self.identity));
         }
     }
 }
 
 /// The segments from `before` bytes ahead of `from` up to `to`, as far as the command has them, and a note on how
 /// their ends were found.
-pub fn segments(
+pub(super) fn segments(
     command: &str,
     [from, to]: [Option<Bound>; 2],
     timeline: Option<u32>,
     before: u64,
 ) -> Result<(Segments, Option<String>)> {
     let mut probe = Probe::new(command)?;
-    let [from, to] = [from, to].map(|bound| bound.filter(|it| !matches!(it, Bound::Time(_))));
+    let [from, to] = [from, to].map(|bound| bound.filter(|it| !matches!(it, Bound::Time(()))));
     let given = from.or(to.map(Bound::just_before));
     let named = if let Some(Bound::Segment(segment)) = given { segment.timeline } else { 1 };
     let timelines = Timelines { first: timeline.unwrap_or(named), chosen: timeline.is_some() };

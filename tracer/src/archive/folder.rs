@@ -4,17 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
+use evidence::Lsn;
+use evidence::archive::gap::Cause;
+use evidence::archive::unread::Unread;
+use pg::wal::Identity;
 
-use super::gap::Cause;
 use super::head::{self, address, fill, written_end};
 use super::history::Lineage;
 use super::name::{Form, Name, Segment};
 use super::segments::{Segments, Store};
 use super::unpack::Content;
-use super::unread::Unread;
 use super::walk::{Copy, Search, Shelf};
-use crate::model::Lsn;
-use crate::wal::Identity;
 
 /// So many segments, spread over a folder, vote on whose it is.
 const VOTERS: usize = 9;
@@ -36,14 +36,14 @@ impl Store for Folder {
 }
 
 /// The file of each segment of one cluster, whatever its timeline.
-pub struct Files {
+pub(crate) struct Files {
     pub identity: Identity,
     paths: BTreeMap<Segment, Box<Path>>,
 }
 
 impl Files {
     /// Those in `folder`, or if it has none, those further down.
-    pub fn under(folder: &Path) -> Result<Self> {
+    pub(crate) fn under(folder: &Path) -> Result<Self> {
         let Search { mut shelves, mut failures, .. } = Search::of(&[folder.into()]);
         shelves.retain(|shelf| !shelf.copies.is_empty());
         if shelves.iter().any(|shelf| shelf.path == folder) {
@@ -69,7 +69,7 @@ impl Files {
         Ok(Self { identity, paths: copies.into_iter().rev().map(|copy| (copy.segment, copy.path)).collect() })
     }
 
-    pub fn path(&self, name: &str) -> Option<&Path> {
+    pub(crate) fn path(&self, name: &str) -> Option<&Path> {
         self.paths.get(&Segment::parse(name)?).map(|path| &**path)
     }
 }
@@ -80,7 +80,7 @@ fn identity_of(copy: &Copy) -> Result<Identity, Cause> {
 
 impl Shelf {
     /// That of most segments, or of those with the `known` system identifier. The copies must be sorted.
-    pub fn identity(&self, known: Option<u64>) -> Result<Identity> {
+    pub(super) fn identity(&self, known: Option<u64>) -> Result<Identity> {
         let (mut votes, mut failure) = (Vec::new(), None);
         for most in [VOTERS, MOST_TRIED] {
             let sample = self.copies.iter().step_by(self.copies.len().div_ceil(most).max(1));
@@ -103,7 +103,7 @@ impl Shelf {
     }
 
     /// Whether both may hold WAL of one server, and not of two that were cloned from one.
-    pub fn agrees_with(&self, other: &Self, identity: &Identity) -> bool {
+    pub(super) fn agrees_with(&self, other: &Self, identity: &Identity) -> bool {
         let twin = |copy: &Copy| other.copies.binary_search_by_key(&copy.segment, |it| it.segment).ok();
         let mut shared = self.copies.iter().rev().filter_map(|copy| Some((copy, &other.copies[twin(copy)?])));
         (self.newest() == other.newest() || self.follows(other, identity) || other.follows(self, identity))
@@ -126,7 +126,7 @@ impl Shelf {
     }
 
     /// The segments of one timeline and its ancestors, and what there is to say about that choice.
-    pub fn into_segments(
+    pub(super) fn into_segments(
         mut self,
         identity: Identity,
         timeline: Option<u32>,
@@ -139,7 +139,7 @@ impl Shelf {
         for copy in self.copies {
             match copy.segment.start(size) {
                 Some(start) if lineage.segment_at(start, size) == copy.segment => {
-                    drop(row.insert(start, copy))
+                    drop(row.insert(start, copy));
                 }
                 Some(start) => aside.push((start, copy)),
                 None => {}
@@ -218,7 +218,12 @@ fn left_out(copies: &[(Lsn, Copy)], ours: &Lineage, identity: &Identity) -> Opti
         Err(Cause::Missing) if copy.live => None,
         Err(_) => Some(Lsn(start.0 + u64::from(identity.wal_segment_bytes))),
     })?;
-    Unread::timeline(timeline, ours, ours.leaves(timeline).unwrap_or(first).max(first)..end, identity)
+    Unread::timeline(
+        timeline,
+        ours.newest(),
+        ours.leaves(timeline).unwrap_or(first).max(first)..end,
+        identity,
+    )
 }
 
 /// Compares the pages that both files have finished. `None` if there are none.

@@ -3,23 +3,23 @@
 use std::io::{self, Read};
 
 use anyhow::{Result, bail};
+use evidence::Lsn;
+use evidence::archive::gap::Cause;
+use pg::wal::{Identity, identify};
+use pg::{PREFETCH_SINCE, VERSIONS};
 
-use super::gap::Cause;
 use super::unpack::{Content, stranger};
-use crate::model::Lsn;
-use crate::pg::{PREFETCH_SINCE, VERSIONS};
-use crate::wal::{Identity, identify};
 
-pub const LONG_HEADER_BYTES: u64 = 40;
+pub(super) const LONG_HEADER_BYTES: u64 = 40;
 
-pub fn identity(content: Content) -> Result<Identity, Cause> {
+pub(super) fn identity(content: Content) -> Result<Identity, Cause> {
     let mut head = Vec::new();
     content.take(LONG_HEADER_BYTES).read_to_end(&mut head)?;
     identify(&head).ok_or_else(|| stranger(&head))
 }
 
 /// The version, if its WAL can be assessed. `subject` is where the WAL is.
-pub fn supported(major: Option<u32>, subject: &str) -> Result<u32> {
+pub(super) fn supported(major: Option<u32>, subject: &str) -> Result<u32> {
     let (oldest, newest) = (VERSIONS[0].major, VERSIONS[VERSIONS.len() - 1].major);
     match major {
         Some(major) if major < PREFETCH_SINCE => bail!(
@@ -35,18 +35,18 @@ pub fn supported(major: Option<u32>, subject: &str) -> Result<u32> {
 }
 
 /// The position that a page's header claims.
-pub fn address(page: &[u8]) -> Option<Lsn> {
-    crate::wal::Header::peek(page).map(|it| it.address)
+pub(super) fn address(page: &[u8]) -> Option<Lsn> {
+    pg::wal::Header::peek(page).map(|it| it.address)
 }
 
 /// Whether the page at `lsn` is still as the file was made or recycled.
 fn is_unwritten(page: &[u8], lsn: Lsn) -> bool {
-    crate::wal::Header::peek(page).is_some_and(|it| it.address < lsn && it.major().is_some())
+    pg::wal::Header::peek(page).is_some_and(|it| it.address < lsn && it.major().is_some())
         || page.iter().all(|&byte| byte == 0)
 }
 
 /// Reads until `buffer` is full. Gives how much that was, and the error that ended it early.
-pub fn fill(content: &mut impl Read, buffer: &mut [u8]) -> (usize, Option<io::Error>) {
+pub(crate) fn fill(content: &mut impl Read, buffer: &mut [u8]) -> (usize, Option<io::Error>) {
     let mut filled = 0;
     while filled < buffer.len() {
         match content.read(&mut buffer[filled..]) {
@@ -63,7 +63,12 @@ pub fn fill(content: &mut impl Read, buffer: &mut [u8]) -> (usize, Option<io::Er
 ///
 /// The pages before that one are final, even if a server is writing the file. A file that is cut short counts in
 /// full, unless it is `growing`.
-pub fn written_end(mut content: Content, start: Lsn, identity: &Identity, growing: bool) -> Option<Lsn> {
+pub(super) fn written_end(
+    mut content: Content,
+    start: Lsn,
+    identity: &Identity,
+    growing: bool,
+) -> Option<Lsn> {
     let whole = Lsn(start.0 + u64::from(identity.wal_segment_bytes));
     let (mut page, mut end) = (vec![0; identity.wal_page_bytes as usize], None);
     for lsn in (start.0..whole.0).step_by(page.len()).map(Lsn) {

@@ -3,18 +3,18 @@
 use std::io::Read;
 
 use anyhow::{Context, Result, ensure};
+use evidence::Lsn;
 
 use super::name::Segment;
 use super::text;
-use crate::model::Lsn;
 
 /// A timeline and its ancestors, oldest first, each with the place where it begins.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Lineage(Vec<(u32, Lsn)>);
+pub(crate) struct Lineage(Vec<(u32, Lsn)>);
 
 impl Lineage {
     /// For want of a history file: each timeline takes over where its first segment begins.
-    pub fn guessed(firsts: impl IntoIterator<Item = (u32, Lsn)>) -> Self {
+    pub(crate) fn guessed(firsts: impl IntoIterator<Item = (u32, Lsn)>) -> Self {
         let mut lineage: Vec<(u32, Lsn)> = Vec::new();
         for (timeline, first) in firsts {
             lineage.retain(|&(_, begins)| begins < first);
@@ -23,12 +23,12 @@ impl Lineage {
         Self(lineage)
     }
 
-    pub fn only(timeline: u32) -> Self {
+    pub(crate) fn only(timeline: u32) -> Self {
         Self(vec![(timeline, Lsn(0))])
     }
 
     /// Reads the history file of `timeline`. Each of its lines has an ancestor, where that ended, and why.
-    pub fn read(timeline: u32, file: impl Read) -> Result<Self> {
+    pub(crate) fn read(timeline: u32, file: impl Read) -> Result<Self> {
         let (mut lineage, mut begins) = (Vec::<(u32, Lsn)>::new(), Lsn(0));
         for (number, line) in (1..).zip(text(file)?.lines()) {
             let mut words = line.split_whitespace();
@@ -46,23 +46,23 @@ impl Lineage {
     }
 
     /// The segment that holds `lsn`. A new timeline begins with a copy of the old one's part of the segment.
-    pub fn segment_at(&self, lsn: Lsn, segment_bytes: u32) -> Segment {
+    pub(crate) fn segment_at(&self, lsn: Lsn, segment_bytes: u32) -> Segment {
         let segment = |lsn: Lsn| lsn.0 / u64::from(segment_bytes);
         let begun = self.0.iter().rfind(|(_, begins)| segment(*begins) <= segment(lsn));
         Segment::at(begun.or(self.0.first()).map_or(1, |(timeline, _)| *timeline), lsn, segment_bytes)
     }
 
     /// Each timeline, and where it begins.
-    pub fn timelines(&self) -> impl Iterator<Item = (u32, Lsn)> {
+    pub(crate) fn timelines(&self) -> impl Iterator<Item = (u32, Lsn)> {
         self.0.iter().copied()
     }
 
     /// Where it leaves an ancestor.
-    pub fn leaves(&self, ancestor: u32) -> Option<Lsn> {
+    pub(crate) fn leaves(&self, ancestor: u32) -> Option<Lsn> {
         self.0.windows(2).find(|pair| pair[0].0 == ancestor).map(|pair| pair[1].1)
     }
 
-    pub fn newest(&self) -> u32 {
+    pub(crate) fn newest(&self) -> u32 {
         self.0.last().map_or(1, |(timeline, _)| *timeline)
     }
 }

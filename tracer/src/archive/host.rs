@@ -5,14 +5,16 @@ use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-pub use super::inspect::open as inspect;
+use evidence::Server;
+
 use super::unpack::open_regular;
-use crate::model::Server;
-pub use crate::names::names_in;
 use crate::server::{CONTROL_BYTES, Control};
 
+pub(super) use super::inspect::open as inspect;
+pub(super) use crate::names::names_in;
+
 /// What `pg_control` says.
-pub fn control(data: &Path) -> Option<Server> {
+pub(super) fn control(data: &Path) -> Option<Server> {
     let mut bytes = [0; CONTROL_BYTES];
     open_regular(&data.join("global/pg_control")).ok()?.read_exact(&mut bytes).ok()?;
     let Control { system_identifier, catalog_version, sizes, .. } = Control::parse(&bytes)?;
@@ -21,7 +23,7 @@ pub fn control(data: &Path) -> Option<Server> {
 }
 
 /// That of a disk, of a partition's disk, or of a file system without one.
-pub fn readahead(data: &Path) -> Option<(u32, String)> {
+pub(super) fn readahead(data: &Path) -> Option<(u32, String)> {
     let device = data.join("base").metadata().ok()?.dev();
     let number = format!("{}:{}", rustix::fs::major(device), rustix::fs::minor(device));
     let folders = [format!("class/bdi/{number}"), format!("dev/block/{number}/../bdi")];
@@ -31,6 +33,6 @@ pub fn readahead(data: &Path) -> Option<(u32, String)> {
 }
 
 /// Whether the kernel caches the files in a folder in pieces larger than a page.
-pub fn has_large_folios(folder: &Path) -> bool {
+pub(super) fn has_large_folios(folder: &Path) -> bool {
     rustix::fs::statfs(folder).is_ok_and(|it| crate::server::has_large_folios(it.f_type as u32))
 }

@@ -10,7 +10,6 @@ mod cluster;
 mod family;
 mod fetched;
 mod folder;
-mod gap;
 mod head;
 mod history;
 #[cfg_attr(not(target_os = "linux"), path = "elsewhere.rs")]
@@ -18,43 +17,43 @@ mod host;
 #[cfg(target_os = "linux")]
 mod inspect;
 mod name;
+mod pages;
 mod probe;
 mod restore;
 mod seek;
 mod segments;
-pub mod settings;
+pub(crate) mod settings;
 mod spools;
 #[cfg(test)]
 mod tests;
 mod unpack;
-mod unread;
 mod walk;
 
+use evidence::archive::{Gap, Unread};
 use std::io::Read;
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use evidence::{Lsn, Relation, RelationName};
+use pg::wal::Record;
 
-pub use self::cluster::{Cluster, Kind};
-pub use self::folder::Files;
-pub use self::gap::Gap;
-pub use self::head::fill;
-pub use self::history::Lineage;
+pub(crate) use self::cluster::Cluster;
+pub(crate) use self::folder::Files;
+pub(crate) use self::head::fill;
+pub(crate) use self::history::Lineage;
 #[cfg(any(test, fuzzing))]
-pub use self::inspect::Parser;
-pub use self::name::Name;
-pub use self::seek::{Between, Bound};
-pub use self::unpack::{Content, open_regular};
-pub use self::unread::{Lack, Unread};
-use crate::model::{Lsn, Relation, RelationName};
-use crate::wal::Record;
+pub(crate) use self::inspect::Parser;
+pub(crate) use self::name::Name;
+pub(crate) use self::pages::Pages;
+pub(crate) use self::seek::{Between, Bound};
+pub(crate) use self::unpack::{Content, open_regular};
 
 /// Bounds a configuration file or a history file.
 const MOST_TEXT_BYTES: u64 = 4 << 20;
 
 /// Takes records and gaps, in the order of the WAL.
-pub trait Sink {
+pub(crate) trait Sink {
     fn record(&mut self, record: &Record);
 
     fn gap(&mut self, _: Gap) {}
@@ -66,7 +65,7 @@ pub trait Sink {
 }
 
 /// The WAL of one cluster.
-pub trait Wal: Send {
+pub(crate) trait Wal: Send {
     /// Gives the records that lie wholly in `range`.
     fn read(&mut self, range: Range<Lsn>, sink: &mut dyn Sink) -> Result<()>;
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::model::{File, Lsn};
+use evidence::{File, Lsn};
 
 const SEGMENT_LENGTH: usize = 24;
 /// pgBackRest adds the SHA-1 of the content.
@@ -14,7 +14,7 @@ const BYSTANDERS: [&str; 12] =
 
 /// The three numbers in a segment's name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Segment {
+pub(crate) struct Segment {
     pub timeline: u32,
     high: u32,
     low: u32,
@@ -22,11 +22,11 @@ pub struct Segment {
 
 impl Segment {
     /// The one that holds `lsn`.
-    pub fn at(timeline: u32, lsn: Lsn, segment_bytes: u32) -> Self {
+    pub(crate) fn at(timeline: u32, lsn: Lsn, segment_bytes: u32) -> Self {
         Self { timeline, high: (lsn.0 >> 32) as u32, low: lsn.0 as u32 / segment_bytes }
     }
 
-    pub fn parse(name: &str) -> Option<Self> {
+    pub(crate) fn parse(name: &str) -> Option<Self> {
         match File::at(name, |_| None)? {
             File::Wal { timeline: timeline @ 1.., high, low } if name.len() == SEGMENT_LENGTH => {
                 Some(Self { timeline, high, low })
@@ -36,7 +36,7 @@ impl Segment {
     }
 
     /// `None` if segments of that size cannot have this name.
-    pub fn start(self, segment_bytes: u32) -> Option<Lsn> {
+    pub(crate) fn start(self, segment_bytes: u32) -> Option<Lsn> {
         let low = self.low.checked_mul(segment_bytes)?;
         (self.high < u32::MAX).then(|| Lsn(u64::from(self.high) << 32 | u64::from(low)))
     }
@@ -50,7 +50,7 @@ impl fmt::Display for Segment {
 
 /// What a name says of a file. Of two copies of a segment, the lesser is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Form {
+pub(crate) enum Form {
     Whole,
     /// Still being written, or cut off by a promotion.
     Partial,
@@ -59,13 +59,13 @@ pub enum Form {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Name {
+pub(crate) enum Name {
     Segment(Segment, Form),
     History(u32),
 }
 
 impl Name {
-    pub fn parse(name: &str) -> Option<Self> {
+    pub(crate) fn parse(name: &str) -> Option<Self> {
         let mut parts = name.split(['.', '-']);
         let (stem, parts) = (parts.next()?, Vec::from_iter(parts));
         if parts.iter().any(|part| BYSTANDERS.contains(part)) {
@@ -95,12 +95,12 @@ impl fmt::Display for Name {
 }
 
 /// Whether a file is named after a segment, and is none.
-pub fn is_bystander(name: &str) -> bool {
+pub(super) fn is_bystander(name: &str) -> bool {
     Name::parse(name).is_none() && name.split(['.', '-']).next().and_then(Segment::parse).is_some()
 }
 
 /// pgBackRest and Barman keep segments in folders that are named by the first two numbers.
-pub fn is_group(folder: &str) -> bool {
+pub(super) fn is_group(folder: &str) -> bool {
     folder.len() == 16 && is_hex(folder)
 }
 

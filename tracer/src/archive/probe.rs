@@ -4,22 +4,22 @@ use std::collections::BTreeMap;
 use std::io::Read;
 
 use anyhow::{Context, Result};
+use evidence::Lsn;
+use evidence::archive::gap::Cause;
+use evidence::archiver::Failure;
+use pg::wal::Identity;
 
-use super::gap::Cause;
 use super::head;
 use super::history::Lineage;
 use super::name::{Form, Name, Segment};
 use super::restore::Restore;
 use super::segments::Store;
 use super::unpack::Content;
-use crate::archiver::Failure;
-use crate::model::Lsn;
-use crate::wal::Identity;
 
 /// A search gives up after so many answers from a broken archive, each of which may take a timeout.
 const MOST_BROKEN: usize = 20;
 
-pub struct Probe {
+pub(super) struct Probe {
     restore: Restore,
     /// The latest answer for each name. `None` means that the file is there.
     answers: BTreeMap<Name, Option<Cause>>,
@@ -30,7 +30,7 @@ pub struct Probe {
 }
 
 /// What a search for any of some files ends with.
-pub enum Found {
+pub(super) enum Found {
     /// The one at this place in the list.
     At(usize),
     Nothing,
@@ -38,7 +38,7 @@ pub enum Found {
     Doubt(Name, Cause),
 }
 
-pub fn whole(segment: Segment) -> Name {
+pub(super) fn whole(segment: Segment) -> Name {
     Name::Segment(segment, Form::Whole)
 }
 
@@ -49,13 +49,13 @@ impl Store for Probe {
 }
 
 impl Probe {
-    pub fn new(command: &str) -> Result<Self> {
+    pub(super) fn new(command: &str) -> Result<Self> {
         let restore = Restore::new(command)?;
         Ok(Self { restore, answers: BTreeMap::new(), histories: BTreeMap::new(), identity: None })
     }
 
     /// Why the file does not come, if it does not.
-    pub fn ask(&mut self, name: Name) -> Result<Option<Cause>> {
+    pub(super) fn ask(&mut self, name: Name) -> Result<Option<Cause>> {
         let answer = match (self.restore.fetch(&name.to_string())?.and_then(Content::of), name) {
             (Err(cause), _) => Some(cause),
             (Ok(content), Name::Segment(..)) => {
@@ -81,18 +81,18 @@ impl Probe {
     }
 
     /// The same, but asks only once for each name.
-    pub fn recall(&mut self, name: Name) -> Result<Option<Cause>> {
+    pub(super) fn recall(&mut self, name: Name) -> Result<Option<Cause>> {
         self.answers.get(&name).cloned().map_or_else(|| self.ask(name), Ok)
     }
 
     /// Why none of these segments came. Anything else says more than that one is missing.
-    pub fn failure(&self, segments: &[Segment]) -> Option<(Segment, Cause)> {
+    pub(super) fn failure(&self, segments: &[Segment]) -> Option<(Segment, Cause)> {
         let failures = segments.iter().filter_map(|it| Some((*it, self.answers.get(&whole(*it))?.clone()?)));
         failures.min_by_key(|(_, cause)| cause.failure() == Some(Failure::NotThere))
     }
 
     /// The place of the first of these files that comes.
-    pub fn first(&mut self, names: &[Name]) -> Result<Option<usize>> {
+    pub(super) fn first(&mut self, names: &[Name]) -> Result<Option<usize>> {
         let mut broken = 0;
         for (at, name) in names.iter().enumerate() {
             let Some(cause) = self.recall(*name)? else { return Ok(Some(at)) };
@@ -106,7 +106,7 @@ impl Probe {
 
     /// The same, and makes sure of it if none comes. The command must still fetch `known`, and must fail for each
     /// name as it does for a missing file. The first `twice` names are asked for again whatever it said.
-    pub fn search(&mut self, names: &[Name], twice: usize, known: Segment) -> Result<Found> {
+    pub(super) fn search(&mut self, names: &[Name], twice: usize, known: Segment) -> Result<Found> {
         match self.first(names)? {
             Some(at) => return Ok(Found::At(at)),
             None if names.is_empty() => return Ok(Found::Nothing),

@@ -11,15 +11,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use evidence::archive::gap::Cause;
+use evidence::archiver;
+use evidence::quote::shell;
 use tempfile::TempDir;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::family::Family;
-use super::gap::Cause;
 use super::spools;
 use super::unpack::open_regular;
-use crate::archiver;
-use crate::quote::shell;
 
 /// So much of the end of what a command prints is searched for a reason.
 const SAID_BYTES: u64 = 64 << 10;
@@ -28,14 +28,14 @@ const NO_RESTART_POINT: &str = "000000000000000000000000";
 /// A higher status is the shell's: it could not run the command, or a signal ended that.
 const HIGHEST_OWN_STATUS: i32 = 125;
 
-pub struct Restore {
+pub(super) struct Restore {
     command: String,
     folder: TempDir,
     family: Arc<Family>,
 }
 
 impl Restore {
-    pub fn new(command: &str) -> Result<Self> {
+    pub(super) fn new(command: &str) -> Result<Self> {
         let filled = fill(command, "\0f", "\0p");
         ensure!(
             filled.contains("\0f") && filled.contains("\0p"),
@@ -57,7 +57,7 @@ impl Restore {
     }
 
     /// The file has no name any more when this returns. An outer error means that no other file will come either.
-    pub fn fetch(&self, name: &str) -> Result<Result<File, Cause>> {
+    pub(super) fn fetch(&self, name: &str) -> Result<Result<File, Cause>> {
         const NO_ROOM: &str =
             "cannot write in the temporary folder. Set TMPDIR to one with room for a segment";
         let folder = tempfile::Builder::new().prefix("fetch").tempdir_in(&self.folder).context(NO_ROOM)?;
@@ -101,7 +101,7 @@ fn reasons(mut said: File) -> io::Result<Vec<&'static str>> {
     Ok(archiver::reasons(&String::from_utf8_lossy(&bytes)))
 }
 
-pub fn fill(command: &str, name: &str, path: &str) -> String {
+pub(super) fn fill(command: &str, name: &str, path: &str) -> String {
     let parts = command.split("%%").map(|part| {
         let mut pieces = part.split('%');
         let first = pieces.next().unwrap_or_default().to_owned();
@@ -118,7 +118,7 @@ pub fn fill(command: &str, name: &str, path: &str) -> String {
 /// A signal would end the program without its destructors, and leave a segment with the rows in it.
 fn end_on_signal(family: Arc<Family>, folder: PathBuf) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-    let _inside = runtime.enter();
+    let inside = runtime.enter();
     let [interrupt, terminate, hangup, quit] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT]
         .map(|number| signal(SignalKind::from_raw(number)));
     let (mut interrupt, mut terminate, mut hangup, mut quit) = (interrupt?, terminate?, hangup?, quit?);
@@ -130,7 +130,7 @@ fn end_on_signal(family: Arc<Family>, folder: PathBuf) -> Result<()> {
             _ = quit.recv() => libc::SIGQUIT,
         }
     };
-    drop(_inside);
+    drop(inside);
     std::thread::Builder::new().name("signals".to_owned()).spawn(move || {
         let number = runtime.block_on(wait);
         let _ended = family.end();

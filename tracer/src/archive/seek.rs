@@ -3,25 +3,25 @@
 use std::ops::Range;
 
 use anyhow::Result;
+use evidence::{Lsn, Time};
+use pg::wal::{Event, Record};
 
 use super::name::Segment;
 use super::{Sink, Wal};
-use crate::model::{Lsn, Time};
-use crate::wal::{Event, Record};
 
 /// A checkpoint has the time at which it began. That serves as its own if no more WAL than this came meanwhile.
 const QUIET_BYTES: u64 = 4 << 10;
 
 /// One end of the range to assess. `T` is how a time is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Bound<T = ()> {
+pub(crate) enum Bound<T = ()> {
     Lsn(Lsn),
     Segment(Segment),
     Time(T),
 }
 
 impl<T> Bound<T> {
-    pub fn timeless(self) -> Bound {
+    pub(crate) fn timeless(self) -> Bound {
         match self {
             Self::Lsn(lsn) => Bound::Lsn(lsn),
             Self::Segment(segment) => Bound::Segment(segment),
@@ -30,7 +30,7 @@ impl<T> Bound<T> {
     }
 
     /// What it stands for as a start, and as an end. `None` for a time, and for a name that no segment can have.
-    pub fn position(self, segment_bytes: u32) -> Option<Range<Lsn>> {
+    pub(crate) fn position(self, segment_bytes: u32) -> Option<Range<Lsn>> {
         match self {
             Self::Lsn(lsn) => Some(lsn..lsn),
             Self::Segment(it) => it.start(segment_bytes).map(|at| at..Lsn(at.0 + u64::from(segment_bytes))),
@@ -39,14 +39,14 @@ impl<T> Bound<T> {
     }
 
     /// For an end: the last place that is within the range.
-    pub fn just_before(self) -> Self {
+    pub(crate) fn just_before(self) -> Self {
         if let Self::Lsn(lsn) = self { Self::Lsn(Lsn(lsn.0.saturating_sub(1))) } else { self }
     }
 }
 
 /// A record with the primary's time in it: a commit, mostly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stamp {
+pub(crate) struct Stamp {
     /// Where the record ends.
     pub lsn: Lsn,
     pub time: Time,
@@ -54,7 +54,7 @@ pub struct Stamp {
 
 /// The two stamps between which a time falls.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Between {
+pub(crate) struct Between {
     pub before: Option<Stamp>,
     pub after: Option<Stamp>,
 }
@@ -88,7 +88,7 @@ impl Sink for Finder {
     }
 }
 
-pub struct Seek<'a> {
+pub(crate) struct Seek<'a> {
     pub wal: &'a mut dyn Wal,
     pub span: Range<Lsn>,
     /// The least that can be read by itself: a segment.
@@ -102,11 +102,11 @@ impl Seek<'_> {
         Ok(finder.found)
     }
 
-    pub fn first(&mut self) -> Result<Option<Stamp>> {
+    pub(crate) fn first(&mut self) -> Result<Option<Stamp>> {
         Ok(self.look(self.span.clone(), Time(0))?.after)
     }
 
-    pub fn last(&mut self) -> Result<Option<Stamp>> {
+    pub(crate) fn last(&mut self) -> Result<Option<Stamp>> {
         let (mut end, mut step) = (self.span.end, 1);
         while end > self.span.start {
             let start = Lsn(end.0.saturating_sub(step) / self.grain * self.grain).max(self.span.start);
@@ -118,7 +118,7 @@ impl Seek<'_> {
         Ok(None)
     }
 
-    pub fn find(&mut self, time: Time) -> Result<Between> {
+    pub(crate) fn find(&mut self, time: Time) -> Result<Between> {
         let (Range { start: mut low, end: mut high }, mut found) = (self.span.clone(), Between::default());
         while let middle = Lsn(low.0.midpoint(high.0).div_ceil(self.grain).saturating_mul(self.grain))
             && low < middle

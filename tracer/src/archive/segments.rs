@@ -4,15 +4,16 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use anyhow::Result;
+use evidence::archive::Unread;
+use evidence::archive::gap::{Cause, Gap};
+use evidence::{Lsn, Sizes};
+use pg::wal::{Identity, Record, Scanner, Stop, Why, identify};
 
-use super::gap::{Cause, Gap};
 use super::head::{LONG_HEADER_BYTES, address, fill};
 use super::history::Lineage;
 use super::name::Segment;
 use super::unpack::{Content, stranger};
-use super::{Sink, Unread, Wal};
-use crate::model::{Lsn, Sizes};
-use crate::wal::{Identity, Record, Scanner, Stop, Why, identify};
+use super::{Sink, Wal};
 
 /// A larger read would leave the processor's cache before it is decoded. A multiple of every page size.
 const READ_BYTES: usize = 256 << 10;
@@ -23,7 +24,7 @@ const ALIGNMENT: usize = 4096;
 const MOST_AHEAD: usize = 4;
 
 /// Where segments come from.
-pub trait Store: Send {
+pub(super) trait Store: Send {
     /// An outer error ends the reading.
     fn open(&mut self, segment: Segment) -> Result<Result<Content, Cause>>;
 
@@ -33,7 +34,7 @@ pub trait Store: Send {
     }
 }
 
-pub struct Segments {
+pub(super) struct Segments {
     pub store: Box<dyn Store>,
     pub identity: Identity,
     pub lineage: Lineage,
@@ -43,7 +44,7 @@ pub struct Segments {
 }
 
 impl Segments {
-    pub fn sizes(&self) -> Sizes {
+    pub(super) fn sizes(&self) -> Sizes {
         let Identity { wal_segment_bytes, wal_page_bytes, .. } = self.identity;
         Sizes { wal_segment_bytes, wal_page_bytes, ..Sizes::default() }
     }

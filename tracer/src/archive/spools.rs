@@ -8,7 +8,7 @@ use std::path::Path;
 const BARMAN_SPOOL: &str = "/var/tmp/walrestore";
 
 /// What the command gets. `private` is a folder that is removed after it.
-pub fn environment(private: &str) -> [(&'static str, &str); 4] {
+pub(super) fn environment(private: &str) -> [(&'static str, &str); 4] {
     [
         ("TMPDIR", private),
         ("PGBACKREST_ARCHIVE_ASYNC", "n"),
@@ -18,7 +18,7 @@ pub fn environment(private: &str) -> [(&'static str, &str); 4] {
 }
 
 /// Why a program with these arguments and `NAME=value` variables must not run, and the remedy.
-pub fn objection(arguments: &[&str], variables: &[&str], private: &str) -> Option<&'static str> {
+pub(super) fn objection(arguments: &[&str], variables: &[&str], private: &str) -> Option<&'static str> {
     let runs = |program: &str| {
         arguments.iter().position(|it| {
             it.rsplit('/').next().is_some_and(|name| name.starts_with(program) && !name.contains(' '))

@@ -6,7 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::mpsc::{Receiver, sync_channel};
 
-use super::gap::Cause;
+use evidence::archive::gap::Cause;
 
 /// Enough for every signature below.
 const HEAD_BYTES: u64 = 32;
@@ -15,7 +15,7 @@ const BUFFER_BYTES: usize = 128 << 10;
 const PIECE_BYTES: u64 = 256 << 10;
 const PIECES_AHEAD: usize = 64;
 
-/// OpenSSL's, which pgBackRest uses, then age's and OpenPGP's.
+/// OpenSSL's, which pgBackRest uses, then age's and `OpenPGP`'s.
 const ENCRYPTED: [&[u8]; 8] =
     [b"Salted__", b"age-encryption.org", b"-----BEGIN ", b"\x84", b"\x85", b"\x8c", b"\xc1", b"\xc3"];
 const OTHER_PACKERS: [(&[u8], &str); 5] = [
@@ -27,7 +27,7 @@ const OTHER_PACKERS: [(&[u8], &str); 5] = [
 ];
 
 /// What a file holds.
-pub struct Content {
+pub(crate) struct Content {
     bytes: Box<dyn Read + Send>,
     pub packed: bool,
 }
@@ -39,21 +39,21 @@ impl Read for Content {
 }
 
 /// Opens only a regular file, and does not wait for a writer if it is a pipe.
-pub fn open_regular(path: &Path) -> io::Result<File> {
+pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
 }
 
 impl Content {
-    pub fn open(path: &Path) -> Result<Self, Cause> {
+    pub(crate) fn open(path: &Path) -> Result<Self, Cause> {
         Self::of(open_regular(path)?)
     }
 
-    pub fn of(input: File) -> Result<Self, Cause> {
+    pub(crate) fn of(input: File) -> Result<Self, Cause> {
         Ok(Self::unpack(input)?)
     }
 
-    pub fn unpack(mut input: File) -> io::Result<Self> {
+    pub(crate) fn unpack(mut input: File) -> io::Result<Self> {
         let mut head = Vec::new();
         input.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
         let input = Cursor::new(head.clone()).chain(input);
@@ -72,7 +72,7 @@ impl Content {
     }
 
     /// Begins to unpack on a thread of its own, which ends when the result is dropped.
-    pub fn ahead(self) -> io::Result<Self> {
+    pub(crate) fn ahead(self) -> io::Result<Self> {
         let (mut bytes, (hand_over, pieces)) = (self.bytes, sync_channel(PIECES_AHEAD));
         let unpack = move || {
             loop {
@@ -107,7 +107,7 @@ impl Read for Pieces {
 }
 
 /// Why a file that begins with `head`, once it is unpacked, is no WAL.
-pub fn stranger(head: &[u8]) -> Cause {
+pub(super) fn stranger(head: &[u8]) -> Cause {
     match OTHER_PACKERS.iter().find(|(signature, _)| head.starts_with(signature)) {
         Some((_, packer)) => Cause::Packed(packer),
         None if head.is_empty() => Cause::Cut,

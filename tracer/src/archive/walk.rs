@@ -6,9 +6,9 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail, ensure};
+use evidence::archive::unread::{Lack, Unread};
 
 use super::name::{self, Form, Name, Segment};
-use super::unread::{Lack, Unread};
 
 /// Deep enough for the folder above a pgBackRest repository.
 const DEEPEST: usize = 6;
@@ -20,7 +20,7 @@ const PASSED_OVER: [(&str, &str); 4] =
 
 /// One file of a segment.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Copy {
+pub(super) struct Copy {
     pub segment: Segment,
     pub form: Form,
     /// Whether it is in a server's `pg_wal`.
@@ -30,7 +30,7 @@ pub struct Copy {
 
 /// The files that one server or one archiver has put together.
 #[derive(Default)]
-pub struct Shelf {
+pub(super) struct Shelf {
     pub path: PathBuf,
     pub is_data_directory: bool,
     pub is_live: bool,
@@ -40,7 +40,7 @@ pub struct Shelf {
 }
 
 #[derive(Default)]
-pub struct Search {
+pub(super) struct Search {
     pub shelves: Vec<Shelf>,
     /// The paths that gave nothing, and the folders that could not be listed.
     pub failures: Vec<anyhow::Error>,
@@ -51,13 +51,13 @@ pub struct Search {
     hits: usize,
 }
 
-pub fn is_data_directory(path: &Path) -> bool {
+pub(super) fn is_data_directory(path: &Path) -> bool {
     path.join("PG_VERSION").is_file() && path.join("pg_wal").symlink_metadata().is_ok()
 }
 
 impl Search {
     /// Takes folders and files, as a shell's `*` gives them.
-    pub fn of(paths: &[PathBuf]) -> Self {
+    pub(super) fn of(paths: &[PathBuf]) -> Self {
         let mut search = Self::default();
         let has_sibling = |path: &PathBuf| paths.iter().any(|it| it != path && it.parent() == path.parent());
         paths
@@ -193,7 +193,7 @@ fn is_companion(path: &Path) -> bool {
         || ["incoming", "streaming", "meta"].contains(&&*name) && parent(path).join("wals").is_dir()
 }
 
-pub fn unreadable(path: &Path, error: &io::Error) -> anyhow::Error {
+pub(super) fn unreadable(path: &Path, error: &io::Error) -> anyhow::Error {
     let remedy = match error.kind() {
         ErrorKind::PermissionDenied => "Run as the user who owns it, as with sudo -u postgres",
         ErrorKind::NotFound if path.to_string_lossy().contains("://") => {

@@ -5,17 +5,17 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use report::render::text::Style;
+use report::render::{comparison, html};
+use report::{Comparison, Sides};
 
 use super::destination;
 use super::options::{Report, ReportFormat};
 use super::report::{analyse, deliver};
 use crate::output;
-use crate::render::text::Style;
-use crate::render::{comparison, html};
-use crate::report::{Comparison, Sides};
 
 #[derive(Args)]
-pub struct Compare {
+pub(super) struct Compare {
     /// A recording, a folder of recordings or a log, or - for standard input
     before: PathBuf,
     /// Another one
@@ -26,7 +26,7 @@ pub struct Compare {
     /// Write the comparison to this file
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// For two logs: a pg_wal or an archive that holds the WAL replayed. Once for both, or once for each
+    /// For two logs: a `pg_wal` or an archive that holds the WAL replayed. Once for both, or once for each
     #[arg(long, value_name = "DIR")]
     wal_dir: Vec<PathBuf>,
     /// For folders with several standbys: the one with this data directory. Once for both, or once for each
@@ -34,7 +34,7 @@ pub struct Compare {
     standby: Vec<String>,
 }
 
-pub fn run(options: &Compare) -> Result<ExitCode> {
+pub(super) fn run(options: &Compare) -> Result<ExitCode> {
     let Compare { before, after, format, output, wal_dir, standby } = options;
     ensure!(
         *before != *"-" || *after != *"-",

@@ -23,11 +23,11 @@ enum Found {
 }
 
 /// Call it before long work. [`write`] checks again.
-pub fn check(path: &Path) -> Result<()> {
+pub(super) fn check(path: &Path) -> Result<()> {
     look(path).map(drop)
 }
 
-pub fn write(path: &Path, document: &str) -> Result<()> {
+pub(super) fn write(path: &Path, document: &str) -> Result<()> {
     let fill = |mut file: &File| file.write_all(document.as_bytes());
     let written = match look(path)? {
         Found::Nothing => {

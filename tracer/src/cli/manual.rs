@@ -12,7 +12,7 @@ use super::options::Options;
 
 const ACCEPT: &str = "FADVISE_TRACE_ACCEPT";
 
-/// clap_mangen opens each section with this.
+/// `clap_mangen` opens each section with this.
 const PREAMBLE: &str = ".ie \\n(.g .ds Aq \\(aq\n.el .ds Aq '\n";
 
 type Section = fn(&Man, &mut dyn std::io::Write) -> std::io::Result<()>;

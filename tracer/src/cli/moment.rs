@@ -3,15 +3,14 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use evidence::{Clock, SECOND, Start, Time};
 use jiff::civil::{self, DateTime};
 use jiff::tz::Offset;
 use jiff::{Span, SpanRelativeTo, Timestamp};
 
-use crate::model::{Clock, SECOND, Start, Time};
-
 const DAY: u64 = 86_400 * SECOND;
 /// Longer than any trace, and short enough to add to any date.
-const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
+const LONGEST: Duration = Duration::from_hours(100 * 365 * 24);
 
 /// A length of time, such as `90s`, `1h30m` or `2.5`, which is seconds.
 fn any_length(text: &str) -> Option<Duration> {
@@ -29,13 +28,13 @@ fn any_length(text: &str) -> Option<Duration> {
 }
 
 /// The same, and more than 0.
-pub fn length(text: &str) -> Result<Duration, String> {
+pub(super) fn length(text: &str) -> Result<Duration, String> {
     let length = any_length(text.trim()).filter(|length| !length.is_zero());
     length.ok_or_else(|| "give a length of time, such as 500ms, 60s, 5m or 1h".to_owned())
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Moment {
+pub(super) enum Moment {
     Date(Time),
     /// Nanoseconds since midnight: by the trace's own clock, or in UTC if they were `shifted` from another zone.
     TimeOfDay {
@@ -47,7 +46,7 @@ pub enum Moment {
 }
 
 impl Moment {
-    pub fn parse(text: &str) -> Result<Self, String> {
+    pub(super) fn parse(text: &str) -> Result<Self, String> {
         const FORMS: &str =
             "give a time such as 2026-10-20T04:32:00Z, '2026-10-20 06:32:00 +02', 04:32 (UTC) or +5m";
         let text = text.trim();
@@ -71,7 +70,7 @@ impl Moment {
     }
 
     /// A time of day is the first from `earliest` on.
-    pub fn place(self, start: &Start, earliest: Time) -> Result<Time> {
+    pub(super) fn place(self, start: &Start, earliest: Time) -> Result<Time> {
         match (self, start.clock) {
             (_, Clock::None) => {
                 bail!("this log has no times, so --from and --to cannot apply. Capture with -ttt")
@@ -125,8 +124,8 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::{Server, Source};
-    use crate::units::timestamp;
+    use evidence::units::timestamp;
+    use evidence::{Server, Source};
 
     fn date(text: &str) -> Time {
         Time(text.parse::<Timestamp>().unwrap().as_nanosecond() as u64)
@@ -186,7 +185,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(256))]
+        #![proptest_config(xtask::seeded(256))]
 
         #[test]
         fn a_printed_time_reads_back(nanos: u64) {

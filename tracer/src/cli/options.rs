@@ -6,9 +6,10 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::assess::Assess;
 use super::compare::Compare;
+use super::moment::Moment;
+
 #[cfg(target_os = "linux")]
 use super::linux;
-use super::moment::Moment;
 
 const AFTER_HELP: &str = "\
 With no --pid and no -D, the one recovering server on this host is traced. Tracing needs root, and changes nothing \
@@ -16,11 +17,11 @@ on the server. Ctrl-C ends it with a summary.
 
 Exit status: 0 done, 1 failed, 2 wrong usage, 3 --fail-on matched.";
 
-/// Find out why a PostgreSQL standby lags, and whether recovery_prefetch is to blame
+/// Find out why a PostgreSQL standby lags, and whether `recovery_prefetch` is to blame
 #[derive(Parser)]
 #[command(name = "fadvise-trace", version, args_conflicts_with_subcommands = true, max_term_width = 100)]
 #[command(after_help = AFTER_HELP)]
-pub struct Options {
+pub(super) struct Options {
     #[command(subcommand)]
     pub command: Option<Command>,
     #[cfg(target_os = "linux")]
@@ -29,7 +30,7 @@ pub struct Options {
 }
 
 #[derive(Subcommand)]
-pub enum Command {
+pub(super) enum Command {
     /// Report on a recording, a folder of recordings, or an strace or perf trace log
     Report(Report),
     /// Set two recordings, folders or logs side by side, for each GiB of WAL
@@ -45,7 +46,7 @@ pub enum Command {
 }
 
 #[derive(Args, Default)]
-pub struct Report {
+pub(super) struct Report {
     /// A file or a folder, or - for standard input
     pub path: PathBuf,
     /// The form of the report
@@ -60,7 +61,7 @@ pub struct Report {
     /// Write the report to this file
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
-    /// For a log: a pg_wal or an archive that holds the WAL replayed
+    /// For a log: a `pg_wal` or an archive that holds the WAL replayed
     #[arg(long, value_name = "DIR")]
     pub wal_dir: Option<PathBuf>,
     /// For a log without paths: the output of `ls -l /proc/PID/fd`
@@ -75,7 +76,7 @@ pub struct Report {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
-pub enum ReportFormat {
+pub(super) enum ReportFormat {
     #[default]
     Text,
     Json,
@@ -84,6 +85,6 @@ pub enum ReportFormat {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum FailOn {
+pub(super) enum FailOn {
     Harmful,
 }

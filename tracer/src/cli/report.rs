@@ -6,22 +6,22 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
+use evidence::units::{time_of_day, timestamp};
+use evidence::{Clock, Fact, Observation, SECOND, Start, Time};
+use judge::{Analyzer, Listener};
+use report::Report;
+use report::render::html::{self, History};
+use report::render::text::{self, Style};
+use report::render::{json, markdown};
 
 use super::destination;
 use super::options::{self, ReportFormat};
 use super::source::Source;
-use crate::analysis::{self, Analyzer, Listener};
-use crate::model::{Clock, Fact, Observation, SECOND, Start, Time};
 use crate::output;
-use crate::render::html::{self, History};
-use crate::render::text::{self, Style};
-use crate::render::{json, markdown};
-use crate::report::Report;
-use crate::units::{time_of_day, timestamp};
 
 const HOUR: u64 = 3600 * SECOND;
 
-pub fn run(options: &options::Report) -> Result<ExitCode> {
+pub(super) fn run(options: &options::Report) -> Result<ExitCode> {
     options.output.as_deref().map(destination::check).transpose()?;
     let document = match options.format {
         ReportFormat::Json => json::summary(&analyse(options, None, &mut ())?),
@@ -45,7 +45,7 @@ pub fn run(options: &options::Report) -> Result<ExitCode> {
 }
 
 /// Writes to the file of `-o`, which may replace only an empty file or a report, or else to standard output.
-pub fn deliver(document: &str, file: Option<&Path>) -> Result<()> {
+pub(super) fn deliver(document: &str, file: Option<&Path>) -> Result<()> {
     if let Some(path) = file {
         return destination::write(path, document);
     }
@@ -56,7 +56,7 @@ pub fn deliver(document: &str, file: Option<&Path>) -> Result<()> {
 }
 
 /// `interval` is how often `listener` gets one, in nanoseconds.
-pub fn analyse(
+pub(super) fn analyse(
     options: &options::Report,
     interval: Option<u64>,
     listener: &mut impl Listener,
@@ -78,7 +78,7 @@ pub fn analyse(
         None => {
             analysis = start_of(observation).map(|start| {
                 let (from, to) = placed.map_or_else(|| range(options, start, source.last()), Ok)?;
-                Ok((Analyzer::new(start, analysis::Options { interval, from, to }), start.clone()))
+                Ok((Analyzer::new(start, judge::Options { interval, from, to }), start.clone()))
             });
             ControlFlow::Continue(())
         }

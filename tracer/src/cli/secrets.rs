@@ -11,7 +11,7 @@ const MISPLACED: &str = "an argument looks like a connection string, and is not 
     password. Give it in quotes after --dsn; `report` takes none";
 
 /// The usage error for `arguments`, which lack the program's name.
-pub fn check(arguments: impl IntoIterator<Item = OsString>) -> Result<(), &'static str> {
+pub(super) fn check(arguments: impl IntoIterator<Item = OsString>) -> Result<(), &'static str> {
     let mut words = arguments.into_iter().map(|word| word.to_string_lossy().into_owned()).peekable();
     let mut flags = true;
     while let Some(word) = words.next() {
@@ -56,7 +56,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::seeded(256))]
+        #![proptest_config(xtask::seeded(256))]
 
         #[test]
         fn any_password_passes_only_as_the_value_of_dsn(password in "\\PC{0,12}") {

@@ -8,14 +8,13 @@ use std::sync::mpsc::sync_channel;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use evidence::quote::shell;
+use evidence::units::timestamp;
+use evidence::{Clock, Observation, Time, logs, recording};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use super::options::Report;
-use crate::logs;
-use crate::model::{Clock, Observation, Time};
-use crate::quote::shell;
-use crate::recording::{self, Series};
-use crate::units::timestamp;
+use crate::recorder::Series;
 
 /// Enough to reach an intact chunk of a recording whose start is damaged.
 const SNIFFED_BYTES: u64 = 1 << 20;
@@ -24,20 +23,20 @@ const BATCH: usize = 8192;
 /// A report that takes longer than this shows its progress.
 const PATIENCE: Duration = Duration::from_millis(500);
 
-pub enum Source<'a> {
-    Stream { path: &'a Path, log: logs::Options },
+pub(super) enum Source<'a> {
+    Stream { path: &'a Path, log: crate::logs::Options },
     Folder(Series),
 }
 
 impl<'a> Source<'a> {
-    pub fn open(options: &'a Report) -> Result<Self> {
-        let log = logs::Options { wal_dir: options.wal_dir.clone(), fds: options.fds.clone() };
+    pub(super) fn open(options: &'a Report) -> Result<Self> {
+        let log = crate::logs::Options { wal_dir: options.wal_dir.clone(), fds: options.fds.clone() };
         if !options.path.is_dir() {
             ensure!(options.standby.is_none(), "--standby is only for a folder of recordings. Leave it out");
             return Ok(Self::Stream { path: &options.path, log });
         }
         refuse_log_options(&log)?;
-        let mut all = recording::list(&options.path)?;
+        let mut all = crate::recorder::list(&options.path)?;
         let wanted = options.standby.as_deref().map(|label| label.trim_end_matches('/'));
         match all.iter().position(|series| wanted.map_or(all.len() == 1, |label| label == series.label)) {
             Some(index) => Ok(Self::Folder(all.swap_remove(index))),
@@ -60,7 +59,7 @@ impl<'a> Source<'a> {
     }
 
     /// When the last observation was made, if that is known beforehand.
-    pub fn last(&self) -> Option<Time> {
+    pub(super) fn last(&self) -> Option<Time> {
         match self {
             Self::Folder(series) => Some(series.last),
             Self::Stream { .. } => None,
@@ -68,7 +67,7 @@ impl<'a> Source<'a> {
     }
 
     /// Whether it can be read twice.
-    pub fn can_rewind(&self) -> bool {
+    pub(super) fn can_rewind(&self) -> bool {
         match self {
             Self::Folder(_) => true,
             Self::Stream { path, .. } => *path != "-" && path.is_file(),
@@ -76,7 +75,7 @@ impl<'a> Source<'a> {
     }
 
     /// Like [`Self::read`], with the decoding on another core.
-    pub fn read_ahead(
+    pub(super) fn read_ahead(
         &self,
         from: Option<Time>,
         each: &mut impl FnMut(&Observation) -> ControlFlow<()>,
@@ -107,7 +106,7 @@ impl<'a> Source<'a> {
     }
 
     /// What lies well before `from` may be left out.
-    pub fn read(
+    pub(super) fn read(
         &self,
         from: Option<Time>,
         each: &mut impl FnMut(&Observation) -> ControlFlow<()>,
@@ -120,12 +119,11 @@ impl<'a> Source<'a> {
             }
         };
         let name = if *path == "-" { "standard input".into() } else { path.to_string_lossy() };
-        let input: Box<dyn Read> = match *path == "-" {
-            true => Box::new(io::stdin()),
-            false => {
-                let file = File::open(path).map_err(|error| cannot_open(&name, &error))?;
-                Box::new(Watched { progress: Progress::new(file.metadata()?.len()), file })
-            }
+        let input: Box<dyn Read> = if path.as_os_str() == "-" {
+            Box::new(io::stdin())
+        } else {
+            let file = File::open(path).map_err(|error| cannot_open(&name, &error))?;
+            Box::new(Watched { progress: Progress::new(file.metadata()?.len()), file })
         };
         let read = || {
             let mut input = logs::decompressed(BufReader::with_capacity(1 << 16, input))?;
@@ -138,7 +136,7 @@ impl<'a> Source<'a> {
                 refuse_log_options(log)?;
                 recording::read(input, from, each)
             } else {
-                logs::read(input, log, each)
+                crate::logs::read(input, log, each)
             }
         };
         read().context(name.into_owned())
@@ -153,7 +151,7 @@ fn cannot_open(name: &str, error: &io::Error) -> anyhow::Error {
     anyhow::anyhow!("cannot open {name}: {}. {remedy}", error.kind())
 }
 
-fn refuse_log_options(log: &logs::Options) -> Result<()> {
+fn refuse_log_options(log: &crate::logs::Options) -> Result<()> {
     let given = log.wal_dir.is_some() || log.fds.is_some();
     ensure!(
         !given,
@@ -163,19 +161,19 @@ fn refuse_log_options(log: &logs::Options) -> Result<()> {
 }
 
 /// A bar on standard error, if that is a terminal. It is gone when this is dropped.
-pub struct Progress {
+pub(super) struct Progress {
     bar: ProgressBar,
     began: Instant,
 }
 
 impl Progress {
-    pub fn new(bytes: u64) -> Self {
+    pub(super) fn new(bytes: u64) -> Self {
         let style = ProgressStyle::with_template("reading {wide_bar} {percent}% {eta}");
         let bar = ProgressBar::with_draw_target(Some(bytes), ProgressDrawTarget::hidden());
         Self { bar: bar.with_style(style.expect("the template is valid")), began: Instant::now() }
     }
 
-    pub fn advance(&self, done: u64) {
+    pub(super) fn advance(&self, done: u64) {
         if self.bar.is_hidden() && self.began.elapsed() > PATIENCE {
             self.bar.set_draw_target(ProgressDrawTarget::stderr());
         }

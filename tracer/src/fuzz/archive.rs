@@ -3,11 +3,12 @@
 
 use std::fs;
 
+use evidence::{Sizes, Time};
+use pg::wal::Record;
+
 use super::{PART, Target, data, split};
 use crate::archive::settings::Settings;
 use crate::archive::{Cluster, Lineage, Parser, Sink};
-use crate::model::{Sizes, Time};
-use crate::wal::Record;
 
 pub(super) const TARGET: Target = Target { name: "archive", run, seeds };
 

@@ -1,7 +1,8 @@
 //! Reads names from catalog files. An input is a byte for the version, then a part for each file.
 
+use evidence::{Relation, Sizes};
+
 use super::{PART, Target, split};
-use crate::model::{Relation, Sizes};
 use crate::names::catalogs::sample::{Directory, PUBLIC, TABLE, TABLE_OID, Version};
 use crate::names::catalogs::{Catalogs, Watched};
 

@@ -4,11 +4,12 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::fd::AsRawFd;
 
+use evidence::logs::decompressed;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::report::{Flags, Reporter};
 use super::{PART, Target, data, files, split};
-use crate::logs::{Options, decompressed, read};
+use crate::logs::{Options, read};
 
 pub(super) const TARGET: Target = Target { name: "logs", run, seeds };
 

@@ -1,9 +1,10 @@
 //! A write to the server's log, a message catalog, and the text of a setting.
 
-use super::{PART, Target, split};
-use crate::messages::{Entry, Secrets, Translations};
+use evidence::messages::{Entry, Secrets, Translations};
 
-pub const TARGET: Target = Target { name: "messages", run, seeds };
+use super::{PART, Target, split};
+
+pub(super) const TARGET: Target = Target { name: "messages", run, seeds };
 
 fn run(input: &[u8]) -> Option<()> {
     let mut parts = split(input, PART);

@@ -41,7 +41,7 @@ fn data(name: impl AsRef<Path>) -> PathBuf {
 fn files(folder: &str) -> Vec<Vec<u8>> {
     let unpacked = |path| {
         let (stored, mut content) = (std::fs::read(path).unwrap(), Vec::new());
-        crate::logs::decompressed(&stored[..]).unwrap().read_to_end(&mut content).unwrap();
+        evidence::logs::decompressed(&stored[..]).unwrap().read_to_end(&mut content).unwrap();
         content
     };
     let paths = data(folder).read_dir().unwrap().map(|entry| entry.unwrap().path());

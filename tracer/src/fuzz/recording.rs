@@ -2,12 +2,13 @@
 //!
 //! The target compresses each chunk and gives it its checksums. A part without columns is stored as it is.
 
+use evidence::SECOND;
+use evidence::recording::column::{self, Columns};
+use evidence::recording::compress::{Compressor, Decompressor};
+use evidence::recording::header::{Header, MARKER, SIGNATURE};
+
 use super::report::{Flags, Reporter};
 use super::{PART, Target, data, split};
-use crate::model::SECOND;
-use crate::recording::column::{self, Columns};
-use crate::recording::compress::{Compressor, Decompressor};
-use crate::recording::header::{Header, MARKER, SIGNATURE};
 
 pub(super) const TARGET: Target = Target { name: "recording", run, seeds };
 
@@ -28,7 +29,7 @@ fn run(input: &[u8]) -> Option<()> {
     let first = Header::parse(&file[SIGNATURE.len()..]).filter(|_| flags.has(Flags::FROM));
     let from = first.map(|header| header.last.plus(6 * SECOND));
     let mut reporter = Reporter::new(flags);
-    crate::recording::read(&file[..], from, &mut |observation| reporter.observe(observation)).ok()?;
+    evidence::recording::read(&file[..], from, &mut |observation| reporter.observe(observation)).ok()?;
     reporter.render()
 }
 

@@ -3,40 +3,40 @@
 use std::hint::black_box;
 use std::ops::ControlFlow;
 
-use crate::analysis::{Analyzer, Options};
-use crate::model::{Fact, Observation, SECOND, Time};
-use crate::render::html::{self, History};
-use crate::render::text::{self, Style};
-use crate::render::{json, markdown};
-use crate::report::Report;
+use evidence::{Fact, Observation, SECOND, Time};
+use judge::{Analyzer, Options};
+use report::Report;
+use report::render::html::{self, History};
+use report::render::text::{self, Style};
+use report::render::{json, markdown};
 
 /// Stands for the command line: the bits of an input's first byte.
 #[derive(Clone, Copy)]
-pub struct Flags(pub u8);
+pub(super) struct Flags(pub u8);
 
 impl Flags {
-    pub const HTML: u8 = 1;
-    pub const FROM: u8 = 2;
-    pub const TO: u8 = 4;
-    pub const WAL_DIR: u8 = 8;
+    pub(super) const HTML: u8 = 1;
+    pub(super) const FROM: u8 = 2;
+    pub(super) const TO: u8 = 4;
+    pub(super) const WAL_DIR: u8 = 8;
 
-    pub fn has(self, flag: u8) -> bool {
+    pub(super) fn has(self, flag: u8) -> bool {
         self.0 & flag != 0
     }
 }
 
-pub struct Reporter {
+pub(super) struct Reporter {
     flags: Flags,
     analyzer: Option<Analyzer>,
     history: History,
 }
 
 impl Reporter {
-    pub fn new(flags: Flags) -> Self {
+    pub(super) fn new(flags: Flags) -> Self {
         Self { flags, analyzer: None, history: History::default() }
     }
 
-    pub fn observe(&mut self, observation: &Observation) -> ControlFlow<()> {
+    pub(super) fn observe(&mut self, observation: &Observation) -> ControlFlow<()> {
         if let Some(analyzer) = &mut self.analyzer {
             return analyzer.observe(observation, &mut self.history);
         }
@@ -52,7 +52,7 @@ impl Reporter {
         ControlFlow::Continue(())
     }
 
-    pub fn render(self) -> Option<()> {
+    pub(super) fn render(self) -> Option<()> {
         let report = self.analyzer?.findings().map(Report::of)?;
         if self.flags.has(Flags::HTML) {
             black_box(html::document(&report, self.history));

@@ -7,11 +7,12 @@ use std::collections::BTreeMap;
 use std::io::{self, Read};
 
 use bytes::{Buf, BufMut};
+use evidence::wal::Follower;
+use evidence::{Lsn, Observation, Sizes, WalPage};
+use judge::predict::{Predictor, Standby};
+use pg::wal::{Scanner, Segments, record_name};
 
 use super::{PART, Target, files, split};
-use crate::model::{Lsn, Observation, Sizes, WalPage};
-use crate::predict::{Predictor, Standby};
-use crate::wal::{Follower, Scanner, Segments, record_name};
 
 pub(super) const TARGET: Target = Target { name: "wal", run, seeds };
 

@@ -1,6 +1,6 @@
 //! Knows which file each of the startup process's descriptors stood for, at the point that the stream has reached.
 
-use crate::model::File;
+use evidence::File;
 
 /// Bounds the table. The kernel's own default limit is this.
 const MOST_DESCRIPTORS: usize = 1 << 20;
@@ -13,7 +13,7 @@ struct Listing {
 }
 
 #[derive(Default)]
-pub struct Descriptors {
+pub(super) struct Descriptors {
     files: Vec<Option<File>>,
     listing: Option<Listing>,
 }
@@ -27,12 +27,12 @@ fn put(files: &mut Vec<Option<File>>, fd: i32, file: Option<File>) {
 
 impl Descriptors {
     #[inline]
-    pub fn file(&self, fd: i32) -> Option<File> {
+    pub(super) fn file(&self, fd: i32) -> Option<File> {
         *self.files.get(fd as usize)?
     }
 
     /// An open or a close ended at `stamp`.
-    pub fn change(&mut self, fd: i32, file: Option<File>, stamp: u64) {
+    pub(super) fn change(&mut self, fd: i32, file: Option<File>, stamp: u64) {
         put(&mut self.files, fd, file);
         if let Some(listing) = self.listing.as_mut().filter(|listing| stamp >= listing.span.0) {
             put(&mut listing.files, fd, None);
@@ -40,23 +40,23 @@ impl Descriptors {
     }
 
     /// Opens and closes may have been lost.
-    pub fn forget(&mut self) {
+    pub(super) fn forget(&mut self) {
         *self = Self::default();
     }
 
-    pub fn listed(&mut self, span: (u64, u64), open: Vec<(i32, File)>) {
+    pub(super) fn listed(&mut self, span: (u64, u64), open: Vec<(i32, File)>) {
         let mut files = Vec::new();
         open.into_iter().for_each(|(fd, file)| put(&mut files, fd, Some(file)));
         self.listing = Some(Listing { span, files });
     }
 
-    pub fn awaits_listing(&self) -> bool {
+    pub(super) fn awaits_listing(&self) -> bool {
         self.listing.is_some()
     }
 
     /// The stream has reached `stamp`.
     #[inline]
-    pub fn reach(&mut self, stamp: u64) {
+    pub(super) fn reach(&mut self, stamp: u64) {
         if let Some(listing) = self.listing.take_if(|listing| stamp >= listing.span.1) {
             for (fd, file) in (0..).zip(listing.files).filter(|(_, file)| file.is_some()) {
                 put(&mut self.files, fd, file);

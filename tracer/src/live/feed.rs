@@ -5,12 +5,12 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
+use evidence::{EndReason, File, Sample};
 use fadvise_trace_common::Event;
 
 use super::log::Words;
 use super::losses::Losses;
 use super::sequence::{Place, Sequence};
-use crate::model::{EndReason, File, Sample};
 use crate::probe::{Follow, Progress, clock};
 
 /// The events in one message. Its buffer stays small enough for the allocator to reuse.
@@ -20,7 +20,7 @@ const QUEUE_BYTES: usize = 7 << 20;
 
 /// What an open was for.
 #[derive(Clone, Copy)]
-pub enum Opened {
+pub(super) enum Opened {
     File(File),
     /// A configuration file: the process is reloading its settings.
     Configuration,
@@ -30,7 +30,7 @@ pub enum Opened {
 }
 
 #[derive(Default)]
-pub struct Batch {
+pub(super) struct Batch {
     pub events: Vec<Event>,
     /// One for each of the events that is [`Event::opened`].
     pub opened: Vec<Opened>,
@@ -38,7 +38,7 @@ pub struct Batch {
 
 /// The state of the startup process once the events before it are in.
 #[derive(Clone, Copy)]
-pub struct Mark {
+pub(super) struct Mark {
     pub stamp: u64,
     pub progress: Option<Progress>,
     /// How far its events have come. The worker has not had all of them if the last batch was dropped.
@@ -47,7 +47,7 @@ pub struct Mark {
     pub receiver_lost: u64,
 }
 
-pub enum Message {
+pub(super) enum Message {
     Batch(Batch),
     Words(Words),
     Tick(Mark),
@@ -67,21 +67,21 @@ impl Message {
 }
 
 /// The receiving end.
-pub struct Messages {
+pub(super) struct Messages {
     receiver: Receiver<Message>,
     queued_bytes: Arc<AtomicUsize>,
 }
 
 impl Messages {
     /// `None` if the feed is gone.
-    pub fn next(&self) -> Option<Message> {
+    pub(super) fn next(&self) -> Option<Message> {
         self.receiver.recv().ok().inspect(|message| _ = self.queued_bytes.fetch_sub(message.bytes(), Relaxed))
     }
 }
 
 /// What a feed is made of.
 #[derive(Clone)]
-pub struct Sources {
+pub(super) struct Sources {
     pub startup: Arc<Follow>,
     pub receiver: Arc<Follow>,
     /// That of `receiver` before this trace.
@@ -91,7 +91,7 @@ pub struct Sources {
 }
 
 /// The sending end. It never waits.
-pub struct Feed {
+pub(super) struct Feed {
     sources: Sources,
     pub slots: [u8; 2],
     sender: Sender<Message>,
@@ -107,7 +107,7 @@ pub struct Feed {
 
 impl Feed {
     /// The startup process's slot must have been started.
-    pub fn new(sources: Sources) -> (Self, Messages) {
+    pub(super) fn new(sources: Sources) -> (Self, Messages) {
         let ((sender, receiver), queued_bytes) = (channel(), Arc::<AtomicUsize>::default());
         let messages = Messages { receiver, queued_bytes: queued_bytes.clone() };
         let feed = Self {
@@ -124,7 +124,7 @@ impl Feed {
         (feed, messages)
     }
 
-    pub fn before_drain(&mut self) {
+    pub(super) fn before_drain(&mut self) {
         let Sources { startup, receiver, .. } = &self.sources;
         self.refused = startup.refused();
         // The worker may give the slot to a new walreceiver at any time.
@@ -134,7 +134,7 @@ impl Feed {
 
     /// Takes a row of events from the ring.
     #[inline]
-    pub fn push(&mut self, row: &[Event], path: Option<&str>) {
+    pub(super) fn push(&mut self, row: &[Event], path: Option<&str>) {
         let of_startup = row.first().is_some_and(|event| event.slot == self.slots[0]);
         let new = if of_startup {
             self.sequence.sent(row)
@@ -146,7 +146,7 @@ impl Feed {
     }
 
     /// Takes the events that the startup process has not sent, and hands all over.
-    pub fn after_drain(&mut self) {
+    pub(super) fn after_drain(&mut self) {
         let staged = self.sequence.left_behind(self.sources.startup.staged(), self.refused);
         self.add(&staged, None);
         if let Some((generation, refused)) = self.receiver_refused {
@@ -156,7 +156,7 @@ impl Feed {
     }
 
     /// Takes a message from the probes, if it is this server's. It gives way to the events.
-    pub fn pass_on(&self, message: &fadvise_trace_common::Message) {
+    pub(super) fn pass_on(&self, message: &fadvise_trace_common::Message) {
         let Sources { startup, receiver, .. } = &self.sources;
         let is_ours = [startup, receiver].iter().any(|it| it.index() == message.slot)
             && (message.slot != startup.index() || message.generation == startup.generation());
@@ -213,14 +213,14 @@ impl Feed {
     }
 
     /// A worker that is too far behind for a tick does without it.
-    pub fn tick(&self) {
+    pub(super) fn tick(&self) {
         if self.has_room() {
             self.send(Message::Tick(self.mark()));
         }
     }
 
     /// Stops following the process.
-    pub fn end(self, reason: EndReason) {
+    pub(super) fn end(self, reason: EndReason) {
         self.send(Message::End(self.mark(), reason));
         self.sources.startup.stop();
     }

@@ -1,7 +1,8 @@
 //! Decides when `--probes auto` has the probes on: from the first sign of trouble until a calm spell has passed.
 
-use crate::model::SECOND;
-use crate::report::Cause;
+use evidence::SECOND;
+use report::Cause;
+
 use crate::server::Ease;
 
 /// WAL that waits for this long is a backlog, and no burst of work.
@@ -17,7 +18,7 @@ const LISTEN_EVERY: u64 = 3600 * SECOND;
 
 /// Times are those of the probes' clock.
 #[derive(Default)]
-pub struct Gate {
+pub(super) struct Gate {
     /// Until when the probes are, or were, wanted.
     until: Option<u64>,
     spell: u64,
@@ -30,11 +31,11 @@ pub struct Gate {
 }
 
 impl Gate {
-    pub fn is_open(&self, now: u64) -> bool {
+    pub(super) fn is_open(&self, now: u64) -> bool {
         self.until.is_some_and(|until| now < until)
     }
 
-    pub fn trouble(&mut self, now: u64) {
+    pub(super) fn trouble(&mut self, now: u64) {
         self.spell = match self.until {
             Some(until) if now < until => self.spell,
             Some(until) if now - until < SOON * self.spell => (2 * self.spell).min(CALM.1),
@@ -43,7 +44,7 @@ impl Gate {
         self.until = Some(now + self.spell);
     }
 
-    pub fn sampled(&mut self, now: u64, ease: Ease) {
+    pub(super) fn sampled(&mut self, now: u64, ease: Ease) {
         self.strained_since = (ease != Ease::Calm).then(|| self.strained_since.unwrap_or(now));
         if ease == Ease::CutOff
             || self.strained_since.is_some_and(|since| now.saturating_sub(since) >= STRAIN)
@@ -53,7 +54,7 @@ impl Gate {
     }
 
     /// Some trouble shows only in the diagnosis, such as a silent link.
-    pub fn diagnosed(&mut self, now: u64, cause: Cause) {
+    pub(super) fn diagnosed(&mut self, now: u64, cause: Cause) {
         match cause {
             Cause::RestoreFailing if self.listened.is_some_and(|then| now - then < LISTEN_EVERY) => {}
             Cause::RestoreFailing => {
@@ -67,7 +68,7 @@ impl Gate {
     }
 
     /// The startup process has read so many bytes from disk since it began.
-    pub fn counted(&mut self, now: u64, bytes: u64) {
+    pub(super) fn counted(&mut self, now: u64, bytes: u64) {
         let Some((then, before)) = self.count.replace((now, bytes)) else { return };
         let flow = now.saturating_sub(then).saturating_mul(READ_BYTES) / SECOND;
         self.excess = self.excess.saturating_add(bytes.saturating_sub(before)).saturating_sub(flow);
@@ -139,7 +140,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(32))]
+        #![proptest_config(xtask::seeded(32))]
 
         #[test]
         fn trouble_at_any_rhythm_opens_it_at_most_once_in_two_minutes(period in 1..400usize) {

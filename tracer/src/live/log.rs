@@ -2,12 +2,11 @@
 
 use std::collections::VecDeque;
 
+use evidence::messages::{Entry, Secrets, Translations};
+use evidence::{Message, SECOND, Speaker, Time, archiver};
 use fadvise_trace_common::{MESSAGE_BYTES, speaker};
+use pg::phrases::{self, Meaning};
 
-use crate::archiver;
-use crate::messages::{Entry, Secrets, Translations};
-use crate::model::{Message, SECOND, Speaker, Time};
-use crate::pg::phrases::{self, Meaning};
 use crate::server::{Catalogs, Target};
 
 /// Bounds the writes of the server itself that wait for a tick, and so those that a recording gets.
@@ -20,7 +19,7 @@ const QUOTED_COMMANDS: [&str; 2] = ["recovery_end_command", "archive_cleanup_com
 const ECHO: u64 = SECOND / 50;
 
 /// One write to the log. Not `Debug`: it may hold a password.
-pub struct Words {
+pub(super) struct Words {
     stamp: u64,
     speaker: Speaker,
     pub bytes: Vec<u8>,
@@ -28,7 +27,7 @@ pub struct Words {
 }
 
 impl Words {
-    pub fn of(message: &fadvise_trace_common::Message) -> Self {
+    pub(super) fn of(message: &fadvise_trace_common::Message) -> Self {
         let speaker = match message.speaker {
             speaker::STARTUP => Speaker::Startup,
             speaker::WALRECEIVER => Speaker::Walreceiver,
@@ -40,7 +39,7 @@ impl Words {
     }
 }
 
-pub struct Log {
+pub(super) struct Log {
     entries: VecDeque<Words>,
     /// What commands have written since the last run ended.
     pieces: VecDeque<Words>,
@@ -54,12 +53,12 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn new(target: &Target) -> Self {
+    pub(super) fn new(target: &Target) -> Self {
         let (entries, pieces, news, secrets, translations) = Default::default();
         Self { entries, pieces, news, secrets, catalogs: Some(target.catalogs()), translations }
     }
 
-    pub fn hear(&mut self, words: Words) {
+    pub(super) fn hear(&mut self, words: Words) {
         let is_command = words.speaker == Speaker::Command;
         // That is no text, and may be WAL.
         if is_command && words.bytes.contains(&0) {
@@ -75,16 +74,16 @@ impl Log {
     }
 
     /// Whether there is anything to tell, so that the secrets have to be up to date.
-    pub fn has_news(&self) -> bool {
+    pub(super) fn has_news(&self) -> bool {
         !self.entries.is_empty() || self.secrets.is_none()
     }
 
-    pub fn confide(&mut self, conninfo: Option<String>) {
+    pub(super) fn confide(&mut self, conninfo: Option<String>) {
         conninfo.inspect(|conninfo| self.secrets.get_or_insert_default().learn(conninfo));
     }
 
     /// The reasons that the run of a command gave, which ended at `stamp`.
-    pub fn end_run(&mut self, stamp: u64) -> Option<String> {
+    pub(super) fn end_run(&mut self, stamp: u64) -> Option<String> {
         let count = self.pieces.iter().take_while(|words| words.stamp <= stamp).count();
         let reasons = self.reasons(count);
         self.pieces.drain(..count);
@@ -93,7 +92,7 @@ impl Log {
     }
 
     /// The messages since the last call that tell of a fault. It may wait for the disk.
-    pub fn take(&mut self, date: impl Fn(u64) -> Time) -> Vec<Message> {
+    pub(super) fn take(&mut self, date: impl Fn(u64) -> Time) -> Vec<Message> {
         let entries = std::mem::take(&mut self.entries);
         let mut messages =
             Vec::from_iter(entries.iter().filter_map(|words| self.message(words, date(words.stamp))));

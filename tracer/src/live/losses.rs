@@ -3,7 +3,7 @@
 use fadvise_trace_common::Event;
 
 /// Follows the serials of the events of one slot, across the processes that it has.
-pub struct Losses {
+pub(super) struct Losses {
     generation: u16,
     /// The serial that comes next. `None` while the slot still has the process of an earlier trace.
     next: Option<u64>,
@@ -12,12 +12,12 @@ pub struct Losses {
 
 impl Losses {
     /// The slot has this generation now, and a process of ours from the next one on.
-    pub fn new(generation: u16) -> Self {
+    pub(super) fn new(generation: u16) -> Self {
         Self { generation, next: None, lost: 0 }
     }
 
     /// Takes a row from the ring, when the slot has the `current` generation.
-    pub fn sent(&mut self, row: &[Event], current: u16) {
+    pub(super) fn sent(&mut self, row: &[Event], current: u16) {
         for event in row {
             self.reach(event.generation, event.serial, current);
             if event.generation == self.generation {
@@ -27,7 +27,7 @@ impl Losses {
     }
 
     /// Every event of a generation before `serial` has come by now, or never will.
-    pub fn reach(&mut self, generation: u16, serial: u64, current: u16) {
+    pub(super) fn reach(&mut self, generation: u16, serial: u64, current: u16) {
         if generation != self.generation && generation == current {
             (self.generation, self.next) = (generation, Some(0));
         }
@@ -44,7 +44,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::seeded(256))]
+        #![proptest_config(xtask::seeded(256))]
 
         #[test]
         fn each_event_is_sent_or_lost(first: u16, processes: Vec<Vec<bool>>) {

@@ -5,7 +5,6 @@ mod feed;
 mod gate;
 mod log;
 mod losses;
-mod metronome;
 mod modeller;
 mod observer;
 mod opening;
@@ -14,8 +13,9 @@ mod restores;
 mod sampler;
 mod sequence;
 mod signals;
-mod standin;
+mod ticks;
 mod translate;
+mod unprobed;
 mod worker;
 
 use std::future::poll_fn;
@@ -25,35 +25,36 @@ use std::task::Poll;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use evidence::EndReason;
 use fadvise_trace_common::SLOTS;
+use report::Report;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::runtime::{Handle, Runtime};
 use tokio::sync::oneshot;
 
 use self::feed::Sources;
-use self::metronome::Metronome;
 use self::observer::Observer;
 use self::opening::{Opening, Trace};
-pub use self::probing::Mode;
 use self::probing::Probing;
 use self::sampler::Sampler;
-pub use self::signals::Signals;
-pub use self::worker::Audience;
+use self::ticks::Ticks;
 use self::worker::Worker;
-use crate::model::EndReason;
 use crate::names::Lookup;
 use crate::probe::{Probes, clock};
-use crate::recording::Recorder;
-use crate::report::Report;
+use crate::recorder::Recorder;
 use crate::server::Target;
 use crate::sql::{Login, PrimaryEnd};
+
+pub(crate) use self::probing::Mode;
+pub(crate) use self::signals::Signals;
+pub(crate) use self::worker::Audience;
 
 const NO_RESOURCES: &str =
     "out of memory, threads or open files. Raise this process's limits. The kernel said";
 
 /// Runs `work` to its end on this thread. Work that is still blocked then, such as a hung login, is left behind.
-pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+pub(crate) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime: Runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().context(NO_RESOURCES)?;
     let result = runtime.block_on(work);
@@ -62,32 +63,32 @@ pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 }
 
 /// Gives a trace's report once it has ended and its recording is safe.
-pub type Outcome = oneshot::Receiver<Report>;
+pub(crate) type Outcome = oneshot::Receiver<Report>;
 
 /// One set of probes, and the servers that it follows.
-pub struct Tracer {
+pub(crate) struct Tracer {
     probes: Probes,
     mode: Mode,
     ring: Option<AsyncFd<OwnedFd>>,
     openings: Vec<Opening>,
     traces: Vec<Trace>,
-    ticks: Metronome,
+    ticks: Ticks,
     interval: Duration,
     /// The primary, if the user has named it.
     login: Option<Login>,
 }
 
 impl Tracer {
-    pub fn new(probes: Probes, mode: Mode, interval: Duration, login: Option<Login>) -> Result<Self> {
+    pub(crate) fn new(probes: Probes, mode: Mode, interval: Duration, login: Option<Login>) -> Result<Self> {
         let ring = probes.ring().map(readable).transpose().context(NO_RESOURCES)?;
-        let (openings, traces, ticks) = (Vec::new(), Vec::new(), Metronome::new(interval));
+        let (openings, traces, ticks) = (Vec::new(), Vec::new(), Ticks::new(interval));
         Ok(Self { probes, mode, ring, openings, traces, ticks, interval, login })
     }
 
     /// Begins to trace a server. It ends when the startup process exits, or with [`Self::finish`].
     ///
     /// It touches no file: the server's own thread has the probes follow it, and then tells the audience.
-    pub fn attach(
+    pub(crate) fn attach(
         &mut self,
         target: Target,
         recorder: Option<Recorder>,
@@ -123,12 +124,12 @@ impl Tracer {
     }
 
     /// Whether some server's thread has yet to begin its trace.
-    pub fn is_attaching(&self) -> bool {
+    pub(crate) fn is_attaching(&self) -> bool {
         !self.openings.is_empty()
     }
 
     /// Waits for the next thing to do, and does it. Nothing is lost if the wait is cancelled.
-    pub async fn turn(&mut self) {
+    pub(crate) async fn turn(&mut self) {
         let exited = poll_fn(|context| {
             let exited = self.traces.iter().position(|trace| trace.exit.poll_read_ready(context).is_ready());
             exited.map_or(Poll::Pending, Poll::Ready)
@@ -155,7 +156,7 @@ impl Tracer {
     }
 
     /// Ends every trace, and unloads the probes.
-    pub fn finish(mut self, reason: EndReason) {
+    pub(crate) fn finish(mut self, reason: EndReason) {
         self.traces.extend(self.openings.drain(..).map(Opening::into_trace));
         while !self.traces.is_empty() {
             self.end(0, reason);

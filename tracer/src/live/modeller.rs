@@ -1,10 +1,11 @@
 //! Runs the model of `assess` on the WAL that replay has just applied, for a trace without probes.
 
-use crate::model::{Lsn, Predicted, Sample, Server, Settings, Storage, WalPage};
-use crate::pg::PREFETCH_SINCE;
-use crate::predict::{Prediction, Predictor, Standby};
+use evidence::{Lsn, Predicted, Sample, Server, Settings, Storage, WalPage};
+use judge::predict::{Prediction, Predictor, Standby};
+use pg::PREFETCH_SINCE;
+use pg::wal::Scanner;
+
 use crate::server::Segments;
-use crate::wal::Scanner;
 
 /// What the real page cache holds is not known, so the model's keeps little more than what was just read. The analysis
 /// holds the result against the bytes that replay did read.
@@ -14,7 +15,7 @@ const MOST_BUFFER_BYTES: u64 = 1 << 30;
 /// Bounds the work of one tick. The WAL before that is a gap.
 const MOST_BYTES: u64 = 256 << 20;
 
-pub struct Modeller {
+pub(super) struct Modeller {
     standby: Standby,
     predictor: Predictor,
     scanner: Scanner,
@@ -24,7 +25,7 @@ pub struct Modeller {
 
 impl Modeller {
     /// The standby to model. `None` if it does not prefetch.
-    pub fn standby(
+    pub(super) fn standby(
         server: &Server,
         settings: &Settings,
         buffers: Option<u32>,
@@ -47,7 +48,7 @@ impl Modeller {
     }
 
     /// Keeps the model that there is, unless it is of another standby. A new one begins `from` there.
-    pub fn renew(model: &mut Option<Self>, standby: Option<Standby>, from: Option<Lsn>) {
+    pub(super) fn renew(model: &mut Option<Self>, standby: Option<Standby>, from: Option<Lsn>) {
         if model.as_ref().map(|model| model.standby) != standby {
             *model = standby.map(|standby| Self {
                 standby,
@@ -59,7 +60,7 @@ impl Modeller {
     }
 
     /// `None` if replay has finished no page since the last call.
-    pub fn follow(&mut self, sample: &Sample, segments: &mut Segments) -> Option<Predicted> {
+    pub(super) fn follow(&mut self, sample: &Sample, segments: &mut Segments) -> Option<Predicted> {
         let (end, timeline) = (page_of(sample.replayed?, &self.standby), sample.timeline?);
         let first = self.next.replace(end).filter(|&first| first < end)?;
         let mut at = first.max(Lsn(end.0.saturating_sub(MOST_BYTES)));

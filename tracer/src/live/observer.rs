@@ -2,31 +2,32 @@
 
 use std::collections::BTreeSet;
 
+use evidence::wal::Follower;
+use evidence::{
+    Call, CallInProgress, Clock, Evidence, Fact, File, Object, Observation, Operation, Relation, Restore,
+    SECOND, Sample, Server, Settings, Setup, Source, Start, Storage, Tick, Time,
+};
+use judge::prefetch::verdict::REAL_BACKLOG;
+use pg::PREFETCH_SINCE;
+use report::Cause;
+
 use super::feed::{Batch, Mark, Opened};
 use super::log::{Log, Words};
 use super::modeller::Modeller;
 use super::probing::{Mode, Probing};
 use super::sampler::{NEAR, Sampler};
-use super::standin::StandIn;
 use super::translate::{Item, Translator};
-use crate::analysis::verdict::REAL_BACKLOG;
-use crate::model::{
-    Call, CallInProgress, Clock, Evidence, Fact, File, Object, Observation, Operation, Relation, Restore,
-    SECOND, Sample, Server, Settings, Setup, Source, Start, Storage, Tick, Time,
-};
+use super::unprobed::Unprobed;
 use crate::output::say;
-use crate::pg::PREFETCH_SINCE;
 use crate::probe::{self, clock};
-use crate::report::Cause;
 use crate::server::{Ease, PRIVILEGES, Segments};
-use crate::wal::Follower;
 
 /// How often to look for changed limits while replay reads from disk,
 const SURVEY_BUSY: u64 = SECOND;
 /// and otherwise. It is the dearest part of an idle trace.
 const SURVEY_IDLE: u64 = 10 * SECOND;
 
-pub struct Observer {
+pub(super) struct Observer {
     sampler: Sampler,
     server: Server,
     began: u64,
@@ -34,7 +35,7 @@ pub struct Observer {
     /// Whether the last try to attach the programs failed.
     refused: bool,
     unannounced: bool,
-    stand_in: StandIn,
+    unprobed: Unprobed,
     /// How many of the walreceiver's events the stream has said to be lost.
     receiver_lost: u64,
     translator: Translator,
@@ -57,7 +58,7 @@ pub struct Observer {
 
 impl Observer {
     /// `blind_to_disk` is why the probes cannot see disk reads, if they cannot.
-    pub fn new(sampler: Sampler, probing: Probing, blind_to_disk: Option<String>) -> Self {
+    pub(super) fn new(sampler: Sampler, probing: Probing, blind_to_disk: Option<String>) -> Self {
         let mut target = sampler.target();
         let translator = Translator::new(&target, probing.assign(&target), blind_to_disk.is_none());
         let (server, segments, log) = (target.server().clone(), target.segments(), Log::new(&target));
@@ -83,7 +84,7 @@ impl Observer {
             probing,
             refused: false,
             unannounced: false,
-            stand_in: StandIn::default(),
+            unprobed: Unprobed::default(),
             receiver_lost: 0,
             blind_to_disk,
             surveyed: 0,
@@ -112,7 +113,12 @@ impl Observer {
     }
 
     /// Turns the probes on or off after the tick at `stamp`, as the gate wants them.
-    pub fn heed_gate(&mut self, stamp: u64, cause: Option<Cause>, emit: &mut impl FnMut(&Observation)) {
+    pub(super) fn heed_gate(
+        &mut self,
+        stamp: u64,
+        cause: Option<Cause>,
+        emit: &mut impl FnMut(&Observation),
+    ) {
         let (mut gate, now) = (self.sampler.gate(), clock::now());
         cause.into_iter().for_each(|cause| gate.diagnosed(now, cause));
         let wanted = gate.is_open(now);
@@ -139,35 +145,35 @@ impl Observer {
         }
     }
 
-    pub fn mode(&self) -> Mode {
+    pub(super) fn mode(&self) -> Mode {
         self.probing.mode
     }
 
-    pub fn start(&self) -> Start {
+    pub(super) fn start(&self) -> Start {
         let (at, server) = (self.date(self.began), self.server.clone());
         let source = if self.probing.mode == Mode::Never { Source::Sampling } else { Source::Ebpf };
         Start { at, clock: Clock::Utc, source, timed: true, server }
     }
 
     /// The state at the start.
-    pub fn open(&mut self, emit: &mut impl FnMut(&Observation)) {
+    pub(super) fn open(&mut self, emit: &mut impl FnMut(&Observation)) {
         let (at, mut sample) = (self.date(self.began), self.sampler.target().sample());
         if !self.probing.is_on() {
             emit(&Fact::Probes { at, attached: false }.into());
             sample.read_bytes = self.sampler.target().read_bytes();
         }
-        self.stand_in.begin(&sample);
+        self.unprobed.begin(&sample);
         self.follow_receiver();
         self.survey(self.began, emit);
         self.tell(emit);
         emit(&Fact::Tick(Tick { at, call: None, sample: Some(sample) }).into());
     }
 
-    pub fn date(&self, stamp: u64) -> Time {
+    pub(super) fn date(&self, stamp: u64) -> Time {
         self.translator.calendar.date(stamp)
     }
 
-    pub fn batch(&mut self, batch: &Batch, emit: &mut impl FnMut(&Observation)) {
+    pub(super) fn batch(&mut self, batch: &Batch, emit: &mut impl FnMut(&Observation)) {
         self.announce(emit);
         self.survey_new_tablespaces(batch, emit);
         self.read_disk = self.read_disk || batch.events.iter().any(|event| event.disk_bytes > 0);
@@ -196,7 +202,7 @@ impl Observer {
         self.items = items;
     }
 
-    pub fn hear(&mut self, words: Words) {
+    pub(super) fn hear(&mut self, words: Words) {
         self.log.hear(words);
     }
 
@@ -217,7 +223,7 @@ impl Observer {
         }
     }
 
-    pub fn tick(&mut self, mark: &Mark, emit: &mut impl FnMut(&Observation)) {
+    pub(super) fn tick(&mut self, mark: &Mark, emit: &mut impl FnMut(&Observation)) {
         let timely = clock::now().saturating_sub(mark.stamp) < NEAR;
         let (at, sample) = (self.date(mark.stamp), self.sampler.take(mark.stamp));
         let probed = mark.stamp >= self.translator.began || self.probing.mode == Mode::Always;
@@ -263,17 +269,17 @@ impl Observer {
         sample: &Sample,
         emit: &mut impl FnMut(&Observation),
     ) -> Option<CallInProgress> {
-        self.read_disk |= self.stand_in.has_read(sample);
+        self.read_disk |= self.unprobed.has_read(sample);
         if self.probing.mode == Mode::Never {
             let standby = || {
                 let buffers = self.sampler.target().buffers();
                 Modeller::standby(&self.server, &self.settings, buffers, self.storage.first())
             };
-            if let Some(predicted) = self.stand_in.predict(sample, standby, &mut self.segments) {
+            if let Some(predicted) = self.unprobed.predict(sample, standby, &mut self.segments) {
                 emit(&Fact::Predicted(predicted).into());
             }
         }
-        self.stand_in.call(at, sample)
+        self.unprobed.call(at, sample)
     }
 
     fn look_back(&self) -> u32 {

@@ -14,13 +14,13 @@ use tokio::sync::oneshot;
 use super::feed::{Feed, Messages, Sources};
 
 /// A server that the probes follow.
-pub struct Trace {
+pub(super) struct Trace {
     pub feed: Feed,
     pub exit: AsyncFd<OwnedFd>,
 }
 
 /// The side of the thread that drains the ring.
-pub struct Opening {
+pub(super) struct Opening {
     sources: Sources,
     /// That of the slot's last process, whose events may still be in the ring.
     old_generation: u16,
@@ -31,21 +31,21 @@ pub struct Opening {
 }
 
 /// The side of the server's thread.
-pub struct Handover {
+pub(super) struct Handover {
     started: oneshot::Sender<()>,
     messages: mpsc::Receiver<Messages>,
 }
 
 impl Handover {
     /// Says that the slot has been started. Its messages come through the result.
-    pub fn started(self) -> mpsc::Receiver<Messages> {
+    pub(super) fn started(self) -> mpsc::Receiver<Messages> {
         let _ = self.started.send(());
         self.messages
     }
 }
 
 impl Opening {
-    pub fn new(sources: Sources, exit: AsyncFd<OwnedFd>) -> (Self, Handover) {
+    pub(super) fn new(sources: Sources, exit: AsyncFd<OwnedFd>) -> (Self, Handover) {
         let ((tell, started), (messages, taken)) = (oneshot::channel(), mpsc::channel());
         let old_generation = sources.startup.generation();
         let opening = Self { sources, old_generation, exit, started, messages, feed: None };
@@ -53,12 +53,12 @@ impl Opening {
     }
 
     /// Must not be called again once it is true. A thread that has died counts too: its end is seen elsewhere.
-    pub fn has_started(&mut self, context: &mut Context<'_>) -> bool {
+    pub(super) fn has_started(&mut self, context: &mut Context<'_>) -> bool {
         Pin::new(&mut self.started).poll(context).is_ready()
     }
 
     /// The feed for an event, if it is this server's.
-    pub fn feed_for(&mut self, event: &Event) -> Option<&mut Feed> {
+    pub(super) fn feed_for(&mut self, event: &Event) -> Option<&mut Feed> {
         let ours = [self.sources.startup.index(), self.sources.receiver.index()].contains(&event.slot);
         if ours && self.feed.is_none() && self.sources.startup.generation() != self.old_generation {
             self.feed = Some(self.connect());
@@ -66,7 +66,7 @@ impl Opening {
         self.feed.as_mut().filter(|_| ours)
     }
 
-    pub fn into_trace(mut self) -> Trace {
+    pub(super) fn into_trace(mut self) -> Trace {
         Trace { feed: self.feed.take().unwrap_or_else(|| self.connect()), exit: self.exit }
     }
 

@@ -9,7 +9,7 @@ use crate::server::{Identity, Target};
 
 /// When the probes are on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Mode {
+pub(crate) enum Mode {
     Always,
     Auto,
     Never,
@@ -17,7 +17,7 @@ pub enum Mode {
 
 impl Mode {
     /// What to tell at the start of a trace.
-    pub fn describe(self) -> Option<&'static str> {
+    pub(crate) fn describe(self) -> Option<&'static str> {
         match self {
             Self::Always => None,
             Self::Auto => Some("attached only while there is trouble"),
@@ -26,7 +26,7 @@ impl Mode {
     }
 }
 
-pub struct Probing {
+pub(super) struct Probing {
     pub mode: Mode,
     startup: Arc<Follow>,
     receiver: Arc<Follow>,
@@ -37,13 +37,18 @@ pub struct Probing {
 
 impl Probing {
     /// With [`Mode::Always`], it fails if the programs cannot be attached.
-    pub fn new(mode: Mode, startup: Arc<Follow>, receiver: Arc<Follow>, switch: Switch) -> Result<Self> {
+    pub(super) fn new(
+        mode: Mode,
+        startup: Arc<Follow>,
+        receiver: Arc<Follow>,
+        switch: Switch,
+    ) -> Result<Self> {
         let hold = (mode == Mode::Always).then(|| switch.hold()).transpose()?;
         Ok(Self { mode, startup, receiver, followed_receiver: None, switch, hold })
     }
 
     /// Returns the slot and the generation of the startup process's events.
-    pub fn assign(&self, target: &Target) -> (u8, u16) {
+    pub(super) fn assign(&self, target: &Target) -> (u8, u16) {
         let generation = self.startup.assign(target.identity(), Role::Startup);
         // A page that is larger than a block can be in the cache with parts of it still unread.
         let whole_pages = rustix::param::page_size() <= target.server().sizes.block_bytes as usize;
@@ -53,11 +58,11 @@ impl Probing {
         (self.startup.index(), generation)
     }
 
-    pub fn is_on(&self) -> bool {
+    pub(super) fn is_on(&self) -> bool {
         self.hold.is_some()
     }
 
-    pub fn begin(&mut self, target: &Target) -> Result<()> {
+    pub(super) fn begin(&mut self, target: &Target) -> Result<()> {
         self.hold = Some(self.switch.hold()?);
         // Without the programs, nothing has let go of a process that has exited, and its pid may be another's.
         if target.is_gone() {
@@ -72,19 +77,19 @@ impl Probing {
         Ok(())
     }
 
-    pub fn end(&mut self) {
+    pub(super) fn end(&mut self) {
         self.startup.stop();
         self.receiver.stop();
         (self.followed_receiver, self.hold) = (None, None);
     }
 
     /// The address moves just after the process starts.
-    pub fn find_wait_event(&self, target: &Target) {
+    pub(super) fn find_wait_event(&self, target: &Target) {
         self.startup.set_wait_event_address(target.wait_event_address());
     }
 
     /// Has the probes follow the walreceiver of the last sample.
-    pub fn follow_receiver(&mut self, target: &Target) {
+    pub(super) fn follow_receiver(&mut self, target: &Target) {
         let receiver = target.walreceiver().filter(|_| self.is_on());
         if std::mem::replace(&mut self.followed_receiver, receiver) != receiver {
             self.receiver.stop();

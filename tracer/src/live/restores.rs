@@ -6,15 +6,15 @@
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
+use evidence::{File, Object, Outcome, Sizes, WalPage};
 use fadvise_trace_common::{Event, kind};
 
 use super::feed::Opened;
-use crate::model::{File, Object, Outcome, Sizes, WalPage};
 
 /// Bounds the runs that wait for a tick.
 const MOST_RUNS: usize = 256;
 
-pub struct Run {
+pub(super) struct Run {
     /// The stamp of its end.
     pub ended: u64,
     /// `None` if it was for a timeline's history, or was another command.
@@ -23,7 +23,7 @@ pub struct Run {
 }
 
 #[derive(Default)]
-pub struct Restores {
+pub(super) struct Restores {
     /// The last run, until the file that it was for is known.
     latest: Option<Run>,
     pub runs: Vec<Run>,
@@ -31,7 +31,7 @@ pub struct Restores {
 
 impl Restores {
     /// A wait for a child has ended. One that began before the trace has no status.
-    pub fn waited(&mut self, event: &Event) {
+    pub(super) fn waited(&mut self, event: &Event) {
         let status =
             i32::try_from(event.offset).ok().filter(|_| event.kind == kind::WAIT).map(ExitStatus::from_raw);
         let exit = status.and_then(|status| Some(Outcome::Exit(status.code()? as u8)));
@@ -44,7 +44,7 @@ impl Restores {
         });
     }
 
-    pub fn opened(&mut self, opened: Opened, sizes: &Sizes) {
+    pub(super) fn opened(&mut self, opened: Opened, sizes: &Sizes) {
         let Some(run) = &mut self.latest else { return };
         match opened {
             Opened::Restored => run.outcome = Outcome::Fetched,

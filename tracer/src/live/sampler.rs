@@ -9,15 +9,16 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use evidence::{Glimpse, SECOND, Sample};
+
 use super::Mode;
 use super::gate::Gate;
-use super::metronome::Pace;
-use crate::model::{Glimpse, SECOND, Sample};
+use super::ticks::Pace;
 use crate::probe::clock;
 use crate::server::{Ease, Target};
 
 /// A sample serves a tick that is at most this much older.
-pub const NEAR: u64 = SECOND / 10;
+pub(super) const NEAR: u64 = SECOND / 10;
 /// How often a calm standby's disk reads are counted. It bounds how much of a flood the probes miss, and is most of
 /// what `auto` costs.
 const COUNT_EVERY: Duration = Duration::from_millis(100);
@@ -32,7 +33,7 @@ struct Shared {
     probed: AtomicBool,
 }
 
-pub struct Sampler {
+pub(super) struct Sampler {
     shared: Arc<Shared>,
     /// One for each tick, with that tick's stamp. There is no sample if it would have come too late.
     samples: Receiver<(u64, Option<Sample>)>,
@@ -40,7 +41,7 @@ pub struct Sampler {
 
 impl Sampler {
     /// Takes a sample for each stamp that is sent to it, until the sender is gone.
-    pub fn start(target: Target, mode: Mode, pace: Pace) -> std::io::Result<(Self, Sender<u64>)> {
+    pub(super) fn start(target: Target, mode: Mode, pace: Pace) -> std::io::Result<(Self, Sender<u64>)> {
         let ((ticks, due), (taken, samples)) = (channel::<u64>(), channel());
         let probed = AtomicBool::new(mode == Mode::Always);
         let shared = Arc::new(Shared { target: Mutex::new(target), gate: Mutex::default(), probed });
@@ -55,20 +56,20 @@ impl Sampler {
     }
 
     /// No sample is taken while this is held, so neither WAL may be read nor output written meanwhile.
-    pub fn target(&self) -> MutexGuard<'_, Target> {
+    pub(super) fn target(&self) -> MutexGuard<'_, Target> {
         lock(&self.shared.target)
     }
 
-    pub fn gate(&self) -> MutexGuard<'_, Gate> {
+    pub(super) fn gate(&self) -> MutexGuard<'_, Gate> {
         lock(&self.shared.gate)
     }
 
-    pub fn set_probed(&self, probed: bool) {
+    pub(super) fn set_probed(&self, probed: bool) {
         self.shared.probed.store(probed, Relaxed);
     }
 
     /// The sample for a tick. Those for earlier ticks are dropped.
-    pub fn take(&self, stamp: u64) -> Option<Sample> {
+    pub(super) fn take(&self, stamp: u64) -> Option<Sample> {
         let patience = || Duration::from_nanos((stamp + 2 * NEAR).saturating_sub(clock::now()));
         let mut samples = std::iter::from_fn(|| self.samples.recv_timeout(patience()).ok());
         samples.find(|(of, _)| *of >= stamp)?.1

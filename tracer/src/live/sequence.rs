@@ -4,7 +4,7 @@ use fadvise_trace_common::{Event, kind};
 
 /// A place in a process's events: how many came before it, lost or not.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Place {
+pub(super) struct Place {
     pub events: u64,
     /// It wraps.
     pub prefetches: u32,
@@ -12,32 +12,32 @@ pub struct Place {
 
 impl Place {
     #[inline]
-    pub fn before(event: &Event) -> Self {
+    pub(super) fn before(event: &Event) -> Self {
         Self { events: event.serial, prefetches: event.prefetches }
     }
 
     #[inline]
-    pub fn after(event: &Event) -> Self {
+    pub(super) fn after(event: &Event) -> Self {
         let prefetches = event.prefetches.wrapping_add((event.kind == kind::PREFETCH).into());
         Self { events: event.serial + 1, prefetches }
     }
 }
 
 /// Lets each event pass once, in the order in which they were made.
-pub struct Sequence {
+pub(super) struct Sequence {
     generation: u16,
     /// After the last that passed.
     pub place: Place,
 }
 
 impl Sequence {
-    pub fn new(generation: u16) -> Self {
+    pub(super) fn new(generation: u16) -> Self {
         Self { generation, place: Place::default() }
     }
 
     /// The part of a row from the ring that is new.
     #[inline]
-    pub fn sent<'a>(&mut self, row: &'a [Event]) -> &'a [Event] {
+    pub(super) fn sent<'a>(&mut self, row: &'a [Event]) -> &'a [Event] {
         let first = row.iter().position(|event| self.is_new(event));
         let new = first.map_or(&[][..], |first| &row[first..]);
         self.place = new.last().map_or(self.place, Place::after);
@@ -48,7 +48,7 @@ impl Sequence {
     ///
     /// Below `refused`, what is lacking was lost. From there on it is in the ring or on its way. An open comes only
     /// through the ring, with its path.
-    pub fn left_behind(&mut self, mut staged: Vec<Event>, refused: u64) -> Vec<Event> {
+    pub(super) fn left_behind(&mut self, mut staged: Vec<Event>, refused: u64) -> Vec<Event> {
         staged.sort_unstable_by_key(|event| event.serial);
         staged.retain(|event| {
             let is_next = self.is_new(event) && event.serial <= self.place.events.max(refused);
@@ -157,7 +157,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(256))]
+        #![proptest_config(xtask::seeded(256))]
 
         #[test]
         fn each_event_passes_once_and_in_order_unless_the_ring_refused_it(steps in steps()) {

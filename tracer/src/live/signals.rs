@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-pub struct Signals([Signal; 3]);
+pub(crate) struct Signals([Signal; 3]);
 
 impl Signals {
     /// From here on, SIGINT, SIGTERM and SIGHUP no longer kill the process.
-    pub fn catch() -> Result<Self> {
+    pub(crate) fn catch() -> Result<Self> {
         let catch = |kind| signal(kind).context("cannot catch signals");
         Ok(Self([
             catch(SignalKind::interrupt())?,
@@ -18,7 +18,7 @@ impl Signals {
         ]))
     }
 
-    pub async fn next(&mut self) {
+    pub(crate) async fn next(&mut self) {
         let [interrupt, terminate, hangup] = &mut self.0;
         tokio::select! {
             _ = interrupt.recv() => {}
@@ -28,7 +28,7 @@ impl Signals {
     }
 
     /// Waits for a signal that comes later than `pause` from now.
-    pub async fn again_after(&mut self, pause: Duration) {
+    pub(crate) async fn again_after(&mut self, pause: Duration) {
         let began = Instant::now();
         loop {
             self.next().await;

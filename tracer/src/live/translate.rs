@@ -1,21 +1,19 @@
 //! Turns the probes' events into calls on named files, and finds the gaps between them.
 
+use evidence::{Call, File, Gap, Object, Operation, ReceiverCall, SECOND, Sizes, Syscall, Time, WaitEvent};
 use fadvise_trace_common::{Event, kind};
 
 use super::descriptors::Descriptors;
 use super::feed::{Batch, Opened};
 use super::restores::Restores;
 use super::sequence::Place;
-use crate::model::{
-    Call, File, Gap, Object, Operation, ReceiverCall, SECOND, Sizes, Syscall, Time, WaitEvent,
-};
 use crate::probe::clock::{self, Calendar};
 use crate::probe::{self, Progress};
 use crate::server::Target;
 
 const OFF: u64 = u64::MAX;
 
-pub enum Item {
+pub(super) enum Item {
     Call(Call),
     ReceiverCall(ReceiverCall),
     Gap(Gap),
@@ -23,7 +21,7 @@ pub enum Item {
     Reloaded(Time),
 }
 
-pub struct Translator {
+pub(super) struct Translator {
     pub calendar: Calendar,
     sizes: Sizes,
     /// The slot and the generation of the startup process's events.
@@ -44,7 +42,7 @@ pub struct Translator {
 
 impl Translator {
     /// It gives nothing until [`Self::resume`].
-    pub fn new(target: &Target, startup: (u8, u16), probes_see_disk: bool) -> Self {
+    pub(super) fn new(target: &Target, startup: (u8, u16), probes_see_disk: bool) -> Self {
         Self {
             calendar: Calendar::new(),
             sizes: target.server().sizes,
@@ -61,17 +59,17 @@ impl Translator {
     }
 
     /// The probes must be following the process already.
-    pub fn resume(&mut self, target: &Target) {
+    pub(super) fn resume(&mut self, target: &Target) {
         self.list(target);
         self.began = self.listed;
     }
 
-    pub fn pause(&mut self) {
+    pub(super) fn pause(&mut self) {
         self.descriptors.forget();
         (self.began, self.unlisted, self.reloading, self.restores) = (OFF, false, false, Restores::default());
     }
 
-    pub fn translate(&mut self, batch: &Batch, target: &Target, items: &mut Vec<Item>) {
+    pub(super) fn translate(&mut self, batch: &Batch, target: &Target, items: &mut Vec<Item>) {
         let mut opened = batch.opened.iter();
         for event in &batch.events {
             let opened = if event.opened() { opened.next().copied() } else { None };
@@ -91,7 +89,7 @@ impl Translator {
     }
 
     /// The gap that ends at `stamp`, if the events before `place` have not all come.
-    pub fn gap(&mut self, place: Place, stamp: u64, target: &Target) -> Option<Gap> {
+    pub(super) fn gap(&mut self, place: Place, stamp: u64, target: &Target) -> Option<Gap> {
         let events = place.events.checked_sub(self.place.events).filter(|&events| events > 0)?;
         let prefetches = place.prefetches.wrapping_sub(self.place.prefetches);
         self.place = place;
@@ -106,7 +104,7 @@ impl Translator {
     }
 
     /// What the call in progress at `stamp` is about.
-    pub fn object_of(&mut self, progress: &Progress, stamp: u64) -> Object {
+    pub(super) fn object_of(&mut self, progress: &Progress, stamp: u64) -> Object {
         self.descriptors.reach(stamp);
         match Operation::of(probe::syscall(progress.number)) {
             Operation::Other => Object::Other,

@@ -2,15 +2,16 @@
 
 use std::time::{Duration, Instant};
 
+use evidence::{Fact, Observation};
+use judge::{Analyzer, Listener};
+use report::Report;
+
 use super::feed::{Message, Messages};
 use super::observer::Observer;
 use super::probing::Mode;
-use crate::analysis::{self, Analyzer, Listener};
-use crate::model::{Fact, Observation};
 use crate::names::Lookup;
 use crate::output::say;
-use crate::recording::Recorder;
-use crate::report::Report;
+use crate::recorder::Recorder;
 use crate::sql::PrimaryEnd;
 
 /// How many of the busiest relations get a name.
@@ -21,7 +22,7 @@ const NAMING_TICKS: u64 = 4;
 const NAMING_GRACE: Duration = Duration::from_millis(250);
 
 /// Hears of a live trace's results.
-pub trait Audience: Listener + Send + 'static {
+pub(crate) trait Audience: Listener + Send + 'static {
     /// The trace has begun, with this state. `names` says how names are looked up.
     fn begin(&mut self, _opening: &Report, _mode: Mode, _names: Option<&str>) {}
     /// All that is known for now has been said.
@@ -64,14 +65,14 @@ impl<A: Audience> Sink<A> {
     }
 }
 
-pub struct Worker<A> {
+pub(super) struct Worker<A> {
     observer: Observer,
     sink: Sink<A>,
     lookup: Lookup,
 }
 
 impl<A: Audience> Worker<A> {
-    pub fn open(
+    pub(super) fn open(
         mut observer: Observer,
         interval: u64,
         mut recorder: Option<Recorder>,
@@ -80,7 +81,7 @@ impl<A: Audience> Worker<A> {
     ) -> Self {
         let start = observer.start();
         let analyzer =
-            Analyzer::new(&start, analysis::Options { interval: Some(interval), ..Default::default() });
+            Analyzer::new(&start, judge::Options { interval: Some(interval), ..Default::default() });
         if let Some(recorder) = &mut recorder {
             recorder.write(&Fact::Start(start).into());
         }
@@ -93,7 +94,7 @@ impl<A: Audience> Worker<A> {
     }
 
     /// Works until the trace ends. `None` if it was abandoned. The observer was made by `began`.
-    pub fn run(mut self, messages: &Messages, began: u64) -> Option<Report> {
+    pub(super) fn run(mut self, messages: &Messages, began: u64) -> Option<Report> {
         let (mut ticks, mut named_at, mut active) = (0u64, None::<u64>, false);
         loop {
             match messages.next()? {

@@ -22,7 +22,7 @@ const MOST_WAL_BYTES: u64 = 256 << 20;
 const MEMORY_PER_BYTE: u64 = 16;
 
 /// One reading. It holds no file open between reads, so a dropped one gives its space back.
-pub struct Disk<'a> {
+pub(super) struct Disk<'a> {
     directory: &'a DataDirectory,
     /// Reads fail once this is gone.
     owner: Weak<()>,
@@ -31,12 +31,12 @@ pub struct Disk<'a> {
 }
 
 impl<'a> Disk<'a> {
-    pub fn new(directory: &'a DataDirectory, owner: Weak<()>) -> Self {
+    pub(super) fn new(directory: &'a DataDirectory, owner: Weak<()>) -> Self {
         Self { directory, owner, file_bytes: 0, memory_bytes: 0 }
     }
 
     /// What the reading has taken, in bytes of files.
-    pub fn cost(&self) -> u64 {
+    pub(super) fn cost(&self) -> u64 {
         self.file_bytes + self.memory_bytes / MEMORY_PER_BYTE
     }
 }
@@ -72,7 +72,7 @@ impl Files for Disk<'_> {
 }
 
 /// A data directory that is read with the user's own rights, by a command that waits for it.
-pub struct Folder<'a>(pub &'a Path);
+pub(super) struct Folder<'a>(pub &'a Path);
 
 impl Files for Folder<'_> {
     fn read(&mut self, path: &str, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {

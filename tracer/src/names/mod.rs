@@ -1,10 +1,10 @@
 //! Finds the names of relations without SQL: in the catalog files, and in the shared buffers or the WAL for what is newer.
 
-pub mod catalogs;
+pub(crate) mod catalogs;
 mod disk;
 mod reader;
 #[cfg(all(test, feature = "live-tests"))]
-pub mod tests;
+pub(crate) mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -12,13 +12,14 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use catalogs::{Catalogs, Files, Watched};
+use evidence::quote::printable;
+use evidence::{Evidence, Fact, Relation, RelationName, Server};
 use foldhash::HashMap;
-pub use reader::check;
 use reader::{Answer, Reader};
 
-use crate::model::{Evidence, Fact, Relation, RelationName, Server};
-use crate::quote::printable;
 use crate::server::{DataDirectory, PRIVILEGES};
+
+pub(crate) use reader::check;
 
 /// A reading that takes longer is reported.
 const SLOW: Duration = Duration::from_secs(2);
@@ -27,7 +28,7 @@ const NOT_IN_CATALOGS: &str = "the catalogs do not name every relation, as happe
     rewritten, or when replay has not reached the commit that makes it";
 
 /// Looks names up for one server, in the background. No method blocks, and dropping it ends its work.
-pub struct Lookup {
+pub(crate) struct Lookup {
     /// Or why its thread did not start.
     reader: Result<Reader, String>,
     /// The relations without a name, each with the start of its first reading while that goes on. The reader bounds
@@ -42,10 +43,10 @@ pub struct Lookup {
 
 impl Lookup {
     /// Where names come from.
-    pub const SOURCE: &str = "from the catalog files and shared buffers, with no SQL";
+    pub(crate) const SOURCE: &str = "from the catalog files and shared buffers, with no SQL";
 
     /// Reads nothing until a name is wanted.
-    pub fn start(directory: DataDirectory) -> Self {
+    pub(crate) fn start(directory: DataDirectory) -> Self {
         let reader = Reader::start(directory)
             .map_err(|error| format!("cannot start a thread ({error}): raise the limit on processes."));
         Self {
@@ -58,20 +59,20 @@ impl Lookup {
     }
 
     /// Asks for a name that is not known. While thousands are waiting it does nothing, and a later call counts.
-    pub fn want(&mut self, relation: Relation) {
+    pub(crate) fn want(&mut self, relation: Relation) {
         if !self.unnamed.contains_key(&relation) && self.reader.as_ref().is_ok_and(|it| it.want(relation)) {
             self.unnamed.insert(relation, Some(Instant::now()));
         }
     }
 
     /// Has the names that were given checked at once.
-    pub fn refresh(&mut self) {
+    pub(crate) fn refresh(&mut self) {
         self.refreshing = self.reader.as_ref().is_ok_and(Reader::refresh);
     }
 
     /// The names found or corrected since the last call, and a [`Fact::Missing`] if the reason for lacking some
     /// has changed.
-    pub fn poll(&mut self) -> Vec<Fact> {
+    pub(crate) fn poll(&mut self) -> Vec<Fact> {
         let mut facts = Vec::new();
         while let Some(answer) = self.reader.as_ref().ok().and_then(Reader::answer) {
             match answer {
@@ -91,12 +92,12 @@ impl Lookup {
     }
 
     /// Whether [`Self::poll`] may soon give more. Only polling turns it false.
-    pub fn busy(&self) -> bool {
+    pub(crate) fn busy(&self) -> bool {
         self.refreshing || self.unnamed.values().any(Option::is_some)
     }
 
     /// The last word on why names are lacking, if it is news.
-    pub fn finish(&mut self) -> Option<Fact> {
+    pub(crate) fn finish(&mut self) -> Option<Fact> {
         self.tell(self.reason(true))
     }
 
@@ -127,7 +128,11 @@ impl Lookup {
 }
 
 /// The names at the end of a data directory's WAL, and why some could not be read. Its server may be running.
-pub fn names_in(data: &Path, server: &Server, relations: &[Relation]) -> (Vec<RelationName>, Option<String>) {
+pub(crate) fn names_in(
+    data: &Path,
+    server: &Server,
+    relations: &[Relation],
+) -> (Vec<RelationName>, Option<String>) {
     let (mut names, mut trouble) = (Vec::new(), None);
     if !relations.is_empty() {
         read_all(

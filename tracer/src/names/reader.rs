@@ -10,13 +10,13 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use evidence::{Relation, RelationName};
 use foldhash::fast::FixedState;
 
 use super::catalogs::{Catalogs, Watched};
 use super::disk::Disk;
 use super::{SLOW_FILES, explain, read_all};
-use crate::model::{Relation, RelationName};
-use crate::server::DataDirectory;
+use crate::server::{Buffers, DataDirectory};
 
 /// Bounds the relations whose names are kept up to date, at 60 bytes or so each. The oldest gives way.
 const MOST_FOLLOWED: usize = 8192;
@@ -32,7 +32,7 @@ const RATE_FOR_NEW: f64 = (8 << 20) as f64;
 const RATE_FOR_CHANGES: f64 = (512 << 10) as f64;
 
 /// What the thread tells its owner.
-pub enum Answer {
+pub(super) enum Answer {
     /// A first name, or one that replaces the last.
     Name(RelationName),
     /// The first reading gave no name. A later one may.
@@ -51,14 +51,14 @@ enum Request {
 }
 
 /// No method blocks, and dropping it ends the thread after its current read.
-pub struct Reader {
+pub(super) struct Reader {
     wanted: SyncSender<Request>,
     answers: Receiver<Answer>,
     _alive: Arc<()>,
 }
 
 impl Reader {
-    pub fn start(directory: DataDirectory) -> io::Result<Self> {
+    pub(super) fn start(directory: DataDirectory) -> io::Result<Self> {
         let ((wanted, requests), (tell, answers)) = (mpsc::sync_channel(MOST_FOLLOWED / 2), mpsc::channel());
         let alive = Arc::new(());
         let owner = Arc::downgrade(&alive);
@@ -79,16 +79,16 @@ impl Reader {
     }
 
     /// False while thousands are waiting.
-    pub fn want(&self, relation: Relation) -> bool {
+    pub(super) fn want(&self, relation: Relation) -> bool {
         self.wanted.try_send(Request::Name(relation)).is_ok()
     }
 
     /// Has the names brought up to date without the usual rest. False while thousands are waiting.
-    pub fn refresh(&self) -> bool {
+    pub(super) fn refresh(&self) -> bool {
         self.wanted.try_send(Request::Refresh).is_ok()
     }
 
-    pub fn answer(&self) -> Option<Answer> {
+    pub(super) fn answer(&self) -> Option<Answer> {
         self.answers.try_recv().ok()
     }
 }
@@ -171,7 +171,7 @@ impl Thread {
     }
 
     fn read_if_due(&mut self, at_once: bool) {
-        let (now, version) = (Instant::now(), self.directory.buffers.as_ref().and_then(|it| it.version()));
+        let (now, version) = (Instant::now(), self.directory.buffers.as_ref().and_then(Buffers::version));
         let retries = self.has(Told::Unnamed) && (at_once || now >= self.retry.0);
         let all =
             (version.is_none() || version != self.version || retries) && (at_once || now >= self.all_due);
@@ -223,7 +223,7 @@ impl Thread {
 }
 
 /// Names one catalog from the files, within a few seconds. Says what was read, or gives the cause.
-pub fn check(directory: DataDirectory) -> Result<String, String> {
+pub(crate) fn check(directory: DataDirectory) -> Result<String, String> {
     let (alive, (done, outcome)) = (Arc::new(()), mpsc::channel());
     let owner = Arc::downgrade(&alive);
     let read = move || -> Result<String> {

@@ -11,7 +11,7 @@ const SYS_ENTER: &str = "btf_trace_sys_enter";
 /// Bounds the search through anonymous members, which a damaged file could make endless.
 const MOST_DEPTH: u32 = 2;
 
-pub struct Btf<'a> {
+pub(super) struct Btf<'a> {
     types: &'a [u8],
     strings: &'a [u8],
     /// Where each type starts. The first has id 1.
@@ -19,7 +19,7 @@ pub struct Btf<'a> {
 }
 
 /// A BTF in which `sys_enter` has this id. That is all that aya wants of the kernel's, which takes it 35 ms to parse.
-pub fn with_only_sys_enter(id: u32) -> Vec<u8> {
+pub(super) fn with_only_sys_enter(id: u32) -> Vec<u8> {
     let before = (1..id).flat_map(|_| [0, POINTER << 24, 0]);
     file(&before.chain([1, TYPEDEF << 24, 0]).collect::<Vec<_>>(), format!("\0{SYS_ENTER}\0").as_bytes())
 }
@@ -35,7 +35,7 @@ fn word(bytes: &[u8], at: usize) -> Option<u32> {
 }
 
 impl<'a> Btf<'a> {
-    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+    pub(super) fn parse(bytes: &'a [u8]) -> Option<Self> {
         let field = |index: usize| word(bytes, 4 * index).map(|value| value as usize);
         let body =
             bytes.get(field(1)?..).filter(|_| word(bytes, 0).is_some_and(|it| it & 0xFFFF == MAGIC))?;
@@ -51,7 +51,7 @@ impl<'a> Btf<'a> {
     }
 
     /// The offset of `ioac.read_bytes` in `task_struct`.
-    pub fn read_bytes_offset(&self) -> Option<u32> {
+    pub(super) fn read_bytes_offset(&self) -> Option<u32> {
         let task = self.starts[self.position(STRUCT, "task_struct")?];
         let (accounting, outer) = self.member(task, "ioac", MOST_DEPTH)?;
         let (_, inner) = self.member(accounting, "read_bytes", MOST_DEPTH)?;
@@ -59,7 +59,7 @@ impl<'a> Btf<'a> {
     }
 
     /// The id of that tracepoint's type.
-    pub fn sys_enter(&self) -> Option<u32> {
+    pub(super) fn sys_enter(&self) -> Option<u32> {
         Some(self.position(TYPEDEF, SYS_ENTER)? as u32 + 1)
     }
 
@@ -132,7 +132,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(512))]
+        #![proptest_config(xtask::seeded(512))]
 
         #[test]
         fn the_offsets_of_nested_members_add_up(outer in 0..9000u32, inner in 0..9000u32) {

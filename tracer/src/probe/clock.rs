@@ -2,9 +2,8 @@
 
 use std::sync::LazyLock;
 
+use evidence::{SECOND, Time};
 use rustix::time::{ClockId, clock_gettime};
-
-use crate::model::{SECOND, Time};
 
 /// A time namespace shifts our monotonic clock, but not the probes'.
 static SHIFT: LazyLock<i64> = LazyLock::new(|| {
@@ -20,21 +19,21 @@ fn nanos(clock: ClockId) -> u64 {
 }
 
 /// Now, as the probes would stamp it.
-pub fn now() -> u64 {
+pub(crate) fn now() -> u64 {
     nanos(ClockId::Monotonic).wrapping_add_signed(-*SHIFT)
 }
 
 /// Dates the probes' stamps. It is fixed for a trace, so that time never runs backwards in one.
 #[derive(Clone, Copy)]
-pub struct Calendar(u64);
+pub(crate) struct Calendar(u64);
 
 impl Calendar {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self(nanos(ClockId::Realtime).wrapping_sub(now()))
     }
 
     #[inline]
-    pub fn date(self, stamp: u64) -> Time {
+    pub(crate) fn date(self, stamp: u64) -> Time {
         Time(stamp.wrapping_add(self.0))
     }
 }

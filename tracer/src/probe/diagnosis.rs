@@ -21,7 +21,7 @@ const LOCKED_DOWN: &str = "the kernel is in confidentiality lockdown, which forb
 const WITHOUT: &str = "To do without eBPF, add --probes never";
 
 /// Fails if this process may open so few files that no other check could be trusted.
-pub fn check_descriptors() -> Result<()> {
+pub(crate) fn check_descriptors() -> Result<()> {
     ensure!(
         rustix::process::getrlimit(Resource::Nofile).current.is_none_or(|most| most >= FEWEST_DESCRIPTORS),
         "this process may open too few files. Raise `ulimit -n` to {FEWEST_DESCRIPTORS} or more"
@@ -30,7 +30,7 @@ pub fn check_descriptors() -> Result<()> {
 }
 
 /// Fails if this process lacks the capabilities to load the probes, or the descriptors to use them.
-pub fn check_privileges() -> Result<()> {
+pub(crate) fn check_privileges() -> Result<()> {
     check_descriptors()?;
     let held = rustix::thread::capabilities(None).map_or(CapabilitySet::all(), |sets| sets.effective);
     if held.contains(CapabilitySet::SYS_ADMIN) || held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON) {
@@ -46,12 +46,12 @@ pub fn check_privileges() -> Result<()> {
 }
 
 /// Fails, with the cause and the remedy, if calls would come without the bytes that they read from disk.
-pub fn check_btf() -> Result<(), String> {
+pub(crate) fn check_btf() -> Result<(), String> {
     super::KernelTypes::read().read_bytes.map(drop)
 }
 
 /// Says how far the kernel is locked down, and fails if no probe may read its memory.
-pub fn check_lockdown() -> Result<String> {
+pub(crate) fn check_lockdown() -> Result<String> {
     let modes = std::fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
     match modes.split(['[', ']']).nth(1) {
         Some("confidentiality") => bail!("{LOCKED_DOWN}. {WITHOUT}"),
@@ -61,7 +61,7 @@ pub fn check_lockdown() -> Result<String> {
 }
 
 /// Loads the probes, and has them report a call of ours. It must run on the main thread, which they follow.
-pub fn check_probes() -> Result<()> {
+pub(crate) fn check_probes() -> Result<()> {
     const OFFSET: u64 = 0x1234_5678_9000;
     let mut probes = Probes::load(None)?;
     let own = Identity::own().and_then(|own| Ok((own, std::fs::File::open("/proc/self/stat")?)));
@@ -81,7 +81,7 @@ pub fn check_probes() -> Result<()> {
 }
 
 /// Puts the likely cause and its remedy before the kernel's own words. `step` is what was being tried.
-pub fn explain(step: &str, error: impl Error + Send + Sync + 'static) -> anyhow::Error {
+pub(crate) fn explain(step: &str, error: impl Error + Send + Sync + 'static) -> anyhow::Error {
     let error = anyhow!(error);
     let errno = error.chain().find_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error());
     let nested = rustix::fs::stat("/proc/self/ns/user").is_ok_and(|it| it.st_ino != INITIAL_USER_NAMESPACE);

@@ -18,16 +18,16 @@ const ENTRY: &str = "sys_enter";
 
 /// Keeps the programs on their tracepoints for as long as anyone has a [`Hold`]. Otherwise they cost the host nothing.
 #[derive(Clone, Default)]
-pub struct Switch(Arc<Mutex<Option<Hooks>>>);
+pub(crate) struct Switch(Arc<Mutex<Option<Hooks>>>);
 
-pub struct Hold(Switch);
+pub(crate) struct Hold(Switch);
 
 impl Switch {
-    pub fn new(hooks: Hooks) -> Self {
+    pub(crate) fn new(hooks: Hooks) -> Self {
         Self(Arc::new(Mutex::new(Some(hooks))))
     }
 
-    pub fn hold(&self) -> Result<Hold> {
+    pub(crate) fn hold(&self) -> Result<Hold> {
         let mut hooks = self.lock();
         let hooks = hooks.as_mut().context("the probes are not loaded")?;
         if hooks.holds == 0 {
@@ -38,7 +38,7 @@ impl Switch {
     }
 
     /// Whoever still has a hold.
-    pub fn unload(&self) {
+    pub(crate) fn unload(&self) {
         *self.lock() = None;
     }
 
@@ -58,7 +58,7 @@ impl Drop for Hold {
     }
 }
 
-pub struct Hooks {
+pub(crate) struct Hooks {
     ebpf: Ebpf,
     /// The program for `sys_enter`.
     entry: &'static str,
@@ -71,7 +71,7 @@ pub struct Hooks {
 
 impl Hooks {
     /// `sys_enter` is the id of that tracepoint's type, if the kernel has BTF.
-    pub fn load(ebpf: Ebpf, sys_enter: Option<u32>) -> Result<Self> {
+    pub(crate) fn load(ebpf: Ebpf, sys_enter: Option<u32>) -> Result<Self> {
         let mut hooks = Self { ebpf, entry: layout::ENTRY.0, links: Vec::new(), holds: 0, slower: None };
         PROGRAMS.into_iter().try_for_each(|name| hooks.load_raw(name))?;
         if let Err(error) = hooks.load_typed_entry(sys_enter) {

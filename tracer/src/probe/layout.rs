@@ -2,13 +2,12 @@
 
 use std::sync::LazyLock;
 
+use evidence::{Operation, Syscall};
 use fadvise_trace_common::{Layout, SYSCALLS, arguments, kind};
-
-use crate::model::{Operation, Syscall};
 
 /// The probe that reads a call's arguments by the kernel's BTF, and where they are.
 #[cfg(target_arch = "x86_64")]
-pub const ENTRY: (&str, [u8; 4]) = ("enter_x86_64", arguments::X86_64);
+pub(super) const ENTRY: (&str, [u8; 4]) = ("enter_x86_64", arguments::X86_64);
 #[cfg(target_arch = "aarch64")]
 pub const ENTRY: (&str, [u8; 4]) = ("enter_aarch64", arguments::AARCH64);
 
@@ -20,11 +19,11 @@ static NAMED: LazyLock<[Syscall; SYSCALLS]> = LazyLock::new(|| {
 
 /// The system call with this number on this architecture.
 #[inline]
-pub fn syscall(number: u16) -> Syscall {
+pub(crate) fn syscall(number: u16) -> Syscall {
     NAMED.get(usize::from(number)).copied().unwrap_or(Syscall::UNKNOWN)
 }
 
-pub fn layout(read_bytes: Option<u32>) -> Layout {
+pub(super) fn layout(read_bytes: Option<u32>) -> Layout {
     let kind = |syscall: Syscall| match (Operation::of(syscall), syscall.name()) {
         (Operation::Prefetch, _) => kind::PREFETCH,
         (Operation::Read, _) => kind::READ,

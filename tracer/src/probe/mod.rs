@@ -1,8 +1,8 @@
 //! Loads the eBPF probes, and reads what they send. Nothing is pinned: all is gone when the process is.
 
 mod btf;
-pub mod clock;
-pub mod diagnosis;
+pub(crate) mod clock;
+pub(crate) mod diagnosis;
 mod hooks;
 mod layout;
 mod slots;
@@ -20,10 +20,11 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::diagnosis::explain;
 use self::hooks::Hooks;
-pub use self::hooks::{Hold, Switch};
-pub use self::layout::syscall;
 use self::slots::Table;
-pub use self::slots::{Follow, Progress, Role};
+
+pub(crate) use self::hooks::{Hold, Switch};
+pub(crate) use self::layout::syscall;
+pub(crate) use self::slots::{Follow, Progress, Role};
 
 /// Built by `cargo xtask build-ebpf`.
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../probes.bpf.o");
@@ -45,7 +46,7 @@ impl log::Log for ProbeLog {
     fn flush(&self) {}
 }
 
-pub struct Probes {
+pub(crate) struct Probes {
     pub switch: Switch,
     /// From the start, until [`Self::rest`].
     first_hold: Option<Hold>,
@@ -61,7 +62,7 @@ impl Probes {
     /// Loads and attaches them. They follow no process yet. Their rare faults go to `tell`.
     ///
     /// No other thread may open a file meanwhile.
-    pub fn load(tell: Option<fn(&str)>) -> Result<Self> {
+    pub(crate) fn load(tell: Option<fn(&str)>) -> Result<Self> {
         diagnosis::check_privileges()?;
         let KernelTypes { read_bytes, sys_enter } = KernelTypes::read();
         let level = if tell.is_some() { Level::Warn as u8 } else { 0 };
@@ -93,7 +94,7 @@ impl Probes {
     }
 
     /// Without eBPF: slots that nothing fills in.
-    pub fn none() -> Result<Self> {
+    pub(crate) fn none() -> Result<Self> {
         let table = Table::map(None, layout::layout(None)).context("out of memory")?;
         Ok(Self {
             switch: Switch::default(),
@@ -106,24 +107,24 @@ impl Probes {
     }
 
     /// Leaves the programs attached only for those who hold the switch.
-    pub fn rest(&mut self) {
+    pub(crate) fn rest(&mut self) {
         self.first_hold = None;
     }
 
     /// Readable when the probes want the ring drained.
-    pub fn ring(&self) -> Option<BorrowedFd<'_>> {
+    pub(crate) fn ring(&self) -> Option<BorrowedFd<'_>> {
         self.rings.as_ref().map(|[ring, _]| ring.as_fd())
     }
 
     /// `None` when every slot is taken.
-    pub fn slot(&self) -> Option<Follow> {
+    pub(crate) fn slot(&self) -> Option<Follow> {
         self.table.take()
     }
 
     /// Hands over the rows of events that wait, each of one process. An open comes alone, with its path.
     /// It ends even if they keep coming.
     #[inline]
-    pub fn drain(&mut self, mut each: impl FnMut(&[Event], Option<&str>)) {
+    pub(crate) fn drain(&mut self, mut each: impl FnMut(&[Event], Option<&str>)) {
         let Some([ring, _]) = &mut self.rings else { return };
         let mut left = RING_BYTES as usize;
         while left > 0
@@ -142,7 +143,7 @@ impl Probes {
     }
 
     /// Hands over the messages that wait. It ends even if they keep coming.
-    pub fn hear(&mut self, mut each: impl FnMut(&Message)) {
+    pub(crate) fn hear(&mut self, mut each: impl FnMut(&Message)) {
         let Some([_, messages]) = &mut self.rings else { return };
         for _ in 0..MESSAGE_RING_BYTES as usize / size_of::<Message>() {
             let Some(record) = messages.next() else { break };
@@ -154,7 +155,7 @@ impl Probes {
     }
 
     /// The chores that can wait for a drain.
-    pub fn tidy(&mut self) {
+    pub(crate) fn tidy(&mut self) {
         self.table.tidy();
         if let Some(log) = &mut self.log {
             log.flush();

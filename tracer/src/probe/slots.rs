@@ -7,13 +7,13 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::{Ordering, fence};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use evidence::WaitEvent;
 use fadvise_trace_common::{
     BUCKETS, Event, Layout, REMEMBERED, Remembered, SLOTS, Shared, Slot, kind, stack_bucket,
 };
 use rustix::mm::{MapFlags, ProtFlags};
 
 use super::clock;
-use crate::model::WaitEvent;
 use crate::server::Identity;
 
 /// The inode of the initial pid namespace, which the kernel fixes.
@@ -37,7 +37,7 @@ macro_rules! set {
     }};
 }
 
-pub struct Table {
+pub(super) struct Table {
     shared: NonNull<Shared>,
     /// Whether our pids are the kernel's own. If not, the probes must recognise a process by its namespace.
     global_pids: bool,
@@ -57,7 +57,7 @@ unsafe impl Sync for Table {}
 
 /// Which calls of a process to report, and how soon.
 #[derive(Clone, Copy)]
-pub enum Role {
+pub(crate) enum Role {
     /// All of them, several at a time. The latest are found only with [`Follow::staged`].
     Startup,
     /// Its writes and syncs, each as it ends.
@@ -66,7 +66,7 @@ pub enum Role {
 
 /// The call that a process is in.
 #[derive(Clone, Copy)]
-pub struct Progress {
+pub(crate) struct Progress {
     pub start: u64,
     pub number: u16,
     pub fd: i32,
@@ -76,7 +76,7 @@ pub struct Progress {
 
 impl Table {
     /// Without a `map`, the memory is ours alone.
-    pub fn map(map: Option<BorrowedFd<'_>>, layout: Layout) -> io::Result<Arc<Self>> {
+    pub(super) fn map(map: Option<BorrowedFd<'_>>, layout: Layout) -> io::Result<Arc<Self>> {
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: a new mapping, of an array whose one value is a `Shared`.
         let address = unsafe {
@@ -106,7 +106,7 @@ impl Table {
     }
 
     /// A free slot, if there is one.
-    pub fn take(self: &Arc<Self>) -> Option<Follow> {
+    pub(super) fn take(self: &Arc<Self>) -> Option<Follow> {
         let mut state = self.lock();
         let index = state.taken.iter().position(|taken| !taken)?;
         state.taken[index] = true;
@@ -115,7 +115,7 @@ impl Table {
     }
 
     /// Shortens the way out for other processes again, after a process was found or let go.
-    pub fn tidy(&self) {
+    pub(super) fn tidy(&self) {
         let mut state = self.lock();
         let awaited = |index: usize| {
             let named = get!(self, slots[index].wanted_pid) != 0 || get!(self, slots[index].tid) != 0;
@@ -151,24 +151,24 @@ impl Drop for Table {
 }
 
 /// One slot. Its process is let go when this is dropped.
-pub struct Follow {
+pub(crate) struct Follow {
     table: Arc<Table>,
     index: usize,
 }
 
 impl Follow {
-    pub fn index(&self) -> u8 {
+    pub(crate) fn index(&self) -> u8 {
         self.index as u8
     }
 
     /// Follows a process.
-    pub fn start(&self, process: Identity, role: Role) {
+    pub(crate) fn start(&self, process: Identity, role: Role) {
         self.assign(process, role);
         self.resume(process, None);
     }
 
     /// Gives the slot to a process, without following it yet. Returns the generation of its events.
-    pub fn assign(&self, process: Identity, role: Role) -> u16 {
+    pub(crate) fn assign(&self, process: Identity, role: Role) -> u16 {
         self.stop();
         let (table, index) = (&*self.table, self.index);
         let _state = table.lock();
@@ -191,7 +191,7 @@ impl Follow {
     ///
     /// `asleep_in` is the call that it is in now. That call is reported too when it ends, but only for its time,
     /// because the process may have gone on to another.
-    pub fn resume(&self, process: Identity, asleep_in: Option<((u16, [u64; 4]), WaitEvent)>) {
+    pub(crate) fn resume(&self, process: Identity, asleep_in: Option<((u16, [u64; 4]), WaitEvent)>) {
         let (table, index) = (&*self.table, self.index);
         let mut state = table.lock();
         state.untidy = true;
@@ -214,7 +214,7 @@ impl Follow {
         set!(table, 1, searching);
     }
 
-    pub fn stop(&self) {
+    pub(crate) fn stop(&self) {
         let mut state = self.table.lock();
         set!(self.table, 0, slots[self.index].postmaster);
         set!(self.table, 0, slots[self.index].wanted_pid);
@@ -224,39 +224,39 @@ impl Follow {
     }
 
     /// Has the probes hear each new walreceiver: the child of the `postmaster` whose pid is at `address`.
-    pub fn listen(&self, postmaster: u32, address: u64) {
+    pub(crate) fn listen(&self, postmaster: u32, address: u64) {
         set!(self.table, address, slots[self.index].walreceiver_address);
         set!(self.table, postmaster, slots[self.index].postmaster);
     }
 
-    pub fn set_wait_event_address(&self, address: Option<u64>) {
+    pub(crate) fn set_wait_event_address(&self, address: Option<u64>) {
         set!(self.table, address.unwrap_or(0), slots[self.index].wait_event_address);
     }
 
     /// Says that the process reads only through the page cache, which lets the probes do less.
-    pub fn expect_cached_reads(&self) {
+    pub(crate) fn expect_cached_reads(&self) {
         set!(self.table, 0, slots[self.index].bypasses_cache);
     }
 
-    pub fn generation(&self) -> u16 {
+    pub(crate) fn generation(&self) -> u16 {
         get!(self.table, slots[self.index].generation)
     }
 
     /// Each event with a lower serial than this has been lost, or is in the ring by now.
-    pub fn refused(&self) -> u64 {
+    pub(crate) fn refused(&self) -> u64 {
         let refused = get!(self.table, slots[self.index].refused);
         fence(Ordering::Acquire);
         refused
     }
 
     /// Some of the latest events, in no order. They include all that a blocked process has not sent.
-    pub fn staged(&self) -> Vec<Event> {
+    pub(crate) fn staged(&self) -> Vec<Event> {
         let stage = get!(self.table, slots[self.index].stage);
         stage.into_iter().filter(|event| event.seal == event.checksum()).collect()
     }
 
     /// `None` between calls, and if calls follow each other too quickly to look at one.
-    pub fn progress(&self) -> Option<Progress> {
+    pub(crate) fn progress(&self) -> Option<Progress> {
         let (table, index) = (&*self.table, self.index);
         let start = get!(table, slots[index].start);
         fence(Ordering::Acquire);
@@ -315,7 +315,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(1024))]
+        #![proptest_config(xtask::seeded(1024))]
 
         #[test]
         fn a_half_written_event_has_neither_seal(old: [u64; 14], steps: [u8; 14], written: [bool; 14]) {

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use evidence::Relation;
+use pg::catalog::{Layout, Slru};
+
 use super::Target;
 use super::files::field;
 use super::memory::Memory;
-use crate::model::Relation;
-use crate::pg::catalog::{Layout, Slru};
 
 /// The size of `BufferDescPadded`. It begins with the tag: the tablespace, the database, the file, the fork and the
 /// block. The buffer's number and its state follow.
@@ -30,7 +31,7 @@ const MOST_SLOTS: u32 = 1 << 20;
 const BEING_WRITTEN: u32 = 3;
 
 /// The shared buffers, and the cache of `pg_xact`.
-pub struct Buffers {
+pub(crate) struct Buffers {
     memory: Memory,
     block_bytes: usize,
     slru: Slru,
@@ -74,7 +75,7 @@ impl Buffers {
 
     /// A number that moves whenever replay commits a change to the catalogs. A hot standby tells its backends of
     /// each, and counts the messages. On another server, only the position of replay is left.
-    pub fn version(&self) -> Option<u64> {
+    pub(crate) fn version(&self) -> Option<u64> {
         match self.invalidations.filter(|_| self.memory.integer("standbyState") > Some(0)) {
             Some(queue) => self.memory.read(queue, 4).map(|count| u32::from_ne_bytes(count).into()),
             None => Some(self.memory.position(self.recovery?, self.inner_pid)?.replayed?.lsn.0),
@@ -83,7 +84,7 @@ impl Buffers {
 
     /// Gives `each` the dirty pages of the main forks that are `wanted`, and returns how many bytes were read.
     /// `None` if some may be lacking, or once `each` returns false.
-    pub fn dirty_pages(
+    pub(crate) fn dirty_pages(
         &self,
         wanted: impl Fn(Relation) -> bool,
         mut each: impl FnMut(Relation, u32, Vec<u8>) -> bool,
@@ -124,7 +125,7 @@ impl Buffers {
     }
 
     /// The pages of `pg_xact` that are newer than their files, by number.
-    pub fn dirty_outcomes(&self) -> Option<BTreeMap<u32, Vec<u8>>> {
+    pub(crate) fn dirty_outcomes(&self) -> Option<BTreeMap<u32, Vec<u8>>> {
         let slots = u32::from_ne_bytes(self.memory.read(self.outcomes, self.slru.slots)?);
         (slots <= MOST_SLOTS).then_some(())?;
         let array =

@@ -3,19 +3,20 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Mutex, PoisonError};
 
+use evidence::Pid;
+
 use super::files;
 use super::memory::Memory;
 use super::process::{self, Process};
 use super::program::Program;
 use super::root::Root;
 use super::title::Role;
-use crate::model::Pid;
 
 /// Whether each process, by pid and inode, is a startup process, once that can no longer change.
 static SETTLED: Mutex<Option<HashMap<(Pid, u64), bool>>> = Mutex::new(None);
 
 /// Every startup process on the host. A repeated call looks only at the processes that are new.
-pub fn startup_processes() -> Vec<Pid> {
+pub(crate) fn startup_processes() -> Vec<Pid> {
     let mut settled = SETTLED.lock().unwrap_or_else(PoisonError::into_inner);
     let before = settled.take().unwrap_or_default();
     let judge = |key: (Pid, u64)| {
@@ -32,7 +33,7 @@ pub fn startup_processes() -> Vec<Pid> {
 }
 
 /// `None` while it cannot be told: a new child has the postmaster's title, and a title can be caught half written.
-pub fn is_startup(process: &Process) -> Option<bool> {
+pub(super) fn is_startup(process: &Process) -> Option<bool> {
     let cmdline = process.text("cmdline").ok()?;
     let role = Role::of(&cmdline)?;
     if !cmdline.contains("startup") {
@@ -47,14 +48,14 @@ pub fn is_startup(process: &Process) -> Option<bool> {
 }
 
 /// The parent, if this is one of a postmaster's children.
-pub fn postmaster_above(process: &Process) -> Option<Process> {
+pub(super) fn postmaster_above(process: &Process) -> Option<Process> {
     let parent = process.parent().ok()?;
     let same_program = parent.stat().ok()?.comm == process.stat().ok()?.comm;
     (same_program && has_title(process) && !has_title(&parent)).then_some(parent)
 }
 
 /// Every process with a child that PostgreSQL has given a title.
-pub fn postmasters() -> Vec<Process> {
+pub(super) fn postmasters() -> Vec<Process> {
     let children = process::all().filter(|process| has_postgres_name(process) == Some(true));
     // Each holds a descriptor, and a server can have more children than we may open files.
     let mut found = BTreeMap::new();
@@ -64,7 +65,7 @@ pub fn postmasters() -> Vec<Process> {
     found.into_values().collect()
 }
 
-pub fn has_title(process: &Process) -> bool {
+pub(super) fn has_title(process: &Process) -> bool {
     process.text("cmdline").is_ok_and(|cmdline| Role::of(&cmdline).is_some())
 }
 

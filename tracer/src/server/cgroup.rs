@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
+use evidence::Pid;
+
 use super::mounts::Mount;
 use super::root::Root;
-use crate::model::Pid;
 
 /// Bounds the cgroups of one level that are searched for a process.
 const MOST_SEARCHED: usize = 4096;
@@ -15,11 +16,11 @@ const MOST_SEARCHED: usize = 4096;
 static FOUND: Mutex<BTreeMap<PathBuf, PathBuf>> = Mutex::new(BTreeMap::new());
 
 /// The mounts and the files of a process, through which cgroups may be visible.
-pub type View<'a> = (&'a [Mount], &'a Root);
+pub(super) type View<'a> = (&'a [Mount], &'a Root);
 
 /// One line of a cgroup's limits.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Limit {
+pub(super) struct Limit {
     /// `major:minor`.
     pub device: String,
     pub iops: Option<u64>,
@@ -27,14 +28,14 @@ pub struct Limit {
 }
 
 #[derive(Clone, Copy)]
-pub enum Direction {
+pub(super) enum Direction {
     Read,
     Write,
 }
 
 /// A process's cgroup for one controller, and those above it, as far as they can be seen.
 #[derive(Default)]
-pub struct Lineage<'a> {
+pub(super) struct Lineage<'a> {
     pub version_1: bool,
     /// Its own comes first.
     pub folders: Vec<(PathBuf, &'a Root)>,
@@ -44,7 +45,7 @@ pub struct Lineage<'a> {
 
 impl<'a> Lineage<'a> {
     /// `membership` is the process's `/proc/PID/cgroup`, and `controller` a name in cgroup v1.
-    pub fn of(pid: Pid, membership: &str, controller: &str, views: &[View<'a>]) -> Self {
+    pub(super) fn of(pid: Pid, membership: &str, controller: &str, views: &[View<'a>]) -> Self {
         // Without a hierarchy that has the controller, nothing limits it.
         let Some((version_1, path)) = cgroup_for(controller, membership) else {
             return Self { whole: true, ..Self::default() };
@@ -69,7 +70,7 @@ impl<'a> Lineage<'a> {
     }
 
     /// The limits on disks, if the controller is `blkio`.
-    pub fn limits(&self, direction: Direction) -> Vec<Limit> {
+    pub(super) fn limits(&self, direction: Direction) -> Vec<Limit> {
         let read =
             |(folder, root): &(PathBuf, &Root), name: &str| root.text(folder.join(name)).unwrap_or_default();
         let verb = ["read", "write"][direction as usize];
@@ -121,7 +122,7 @@ fn climb(path: &Path) -> (usize, PathBuf) {
 }
 
 /// Whether v1 has a controller, and the cgroup in the hierarchy that does.
-pub fn cgroup_for<'a>(controller: &str, membership: &'a str) -> Option<(bool, &'a Path)> {
+pub(super) fn cgroup_for<'a>(controller: &str, membership: &'a str) -> Option<(bool, &'a Path)> {
     let lines = || membership.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
     let version_1 = lines().find(|(controllers, _)| controllers.split(',').any(|name| name == controller));
     let (controllers, path) =
@@ -129,7 +130,7 @@ pub fn cgroup_for<'a>(controller: &str, membership: &'a str) -> Option<(bool, &'
     Some((!controllers.is_empty(), Path::new(path)))
 }
 
-pub fn parse_throttle(iops: &str, bytes: &str) -> Vec<Limit> {
+pub(super) fn parse_throttle(iops: &str, bytes: &str) -> Vec<Limit> {
     let pair =
         |line: &str| line.split_once(' ').map(|(device, value)| (device.to_owned(), value.parse().ok()));
     let iops = iops.lines().filter_map(pair).map(|(device, iops)| Limit { device, iops, bytes: None });
@@ -137,7 +138,7 @@ pub fn parse_throttle(iops: &str, bytes: &str) -> Vec<Limit> {
         .collect()
 }
 
-pub fn parse_io_max(text: &str, direction: Direction) -> Vec<Limit> {
+pub(super) fn parse_io_max(text: &str, direction: Direction) -> Vec<Limit> {
     let [iops, bytes] = [["riops=", "rbps="], ["wiops=", "wbps="]][direction as usize];
     let limit = |line: &str| {
         let (device, values) = line.split_once(' ')?;

@@ -4,6 +4,8 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use evidence::{File, Server, Sizes};
+use pg::command_line;
 use rustix::fs::{Mode, Stat, StatVfsMountFlags, fstat, fstatvfs};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
@@ -12,8 +14,6 @@ use super::memory::Memory;
 use super::process::Process;
 use super::root::Root;
 use super::title::Title;
-use crate::model::{File, Server, Sizes};
-use crate::pg::command_line;
 
 /// The settings that advice may tell people to change.
 const ADVISED: &str = "recovery_prefetch maintenance_io_concurrency max_connections max_worker_processes \
@@ -21,7 +21,7 @@ const ADVISED: &str = "recovery_prefetch maintenance_io_concurrency max_connecti
     restore_command recovery_min_apply_delay recovery_target_timeline";
 
 /// Fills in all but the version.
-pub fn server(process: &Process, root: &Root, memory: Option<&Memory>) -> Server {
+pub(super) fn server(process: &Process, root: &Root, memory: Option<&Memory>) -> Server {
     let text = |path: &Path| path.to_string_lossy().into_owned();
     let data_directory = text(&root.directory);
     // A tracer that systemd confines has mounts of its own too, but the same files and processes as the host.

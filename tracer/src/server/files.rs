@@ -1,8 +1,9 @@
 //! Reads the small files that describe a server: `pg_control`, `PG_VERSION`, `postmaster.pid` and `passwd`.
 
+use evidence::{Bounds, Lsn, Sizes};
+use pg::VERSIONS;
+
 use super::root::Root;
-use crate::model::{Bounds, Lsn, Sizes};
-use crate::pg::VERSIONS;
 
 /// How often to read `pg_control`, which the server rewrites in place.
 const CONTROL_READS: usize = 3;
@@ -15,11 +16,11 @@ const POINTS_BEFORE_FORMAT: [usize; 3] = [72, 56, 48];
 /// The offset of the last checkpoint's redo point.
 const REDO: usize = 40;
 /// PostgreSQL keeps the control data within one sector.
-pub const CONTROL_BYTES: usize = 512;
+pub(crate) const CONTROL_BYTES: usize = 512;
 
 /// What `global/pg_control` says.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Control {
+pub(crate) struct Control {
     pub system_identifier: u64,
     pub catalog_version: u32,
     pub sizes: Sizes,
@@ -30,12 +31,12 @@ pub struct Control {
 }
 
 impl Control {
-    pub fn read(root: &Root) -> Option<Self> {
+    pub(crate) fn read(root: &Root) -> Option<Self> {
         (0..CONTROL_READS).find_map(|_| Self::parse(&root.bytes("global/pg_control").ok()?))
     }
 
     /// Finds the sizes and the CRC by their values, so that a newer layout is read too.
-    pub fn parse(bytes: &[u8]) -> Option<Self> {
+    pub(crate) fn parse(bytes: &[u8]) -> Option<Self> {
         let bytes = bytes.get(..CONTROL_BYTES)?;
         let word = |at| field(bytes, at).map(u32::from_ne_bytes);
         let format = (16..CONTROL_BYTES)
@@ -70,27 +71,27 @@ impl Control {
 }
 
 /// The `N` bytes at an offset.
-pub fn field<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
+pub(crate) fn field<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
     bytes.get(at..)?.first_chunk().copied()
 }
 
-pub fn major_version(root: &Root) -> Option<u32> {
+pub(super) fn major_version(root: &Root) -> Option<u32> {
     root.text("PG_VERSION").ok()?.trim().parse().ok()
 }
 
 /// The port and the first socket directory in `postmaster.pid`.
-pub fn parse_lock_file(text: &str) -> (Option<u16>, Option<String>) {
+pub(super) fn parse_lock_file(text: &str) -> (Option<u16>, Option<String>) {
     let mut lines = text.lines().skip(3);
     let port = lines.next().and_then(|port| port.trim().parse().ok());
     (port, lines.next().filter(|directory| !directory.is_empty()).map(str::to_owned))
 }
 
 /// Whether the status in `postmaster.pid` says that the server takes logins.
-pub fn is_ready(lock_file: &str) -> Option<bool> {
+pub(super) fn is_ready(lock_file: &str) -> Option<bool> {
     lock_file.lines().nth(7).map(|status| status.trim() == "ready")
 }
 
-pub fn user_name(passwd: &str, uid: u32) -> Option<String> {
+pub(super) fn user_name(passwd: &str, uid: u32) -> Option<String> {
     passwd.lines().find_map(|line| {
         let mut fields = line.split(':');
         let name = fields.next().filter(|name| !name.is_empty())?;
@@ -99,7 +100,7 @@ pub fn user_name(passwd: &str, uid: u32) -> Option<String> {
 }
 
 /// What a process in a user namespace calls `uid`, by its `uid_map` as read from outside.
-pub fn inner_uid(uid_map: &str, uid: u32) -> Option<u32> {
+pub(super) fn inner_uid(uid_map: &str, uid: u32) -> Option<u32> {
     uid_map.lines().find_map(|line| {
         let mut numbers = line.split_whitespace().map(|number| number.parse::<u32>().ok());
         let (inner, outer, count) = (numbers.next()??, numbers.next()??, numbers.next()??);

@@ -6,20 +6,20 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
+use evidence::Pid;
 
 use super::census::{self, startup_processes};
 use super::process::Process;
 use super::program::Program;
 use super::root::{Root, inode_of};
 use super::{Target, mounts};
-use crate::model::Pid;
 
 /// The remedy for a process that may not be inspected.
-pub const PRIVILEGES: &str = "run with sudo, or with CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH";
+pub(crate) const PRIVILEGES: &str = "run with sudo, or with CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH";
 
 /// How the user names a server.
 #[derive(Clone, Debug)]
-pub enum Choice {
+pub(crate) enum Choice {
     /// The postmaster, or any of its children.
     Pid(Pid),
     /// As the tracer or the server sees it, or the folder with the server's configuration.
@@ -30,7 +30,7 @@ pub enum Choice {
 
 impl Choice {
     /// Whether a process is known to be in another data directory than the one chosen.
-    pub fn excludes(&self, pid: Pid) -> bool {
+    pub(crate) fn excludes(&self, pid: Pid) -> bool {
         let (Self::DataDirectory(path), Ok(postmaster)) = (self, open(pid).and_then(postmaster_of)) else {
             return false;
         };
@@ -39,7 +39,7 @@ impl Choice {
     }
 }
 
-pub fn find(choice: &Choice) -> Result<Target> {
+pub(crate) fn find(choice: &Choice) -> Result<Target> {
     match choice {
         Choice::Pid(pid) => {
             let process = open(*pid)?;
@@ -55,7 +55,7 @@ pub fn find(choice: &Choice) -> Result<Target> {
 
 /// A path by which [`Choice::DataDirectory`] finds the server of `pid`, also after a restart. It is as the tracer
 /// sees it where possible, because containers tend to use the same path.
-pub fn data_directory_of(pid: Pid) -> Result<PathBuf> {
+pub(crate) fn data_directory_of(pid: Pid) -> Result<PathBuf> {
     let postmaster = postmaster_of(open(pid)?)?;
     let root = Root::of(&postmaster).map_err(|error| refusal(pid, &error))?;
     let through_our_mounts = || {

@@ -1,5 +1,6 @@
 //! Looks behind two waits of the startup process: a pause, and a run of `restore_command`.
 
+use evidence::{Child, File, LowSetting, Object, Pause, Pid, SECOND, Sizes, WalPage, archiver};
 use rustix::fs::Dir;
 use rustix::time::{ClockId, clock_gettime};
 
@@ -7,8 +8,6 @@ use super::files::Control;
 use super::memory::Memory;
 use super::process::{Process, Stat};
 use super::root::Root;
-use crate::archiver;
-use crate::model::{Child, File, LowSetting, Object, Pause, Pid, SECOND, Sizes, WalPage};
 
 /// The settings in [`Control::primary_limits`], each with its variable.
 const LIMITS: [(&str, &str); 5] = [
@@ -24,7 +23,7 @@ const MOST_TASKS: usize = 32;
 /// `None` unless all that could make resuming dangerous can be read.
 ///
 /// Replay writes the primary's new limits to `pg_control` before it compares them with its own, and pauses.
-pub fn pause(memory: &Memory, root: &Root) -> Option<Pause> {
+pub(super) fn pause(memory: &Memory, root: &Root) -> Option<Pause> {
     let mut low = Vec::new();
     for ((name, variable), primary) in LIMITS.into_iter().zip(Control::read(root)?.primary_limits) {
         let standby = memory.integer(variable)?;
@@ -38,7 +37,7 @@ pub fn pause(memory: &Memory, root: &Root) -> Option<Pause> {
 }
 
 /// The process's child, if it has one.
-pub fn child(process: &Process, sizes: &Sizes) -> Option<Child> {
+pub(super) fn child(process: &Process, sizes: &Sizes) -> Option<Child> {
     let first_child =
         |parent: &Process| Process::open(*children(parent, &parent.pid.to_string()).first()?).ok();
     let line = Vec::from_iter(std::iter::successors(first_child(process), first_child).take(MOST_TASKS));
@@ -61,7 +60,7 @@ fn awaited_segment(process: &Process, sizes: &Sizes) -> Option<WalPage> {
 }
 
 /// Whether any thread of any descendant waits for a disk. `None` if no child can be seen.
-pub fn children_wait_for_disk(process: &Process) -> Option<bool> {
+pub(super) fn children_wait_for_disk(process: &Process) -> Option<bool> {
     let (mut unseen, mut waits) = (children(process, &process.pid.to_string()), None);
     for _ in 0..MOST_TASKS {
         let Some(pid) = unseen.pop() else { break };

@@ -4,14 +4,16 @@ use std::fs::File;
 use std::io;
 use std::sync::Arc;
 
+use evidence::Server;
+
 use super::Target;
 use super::buffers::Buffers;
-pub use super::files::{CONTROL_BYTES, Control, field};
 use super::root::Root;
-use crate::model::Server;
+
+pub(crate) use super::files::{CONTROL_BYTES, Control, field};
 
 /// The traced server's files.
-pub struct DataDirectory {
+pub(crate) struct DataDirectory {
     root: Arc<Root>,
     pub server: Server,
     /// `None` if its memory cannot be read.
@@ -20,13 +22,13 @@ pub struct DataDirectory {
 
 impl DataDirectory {
     /// Opens a regular file for reading. It may wait for the disk.
-    pub fn open(&self, path: &str) -> io::Result<File> {
+    pub(crate) fn open(&self, path: &str) -> io::Result<File> {
         self.root.file(path)
     }
 }
 
 impl Target {
-    pub fn data_directory(&self) -> DataDirectory {
+    pub(crate) fn data_directory(&self) -> DataDirectory {
         DataDirectory { root: self.root.clone(), server: self.server.clone(), buffers: Buffers::of(self) }
     }
 }

@@ -5,14 +5,15 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use super::files::field;
-use super::process::Process;
-use super::program::{Program, search};
-use crate::model::{
+use evidence::{
     Lsn, PrimaryMessage, RecoveryPrefetch, RecoveryTarget, Redo, SECOND, Settings, Setup, Time, WaitEvent,
     WalPage,
 };
-use crate::pg::{self, Recovery, Version};
+use pg::{Recovery, Version};
+
+use super::files::field;
+use super::process::Process;
+use super::program::{Program, search};
 
 /// `AT_ENTRY` in the auxiliary vector.
 const ENTRY_POINT: u64 = 9;
@@ -34,7 +35,7 @@ fn timestamp(micros: u64) -> Time {
 
 /// What shared memory says of the walreceiver.
 #[derive(Clone, Copy)]
-pub struct WalRcv {
+pub(super) struct WalRcv {
     /// In the server's pid namespace, or 0.
     pub inner_pid: u32,
     /// Whether it is in the state of streaming, which in some versions includes connecting.
@@ -45,21 +46,21 @@ pub struct WalRcv {
 }
 
 #[derive(Clone, Copy)]
-pub struct Position {
+pub(super) struct Position {
     pub redo: Redo,
     /// The end of the last record replayed, and its timeline.
     pub replayed: Option<WalPage>,
     pub last_commit: Option<Time>,
 }
 
-pub struct Memory {
+pub(super) struct Memory {
     file: File,
     addresses: HashMap<&'static str, u64>,
     layout: Option<&'static pg::Memory>,
 }
 
 impl Memory {
-    pub fn open(process: &Process, program: &Program, major: Option<u32>) -> io::Result<Self> {
+    pub(super) fn open(process: &Process, program: &Program, major: Option<u32>) -> io::Result<Self> {
         let vector = process.bytes("auxv")?;
         let word = |pair, at| field(pair, at).map(u64::from_ne_bytes);
         let entry = vector.chunks(16).find(|pair| word(pair, 0) == Some(ENTRY_POINT));
@@ -74,7 +75,7 @@ impl Memory {
     }
 
     /// The memory of another child of the same postmaster, where everything has the same address.
-    pub fn of_sibling(&self, process: &Process) -> Option<Self> {
+    pub(super) fn of_sibling(&self, process: &Process) -> Option<Self> {
         Some(Self { file: process.file("mem").ok()?, addresses: self.addresses.clone(), ..*self })
     }
 
@@ -95,15 +96,15 @@ impl Memory {
     }
 
     /// Whether the process has let go of its memory, as it does a moment before it is seen to exit.
-    pub fn is_gone(&self) -> bool {
+    pub(super) fn is_gone(&self) -> bool {
         self.addresses.values().next().is_some_and(|&address| self.read::<1>(address, 0).is_none())
     }
 
-    pub fn integer(&self, name: &str) -> Option<u32> {
+    pub(super) fn integer(&self, name: &str) -> Option<u32> {
         self.variable(name).map(u32::from_ne_bytes)
     }
 
-    pub fn is_true(&self, name: &str) -> bool {
+    pub(super) fn is_true(&self, name: &str) -> bool {
         self.variable(name) == Some([1])
     }
 
@@ -112,33 +113,33 @@ impl Memory {
     }
 
     /// `None` where the version or the symbol is unknown.
-    pub fn is_startup(&self) -> Option<bool> {
+    pub(super) fn is_startup(&self) -> Option<bool> {
         Some(self.integer("MyBackendType")? == self.layout?.startup_type || self.is_true("InRecovery"))
     }
 
     /// A setting's text. That of a connection string or a command may hold a password.
-    pub fn text(&self, variable: &str) -> Option<String> {
+    pub(super) fn text(&self, variable: &str) -> Option<String> {
         let mut bytes = vec![0; TEXT_BYTES];
         let length = self.file.read_at(&mut bytes, self.pointer(variable)?).ok()?;
         Some(String::from_utf8_lossy(bytes[..length].split(|&byte| byte == 0).next()?).into_owned())
     }
 
     /// A setting that holds the name of something, and so has at most 63 bytes.
-    pub fn name(&self, variable: &str) -> Option<String> {
+    pub(super) fn name(&self, variable: &str) -> Option<String> {
         Some(self.text(variable).filter(|name| !name.is_empty())?.chars().take(64).collect())
     }
 
     /// Whether replay asks `restore_command` for segments. It does not in crash recovery, nor once redo is done.
-    pub fn restores(&self) -> Option<bool> {
+    pub(super) fn restores(&self) -> Option<bool> {
         Some(self.is_set("recoveryRestoreCommand")? && self.variable("InArchiveRecovery")? == [1])
     }
 
     /// Whether a setting's text is not empty.
-    pub fn is_set(&self, variable: &str) -> Option<bool> {
+    pub(super) fn is_set(&self, variable: &str) -> Option<bool> {
         self.read(self.pointer(variable)?, 0).map(|[byte]| byte != 0)
     }
 
-    pub fn settings(&self) -> Settings {
+    pub(super) fn settings(&self) -> Settings {
         let values = [RecoveryPrefetch::Off, RecoveryPrefetch::On, RecoveryPrefetch::Try];
         Settings {
             recovery_prefetch: self
@@ -150,7 +151,7 @@ impl Memory {
         }
     }
 
-    pub fn setup(&self) -> Setup {
+    pub(super) fn setup(&self) -> Setup {
         let word = |name| self.variable(name).map(u64::from_ne_bytes);
         let signed = |name| self.integer(name).map(u32::cast_signed);
         // With `recovery.signal`, the server never connects.
@@ -178,26 +179,26 @@ impl Memory {
     }
 
     /// The local id of a backend's transaction, and the `xmin` of its snapshot. Each is 0 if it has none.
-    pub fn transaction(&self) -> Option<(u32, u32)> {
+    pub(super) fn transaction(&self) -> Option<(u32, u32)> {
         let field = |offset| self.read(self.pointer("MyProc")?, offset).map(u32::from_ne_bytes);
         field(self.layout?.local_xid).zip(field(self.layout?.xmin))
     }
 
     /// Where shared memory has the walreceiver's pid.
-    pub fn walreceiver_address(&self) -> Option<u64> {
+    pub(super) fn walreceiver_address(&self) -> Option<u64> {
         self.pointer("WalRcv")?.checked_add(self.layout?.walreceiver_pid)
     }
 
-    pub fn wait_event_address(&self) -> Option<u64> {
+    pub(super) fn wait_event_address(&self) -> Option<u64> {
         self.pointer("my_wait_event_info")
     }
 
-    pub fn wait_event(&self) -> Option<WaitEvent> {
+    pub(super) fn wait_event(&self) -> Option<WaitEvent> {
         Some(WaitEvent(u32::from_ne_bytes(self.read(self.wait_event_address()?, 0)?)))
     }
 
     /// Stops well short of the connection string, which may hold a password.
-    pub fn walreceiver(&self) -> Option<WalRcv> {
+    pub(super) fn walreceiver(&self) -> Option<WalRcv> {
         let (layout, shared) = (self.layout?, self.pointer("WalRcv")?);
         let pid_and_state: [u8; 8] = self.read(shared, layout.walreceiver_pid)?;
         let word = |offset| self.read(shared, offset).map(u64::from_ne_bytes);
@@ -213,7 +214,7 @@ impl Memory {
     }
 
     /// The address of the structure with the state of recovery.
-    pub fn find_recovery(&self) -> Option<u64> {
+    pub(super) fn find_recovery(&self) -> Option<u64> {
         match self.layout?.recovery {
             Recovery::Indexed(name) => self.find_shared(self.pointer("MainLWLockArray")?, name, |_| true),
             Recovery::Exported => self.pointer("XLogRecoveryCtl"),
@@ -232,7 +233,7 @@ impl Memory {
 
     /// How far replay has come. `None` unless the latch in the structure at `recovery` is as it must be: shared, and
     /// owned by this process or, in crash recovery, by none.
-    pub fn position(&self, recovery: u64, inner_pid: u32) -> Option<Position> {
+    pub(super) fn position(&self, recovery: u64, inner_pid: u32) -> Option<Position> {
         let layout = self.layout?;
         let latch: [u8; 16] = self.read(recovery, layout.latch)?;
         if latch[8] != 1 || ![inner_pid, 0].contains(&u32::from_ne_bytes(field(&latch, 12)?)) {

@@ -2,14 +2,15 @@
 
 use std::io;
 
+use evidence::{Evidence, Relation, Storage};
+use pg::PREFETCH_SINCE;
+
 use super::Target;
 use super::find::PRIVILEGES;
-use crate::model::{Evidence, Relation, Storage};
-use crate::pg::PREFETCH_SINCE;
 
 impl Target {
     /// The cause and the remedy for each kind of evidence that is lacking.
-    pub fn missing(&self) -> Vec<(Evidence, String)> {
+    pub(crate) fn missing(&self) -> Vec<(Evidence, String)> {
         let settings = self.settings();
         let has_settings = settings.maintenance_io_concurrency.is_some()
             && (settings.recovery_prefetch.is_some()
@@ -29,7 +30,7 @@ impl Target {
     }
 
     /// Why samples lack the position of replay, if they always will.
-    pub fn why_no_replay_position(&self) -> Option<String> {
+    pub(crate) fn why_no_replay_position(&self) -> Option<String> {
         match (&self.memory, self.recovery) {
             (Ok(_), Some(_)) => None,
             (Ok(_), None) => Some(

@@ -11,6 +11,7 @@ mod holds;
 mod local;
 mod look;
 mod memory;
+mod messages;
 mod missing;
 mod mounts;
 mod process;
@@ -21,7 +22,6 @@ mod receiver;
 mod root;
 mod sample;
 mod segments;
-mod speech;
 mod storage;
 #[cfg(test)]
 mod tests;
@@ -34,30 +34,31 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-pub use census::startup_processes;
 use counters::Cpu;
-pub use find::{Choice, PRIVILEGES, data_directory_of, find};
-pub use local::*;
+use evidence::{Lsn, Object, Pid, Server, Settings, Setup, Storage, WaitEvent};
 use look::Looker;
 use memory::Memory;
+use pg::DIRECT_IO_SINCE;
 use process::Process;
-pub use process::has_exited;
 use program::Program;
 use receiver::{LocalEnd, Receiver};
 use root::Root;
 use rustix::process::PidfdFlags;
-pub use sample::Ease;
-pub use segments::Segments;
-pub use speech::Catalogs;
 use storage::Survey;
-pub use storage::has_large_folios;
 
-use crate::model::{self, Lsn, Object, Pid, Server, Settings, Setup, Storage, WaitEvent};
-use crate::pg::DIRECT_IO_SINCE;
+pub(crate) use buffers::Buffers;
+pub(crate) use census::startup_processes;
+pub(crate) use find::{Choice, PRIVILEGES, data_directory_of, find};
+pub(crate) use local::*;
+pub(crate) use messages::Catalogs;
+pub(crate) use process::has_exited;
+pub(crate) use sample::Ease;
+pub(crate) use segments::Segments;
+pub(crate) use storage::has_large_folios;
 
 /// A process, as the probes recognise it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Identity {
+pub(crate) struct Identity {
     pub pid: Pid,
     /// The pid in the process's own namespace.
     pub inner_pid: u32,
@@ -68,13 +69,13 @@ pub struct Identity {
 
 impl Identity {
     /// The tracer's own.
-    pub fn own() -> io::Result<Self> {
+    pub(crate) fn own() -> io::Result<Self> {
         Process::own()?.identity()
     }
 }
 
 /// A startup process and its server.
-pub struct Target {
+pub(crate) struct Target {
     process: Process,
     postmaster: Process,
     pidfd: OwnedFd,
@@ -104,7 +105,7 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn open(startup: Pid) -> Result<Self> {
+    pub(crate) fn open(startup: Pid) -> Result<Self> {
         Self::of(find::open(startup)?)
     }
 
@@ -151,21 +152,21 @@ impl Target {
         })
     }
 
-    pub fn server(&self) -> &Server {
+    pub(crate) fn server(&self) -> &Server {
         &self.server
     }
 
-    pub fn identity(&self) -> Identity {
+    pub(crate) fn identity(&self) -> Identity {
         self.identity
     }
 
     /// Becomes readable when the startup process exits.
-    pub fn pidfd(&self) -> BorrowedFd<'_> {
+    pub(crate) fn pidfd(&self) -> BorrowedFd<'_> {
         self.pidfd.as_fd()
     }
 
     /// Whether the startup process has exited, or is about to.
-    pub fn is_gone(&self) -> bool {
+    pub(crate) fn is_gone(&self) -> bool {
         has_exited(self.pidfd()) || self.memory().is_some_and(Memory::is_gone)
     }
 
@@ -174,47 +175,47 @@ impl Target {
     }
 
     /// As the startup process holds them now. All are `None` once it has exited.
-    pub fn settings(&self) -> Settings {
+    pub(crate) fn settings(&self) -> Settings {
         self.memory().map(Memory::settings).unwrap_or_default()
     }
 
     /// Likewise.
-    pub fn setup(&self) -> Setup {
+    pub(crate) fn setup(&self) -> Setup {
         self.memory().map(Memory::setup).unwrap_or_default()
     }
 
     /// `shared_buffers`, in blocks.
-    pub fn buffers(&self) -> Option<u32> {
+    pub(crate) fn buffers(&self) -> Option<u32> {
         self.memory()?.integer("NBuffers")
     }
 
     /// Whether it is known not to use direct I/O, which came in PostgreSQL 16 and takes a restart.
-    pub fn reads_through_cache(&self) -> bool {
+    pub(crate) fn reads_through_cache(&self) -> bool {
         self.settings().direct_io == Some(false)
             || self.server.major.is_some_and(|major| major < DIRECT_IO_SINCE)
     }
 
     /// Where the process keeps its wait event. That moves to shared memory just after the process starts.
-    pub fn wait_event_address(&self) -> Option<u64> {
+    pub(crate) fn wait_event_address(&self) -> Option<u64> {
         self.memory()?.wait_event_address()
     }
 
-    pub fn wait_event(&self) -> WaitEvent {
+    pub(crate) fn wait_event(&self) -> WaitEvent {
         self.memory().and_then(Memory::wait_event).unwrap_or_default()
     }
 
     /// The system call that the process sleeps in: its number on this architecture, and its first arguments.
-    pub fn blocked_in(&self) -> Option<(u16, [u64; 4])> {
+    pub(crate) fn blocked_in(&self) -> Option<(u16, [u64; 4])> {
         counters::reread(self.syscall.as_ref()?, process::parse_syscall)
     }
 
     /// As of the last sample.
-    pub fn walreceiver(&self) -> Option<Identity> {
+    pub(crate) fn walreceiver(&self) -> Option<Identity> {
         self.receiver.identity()
     }
 
     /// Looks anew at the data directory and each tablespace.
-    pub fn storage(&mut self) -> Vec<Storage> {
+    pub(crate) fn storage(&mut self) -> Vec<Storage> {
         // What is left of a process that has exited shows neither mounts nor limits.
         let survey = Survey::take(&self.process, &self.root);
         if self.process.inode("root").is_ok() {
@@ -225,14 +226,14 @@ impl Target {
 
     /// Whether reads of an object show in the task's `read_bytes`, as of the last [`Self::storage`].
     #[inline]
-    pub fn sees_disk_reads(&self, object: Object) -> bool {
+    pub(crate) fn sees_disk_reads(&self, object: Object) -> bool {
         let volume = |tablespace| self.survey.volumes.iter().find(|it| it.storage.tablespace == tablespace);
         self.io_accounting
             && Storage::of(object).into_iter().find_map(volume).is_some_and(|volume| volume.charged)
     }
 
     /// The open files, but for those in a tablespace that cannot be told.
-    pub fn descriptors(&self) -> Option<Vec<(i32, model::File)>> {
+    pub(crate) fn descriptors(&self) -> Option<Vec<(i32, evidence::File)>> {
         let folders: Vec<_> = self
             .root
             .tablespaces()
@@ -244,13 +245,13 @@ impl Target {
         let open = self.process.descriptors().ok()?.into_iter();
         Some(
             open.filter_map(|(fd, path)| {
-                Some((fd, model::File::at(&path.to_string_lossy(), tablespace_at)?))
+                Some((fd, evidence::File::at(&path.to_string_lossy(), tablespace_at)?))
             })
             .collect(),
         )
     }
 
-    pub fn segments(&self) -> Segments {
+    pub(crate) fn segments(&self) -> Segments {
         Segments::new(self.root.clone(), self.server.sizes)
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::process::Process;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Mount {
+pub(super) struct Mount {
     pub id: u64,
     /// `major:minor`.
     pub device: String,
@@ -21,7 +21,7 @@ pub struct Mount {
 }
 
 impl Mount {
-    pub fn parse(line: &str) -> Option<Self> {
+    pub(super) fn parse(line: &str) -> Option<Self> {
         let (mount, filesystem) = line.split_once(" - ")?;
         let (mut mount, mut filesystem) = (mount.split(' '), filesystem.split(' '));
         Some(Self {
@@ -36,18 +36,18 @@ impl Mount {
     }
 
     /// Where this mount shows a path that starts at the top of its file system.
-    pub fn shows(&self, path: &Path) -> Option<PathBuf> {
+    pub(super) fn shows(&self, path: &Path) -> Option<PathBuf> {
         let rest = path.strip_prefix(&self.root).ok().filter(|rest| !rest.starts_with(".."))?;
         Some(self.point.join(rest))
     }
 }
 
-pub fn of(process: &Process) -> Vec<Mount> {
+pub(super) fn of(process: &Process) -> Vec<Mount> {
     process.text("mountinfo").unwrap_or_default().lines().filter_map(Mount::parse).collect()
 }
 
 /// The mount that a handle was opened through.
-pub fn holding<'a>(mounts: &'a [Mount], handle: &OwnedFd) -> Option<&'a Mount> {
+pub(super) fn holding<'a>(mounts: &'a [Mount], handle: &OwnedFd) -> Option<&'a Mount> {
     let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", handle.as_raw_fd())).ok()?;
     let id: u64 = info.lines().find_map(|line| line.strip_prefix("mnt_id:"))?.trim().parse().ok()?;
     mounts.iter().find(|mount| mount.id == id)

@@ -8,27 +8,27 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 
+use evidence::{Pid, Syscall};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{AtFlags, Dir, Mode, OFlags};
 
 use super::Identity;
-use crate::model::{Pid, Syscall};
 
 /// Bounds what is read of one file. The largest, `mountinfo` on a Kubernetes node, has a few megabytes.
 const FILE_BYTES: u64 = 16 << 20;
 
-pub struct Process {
+pub(crate) struct Process {
     pub pid: Pid,
     folder: OwnedFd,
 }
 
 impl Process {
-    pub fn open(pid: Pid) -> io::Result<Self> {
+    pub(crate) fn open(pid: Pid) -> io::Result<Self> {
         Self::at(&format!("/proc/{pid}"), pid)
     }
 
     /// The tracer itself.
-    pub fn own() -> io::Result<Self> {
+    pub(crate) fn own() -> io::Result<Self> {
         Self::at("/proc/self", Pid(std::process::id()))
     }
 
@@ -37,80 +37,80 @@ impl Process {
         Ok(Self { pid, folder: rustix::fs::open(path, flags, Mode::empty())? })
     }
 
-    pub fn try_clone(&self) -> io::Result<Self> {
+    pub(crate) fn try_clone(&self) -> io::Result<Self> {
         Ok(Self { pid: self.pid, folder: self.folder.try_clone()? })
     }
 
-    pub fn file(&self, name: &str) -> io::Result<File> {
+    pub(crate) fn file(&self, name: &str) -> io::Result<File> {
         Ok(rustix::fs::openat(&self.folder, name, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?.into())
     }
 
     /// An `O_PATH` handle of the folder that `root` or `cwd` leads to.
-    pub fn folder(&self, name: &str) -> io::Result<OwnedFd> {
+    pub(crate) fn folder(&self, name: &str) -> io::Result<OwnedFd> {
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
         Ok(rustix::fs::openat(&self.folder, name, flags, Mode::empty())?)
     }
 
-    pub fn bytes(&self, name: &str) -> io::Result<Vec<u8>> {
+    pub(crate) fn bytes(&self, name: &str) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::with_capacity(1024);
         self.file(name)?.take(FILE_BYTES).read_to_end(&mut bytes)?;
         Ok(bytes)
     }
 
-    pub fn text(&self, name: &str) -> io::Result<String> {
+    pub(crate) fn text(&self, name: &str) -> io::Result<String> {
         Ok(String::from_utf8_lossy(&self.bytes(name)?).into_owned())
     }
 
-    pub fn link(&self, name: &str) -> io::Result<PathBuf> {
+    pub(crate) fn link(&self, name: &str) -> io::Result<PathBuf> {
         Ok(OsString::from_vec(rustix::fs::readlinkat(&self.folder, name, Vec::new())?.into_bytes()).into())
     }
 
     /// Where `cwd` or `exe` leads, as the process itself would name it, also in a chroot.
-    pub fn inner_link(&self, name: &str) -> io::Result<PathBuf> {
+    pub(crate) fn inner_link(&self, name: &str) -> io::Result<PathBuf> {
         let (path, root) = (self.link(name)?, self.link("root")?);
         Ok(Path::new("/").join(path.strip_prefix(root).unwrap_or(&path)))
     }
 
     /// The device and inode of what a link such as `cwd` or `ns/mnt` leads to.
-    pub fn inode(&self, name: &str) -> io::Result<(u64, u64)> {
+    pub(crate) fn inode(&self, name: &str) -> io::Result<(u64, u64)> {
         let stat = rustix::fs::statat(&self.folder, name, AtFlags::empty())?;
         Ok((stat.st_dev, stat.st_ino))
     }
 
     /// Whether `name` leads somewhere else for this process than for the tracer.
-    pub fn differs_in(&self, name: &str) -> bool {
+    pub(crate) fn differs_in(&self, name: &str) -> bool {
         let ours = Self::own().and_then(|own| own.inode(name));
         matches!((self.inode(name), ours), (Ok(theirs), Ok(ours)) if theirs != ours)
     }
 
-    pub fn stat(&self) -> io::Result<Stat> {
+    pub(crate) fn stat(&self) -> io::Result<Stat> {
         Stat::parse(&self.text("stat")?).ok_or_else(|| io::ErrorKind::InvalidData.into())
     }
 
-    pub fn parent(&self) -> io::Result<Self> {
+    pub(crate) fn parent(&self) -> io::Result<Self> {
         Self::open(self.stat()?.parent)
     }
 
     /// The newest first, unless pids have wrapped around.
-    pub fn children(&self) -> impl Iterator<Item = Self> {
+    pub(crate) fn children(&self) -> impl Iterator<Item = Self> {
         all().rev().filter(|process| process.stat().is_ok_and(|stat| stat.parent == self.pid))
     }
 
     /// The numbers on one line of `status`.
-    pub fn status(&self, key: &str) -> io::Result<Vec<u32>> {
+    pub(crate) fn status(&self, key: &str) -> io::Result<Vec<u32>> {
         let status = self.text("status")?;
         let line = status.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'));
         Ok(line.unwrap_or("").split_whitespace().filter_map(|number| number.parse().ok()).collect())
     }
 
-    pub fn identity(&self) -> io::Result<Identity> {
+    pub(crate) fn identity(&self) -> io::Result<Identity> {
         let (namespace_device, namespace_inode) = self.inode("ns/pid")?;
         let inner_pid = self.status("NSpid")?.pop().unwrap_or(self.pid.0);
         Ok(Identity { pid: self.pid, inner_pid, namespace_device, namespace_inode })
     }
 
     /// Each open descriptor, with its path.
-    pub fn descriptors(&self) -> io::Result<Vec<(i32, PathBuf)>> {
+    pub(crate) fn descriptors(&self) -> io::Result<Vec<(i32, PathBuf)>> {
         let mut open = Vec::new();
         for entry in Dir::new(self.file("fd")?)? {
             let Ok(number) = entry?.file_name().to_string_lossy().parse() else { continue };
@@ -124,23 +124,23 @@ impl Process {
     }
 }
 
-pub fn has_exited(pidfd: impl AsFd) -> bool {
+pub(crate) fn has_exited(pidfd: impl AsFd) -> bool {
     poll(&mut [PollFd::new(&pidfd, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
 }
 
 /// Every pid, with the inode of its folder. A later process with the same pid has another inode.
-pub fn pids() -> Vec<(Pid, u64)> {
+pub(super) fn pids() -> Vec<(Pid, u64)> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(|entry| Some((Pid(entry.file_name().to_str()?.parse().ok()?), entry.ino()))).collect()
 }
 
-pub fn all() -> impl DoubleEndedIterator<Item = Process> {
+pub(super) fn all() -> impl DoubleEndedIterator<Item = Process> {
     pids().into_iter().filter_map(|(pid, _)| Process::open(pid).ok())
 }
 
 /// The fields of `/proc/PID/stat` that matter here. Times are in clock ticks.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Stat {
+pub(crate) struct Stat {
     pub comm: String,
     /// Such as `D`, for a sleep that waits for a disk.
     pub state: char,
@@ -152,7 +152,7 @@ pub struct Stat {
 }
 
 impl Stat {
-    pub fn parse(text: &str) -> Option<Self> {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
         let (comm, rest) = text.split_once('(')?.1.rsplit_once(')')?;
         let mut fields = rest.split_ascii_whitespace();
         let (state, parent) = (fields.next()?.chars().next()?, Pid(fields.next()?.parse().ok()?));
@@ -163,12 +163,12 @@ impl Stat {
 }
 
 /// The call that `/proc/PID/syscall` shows.
-pub fn syscall_in(text: &str) -> Option<Syscall> {
+pub(super) fn syscall_in(text: &str) -> Option<Syscall> {
     Some(Syscall::named(syscalls::Sysno::new(parse_syscall(text)?.0.into())?.name()))
 }
 
 /// Reads `/proc/PID/syscall`, which has no arguments while the process runs or is outside a call.
-pub fn parse_syscall(text: &str) -> Option<(u16, [u64; 4])> {
+pub(super) fn parse_syscall(text: &str) -> Option<(u16, [u64; 4])> {
     let mut words = text.split_ascii_whitespace();
     let number = words.next()?.parse().ok()?;
     let mut argument = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();

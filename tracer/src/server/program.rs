@@ -43,7 +43,7 @@ const VARIABLES: &[&str] = &[
     "max_worker_processes",
     "my_wait_event_info",
     "reachedConsistency",
-    "recoveryEndCommand",
+    "AllowAlterSystem",
     "recoveryRestoreCommand",
     "recoveryTarget",
     "recoveryTargetLSN",
@@ -68,7 +68,7 @@ const SEARCH_STEP: usize = 32 << 10;
 const MATCH_BYTES: usize = 64;
 
 /// The binary that a process runs, even if it has been replaced or deleted since.
-pub struct Program {
+pub(super) struct Program {
     file: File,
     pub entry: u64,
     /// Their addresses before relocation.
@@ -77,13 +77,13 @@ pub struct Program {
 }
 
 impl Program {
-    pub fn of(process: &Process) -> io::Result<Self> {
+    pub(super) fn of(process: &Process) -> io::Result<Self> {
         let invalid =
             || io::Error::other("the server's program is not a 64-bit ELF file with dynamic symbols");
         Self::parse(process.file("exe")?).ok_or_else(invalid)
     }
 
-    pub fn parse(file: File) -> Option<Self> {
+    pub(super) fn parse(file: File) -> Option<Self> {
         let cache = ReadCache::new(file);
         let header = FileHeader64::<NativeEndian>::parse(&cache).ok()?;
         let endian = header.endian().ok()?;
@@ -116,7 +116,7 @@ impl Program {
     }
 
     /// Such as `18.6` or `19beta1`.
-    pub fn version(&self) -> Option<String> {
+    pub(super) fn version(&self) -> Option<String> {
         search(&self.file, self.constants.clone(), VERSION_PREFIX, |after| {
             let number = after.iter().take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'.');
             Some(number.copied().map(char::from).collect::<String>()).filter(|text| major_of(text).is_some())
@@ -124,12 +124,12 @@ impl Program {
     }
 }
 
-pub fn major_of(version: &str) -> Option<u32> {
+pub(super) fn major_of(version: &str) -> Option<u32> {
     version.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()
 }
 
 /// Reads a range of a file piece by piece, until `accept` takes what follows an occurrence of `pattern`.
-pub fn search<T>(
+pub(super) fn search<T>(
     file: &File,
     range: Range<u64>,
     pattern: &[u8],

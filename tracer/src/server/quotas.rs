@@ -2,23 +2,24 @@
 
 use std::fs::File;
 
+use evidence::{CpuQuota, MemoryLimit};
+
 use super::cgroup::Lineage;
 use super::counters::reread;
-use crate::model::{CpuQuota, MemoryLimit};
 
 /// cgroup v1 writes a number near 2^63 for no limit.
 const UNLIMITED_BYTES: u64 = 1 << 60;
 
 /// Each cgroup that has a limit, with its counters open.
 #[derive(Default)]
-pub struct Quotas {
+pub(super) struct Quotas {
     cpu: Vec<(CpuQuota, File)>,
     /// The limit, the file with the usage, and `memory.stat`.
     memory: Vec<(u64, File, File)>,
 }
 
 impl Quotas {
-    pub fn of(cpu: &Lineage, memory: &Lineage) -> Self {
+    pub(super) fn of(cpu: &Lineage, memory: &Lineage) -> Self {
         let cpu_quotas = cpu.folders.iter().filter_map(|(folder, root)| {
             let read = |name| root.text(folder.join(name)).ok();
             let quota = match cpu.version_1 {
@@ -42,7 +43,7 @@ impl Quotas {
     }
 
     /// The one that has run out most often.
-    pub fn cpu(&self) -> Option<CpuQuota> {
+    pub(super) fn cpu(&self) -> Option<CpuQuota> {
         let read = |(quota, stat): &(CpuQuota, File)| {
             Some(CpuQuota {
                 throttled_periods: reread(stat, |text| counter(text, "nr_throttled"))?,
@@ -53,7 +54,7 @@ impl Quotas {
     }
 
     /// The one with the least room.
-    pub fn memory(&self) -> Option<MemoryLimit> {
+    pub(super) fn memory(&self) -> Option<MemoryLimit> {
         let used = self
             .memory
             .iter()
@@ -68,7 +69,7 @@ impl Quotas {
 }
 
 /// Reads the quota and its period, in microseconds. `max` and -1 are no quota.
-pub fn parse_cpu_max(text: &str) -> Option<CpuQuota> {
+pub(super) fn parse_cpu_max(text: &str) -> Option<CpuQuota> {
     let mut numbers = text.split_whitespace().map(number);
     let (quota, period) = (numbers.next()??, numbers.next()??);
     Some(CpuQuota {

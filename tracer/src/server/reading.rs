@@ -1,11 +1,12 @@
 //! Where in WAL the startup process is reading.
 
+use evidence::{Lsn, Object, WalPage};
+
 use super::Target;
-use crate::model::{Lsn, Object, WalPage};
 
 impl Target {
     /// A page of WAL that the process has read lately, or why none is known.
-    pub fn wal_page(&self) -> Result<WalPage, String> {
+    pub(crate) fn wal_page(&self) -> Result<WalPage, String> {
         if let Some(reason) = self.why_out_of_reach("pg_wal") {
             return Err(reason);
         }

@@ -3,12 +3,13 @@
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use evidence::{File, Lsn, Occupation, Operation, PrimaryMessage, WalPage, Walreceiver};
+
 use super::Identity;
 use super::memory::{Memory, WalRcv};
 use super::process::{Process, syscall_in};
 use super::segments::Segments;
 use super::title::Role;
-use crate::model::{File, Lsn, Occupation, Operation, PrimaryMessage, WalPage, Walreceiver};
 
 /// Bounds how often all processes are listed to look for a walreceiver that shared memory does not announce.
 const LIST_EVERY: Duration = Duration::from_secs(1);
@@ -17,7 +18,7 @@ const SEARCH_EVERY: Duration = Duration::from_secs(5);
 
 /// The walreceiver of one server, across its restarts.
 #[derive(Default)]
-pub struct Receiver {
+pub(super) struct Receiver {
     running: Option<Running>,
     /// When processes were last listed, and for which pid in shared memory.
     listed: Option<(Instant, Option<u32>)>,
@@ -34,12 +35,12 @@ struct Running {
 }
 
 impl Receiver {
-    pub fn identity(&self) -> Option<Identity> {
+    pub(super) fn identity(&self) -> Option<Identity> {
         self.running.as_ref().map(|running| running.identity)
     }
 
     /// The state of the walreceiver, and the position that one last reported.
-    pub fn sample(
+    pub(super) fn sample(
         &mut self,
         postmaster: &Process,
         memory: Option<&Memory>,
@@ -53,12 +54,12 @@ impl Receiver {
     }
 
     /// As of the last sample.
-    pub fn message(&self) -> Option<PrimaryMessage> {
+    pub(super) fn message(&self) -> Option<PrimaryMessage> {
         self.message
     }
 
     /// What the walreceiver of the last sample is doing now.
-    pub fn occupation(&self, major: Option<u32>) -> Option<Occupation> {
+    pub(super) fn occupation(&self, major: Option<u32>) -> Option<Occupation> {
         let running = self.running.as_ref()?;
         let call = || syscall_in(&running.process.text("syscall").ok()?);
         let wait = running.waits_in(major).unwrap_or("").to_ascii_lowercase();
@@ -120,7 +121,7 @@ impl Running {
     }
 
     fn waits_in(&self, major: Option<u32>) -> Option<&'static str> {
-        Some(crate::pg::wait_event::name(self.memory.as_ref()?.wait_event()?, major)?.event)
+        Some(pg::wait_event::name(self.memory.as_ref()?.wait_event()?, major)?.event)
     }
 
     /// For a title without a position: the walreceiver waits for WAL, or has written some.
@@ -139,7 +140,7 @@ impl Running {
 /// The end of the WAL that is already in `pg_wal`, for when no walreceiver says. The disk may be starved, so
 /// the search runs on a thread of its own.
 #[derive(Default)]
-pub struct LocalEnd {
+pub(super) struct LocalEnd {
     search: Option<JoinHandle<Option<Lsn>>>,
     /// When the last search began, and where replay was.
     began: Option<(Instant, Lsn)>,
@@ -148,7 +149,7 @@ pub struct LocalEnd {
 
 impl LocalEnd {
     /// `None` until a search has ended, and once replay has passed what it found by more than the last page.
-    pub fn sample(
+    pub(super) fn sample(
         &mut self,
         replayed: WalPage,
         page_bytes: u32,

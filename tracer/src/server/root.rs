@@ -25,7 +25,7 @@ const NO_OPENAT2: &str = "the openat2 system call is refused here. Allow it in t
 
 /// The files as one process sees them. A relative path starts at its working directory, which for PostgreSQL
 /// is the data directory.
-pub struct Root {
+pub(crate) struct Root {
     root: OwnedFd,
     cwd: OwnedFd,
     /// The working directory, as the process names it.
@@ -36,7 +36,7 @@ pub struct Root {
 }
 
 impl Root {
-    pub fn of(process: &Process) -> io::Result<Self> {
+    pub(crate) fn of(process: &Process) -> io::Result<Self> {
         let cwd = process.folder("cwd")?;
         let stat = rustix::fs::fstat(&cwd)?;
         Ok(Self {
@@ -49,7 +49,7 @@ impl Root {
     }
 
     /// An `O_PATH` handle, which opens nothing.
-    pub fn handle(&self, path: impl AsRef<Path>) -> io::Result<OwnedFd> {
+    pub(crate) fn handle(&self, path: impl AsRef<Path>) -> io::Result<OwnedFd> {
         let path = path.as_ref();
         // The first way survives a renamed directory; the second follows links out of it.
         let found = match resolve(&self.cwd, path, ResolveFlags::BENEATH) {
@@ -68,7 +68,7 @@ impl Root {
     }
 
     /// Opens a regular file that the server could read itself.
-    pub fn file(&self, path: impl AsRef<Path>) -> io::Result<File> {
+    pub(crate) fn file(&self, path: impl AsRef<Path>) -> io::Result<File> {
         let handle = self.handle(path)?;
         let stat = rustix::fs::fstat(&handle)?;
         if FileType::from_raw_mode(stat.st_mode) != FileType::RegularFile
@@ -84,13 +84,13 @@ impl Root {
     }
 
     /// The beginning of a regular file.
-    pub fn bytes(&self, path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
+    pub(crate) fn bytes(&self, path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
         self.file(path)?.take(SMALL_FILE_BYTES).read_to_end(&mut bytes)?;
         Ok(bytes)
     }
 
-    pub fn text(&self, path: impl AsRef<Path>) -> io::Result<String> {
+    pub(crate) fn text(&self, path: impl AsRef<Path>) -> io::Result<String> {
         Ok(String::from_utf8_lossy(&self.bytes(path)?).into_owned())
     }
 
@@ -101,7 +101,7 @@ impl Root {
     }
 
     /// The folders in a folder, on a file system that lists the type of each entry.
-    pub fn folders(&self, path: &Path) -> impl Iterator<Item = PathBuf> {
+    pub(crate) fn folders(&self, path: &Path) -> impl Iterator<Item = PathBuf> {
         self.entries(path).filter(|entry| entry.file_type() == FileType::Directory).filter_map(|entry| {
             let name = OsStr::from_bytes(entry.file_name().to_bytes());
             (name != "." && name != "..").then(|| path.join(name))
@@ -109,7 +109,7 @@ impl Root {
     }
 
     /// The oid and the folder of each tablespace but the two built in, in the order of their oids.
-    pub fn tablespaces(&self) -> impl Iterator<Item = (u32, OwnedFd)> {
+    pub(crate) fn tablespaces(&self) -> impl Iterator<Item = (u32, OwnedFd)> {
         let entries = self.entries("pg_tblspc").take(TABLESPACES);
         let mut oids: Vec<u32> =
             entries.filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok()).collect();
@@ -119,16 +119,16 @@ impl Root {
 }
 
 /// The path of a handle, as the links in `/proc/PID/fd` would give it.
-pub fn path_of(handle: &OwnedFd) -> io::Result<PathBuf> {
+pub(super) fn path_of(handle: &OwnedFd) -> io::Result<PathBuf> {
     std::fs::read_link(link_to(handle))
 }
 
-pub fn inode_of(handle: &OwnedFd) -> io::Result<(u64, u64)> {
+pub(super) fn inode_of(handle: &OwnedFd) -> io::Result<(u64, u64)> {
     let stat = rustix::fs::fstat(handle)?;
     Ok((stat.st_dev, stat.st_ino))
 }
 
-pub fn filesystem_magic(handle: &OwnedFd) -> io::Result<u32> {
+pub(super) fn filesystem_magic(handle: &OwnedFd) -> io::Result<u32> {
     Ok(rustix::fs::fstatfs(handle)?.f_type as u32)
 }
 

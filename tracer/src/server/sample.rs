@@ -1,17 +1,18 @@
 //! Reads the state of a server at one moment.
 
+use evidence::{Glimpse, Lsn, Redo, Sample, WaitEvent, WalPage, Walreceiver};
+use pg::wait_event;
+
 use super::counters::{parse_read_bytes, reread};
 use super::look::Occasion;
 use super::memory::{Memory, Position};
 use super::process::syscall_in;
 use super::title::Role;
 use super::{LocalEnd, Segments, Target, holds};
-use crate::model::{Glimpse, Lsn, Redo, Sample, WalPage, Walreceiver};
-use crate::pg::wait_event;
 
 /// Whether a server needs watching.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ease {
+pub(crate) enum Ease {
     /// It keeps up, or waits as it was told to: for its delay, or for an archive's next segment.
     Calm,
     /// WAL has waited since the sample before, or may have.
@@ -22,23 +23,23 @@ pub enum Ease {
 
 impl Target {
     /// What the startup process has asked of storage since it began, where that counts.
-    pub fn read_bytes(&self) -> Option<u64> {
+    pub(crate) fn read_bytes(&self) -> Option<u64> {
         let is_charged = self.survey.volumes.iter().all(|volume| volume.charged);
         reread(self.io.as_ref().filter(|_| is_charged)?, parse_read_bytes)
     }
 
     /// What it does at this instant. `None` if it was seen to move on, or cannot be seen.
-    pub fn glimpse(&self) -> Option<Glimpse> {
+    pub(crate) fn glimpse(&self) -> Option<Glimpse> {
         let wait_event = self.wait_event();
         let syscall = reread(self.syscall.as_ref()?, |text| Some(syscall_in(text)))?;
         match syscall {
-            None => Some(Glimpse { syscall, wait_event: Default::default() }),
+            None => Some(Glimpse { syscall, wait_event: WaitEvent::default() }),
             Some(_) => (wait_event == self.wait_event()).then_some(Glimpse { syscall, wait_event }),
         }
     }
 
     /// Reads nothing from disk on the calling thread.
-    pub fn sample(&mut self) -> Sample {
+    pub(crate) fn sample(&mut self) -> Sample {
         let position = self.position();
         let (redo, replayed) = (position.map(|it| it.redo), position.and_then(|it| it.replayed));
         let (state, reported) =
@@ -108,8 +109,8 @@ impl Target {
             last_commit: position.and_then(|it| it.last_commit),
             receiver_in: self.receiver.occupation(self.server.major),
             child: (!streams).then(|| holds::child(&self.process, &self.server.sizes)).flatten(),
-            cpu_quota: quotas.and_then(|quotas| quotas.cpu()),
-            memory_limit: quotas.and_then(|quotas| quotas.memory()),
+            cpu_quota: quotas.and_then(super::quotas::Quotas::cpu),
+            memory_limit: quotas.and_then(super::quotas::Quotas::memory),
             look,
             ..Sample::default()
         }

@@ -5,11 +5,11 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
+use evidence::{Lsn, Sizes, WalPage};
 use rustix::fs::Advice;
 
 use super::files::field;
 use super::root::Root;
-use crate::model::{Lsn, Sizes, WalPage};
 
 /// Bounds how many later timelines are tried for each page, in the search for the end of the WAL.
 const LATER_TIMELINES: u32 = 8;
@@ -17,7 +17,7 @@ const LATER_TIMELINES: u32 = 8;
 const PIECE_BYTES: u64 = 1 << 20;
 
 /// The server's WAL, with at most one file open.
-pub struct Segments {
+pub(crate) struct Segments {
     root: Arc<Root>,
     sizes: Sizes,
     open: Option<(String, File)>,
@@ -29,19 +29,19 @@ impl Segments {
     }
 
     /// Closes the open file, so that its space is freed when the server removes it.
-    pub fn release(&mut self) {
+    pub(crate) fn release(&mut self) {
         self.open = None;
     }
 
     /// Some whole pages from `first` on, and where they end. None of them begins at `end` or later.
-    pub fn piece(&mut self, first: WalPage, end: Lsn) -> (Vec<u8>, Lsn) {
+    pub(crate) fn piece(&mut self, first: WalPage, end: Lsn) -> (Vec<u8>, Lsn) {
         let page_bytes = u64::from(self.sizes.wal_page_bytes);
         let wanted = end.since(first.lsn).min(PIECE_BYTES).next_multiple_of(page_bytes);
         let (mut pages, mut filled) = (vec![0; wanted as usize], 0);
         let at = |filled: usize| Lsn(first.lsn.0.saturating_add(filled as u64));
         while filled < pages.len()
             && let Ok(more @ 1..) =
-                crate::wal::Segments::read(self, WalPage { lsn: at(filled), ..first }, &mut pages[filled..])
+                pg::wal::Segments::read(self, WalPage { lsn: at(filled), ..first }, &mut pages[filled..])
         {
             filled += more;
         }
@@ -70,7 +70,7 @@ impl Segments {
 
     /// `page`, unless replay rests at the start of a segment: a switch leaves the pages before that empty, and
     /// the segment itself may not have come yet. Then it is the last page that was written.
-    pub fn last_written(&mut self, page: WalPage) -> WalPage {
+    pub(crate) fn last_written(&mut self, page: WalPage) -> WalPage {
         let (segment, bytes) =
             (u64::from(self.sizes.wal_segment_bytes), u64::from(self.sizes.wal_page_bytes));
         let at = |lsn| WalPage { lsn: Lsn(lsn), ..page };
@@ -85,21 +85,20 @@ impl Segments {
 
     fn holds(&mut self, page: WalPage) -> bool {
         let mut header = [0; 16];
-        crate::wal::Segments::read(self, page, &mut header).is_ok()
+        pg::wal::Segments::read(self, page, &mut header).is_ok()
             && field(&header, 8) == Some(page.lsn.0.to_ne_bytes())
     }
 }
 
-impl crate::wal::Segments for Segments {
+impl pg::wal::Segments for Segments {
     fn read(&mut self, page: WalPage, buffer: &mut [u8]) -> io::Result<usize> {
         let name = page.file_name(&self.sizes);
-        let file = match self.open.take().filter(|(open, _)| *open == name) {
-            Some((_, file)) => file,
-            None => {
-                let file = self.root.file(format!("pg_wal/{name}"))?;
-                rustix::fs::fadvise(&file, 0, None, Advice::Random)?;
-                file
-            }
+        let file = if let Some((_, file)) = self.open.take().filter(|(open, _)| *open == name) {
+            file
+        } else {
+            let file = self.root.file(format!("pg_wal/{name}"))?;
+            rustix::fs::fadvise(&file, 0, None, Advice::Random)?;
+            file
         };
         let length = file.read_at(buffer, page.lsn.0 % u64::from(self.sizes.wal_segment_bytes))?;
         // A file restored from the archive takes the place of a recycled one, so that one is not kept.

@@ -5,13 +5,14 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
+use evidence::{DeviceCounters, Pid, Relation, Storage};
+
 use super::cgroup::{self, Direction, Limit, Lineage};
 use super::counters::{parse_device, reread};
 use super::mounts::{self, Mount};
 use super::process::Process;
 use super::quotas::Quotas;
 use super::root::{Root, filesystem_magic};
-use crate::model::{DeviceCounters, Pid, Relation, Storage};
 
 /// The file systems whose reads are charged to the task that asks, or that have no disk, by `statfs` magic.
 const CHARGED: [(u32, &str); 7] = [
@@ -28,7 +29,7 @@ const STACKED_DEVICES: usize = 8;
 
 /// The server's storage at one moment.
 #[derive(Default)]
-pub struct Survey {
+pub(super) struct Survey {
     pub volumes: Vec<Volume>,
     /// Whether the server's cgroup could be found, with all above it that can limit it.
     pub sees_cgroup: bool,
@@ -36,14 +37,14 @@ pub struct Survey {
     counters: Vec<(String, File)>,
 }
 
-pub struct Volume {
+pub(super) struct Volume {
     pub storage: Storage,
     /// Whether reads from it show in a task's `read_bytes`.
     pub charged: bool,
 }
 
 impl Survey {
-    pub fn take(process: &Process, root: &Root) -> Self {
+    pub(super) fn take(process: &Process, root: &Root) -> Self {
         // A container sees only part of the mounts and cgroups. The tracer or init may see the rest.
         let others = [Process::own(), Process::open(Pid(1))].into_iter().flatten();
         let mut seen = vec![process.inode("ns/mnt").ok().zip(process.inode("root").ok())];
@@ -133,7 +134,7 @@ impl Survey {
         self.volumes.push(Volume { storage, charged: charged.is_some() });
     }
 
-    pub fn counters(&self) -> Vec<DeviceCounters> {
+    pub(super) fn counters(&self) -> Vec<DeviceCounters> {
         self.counters
             .iter()
             .filter_map(|(device, file)| reread(file, |text| parse_device(device, text)))
@@ -193,12 +194,12 @@ fn release() -> Vec<u32> {
 
 /// Linux 5.18 stopped charging NFS's readahead, and 6.3, 6.2.9 and 6.1.22 do so again. A distribution's older
 /// kernel may have taken over the fault without the fix, so it is not trusted.
-pub fn charges_nfs(release: &[u32]) -> bool {
+pub(super) fn charges_nfs(release: &[u32]) -> bool {
     release >= if release.starts_with(&[6, 2]) { &[6, 2, 9] } else { &[6, 1, 22] }
 }
 
 /// The kernel shows this nowhere, so it goes by release. Only the estimate of reads without prefetch uses it.
-pub fn has_large_folios(magic: u32) -> bool {
+pub(crate) fn has_large_folios(magic: u32) -> bool {
     match CHARGED.iter().find(|(known, _)| *known == magic).map(|(_, name)| *name) {
         Some("xfs") => release()[..] >= [5, 18][..],
         Some("ext4") => release()[..] >= [6, 16][..],

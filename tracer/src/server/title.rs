@@ -1,16 +1,16 @@
 //! Reads the titles that PostgreSQL gives its processes: `postgres: [cluster_name: ]type activity`.
 
-use crate::model::Lsn;
+use evidence::Lsn;
 
 /// The title of one of the postmaster's children.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Title<'a> {
+pub(super) struct Title<'a> {
     pub cluster_name: Option<&'a str>,
     pub role: Role,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub(super) enum Role {
     Startup { conflict: bool },
     Walreceiver { streaming: Option<Lsn> },
     Other,
@@ -18,7 +18,7 @@ pub enum Role {
 
 impl<'a> Title<'a> {
     /// `None` for the command line of a postmaster, or of any other program.
-    pub fn parse(cmdline: &'a str) -> Option<Self> {
+    pub(super) fn parse(cmdline: &'a str) -> Option<Self> {
         let title = cmdline.split('\0').next()?.strip_prefix("postgres: ")?;
         // The name may hold a colon, but the activities of interest do not.
         let (cluster_name, rest) = title.rsplit_once(": ").map_or((None, title), |(a, b)| (Some(a), b));
@@ -47,7 +47,7 @@ impl<'a> Title<'a> {
 }
 
 impl Role {
-    pub fn of(cmdline: &str) -> Option<Self> {
+    pub(super) fn of(cmdline: &str) -> Option<Self> {
         Title::parse(cmdline).map(|title| title.role)
     }
 }

@@ -15,7 +15,7 @@ use super::session::{self, Session};
 const PATIENCE: Duration = Duration::from_secs(90);
 
 /// One connection to the server that `--dsn` names.
-pub struct Connection {
+pub(crate) struct Connection {
     login: Login,
     session: Option<Session>,
     runtime: Runtime,
@@ -25,7 +25,7 @@ pub struct Connection {
 
 /// Why the server gave no answer, on one line.
 #[derive(Debug)]
-pub struct Refusal {
+pub(crate) struct Refusal {
     pub message: String,
     /// Whether the server itself said so, and the connection still stands.
     pub state: Option<SqlState>,
@@ -40,7 +40,7 @@ impl std::fmt::Display for Refusal {
 impl std::error::Error for Refusal {}
 
 /// One cell of an answer.
-pub fn value<T: FromStr>(row: Option<&SimpleQueryRow>, column: usize) -> Result<T> {
+pub(crate) fn value<T: FromStr>(row: Option<&SimpleQueryRow>, column: usize) -> Result<T> {
     let value = row.and_then(|row| row.try_get(column).ok()??.parse().ok());
     value.context("the server gave an answer that PostgreSQL does not give")
 }
@@ -53,7 +53,7 @@ fn wait<T>(runtime: &Runtime, work: impl Future<Output = Result<T>>) -> Result<T
 }
 
 impl Connection {
-    pub fn open(dsn: &str) -> Result<Self> {
+    pub(crate) fn open(dsn: &str) -> Result<Self> {
         let login = Login::new(dsn)?.for_account(std::env::var("USER").ok());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let session = wait(&runtime, Session::open(&login))
@@ -62,18 +62,18 @@ impl Connection {
     }
 
     /// Runs statements in one read-only transaction, and gives the rows of all of them.
-    pub fn select(&self, sql: &str) -> Result<Vec<SimpleQueryRow>, Refusal> {
+    pub(crate) fn select(&self, sql: &str) -> Result<Vec<SimpleQueryRow>, Refusal> {
         wait(&self.runtime, async { self.session.as_ref().context("it has logged out")?.select(sql).await })
     }
 
     /// Logs out, and then in to another database.
-    pub fn change_database(&mut self, database: &str) -> Result<(), Refusal> {
+    pub(crate) fn change_database(&mut self, database: &str) -> Result<(), Refusal> {
         self.close();
         self.session = Some(wait(&self.runtime, Session::open(&self.login.with_database(database)))?);
         Ok(())
     }
 
-    pub fn close(&mut self) {
+    pub(crate) fn close(&mut self) {
         self.session.take().into_iter().for_each(|session| self.runtime.block_on(session.close()));
     }
 }

@@ -9,10 +9,10 @@ use percent_encoding::percent_decode_str;
 
 /// Values by libpq's keyword. Not `Debug`: one may be a password.
 #[derive(Default)]
-pub struct Parameters(pub BTreeMap<&'static str, String>);
+pub(super) struct Parameters(pub BTreeMap<&'static str, String>);
 
 /// The keywords that matter to us, each with its environment variable.
-pub const KEYWORDS: [(&str, &str); 25] = [
+pub(super) const KEYWORDS: [(&str, &str); 25] = [
     ("host", "PGHOST"),
     ("hostaddr", "PGHOSTADDR"),
     ("port", "PGPORT"),
@@ -62,7 +62,7 @@ const QUOTE: &str = "write postgresql://USER@HOST:PORT/DATABASE or keyword=value
                      with single quotes around a value that is empty or has spaces";
 
 impl Parameters {
-    pub fn parse(text: &str) -> Result<Self> {
+    pub(super) fn parse(text: &str) -> Result<Self> {
         let text = text.trim_start_matches('\u{feff}').trim_ascii();
         let mut parameters = Self::default();
         match text.strip_prefix("postgresql://").or_else(|| text.strip_prefix("postgres://")) {
@@ -73,7 +73,7 @@ impl Parameters {
     }
 
     /// An empty value counts as none.
-    pub fn get(&self, keyword: &str) -> Option<&str> {
+    pub(super) fn get(&self, keyword: &str) -> Option<&str> {
         self.0.get(keyword).map(String::as_str).filter(|value| !value.is_empty())
     }
 

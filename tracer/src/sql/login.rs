@@ -35,7 +35,7 @@ const UNSUPPORTED: [&str; 3] = ["require_auth", "requirepeer", "service"];
 
 /// The user's settings for logging in. Not `Debug`: they may hold a password.
 #[derive(Clone)]
-pub struct Login {
+pub(crate) struct Login {
     parameters: Arc<Parameters>,
     /// Where libpq's files may be, in the order to look.
     homes: Vec<Home>,
@@ -52,7 +52,7 @@ struct Home {
 
 /// A place to connect to.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Address {
+pub(super) enum Address {
     /// A directory that starts with `@` is abstract.
     Unix {
         directory: String,
@@ -67,7 +67,7 @@ pub enum Address {
 
 impl Login {
     /// Fails only for a bad `dsn`. A bad variable is reported at the login.
-    pub fn new(dsn: &str) -> Result<Self> {
+    pub(crate) fn new(dsn: &str) -> Result<Self> {
         Self::with_environment(dsn, |name| {
             // A service may have no HOME. libpq then asks for the account's, and so does this.
             let value = if name == "HOME" { std::env::home_dir()?.into() } else { std::env::var_os(name)? };

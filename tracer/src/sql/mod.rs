@@ -14,6 +14,6 @@ mod socket;
 mod tests;
 mod tls;
 
-pub use connection::{Connection, Refusal, value};
-pub use login::Login;
-pub use primary::{PrimaryEnd, check};
+pub(crate) use connection::{Connection, Refusal, value};
+pub(crate) use login::Login;
+pub(crate) use primary::{PrimaryEnd, check};

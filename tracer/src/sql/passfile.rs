@@ -11,7 +11,7 @@ use anyhow::{Result, ensure};
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
 /// What a line must match.
-pub struct Key<'a> {
+pub(super) struct Key<'a> {
     /// Any of these.
     pub hosts: &'a [&'a str],
     pub port: u16,
@@ -20,7 +20,7 @@ pub struct Key<'a> {
 }
 
 /// The password on the first line that matches.
-pub fn find(file: &[u8], key: &Key) -> Option<Vec<u8>> {
+pub(super) fn find(file: &[u8], key: &Key) -> Option<Vec<u8>> {
     let port = key.port.to_string();
     let lines = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file).split(|byte| *byte == b'\n');
     let password = lines.filter(|line| !line.starts_with(b"#")).find_map(|mut line| {
@@ -54,7 +54,10 @@ fn field(line: &[u8]) -> (Vec<u8>, Option<&[u8]>) {
 }
 
 /// Reads a small regular file, if there is one and `accept` agrees with its metadata.
-pub fn read(path: &Path, accept: impl FnOnce(&std::fs::Metadata) -> Result<()>) -> Result<Option<Vec<u8>>> {
+pub(super) fn read(
+    path: &Path,
+    accept: impl FnOnce(&std::fs::Metadata) -> Result<()>,
+) -> Result<Option<Vec<u8>>> {
     // Opening a FIFO or a device can block or act, so look first. The flags cover a swap in between.
     match path.metadata() {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {

@@ -4,13 +4,13 @@ use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use evidence::{Lsn, Sample, Server};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::login::Address;
 use super::session::{self, PATIENCE, Session};
 use super::{Login, value};
-use crate::model::{Lsn, Sample, Server};
 
 /// The time between two queries,
 const EVERY: Duration = Duration::from_millis(500);
@@ -20,7 +20,7 @@ const AFTER_FAILURE: Duration = Duration::from_secs(10);
 const FAR_AHEAD: u64 = 1 << 20;
 
 /// No method blocks, and dropping it closes the connection.
-pub struct PrimaryEnd {
+pub(crate) struct PrimaryEnd {
     wanted: watch::Sender<bool>,
     answers: watch::Receiver<Option<Lsn>>,
     warnings: watch::Receiver<Option<String>>,
@@ -29,25 +29,25 @@ pub struct PrimaryEnd {
 
 impl PrimaryEnd {
     /// Logs in once at the start, so that a wrong `--dsn` shows before it is needed.
-    pub fn start(runtime: &tokio::runtime::Handle, login: &Login, standby: &Server) -> Self {
+    pub(crate) fn start(runtime: &tokio::runtime::Handle, login: &Login, standby: &Server) -> Self {
         let ((wanted, wants), (tell, answers)) = (watch::channel(false), watch::channel(None));
         let (warn, warnings) = watch::channel(None);
         let task = runtime.spawn(ask(Search::new(login, standby), wants, tell, warn)).abort_handle();
         Self { wanted, answers, warnings, task }
     }
 
-    pub fn follow(&self, sample: &Sample) {
+    pub(crate) fn follow(&self, sample: &Sample) {
         let unreceived = sample.primary.zip(sample.received).map(|(it, received)| it.wal_end.since(received));
         self.wanted.send_replace(unreceived.is_none_or(|bytes| bytes >= FAR_AHEAD));
     }
 
     /// An answer that has come since the last call.
-    pub fn poll(&mut self) -> Option<Lsn> {
+    pub(crate) fn poll(&mut self) -> Option<Lsn> {
         self.answers.has_changed().ok()?.then(|| *self.answers.borrow_and_update())?
     }
 
     /// Why no primary can be asked, if that is news.
-    pub fn warning(&mut self) -> Option<String> {
+    pub(crate) fn warning(&mut self) -> Option<String> {
         let latest = self.warnings.borrow_and_update();
         latest.as_ref().filter(|_| latest.has_changed()).map(|reason| format!("--dsn is not used: {reason}"))
     }
@@ -87,7 +87,7 @@ impl Search {
             }
         }
         let standbys = self.standbys.iter().map(|address| {
-            let place = crate::quote::printable(&address.to_string()).into_owned();
+            let place = evidence::quote::printable(&address.to_string()).into_owned();
             format!(
                 "{place} is a standby, or does not say that it is a primary. It gets no query, because one could \
                  hold up replay. Point --dsn at the primary"
@@ -138,12 +138,11 @@ async fn ask(
     loop {
         // A login that hangs is kept: giving up would not end its backend, and a retry would add one.
         let mut login = pin!(search.primary());
-        let found = match timeout(PATIENCE, &mut login).await {
-            Ok(found) => found,
-            Err(_) => {
-                warn(silence());
-                login.await
-            }
+        let found = if let Ok(found) = timeout(PATIENCE, &mut login).await {
+            found
+        } else {
+            warn(silence());
+            login.await
         };
         let asked = match found {
             Ok(session) => {
@@ -178,7 +177,7 @@ async fn keep_asking(
 }
 
 /// Logs in to the primary once, within a few seconds. Says how, or gives the cause and the remedy.
-pub async fn check(login: &Login, standby: &Server) -> Result<String> {
+pub(crate) async fn check(login: &Login, standby: &Server) -> Result<String> {
     let found = timeout(PATIENCE, Search::new(login, standby).primary()).await;
     let session = found.unwrap_or_else(|_| Err(silence())).map_err(|reason| anyhow!(reason))?;
     let how = format!("logged in {}", session.how);

@@ -4,6 +4,7 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use evidence::quote::printable;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinSet;
 use tokio_postgres::config::{ChannelBinding, SslMode};
@@ -15,11 +16,10 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::login::Address;
 use super::socket::{self, Socket};
 use super::{Login, tls};
-use crate::quote::printable;
 
 /// How long a server may take before we say that it does not answer.
-pub const PATIENCE: Duration = Duration::from_secs(3);
-pub const REMEDY: &str = "Check --dsn, the PG* variables and ~/.pgpass";
+pub(super) const PATIENCE: Duration = Duration::from_secs(3);
+pub(super) const REMEDY: &str = "Check --dsn, the PG* variables and ~/.pgpass";
 /// Bounds what a server's message adds to a report, in bytes.
 const MAX_MESSAGE: usize = 500;
 
@@ -32,7 +32,7 @@ const GUARD: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED, READ ONLY; 
     SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL client_encoding = 'SQL_ASCII';";
 
 /// Dropping it cuts the connection; [`Session::close`] ends it in order.
-pub struct Session {
+pub(super) struct Session {
     client: Client,
     /// Whether the server said so at the login.
     pub is_primary: bool,
@@ -44,7 +44,7 @@ pub struct Session {
 
 impl Session {
     /// Tries each address until one answers. An error is the first one met.
-    pub async fn open(login: &Login) -> Result<Self> {
+    pub(super) async fn open(login: &Login) -> Result<Self> {
         let mut first = None;
         for address in login.addresses()? {
             match Self::at(login, &address).await {
@@ -56,7 +56,7 @@ impl Session {
     }
 
     /// Tries each role until one is known, and each database until one is open. An error is the first one met.
-    pub async fn at(login: &Login, address: &Address) -> Result<Self> {
+    pub(super) async fn at(login: &Login, address: &Address) -> Result<Self> {
         let mut first = None;
         'roles: for role in login.roles() {
             for database in login.databases() {
@@ -134,14 +134,14 @@ impl Session {
     }
 
     /// Runs statements in one read-only transaction, and gives the rows of all of them.
-    pub async fn select(&self, sql: &str) -> Result<Vec<SimpleQueryRow>> {
+    pub(super) async fn select(&self, sql: &str) -> Result<Vec<SimpleQueryRow>> {
         let messages = self.client.simple_query(&format!("{GUARD} {sql}")).await.context("a query failed")?;
         let row = |message| if let SimpleQueryMessage::Row(row) = message { Some(row) } else { None };
         Ok(messages.into_iter().filter_map(row).collect())
     }
 
     /// Waits a few seconds at most for the backend to be gone.
-    pub async fn close(mut self) {
+    pub(super) async fn close(mut self) {
         drop(self.client);
         let gone = async {
             self.connection.join_next().await;
@@ -166,12 +166,12 @@ where
 }
 
 /// The code of the server's error, if that is what `error` comes from.
-pub fn state(error: &anyhow::Error) -> Option<&SqlState> {
+pub(super) fn state(error: &anyhow::Error) -> Option<&SqlState> {
     error.downcast_ref::<tokio_postgres::Error>()?.code()
 }
 
 /// An error on one line that is safe to print.
-pub fn cause(error: &anyhow::Error) -> String {
+pub(super) fn cause(error: &anyhow::Error) -> String {
     // tokio-postgres's own layer says only "db error", and the server's detail and hint take several lines.
     let causes = error.chain().filter_map(|cause| match cause.downcast_ref::<DbError>() {
         Some(server) => Some(server.message().to_owned()),

@@ -17,19 +17,19 @@ const HANDSHAKE: Duration = Duration::from_secs(10);
 const KEEPALIVE: Duration = Duration::from_secs(30);
 
 /// A connected socket on which nothing was sent yet.
-pub enum Socket {
+pub(super) enum Socket {
     Unix(tokio::net::UnixStream),
     Tcp(tokio::net::TcpStream),
 }
 
 /// Runs `work` on a thread of its own, which ends with it. Unlike tokio's, it never delays the program's exit.
-pub async fn on_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+pub(super) async fn on_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
     let (sender, receiver) = tokio::sync::oneshot::channel();
     std::thread::Builder::new().name("sql-login".into()).spawn(move || sender.send(work()).is_ok())?;
     Ok(receiver.await?)
 }
 
-pub async fn connect(address: &Address) -> Result<Socket> {
+pub(super) async fn connect(address: &Address) -> Result<Socket> {
     match address.clone() {
         Address::Unix { .. } => {
             let path = address.to_string();
@@ -73,7 +73,7 @@ fn connect_tcp(candidates: impl IntoIterator<Item = SocketAddr>) -> io::Result<T
 
 impl Socket {
     /// A second descriptor, for [`hang_up`].
-    pub fn duplicate(&self) -> io::Result<OwnedFd> {
+    pub(super) fn duplicate(&self) -> io::Result<OwnedFd> {
         match self {
             Self::Unix(stream) => stream.as_fd().try_clone_to_owned(),
             Self::Tcp(stream) => stream.as_fd().try_clone_to_owned(),
@@ -82,7 +82,7 @@ impl Socket {
 }
 
 /// Waits until the other side closes too. A backend does so only by exiting, so the next cannot overlap with it.
-pub async fn hang_up(socket: OwnedFd) {
+pub(super) async fn hang_up(socket: OwnedFd) {
     let _ = net::shutdown(&socket, net::Shutdown::Write);
     // Reading is the same for every kind of stream socket.
     let Ok(mut stream) = tokio::net::UnixStream::from_std(socket.into()) else { return };

@@ -18,7 +18,7 @@ use tokio_postgres::config::SslMode;
 use super::{Login, passfile};
 
 /// Whether and how to encrypt a TCP connection. `None` is not at all. Reads files, so it may block.
-pub fn configure(login: &Login) -> Result<Option<(SslMode, ClientConfig)>> {
+pub(super) fn configure(login: &Login) -> Result<Option<(SslMode, ClientConfig)>> {
     let system = login.get("sslrootcert") == Some("system");
     let mode = login.get("sslmode").unwrap_or(if system { "verify-full" } else { "prefer" });
     ensure!(!system || mode == "verify-full", "sslrootcert=system needs sslmode=verify-full");

@@ -2,20 +2,21 @@
 
 use std::fmt::Write;
 
+use evidence::Walreceiver;
+use evidence::archiver::Failure;
+use evidence::units::seconds;
+use report::{Cause, Class, Figures, Kind, Limit, Trend, Verdict};
+
 use super::lacks::EVIDENCE;
 use super::registry::{Snapshot, Standby};
 use super::tally::{BOUNDS, Tally};
-use crate::archiver::Failure;
-use crate::model::Walreceiver;
-use crate::report::{Cause, Class, Figures, Kind, Limit, Trend, Verdict};
-use crate::units::seconds;
 
-pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// One of a standby's series: its further labels, and its value if that is known.
 type Series = (String, Option<f64>);
 
-pub fn render(Snapshot { at, standbys, untraced }: &Snapshot) -> String {
+pub(super) fn render(Snapshot { at, standbys, untraced }: &Snapshot) -> String {
     let escape = |label: &str| label.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
     let mut page = Page {
         text: String::new(),

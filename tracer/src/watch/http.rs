@@ -22,7 +22,7 @@ const MOST_HEADERS: usize = 64;
 /// The rest after a failure to accept, which may last: the host can be out of descriptors.
 const REST: Duration = Duration::from_millis(50);
 
-pub fn start(listener: std::net::TcpListener, registry: Registry) -> Result<()> {
+pub(super) fn start(listener: std::net::TcpListener, registry: Registry) -> Result<()> {
     let cannot = "cannot serve the metrics";
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context(cannot)?;
     let listener = {
@@ -69,7 +69,7 @@ async fn serve(mut stream: TcpStream, registry: Registry) -> io::Result<()> {
 }
 
 /// `None` while the request is incomplete and has room to go on.
-pub fn respond(bytes: &[u8], registry: &Registry) -> Option<String> {
+pub(super) fn respond(bytes: &[u8], registry: &Registry) -> Option<String> {
     let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
     let mut request = httparse::Request::new(&mut headers);
     let plain = |status, body: &str| (status, "text/plain; charset=utf-8", format!("{body}\n"));

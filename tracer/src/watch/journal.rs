@@ -5,9 +5,9 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Duration;
 
 use anyhow::Result;
+use evidence::quote::printable;
 
 use crate::output::say;
-use crate::quote::printable;
 
 /// Bounds the lines that wait for a reader. Beyond it, lines are dropped.
 const QUEUE: usize = 1024;
@@ -23,10 +23,10 @@ enum Job {
 }
 
 #[derive(Clone)]
-pub struct Journal(SyncSender<Job>);
+pub(super) struct Journal(SyncSender<Job>);
 
 impl Journal {
-    pub fn start() -> Result<Self> {
+    pub(super) fn start() -> Result<Self> {
         let (jobs, queue) = sync_channel(QUEUE);
         super::spawn("journal", move || {
             let mut said = HashSet::new();
@@ -45,17 +45,17 @@ impl Journal {
         Ok(Self(jobs))
     }
 
-    pub fn say(&self, line: String) {
+    pub(super) fn say(&self, line: String) {
         let _ = self.0.try_send(Job::Say(line));
     }
 
     /// For what would otherwise be said at every attempt.
-    pub fn say_once(&self, line: String) {
+    pub(super) fn say_once(&self, line: String) {
         let _ = self.0.try_send(Job::SayOnce(line));
     }
 
     /// Waits until all so far is written.
-    pub fn settle(&self) {
+    pub(super) fn settle(&self) {
         let (done, written) = sync_channel(1);
         if self.0.try_send(Job::Confirm(done)).is_ok() {
             let _ = written.recv_timeout(PATIENCE);

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use crate::model::Evidence;
+use evidence::Evidence;
 
 /// What a live trace can lack, with the words of the JSON.
-pub const EVIDENCE: [(Evidence, &str); 9] = [
+pub(super) const EVIDENCE: [(Evidence, &str); 9] = [
     (Evidence::Wal, "wal"),
     (Evidence::Descriptors, "descriptors"),
     (Evidence::DiskReads, "disk_reads"),
@@ -18,13 +18,13 @@ pub const EVIDENCE: [(Evidence, &str); 9] = [
 ];
 
 /// Evidence that comes and goes gets one warning in this long.
-pub const QUIET_FOR: Duration = Duration::from_secs(60);
+pub(super) const QUIET_FOR: Duration = Duration::from_mins(1);
 
 /// Whether each of [`EVIDENCE`] is lacking.
-pub type Lacking = [bool; EVIDENCE.len()];
+pub(super) type Lacking = [bool; EVIDENCE.len()];
 
 #[derive(Default)]
-pub struct Lacks([Lack; EVIDENCE.len()]);
+pub(super) struct Lacks([Lack; EVIDENCE.len()]);
 
 #[derive(Default)]
 struct Lack {
@@ -35,21 +35,21 @@ struct Lack {
 }
 
 impl Lacks {
-    pub fn set(&mut self, evidence: Evidence, reason: Option<&str>) {
+    pub(super) fn set(&mut self, evidence: Evidence, reason: Option<&str>) {
         if let Some(index) = EVIDENCE.iter().position(|(known, _)| *known == evidence) {
             self.0[index].reason = reason.map(str::to_owned);
         }
     }
 
     /// While prefetch is off no WAL is read, so none is lacking.
-    pub fn lacking(&self, prefetches: bool) -> Lacking {
+    pub(super) fn lacking(&self, prefetches: bool) -> Lacking {
         std::array::from_fn(|index| {
             self.0[index].reason.is_some() && (prefetches || EVIDENCE[index].0 != Evidence::Wal)
         })
     }
 
     /// The lines that bring the log up to date.
-    pub fn news(&mut self, label: &str, now: Instant) -> Vec<String> {
+    pub(super) fn news(&mut self, label: &str, now: Instant) -> Vec<String> {
         let mut lines = Vec::new();
         for (lack, (evidence, word)) in self.0.iter_mut().zip(EVIDENCE) {
             let line = match &lack.reason {

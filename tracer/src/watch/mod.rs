@@ -1,14 +1,14 @@
 //! Keeps watch: traces standbys as they come and go, records them, and serves their metrics.
 //!
-//! The thread of [`run`] drains the ring. Whatever can wait has a thread of its own: `scout` finds and opens
+//! The thread of [`run`] drains the ring. Whatever can wait has a thread of its own: `discovery` finds and opens
 //! servers, `http` answers clients, and `journal` writes to standard error.
 
+mod discovery;
 mod exposition;
 mod http;
 mod journal;
 mod lacks;
 mod registry;
-mod scout;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -19,18 +19,18 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use evidence::{EndReason, Evidence, Pid};
+use judge::Listener;
+use report::{Event, Interval, Kind, Note, Report, Verdict};
 use tokio::task::JoinSet;
 
 use self::journal::Journal;
 use self::lacks::Lacks;
 use self::registry::{Entry, Registry};
 use self::tally::Latencies;
-use crate::analysis::Listener;
 use crate::live::{Audience, Mode, Signals, Tracer};
-use crate::model::{EndReason, Evidence, Pid};
 use crate::probe::Probes;
-use crate::recording::{Folder, Health, Recorder};
-use crate::report::{Event, Interval, Kind, Note, Report, Verdict};
+use crate::recorder::{Folder, Health, Recorder};
 use crate::server::{self, Target};
 use crate::sql::Login;
 
@@ -42,7 +42,7 @@ const PATIENCE: Duration = Duration::from_secs(40);
 const SAME_SIGNAL: Duration = Duration::from_secs(1);
 
 /// What to watch, and where the results go.
-pub struct Plan {
+pub(crate) struct Plan {
     /// `None` follows every recovering server.
     pub data_directory: Option<PathBuf>,
     pub listener: Option<TcpListener>,
@@ -53,14 +53,14 @@ pub struct Plan {
 }
 
 /// Watches until a signal comes, or until only a new start can bring the recordings back.
-pub async fn run(plan: Plan) -> Result<()> {
+pub(crate) async fn run(plan: Plan) -> Result<()> {
     let mut signals = Signals::catch()?;
     let (journal, registry) = (Journal::start()?, Registry::default());
     if let Some(listener) = plan.listener {
         journal.say(format!("listening on http://{}/metrics", listener.local_addr()?));
         http::start(listener, registry.clone())?;
     }
-    let mut offers = scout::start(plan.data_directory, journal.clone(), registry.clone())?;
+    let mut offers = discovery::start(plan.data_directory, journal.clone(), registry.clone())?;
     let mut watch = Watch {
         tracer: Tracer::new(plan.probes, plan.mode, INTERVAL, plan.login)?,
         folder: plan.folder,

@@ -5,27 +5,27 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use evidence::quote::printable;
 use fadvise_trace_common::SLOTS;
+use report::{Cause, Figures};
 
 use super::lacks::Lacking;
 use super::tally::{Latencies, Tally};
-use crate::quote::printable;
-use crate::recording::Health;
-use crate::report::{Cause, Figures};
+use crate::recorder::Health;
 
 /// Bounds the series: twice the servers that the probes can follow. The standby gone longest makes room.
-pub const MOST_STANDBYS: usize = SLOTS;
+pub(super) const MOST_STANDBYS: usize = SLOTS;
 /// Bounds a label, which every series repeats.
-pub const LABEL_BYTES: usize = 200;
+pub(super) const LABEL_BYTES: usize = 200;
 /// How long the counters of a standby that is gone are kept, for its return.
-pub const KEPT_FOR: Duration = Duration::from_secs(3600);
+pub(super) const KEPT_FOR: Duration = Duration::from_hours(1);
 /// Older figures are not shown as the present: their trace waits for a disk.
-pub const FRESH_FOR: Duration = Duration::from_secs(30);
+pub(super) const FRESH_FOR: Duration = Duration::from_secs(30);
 /// The loop turns at least once a second. After this long without, it is not healthy.
-pub const MOST_SILENCE: Duration = Duration::from_secs(10);
+pub(super) const MOST_SILENCE: Duration = Duration::from_secs(10);
 
 /// A server's label as metrics and messages show it. A long one keeps its start, and a checksum of the whole.
-pub fn label(full: &str) -> String {
+pub(super) fn label(full: &str) -> String {
     let label = printable(full);
     if label.len() <= LABEL_BYTES {
         return label.into_owned();
@@ -35,7 +35,7 @@ pub fn label(full: &str) -> String {
 }
 
 #[derive(Clone)]
-pub struct Standby {
+pub(super) struct Standby {
     pub tally: Tally,
     /// The latest interval, while it holds.
     pub latest: Option<(Figures, Cause)>,
@@ -50,7 +50,7 @@ pub struct Standby {
 }
 
 /// What the metrics say at one moment.
-pub struct Snapshot {
+pub(super) struct Snapshot {
     pub at: Instant,
     /// By label.
     pub standbys: BTreeMap<String, Standby>,
@@ -69,23 +69,23 @@ struct State {
 
 /// Its lock is never held across anything that waits.
 #[derive(Clone, Default)]
-pub struct Registry(Arc<Mutex<State>>);
+pub(super) struct Registry(Arc<Mutex<State>>);
 
 impl Registry {
     fn lock(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn beat(&self, now: Instant) {
+    pub(super) fn beat(&self, now: Instant) {
         self.lock().beat = Some(now);
     }
 
-    pub fn is_healthy(&self, now: Instant) -> bool {
+    pub(super) fn is_healthy(&self, now: Instant) -> bool {
         self.lock().beat.is_some_and(|beat| now - beat < MOST_SILENCE)
     }
 
     /// Counts a standby as attached until the entry is dropped. Its counters go on from where they were.
-    pub fn enter(
+    pub(super) fn enter(
         &self,
         label: &str,
         crash_recovery: bool,
@@ -107,12 +107,12 @@ impl Registry {
         Ok(Entry { label: label.to_owned(), registry: self.clone(), trace: *traces, crash_recovery })
     }
 
-    pub fn untraced(&self) -> Untraced {
+    pub(super) fn untraced(&self) -> Untraced {
         Untraced { _count: Arc::clone(&self.lock().untraced) }
     }
 
     /// Leaves out what is out of date.
-    pub fn snapshot(&self, now: Instant) -> Snapshot {
+    pub(super) fn snapshot(&self, now: Instant) -> Snapshot {
         let State { standbys, untraced, .. } = &mut *self.lock();
         standbys.retain(|_, standby| {
             standby.latest.take_if(|_| now - standby.changed > FRESH_FOR);
@@ -123,12 +123,12 @@ impl Registry {
 }
 
 /// Counts a server as untraced until it is dropped.
-pub struct Untraced {
+pub(super) struct Untraced {
     _count: Arc<()>,
 }
 
 /// One trace's place in the registry. After a restart, it may outlast the start of the next trace.
-pub struct Entry {
+pub(super) struct Entry {
     pub label: String,
     registry: Registry,
     trace: u64,
@@ -136,11 +136,11 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub fn open(&self, opening: &Figures) {
+    pub(super) fn open(&self, opening: &Figures) {
         self.update(|standby| standby.tally.open(opening));
     }
 
-    pub fn add(
+    pub(super) fn add(
         &self,
         (figures, cause): (&Figures, Cause),
         latencies: &Latencies,

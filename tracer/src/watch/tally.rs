@@ -1,16 +1,16 @@
 //! Adds one standby's intervals up into counters that never fall.
 
-use crate::model::SECOND;
-use crate::report::{Class, Figures, Kind, Limit};
+use evidence::SECOND;
+use report::{Class, Figures, Kind, Limit};
 
 const MICROSECOND: u64 = SECOND / 1_000_000;
 
 /// The upper bounds of the latency buckets, in microseconds. Dashboards depend on them, so they stay.
-pub const BOUNDS: [u64; 14] =
+pub(super) const BOUNDS: [u64; 14] =
     [3, 10, 30, 100, 300, 1_000, 3_000, 10_000, 30_000, 100_000, 300_000, 1_000_000, 3_000_000, 10_000_000];
 
 #[derive(Clone, Copy, Default)]
-pub struct Histogram {
+pub(super) struct Histogram {
     /// The calls that each bound is the first to hold, and then the longer ones.
     pub calls: [u64; BOUNDS.len() + 1],
     pub nanos: u64,
@@ -19,17 +19,17 @@ pub struct Histogram {
 impl Histogram {
     /// Most calls take microseconds, so the search ends within a few steps.
     #[inline]
-    pub fn record(&mut self, nanos: u64) {
+    pub(super) fn record(&mut self, nanos: u64) {
         self.calls[BOUNDS.iter().take_while(|&&bound| bound * MICROSECOND < nanos).count()] += 1;
         self.nanos = self.nanos.saturating_add(nanos);
     }
 }
 
-pub type Latencies = [Histogram; Kind::ALL.len()];
+pub(super) type Latencies = [Histogram; Kind::ALL.len()];
 
 /// A counter is `None` until it has been measured once.
 #[derive(Clone, Default)]
-pub struct Tally {
+pub(super) struct Tally {
     /// Whether the probes may come on, so that calls can be counted.
     pub has_probes: bool,
     pub probed_seconds: f64,
@@ -48,7 +48,7 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn add(&mut self, figures: &Figures, latencies: &Latencies) {
+    pub(super) fn add(&mut self, figures: &Figures, latencies: &Latencies) {
         for class in Class::ALL {
             self.classes[class as usize] += figures.calls.fadvise.class(class);
         }
@@ -67,7 +67,7 @@ impl Tally {
     }
 
     /// Starts at 0 the counters that a trace can measure, so that a scrape sees their first rise.
-    pub fn open(&mut self, opening: &Figures) {
+    pub(super) fn open(&mut self, opening: &Figures) {
         self.has_probes = opening.calls.seen;
         self.add_reads(opening, |_| 0);
     }

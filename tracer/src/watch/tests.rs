@@ -2,16 +2,16 @@
 
 use std::time::{Duration, Instant};
 
+use evidence::{Clock, Evidence, Server, Source, Start, Time, Walreceiver};
+use judge::findings::Probes;
+use judge::{Analyzer, Options};
 use proptest::prelude::*;
+use report::{Cause, Figures, Kind};
 
 use super::lacks::{EVIDENCE, Lacking, Lacks, QUIET_FOR};
 use super::registry::{self, FRESH_FOR, KEPT_FOR, LABEL_BYTES, MOST_SILENCE, MOST_STANDBYS, Registry};
 use super::tally::Latencies;
 use super::{exposition, http};
-use crate::analysis::Analyzer;
-use crate::analysis::findings::Probes;
-use crate::model::{Clock, Evidence, Server, Source, Start, Time, Walreceiver};
-use crate::report::{Cause, Figures, Kind};
 
 const MOMENT: Duration = Duration::from_secs(1);
 const WHOLE: Lacking = [false; EVIDENCE.len()];
@@ -20,7 +20,7 @@ const WHOLE: Lacking = [false; EVIDENCE.len()];
 fn figures(used: u64) -> Figures {
     let server = Server::default();
     let start = Start { at: Time(0), clock: Clock::Utc, source: Source::Ebpf, timed: true, server };
-    let mut figures = Analyzer::new(&start, Default::default()).findings().unwrap().summary.figures;
+    let mut figures = Analyzer::new(&start, Options::default()).findings().unwrap().summary.figures;
     (figures.calls.fadvise.used, figures.replay.backlog_bytes) = (used, Some(7));
     Figures { walreceiver: Some(Walreceiver::Down), ..figures }
 }
@@ -150,7 +150,7 @@ fn health_follows_the_loop() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(128))]
+    #![proptest_config(xtask::seeded(128))]
 
     #[test]
     fn a_label_stays_short_distinct_and_inside_its_quotes(full in "[a\"\\\\\n\x1b{}é ]{0,300}") {

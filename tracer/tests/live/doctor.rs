@@ -34,7 +34,7 @@ fn doctor_without_sql(wrapper: &[String], pair: &Pair) -> Result<Traced> {
 }
 
 /// A wrapper under which `openat2` fails with this error, as it does under some seccomp filters.
-pub fn without_openat2(errno: &str) -> Vec<String> {
+pub(crate) fn without_openat2(errno: &str) -> Vec<String> {
     let inject = format!("--inject=openat2:error={errno}");
     ["strace", "-Df", "--seccomp-bpf", "--output=/dev/null", "--trace=openat2", &inject]
         .map(str::to_owned)

@@ -15,23 +15,23 @@ use serde_json::Value;
 use xtask::cluster::{Options, Pair};
 use xtask::process::{copy_program, wait_for};
 
-pub use crate::program::{PROGRAM, Traced, program, real, report, whole};
+pub(crate) use crate::program::{PROGRAM, Traced, program, real, report, whole};
 
 /// Makes the waits for an interval short.
-pub const BRISK: &str = "--interval=250ms";
+pub(crate) const BRISK: &str = "--interval=250ms";
 
 /// The events that fit in the ring.
-pub const RING: u64 = 131_072;
+pub(crate) const RING: u64 = 131_072;
 
 const INTERVAL: &str = r#"{"type":"interval""#;
 
 /// How to make a pair of this major version.
-pub fn postgres(major: u32) -> Result<Options> {
+pub(crate) fn postgres(major: u32) -> Result<Options> {
     Ok(Options::new(xtask::tools::postgres(major)?))
 }
 
 /// A primary, and a standby that has nothing to do.
-pub fn idle_pair(major: u32) -> Result<Pair> {
+pub(crate) fn idle_pair(major: u32) -> Result<Pair> {
     let pair = postgres(major)?.start()?;
     pair.clone_standby(&[])?;
     pair.catch_up()?;
@@ -39,7 +39,7 @@ pub fn idle_pair(major: u32) -> Result<Pair> {
 }
 
 /// A copy of the program that the servers' user can run.
-pub fn copy_of_program(pair: &Pair) -> Result<PathBuf> {
+pub(crate) fn copy_of_program(pair: &Pair) -> Result<PathBuf> {
     let copy = pair.root().join("fadvise-trace");
     copy_program(PROGRAM.as_ref(), &copy)?;
     Ok(copy)
@@ -59,7 +59,7 @@ impl Lines {
             BufReader::new(pipe)
                 .lines()
                 .map_while(Result::ok)
-                .for_each(|line| shared.lock().unwrap().push(line))
+                .for_each(|line| shared.lock().unwrap().push(line));
         };
         Self { lines, reader: Some(std::thread::spawn(read)) }
     }
@@ -75,7 +75,7 @@ impl Lines {
 }
 
 /// A running trace. It is killed if it is dropped.
-pub struct Trace {
+pub(crate) struct Trace {
     child: Child,
     stdout: Lines,
     stderr: Lines,
@@ -83,16 +83,16 @@ pub struct Trace {
 
 impl Trace {
     /// Traces the pair's standby, with JSON output.
-    pub fn json(pair: &Pair, arguments: &[&str]) -> Result<Self> {
+    pub(crate) fn json(pair: &Pair, arguments: &[&str]) -> Result<Self> {
         Self::text(pair, &[&["--format=json"], arguments].concat())
     }
 
-    pub fn text(pair: &Pair, arguments: &[&str]) -> Result<Self> {
+    pub(crate) fn text(pair: &Pair, arguments: &[&str]) -> Result<Self> {
         Self::start(program().arg(format!("--pid={}", pair.standby.startup_pid()?)).args(arguments))
     }
 
     /// Returns once the probes are live.
-    pub fn start(command: &mut Command) -> Result<Self> {
+    pub(crate) fn start(command: &mut Command) -> Result<Self> {
         let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         let (stdout, stderr) = child.stdout.take().zip(child.stderr.take()).context("no pipes")?;
         let mut trace = Self { child, stdout: Lines::read(stdout), stderr: Lines::read(stderr) };
@@ -107,19 +107,19 @@ impl Trace {
         Ok(trace)
     }
 
-    pub fn pid(&self) -> u32 {
+    pub(crate) fn pid(&self) -> u32 {
         self.child.id()
     }
 
     /// Waits for a line of standard output.
-    pub fn line(&self, what: &str, wanted: impl Fn(&str) -> bool) -> Result<String> {
+    pub(crate) fn line(&self, what: &str, wanted: impl Fn(&str) -> bool) -> Result<String> {
         let last = || self.stdout.lines.lock().unwrap().last().cloned().unwrap_or_default();
         wait_for(what, 120, || Ok(self.stdout.find(&wanted).is_some())).with_context(last)?;
         self.stdout.find(&wanted).context("the line is gone")
     }
 
     /// Waits for an interval that has not been printed yet.
-    pub fn interval(&self, what: &str, wanted: impl Fn(&Value) -> bool) -> Result<Value> {
+    pub(crate) fn interval(&self, what: &str, wanted: impl Fn(&Value) -> bool) -> Result<Value> {
         let (mut seen, mut found) = (self.stdout.lines.lock().unwrap().len(), Value::Null);
         let arrived = wait_for(what, 120, || {
             for line in &self.stdout.lines.lock().unwrap()[seen..] {
@@ -138,7 +138,7 @@ impl Trace {
     }
 
     /// Waits until the trace has caught up with the present, and has given a class to each call.
-    pub fn await_classes(&self) -> Result<()> {
+    pub(crate) fn await_classes(&self) -> Result<()> {
         let (now, mut seen, mut waiting) = (Timestamp::now(), 0, 0);
         wait_for("the class of each call", 120, || {
             for line in &self.stdout.lines.lock().unwrap()[seen..] {
@@ -159,13 +159,13 @@ impl Trace {
     }
 
     /// Stops the trace as soon as each call has its class. Names may be lacking.
-    pub fn finish(self) -> Result<Traced> {
+    pub(crate) fn finish(self) -> Result<Traced> {
         self.await_classes()?;
         self.stop()
     }
 
     /// Like [`Self::finish`], but first leaves the time that names take, which no interval shows.
-    pub fn settle(self) -> Result<Traced> {
+    pub(crate) fn settle(self) -> Result<Traced> {
         let quiet = std::cell::Cell::new(0.0);
         self.interval("a quiet standby", |interval| {
             let calm = interval["fadvise"]["total"] == 0;
@@ -176,20 +176,20 @@ impl Trace {
     }
 
     /// Ends the trace as Ctrl-C does, and requires status 0.
-    pub fn stop(self) -> Result<Traced> {
+    pub(crate) fn stop(self) -> Result<Traced> {
         let traced = self.interrupt()?;
         ensure!(traced.status == Some(0), "status {:?}: {}", traced.status, traced.stderr);
         Ok(traced)
     }
 
     /// The same with any status.
-    pub fn interrupt(self) -> Result<Traced> {
+    pub(crate) fn interrupt(self) -> Result<Traced> {
         signal(self.pid(), Signal::INT)?;
         self.wait()
     }
 
     /// Waits for the trace to end by itself.
-    pub fn wait(mut self) -> Result<Traced> {
+    pub(crate) fn wait(mut self) -> Result<Traced> {
         wait_for("the end of the trace", 120, || Ok(self.child.try_wait()?.is_some()))?;
         Ok(Traced {
             status: self.child.wait()?.code(),
@@ -208,19 +208,19 @@ impl Drop for Trace {
 
 impl Traced {
     /// The objects of one type. Every line must be JSON.
-    pub fn objects(&self, r#type: &str) -> Vec<Value> {
+    pub(crate) fn objects(&self, r#type: &str) -> Vec<Value> {
         let objects = self.stdout.lines().map(|line| serde_json::from_str::<Value>(line).expect(line));
         objects.filter(|object| object["type"] == r#type).collect()
     }
 }
 
-pub fn signal(pid: u32, signal: Signal) -> Result<()> {
+pub(crate) fn signal(pid: u32, signal: Signal) -> Result<()> {
     Ok(rustix::process::kill_process(Pid::from_raw(pid.try_into()?).context("not a pid")?, signal)?)
 }
 
 /// A recording, followed by the plain text of each of its chunks.
-pub fn unpacked(recording: &[u8]) -> Result<String> {
-    let dictionary = include_bytes!("../../src/recording/dictionary.txt");
+pub(crate) fn unpacked(recording: &[u8]) -> Result<String> {
+    let dictionary = include_bytes!("../../evidence/src/recording/dictionary.txt");
     let mut unpacked = recording.to_vec();
     for (at, _) in recording.windows(4).enumerate().filter(|(_, magic)| magic == b"\x28\xb5\x2f\xfd") {
         zstd::Decoder::with_dictionary(&recording[at..], dictionary)?
@@ -231,12 +231,12 @@ pub fn unpacked(recording: &[u8]) -> Result<String> {
 }
 
 /// A summary's advice on one topic.
-pub fn advice<'a>(summary: &'a Value, topic: &str) -> Vec<&'a Value> {
+pub(crate) fn advice<'a>(summary: &'a Value, topic: &str) -> Vec<&'a Value> {
     summary["advice"].as_array().unwrap().iter().filter(|advice| advice["topic"] == topic).collect()
 }
 
 /// Runs the commands of one piece of advice as they are printed, in a bare shell in root's home. Returns their output.
-pub fn run_commands(advice: &Value) -> Result<String> {
+pub(crate) fn run_commands(advice: &Value) -> Result<String> {
     let commands = advice["commands"].as_array().filter(|commands| !commands.is_empty());
     let home = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
     let run = |command: &Value| {

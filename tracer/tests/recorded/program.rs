@@ -6,10 +6,10 @@ use std::process::{Command, Output};
 use anyhow::Result;
 use serde_json::Value;
 
-pub const PROGRAM: &str = env!("CARGO_BIN_EXE_fadvise-trace");
+pub(crate) const PROGRAM: &str = env!("CARGO_BIN_EXE_fadvise-trace");
 
 /// The program, without the variables that would send its SQL elsewhere.
-pub fn program() -> Command {
+pub(crate) fn program() -> Command {
     let mut command = Command::new(PROGRAM);
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"PG")) {
         command.env_remove(name);
@@ -19,14 +19,14 @@ pub fn program() -> Command {
 
 /// What a run printed, and how it ended.
 #[derive(Debug)]
-pub struct Traced {
+pub(crate) struct Traced {
     pub status: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
 
 impl Traced {
-    pub fn of(command: &mut Command) -> Result<Self> {
+    pub(crate) fn of(command: &mut Command) -> Result<Self> {
         let Output { status, stdout, stderr } = command.output()?;
         Ok(Self {
             status: status.code(),
@@ -35,7 +35,7 @@ impl Traced {
         })
     }
 
-    pub fn summary(&self) -> Value {
+    pub(crate) fn summary(&self) -> Value {
         let last = self.stdout.lines().last().unwrap_or_else(|| panic!("no output: {}", self.stderr));
         let summary: Value = serde_json::from_str(last).expect(last);
         assert_eq!(summary["type"], "summary");
@@ -44,16 +44,16 @@ impl Traced {
 }
 
 /// Runs `fadvise-trace report`.
-pub fn report(path: impl AsRef<OsStr>, arguments: &[&str]) -> Result<Traced> {
+pub(crate) fn report(path: impl AsRef<OsStr>, arguments: &[&str]) -> Result<Traced> {
     Traced::of(program().arg("report").arg(path).args(arguments))
 }
 
 #[track_caller]
-pub fn whole(value: &Value) -> u64 {
+pub(crate) fn whole(value: &Value) -> u64 {
     value.as_u64().unwrap_or_else(|| panic!("{value} is not a count"))
 }
 
 #[track_caller]
-pub fn real(value: &Value) -> f64 {
+pub(crate) fn real(value: &Value) -> f64 {
     value.as_f64().unwrap_or_else(|| panic!("{value} is not a number"))
 }

@@ -10,23 +10,23 @@ use serde_json::{Map, Value};
 use crate::program::{real, report, whole};
 
 /// The pgbench scale of the recordings.
-pub const SCALE: u32 = 3;
+pub(crate) const SCALE: u32 = 3;
 /// The reads a second that the standby of the capped incident may make.
-pub const CAP: u32 = 4000;
+pub(crate) const CAP: u32 = 4000;
 
 /// A folder of recordings, with what PostgreSQL and the kernel counted during each.
-pub struct States(pub PathBuf);
+pub(crate) struct States(pub PathBuf);
 
 impl States {
-    pub fn kept() -> Self {
+    pub(crate) fn kept() -> Self {
         Self(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/states").into())
     }
 
-    pub fn recording(&self, name: &str) -> PathBuf {
+    pub(crate) fn recording(&self, name: &str) -> PathBuf {
         self.0.join(format!("{name}.fadvise"))
     }
 
-    pub fn truth_file(&self) -> PathBuf {
+    pub(crate) fn truth_file(&self) -> PathBuf {
         self.0.join("truth.json")
     }
 
@@ -38,7 +38,7 @@ impl States {
         Ok(report(self.recording(name), &["--format=json"])?.summary())
     }
 
-    pub fn each_call_has_a_class_and_the_reads_are_the_kernels(&self) -> Result<()> {
+    pub(crate) fn each_call_has_a_class_and_the_reads_are_the_kernels(&self) -> Result<()> {
         let truths = self.truths()?;
         assert_eq!(truths.len(), 11);
         for (name, truth) in truths {
@@ -54,13 +54,13 @@ impl States {
         Ok(())
     }
 
-    pub fn the_incident_is_harmful_with_and_without_a_cap(&self) -> Result<()> {
+    pub(crate) fn the_incident_is_harmful_with_and_without_a_cap(&self) -> Result<()> {
         assert_incident(&self.summary("update-5pct")?, SCALE, false);
         assert_incident(&self.summary("update-5pct-capped")?, SCALE, true);
         Ok(())
     }
 
-    pub fn without_images_a_scan_is_converted_and_random_reads_are_not(&self) -> Result<()> {
+    pub(crate) fn without_images_a_scan_is_converted_and_random_reads_are_not(&self) -> Result<()> {
         let scan = self.summary("update-5pct-no-fpw-capped")?;
         let (conversion, ceiling) =
             (&scan["conversion"], real(&scan["devices"][0]["readahead_bytes"]) / 8192.0);
@@ -74,7 +74,7 @@ impl States {
         Ok(())
     }
 
-    pub fn the_estimate_is_near_a_run_with_prefetch_off(&self) -> Result<()> {
+    pub(crate) fn the_estimate_is_near_a_run_with_prefetch_off(&self) -> Result<()> {
         let mut compared = 0;
         for (name, truth) in self.truths()? {
             let Some(real) = truth["reads_without_prefetch"].as_u64() else { continue };
@@ -90,7 +90,7 @@ impl States {
 
 /// Requires that the trace has each call that PostgreSQL counted, with a class.
 #[track_caller]
-pub fn assert_complete(summary: &Value, prefetches: u64, what: &str) {
+pub(crate) fn assert_complete(summary: &Value, prefetches: u64, what: &str) {
     let calls = &summary["fadvise"];
     let counts = [&calls["total"], &calls["pending"], &calls["unknown"], &summary["lost_events"]].map(whole);
     assert_eq!(counts, [prefetches, 0, 0, 0], "{what}");
@@ -98,7 +98,7 @@ pub fn assert_complete(summary: &Value, prefetches: u64, what: &str) {
 
 /// The cgroup also counts what the server's other processes read, such as the catalogs for our own queries.
 #[track_caller]
-pub fn assert_reads_match(summary: &Value, kernel: u64) {
+pub(crate) fn assert_reads_match(summary: &Value, kernel: u64) {
     let ours = whole(&summary["disk"]["relation_reads"]) + whole(&summary["disk"]["wal_reads"]);
     assert!(
         ours.abs_diff(kernel) <= (kernel / 50).max(60),
@@ -108,7 +108,7 @@ pub fn assert_reads_match(summary: &Value, kernel: u64) {
 
 /// The scenario `update-5pct` wastes a read on each page of the table and of its index.
 #[track_caller]
-pub fn assert_incident(summary: &Value, scale: u32, capped: bool) {
+pub(crate) fn assert_incident(summary: &Value, scale: u32, capped: bool) {
     let (disk, scale) = (&summary["disk"], u64::from(scale));
     assert_eq!(summary["verdict"], "harmful");
     assert!(whole(&disk["wasted_reads"]).abs_diff(1910 * scale) < 20 * scale, "{disk}");

@@ -51,7 +51,7 @@ struct Run {
     peak_bytes: f64,
 }
 
-pub fn measure(bench: &mut Bench) -> Result<()> {
+pub(super) fn measure(bench: &mut Bench) -> Result<()> {
     say("Writing WAL to assess");
     let scale = 2 * bench.args.scale;
     let pair = Options::new(&bench.bin).settings(&[("synchronous_commit", "off")]).start()?;

@@ -59,7 +59,7 @@ struct Incident {
     traced_calls: f64,
 }
 
-pub fn steady(bench: &mut Bench) -> Result<()> {
+pub(super) fn steady(bench: &mut Bench) -> Result<()> {
     say("Replaying a steady load, with and without `watch --probes auto`");
     let host = Host::new()?;
     let pair = Pair::new(&bench.bin)?;
@@ -154,7 +154,7 @@ fn probed_seconds(watch: &Watch) -> Result<f64> {
     watch.scrape()?.sum("probed_seconds_total", "").context("the metrics do not say when the probes were on")
 }
 
-pub fn incidents(bench: &mut Bench) -> Result<()> {
+pub(super) fn incidents(bench: &mut Bench) -> Result<()> {
     let count = (bench.args.runs / ROUNDS_AN_INCIDENT).max(1);
     let run = |number| {
         say(&format!("Streaming the demo's incident to a calm standby: {number} of {count}"));

@@ -13,9 +13,9 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::kernel::{self, Usage};
 
 /// Bounds each wait for a line, so that a child that hangs does not hang the benchmark.
-const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE: Duration = Duration::from_mins(2);
 
-pub struct Child {
+pub(super) struct Child {
     process: process::Child,
     name: String,
     began: Instant,
@@ -26,7 +26,7 @@ pub struct Child {
 }
 
 impl Child {
-    pub fn spawn(name: &str, command: &mut Command) -> Result<Self> {
+    pub(super) fn spawn(name: &str, command: &mut Command) -> Result<Self> {
         let began = Instant::now();
         let process = kernel::end_with_us(command).stderr(Stdio::piped()).process_group(0).spawn();
         let mut process = process.with_context(|| format!("cannot run {name}"))?;
@@ -39,17 +39,17 @@ impl Child {
         Ok(Self { process, name: name.to_owned(), began, lines, said: Vec::new(), is_reaped: false })
     }
 
-    pub fn pid(&self) -> u32 {
+    pub(super) fn pid(&self) -> u32 {
         self.process.id()
     }
 
     /// The time since it was started.
-    pub fn seconds(&self) -> f64 {
+    pub(super) fn seconds(&self) -> f64 {
         self.began.elapsed().as_secs_f64()
     }
 
     /// Waits for a line on its standard error.
-    pub fn wait_for_line(&mut self, is_awaited: impl Fn(&str) -> bool) -> Result<()> {
+    pub(super) fn wait_for_line(&mut self, is_awaited: impl Fn(&str) -> bool) -> Result<()> {
         while !self.said.last().is_some_and(|line| is_awaited(line)) {
             ensure!(self.listen()?, "{} ended early: {}", self.name, self.said.join("\n"));
         }
@@ -66,19 +66,19 @@ impl Child {
         Ok(true)
     }
 
-    pub fn ensure_running(&mut self) -> Result<()> {
+    pub(super) fn ensure_running(&mut self) -> Result<()> {
         let Some(status) = self.process.try_wait()? else { return Ok(()) };
         self.is_reaped = true;
         while self.listen()? {}
         bail!("{} ended early ({status}): {}", self.name, self.said.join("\n"))
     }
 
-    pub fn signal(&self, signal: Signal) -> Result<()> {
+    pub(super) fn signal(&self, signal: Signal) -> Result<()> {
         Ok(kill_process(Pid::from_child(&self.process), signal)?)
     }
 
     /// Waits a while for its standard error to close, which it does as it ends.
-    pub fn ends_within(&mut self, time: Duration) -> bool {
+    pub(super) fn ends_within(&mut self, time: Duration) -> bool {
         let deadline = Instant::now() + time;
         loop {
             match self.lines.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
@@ -89,11 +89,11 @@ impl Child {
     }
 
     /// Waits for it to succeed.
-    pub fn wait(self) -> Result<Usage> {
+    pub(super) fn wait(self) -> Result<Usage> {
         self.wait_for_status(|status| status.success())
     }
 
-    pub fn wait_for_status(mut self, is_good: impl Fn(ExitStatus) -> bool) -> Result<Usage> {
+    pub(super) fn wait_for_status(mut self, is_good: impl Fn(ExitStatus) -> bool) -> Result<Usage> {
         while self.listen()? {}
         let (status, usage) = kernel::reap(self.pid())?;
         self.is_reaped = true;

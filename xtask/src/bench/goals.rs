@@ -3,7 +3,7 @@
 use super::stats::{Spread, Unit};
 
 /// A goal in words, and whether it was met. `None` if what it is held against was not measured.
-pub struct Goal {
+pub(super) struct Goal {
     words: String,
     met: Option<bool>,
     /// Whether other runs could well come out the other way.
@@ -11,20 +11,20 @@ pub struct Goal {
 }
 
 impl Goal {
-    pub fn new(words: impl Into<String>, met: impl Into<Option<bool>>) -> Self {
+    pub(super) fn new(words: impl Into<String>, met: impl Into<Option<bool>>) -> Self {
         Self { words: words.into(), met: met.into(), close: false }
     }
 
-    pub fn at_most(limit: f64, unit: Unit, value: f64) -> Self {
+    pub(super) fn at_most(limit: f64, unit: Unit, value: f64) -> Self {
         Self::new(unit.show_round(limit), value <= limit)
     }
 
-    pub fn median_at_most(limit: f64, unit: Unit, runs: Spread) -> Self {
+    pub(super) fn median_at_most(limit: f64, unit: Unit, runs: Spread) -> Self {
         let close = runs.bounds.is_some_and(|(low, high)| low <= limit && limit < high);
         Self { close, ..Self::at_most(limit, unit, runs.median) }
     }
 
-    pub fn at_least(limit: f64, unit: Unit, value: f64) -> Self {
+    pub(super) fn at_least(limit: f64, unit: Unit, value: f64) -> Self {
         Self::new(unit.show_round(limit), value >= limit)
     }
 
@@ -36,28 +36,28 @@ impl Goal {
 
 /// The rows of the closing table.
 #[derive(Default)]
-pub struct Goals(Vec<Vec<String>>);
+pub(super) struct Goals(Vec<Vec<String>>);
 
 impl Goals {
-    pub fn add(&mut self, figure: &str, measured: String, must: &[Goal], aim: &[Goal]) {
+    pub(super) fn add(&mut self, figure: &str, measured: String, must: &[Goal], aim: &[Goal]) {
         let cell = |goals: &[Goal]| goals.iter().map(Goal::show).collect::<Vec<_>>().join("; ");
         self.0.push(vec![figure.to_owned(), measured, cell(must), cell(aim)]);
     }
 
     /// Adds a figure whose median must be at most the first limit, and aims at the second.
-    pub fn add_cost(&mut self, figure: &str, runs: Spread, unit: Unit, limits: [f64; 2]) {
+    pub(super) fn add_cost(&mut self, figure: &str, runs: Spread, unit: Unit, limits: [f64; 2]) {
         let [must, aim] = limits.map(|limit| Goal::median_at_most(limit, unit, runs));
         self.add(figure, runs.show(unit), &[must], &[aim]);
     }
 
-    pub fn print(&self) {
+    pub(super) fn print(&self) {
         if !self.0.is_empty() {
             print_table("Goals", &["Figure", "Measured", "Must reach", "Aim"], &self.0);
         }
     }
 }
 
-pub fn print_table(title: &str, columns: &[&str], rows: &[Vec<String>]) {
+pub(super) fn print_table(title: &str, columns: &[&str], rows: &[Vec<String>]) {
     println!("### {title}\n\n{}", table(columns, rows));
 }
 

@@ -10,7 +10,7 @@ use super::goals::print_table;
 use super::{Bench, kernel};
 use crate::process::Run;
 
-pub fn describe(bench: &Bench) -> Result<()> {
+pub(super) fn describe(bench: &Bench) -> Result<()> {
     let read = |path| fs::read_to_string(path).unwrap_or_default();
     let (cpuinfo, system) = (read("/proc/cpuinfo"), rustix::system::uname());
     let model = cpuinfo.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));

@@ -19,7 +19,7 @@ const BPF_PROG_TYPE_RAW_TRACEPOINT: u64 = 17;
 
 /// What a process has used, in all its threads.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Usage {
+pub(super) struct Usage {
     pub cpu_seconds: f64,
     /// From storage.
     pub read_bytes: f64,
@@ -28,12 +28,12 @@ pub struct Usage {
 }
 
 impl Usage {
-    pub fn so_far(pid: u32) -> Result<Self> {
+    pub(super) fn so_far(pid: u32) -> Result<Self> {
         let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
         // SAFETY: each call writes one value, through a reference to its type.
         let is_read = unsafe {
-            libc::clock_getcpuclockid(pid.cast_signed(), &mut clock) == 0
-                && libc::clock_gettime(clock, &mut time) == 0
+            libc::clock_getcpuclockid(pid.cast_signed(), &raw mut clock) == 0
+                && libc::clock_gettime(clock, &raw mut time) == 0
         };
         ensure!(is_read, "process {pid} is gone");
         Ok(Self {
@@ -44,18 +44,18 @@ impl Usage {
     }
 
     /// What was used after `earlier`. The peak stays that of the whole life.
-    pub fn since(self, earlier: Self) -> Self {
+    pub(super) fn since(self, earlier: Self) -> Self {
         let cpu_seconds = self.cpu_seconds - earlier.cpu_seconds;
         Self { cpu_seconds, read_bytes: self.read_bytes - earlier.read_bytes, ..self }
     }
 }
 
 /// Waits for a child to end.
-pub fn reap(pid: u32) -> io::Result<(ExitStatus, Usage)> {
+pub(super) fn reap(pid: u32) -> io::Result<(ExitStatus, Usage)> {
     // SAFETY: `rusage` holds only integers.
     let (mut status, mut usage) = (0, unsafe { std::mem::zeroed::<libc::rusage>() });
     // SAFETY: the call writes two values, through references to their types.
-    if unsafe { libc::wait4(pid.cast_signed(), &mut status, 0, &mut usage) } < 0 {
+    if unsafe { libc::wait4(pid.cast_signed(), &raw mut status, 0, &raw mut usage) } < 0 {
         return Err(io::Error::last_os_error());
     }
     let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
@@ -68,19 +68,19 @@ pub fn reap(pid: u32) -> io::Result<(ExitStatus, Usage)> {
 }
 
 /// Has the kernel kill the command when the thread that starts it ends.
-pub fn end_with_us(command: &mut Command) -> &mut Command {
+pub(super) fn end_with_us(command: &mut Command) -> &mut Command {
     // SAFETY: the closure makes one system call, and neither allocates nor locks.
     unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) }
 }
 
 /// The kernel times all BPF programs until this descriptor is closed.
-pub fn enable_bpf_statistics() -> Result<OwnedFd> {
+pub(super) fn enable_bpf_statistics() -> Result<OwnedFd> {
     bpf(BPF_ENABLE_STATS, &[BPF_STATS_RUN_TIME])
         .context("cannot switch on BPF statistics, which need Linux 5.8")
 }
 
 /// A program that only returns runs as each system call begins and ends, until these descriptors are closed.
-pub fn attach_empty_programs() -> Result<Vec<OwnedFd>> {
+pub(super) fn attach_empty_programs() -> Result<Vec<OwnedFd>> {
     // `r0 = 0` and `exit`.
     let code = [0xB7u64, 0x95];
     let kind_and_length = BPF_PROG_TYPE_RAW_TRACEPOINT | (code.len() as u64) << 32;
@@ -105,14 +105,14 @@ fn bpf(command: libc::c_long, attribute: &[u64]) -> io::Result<OwnedFd> {
 
 /// How often and how long some BPF programs ran while statistics were on.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct ProgramRuns {
+pub(super) struct ProgramRuns {
     pub count: f64,
     pub seconds: f64,
 }
 
 impl ProgramRuns {
     /// Of the programs that a process holds.
-    pub fn of(pid: u32) -> Result<Self> {
+    pub(super) fn of(pid: u32) -> Result<Self> {
         let descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo"))?.flatten();
         Self::sum(descriptors.filter_map(|entry| fs::read_to_string(entry.path()).ok()))
             .with_context(|| format!("process {pid} holds no BPF program"))
@@ -140,14 +140,14 @@ impl Sub for ProgramRuns {
 }
 
 /// A number in one of a process's files of `name: value` lines.
-pub fn counter(pid: u32, file: &str, name: &str) -> Result<u64> {
+pub(super) fn counter(pid: u32, file: &str, name: &str) -> Result<u64> {
     let path = format!("/proc/{pid}/{file}");
     let text = fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
     field(&text, name).with_context(|| format!("{path} has no {name}"))
 }
 
 /// The number that follows `name:` at the start of a line.
-pub fn field(text: &str, name: &str) -> Option<u64> {
+pub(super) fn field(text: &str, name: &str) -> Option<u64> {
     let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
     value.split_whitespace().next()?.parse().ok()
 }

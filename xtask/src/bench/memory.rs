@@ -28,7 +28,7 @@ struct Reading {
     peak_bytes: f64,
 }
 
-pub fn measure(bench: &mut Bench) -> Result<()> {
+pub(super) fn measure(bench: &mut Bench) -> Result<()> {
     let stage = Stage::prepare(bench, Workload::FadviseHeavy.scenario()?, REPEATS)?;
     say(&format!("Recording {} once, and {REPEATS} times in a row", stage.name));
     let (once, recording) = record(bench, &stage, 1)?;
@@ -66,7 +66,7 @@ fn add_peak(bench: &mut Bench, case: &str, bytes: f64, earlier: Option<f64>) {
     bench.goals.add(&format!("Peak resident memory {case}"), Unit::Mebibytes.show(bytes), &must, &[aim]);
 }
 
-pub fn no_growth(once: f64, often: f64) -> Goal {
+pub(super) fn no_growth(once: f64, often: f64) -> Goal {
     let (margin, base) = (Unit::Percent.show_round(SAME - 1.0), Unit::Mebibytes.show(once));
     Goal::new(format!("within {margin} of the {base} for a tenth of the WAL"), often <= SAME * once)
 }

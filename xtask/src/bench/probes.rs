@@ -45,7 +45,7 @@ impl Run {
     }
 }
 
-pub fn run_time(bench: &mut Bench, stage: &Stage) -> Result<()> {
+pub(super) fn run_time(bench: &mut Bench, stage: &Stage) -> Result<()> {
     say(&format!("Replaying {} with BPF statistics on", stage.name));
     let tools = bench.args.among(&TOOLS);
     let runs = interleave(bench.args.runs, &tools, |tool| measure(bench, stage, tool))?;

@@ -46,7 +46,7 @@ struct Run {
     transactions_a_second: f64,
 }
 
-pub fn prepare(bench: &Bench) -> Result<Pair> {
+pub(super) fn prepare(bench: &Bench) -> Result<Pair> {
     say("Starting an idle standby");
     let pair = Pair::new(&bench.bin)?;
     pair.pgbench(&["--initialize", "--quiet"])?;
@@ -57,7 +57,7 @@ pub fn prepare(bench: &Bench) -> Result<Pair> {
 }
 
 /// The CPU time that one call takes, in a tight loop.
-pub fn getppid_seconds(calls: u32) -> f64 {
+pub(super) fn getppid_seconds(calls: u32) -> f64 {
     let (began, mut left) = (cpu_seconds(), calls);
     // Without optimisation, a range's iterator would add to the call, and so hide a part of a tool's cost.
     while left > 0 {
@@ -69,7 +69,7 @@ pub fn getppid_seconds(calls: u32) -> f64 {
 
 /// The CPU time that it takes to add one page to the page cache, and read it. The file is a hole, so no disk is
 /// involved, and without readahead each page is added by itself. That is the worst case for a hook on those additions.
-pub fn page_seconds(folder: &Path) -> Result<f64> {
+pub(super) fn page_seconds(folder: &Path) -> Result<f64> {
     let (file, mut buffer) = (tempfile::tempfile_in(folder)?, vec![0; READ_BYTES]);
     file.set_len(CACHED_BYTES)?;
     fadvise(&file, 0, None, Advice::Random)?;
@@ -91,7 +91,7 @@ fn attach_and_settle(bench: &Bench, pair: &Pair, tool: Tool) -> Result<Attached>
     Ok(attached)
 }
 
-pub fn bystanders(bench: &mut Bench, pair: &Pair) -> Result<()> {
+pub(super) fn bystanders(bench: &mut Bench, pair: &Pair) -> Result<()> {
     say("Running a getppid loop, cold reads and pgbench -S beside the tools");
     let pgbench = || {
         let mut pgbench = pair.standby.client("pgbench");
@@ -147,7 +147,7 @@ fn transactions_a_second(output: &str) -> Option<f64> {
 }
 
 /// One span of a second for each run: the median of single seconds would hide the rarer chores.
-pub fn idle(bench: &mut Bench, pair: &Pair) -> Result<()> {
+pub(super) fn idle(bench: &mut Bench, pair: &Pair) -> Result<()> {
     let seconds = bench.args.runs;
     say(&format!("Tracing the idle standby for {seconds} s"));
     let attached = attach_and_settle(bench, pair, Tool::Tracer)?;
@@ -160,7 +160,7 @@ pub fn idle(bench: &mut Bench, pair: &Pair) -> Result<()> {
     Ok(())
 }
 
-pub fn start(bench: &mut Bench, pair: &Pair) -> Result<()> {
+pub(super) fn start(bench: &mut Bench, pair: &Pair) -> Result<()> {
     say("Starting the tracer again and again");
     let pid = pair.standby.startup_pid()?;
     let start = |_| {

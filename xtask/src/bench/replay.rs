@@ -52,7 +52,7 @@ struct Cost<'a> {
     whole_cpu_share: Spread,
 }
 
-pub fn time(bench: &mut Bench, stage: &Stage, workload: Workload) -> Result<()> {
+pub(super) fn time(bench: &mut Bench, stage: &Stage, workload: Workload) -> Result<()> {
     let (tools, rounds) = (bench.args.among(&TOOLS), bench.args.runs);
     say(&format!("Replaying {} {rounds} times in each of {} ways", stage.name, tools.len()));
     // The first run also warms the programs' own pages.
@@ -179,7 +179,7 @@ fn judge(bench: &mut Bench, name: &str, costs: &[Cost], waldump: Spread) {
 }
 
 /// On a cold cache, where a tracer that read ahead of replay would go to disk.
-pub fn disk_reads(bench: &mut Bench, stage: &Stage) -> Result<()> {
+pub(super) fn disk_reads(bench: &mut Bench, stage: &Stage) -> Result<()> {
     say(&format!("Replaying {} on a cold cache", stage.name));
     // The tracer's own pages are no part of the steady state.
     stage.run(bench, Tool::Tracer, 1)?;

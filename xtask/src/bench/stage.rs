@@ -36,7 +36,7 @@ const STANDBY: Settings = &[
     ("log_line_prefix", "%n "),
 ];
 
-pub struct Stage {
+pub(super) struct Stage {
     pub name: &'static str,
     pair: Pair,
     /// The segments that make the base backup consistent.
@@ -47,7 +47,7 @@ pub struct Stage {
 
 /// One replay, by PostgreSQL's and the kernel's account.
 #[derive(Clone, Copy, Debug)]
-pub struct Replay {
+pub(super) struct Replay {
     pub seconds: f64,
     pub cpu_seconds: f64,
     pub fadvise: u64,
@@ -58,7 +58,7 @@ pub struct Replay {
 
 impl Stage {
     /// Runs the scenario's workload `repeats` times, each after a checkpoint.
-    pub fn prepare(bench: &Bench, scenario: &Scenario, repeats: usize) -> Result<Self> {
+    pub(super) fn prepare(bench: &Bench, scenario: &Scenario, repeats: usize) -> Result<Self> {
         let scale = bench.args.scale;
         say(&format!("Writing WAL at scale {scale}: {}", scenario.about));
         let pair = Options::new(&bench.bin).settings(scenario.settings).start()?;
@@ -86,12 +86,12 @@ impl Stage {
     }
 
     /// A folder for files, which vanishes with the stage.
-    pub fn folder(&self) -> &Path {
+    pub(super) fn folder(&self) -> &Path {
         self.pair.root()
     }
 
     /// Replays the workload's first `repeats` on a new standby, under a tool.
-    pub fn run(&self, bench: &Bench, tool: Tool, repeats: usize) -> Result<(Replay, Outcome)> {
+    pub(super) fn run(&self, bench: &Bench, tool: Tool, repeats: usize) -> Result<(Replay, Outcome)> {
         let attached = tool.attach(bench, self.restore()?, self.folder())?;
         let (replay, _) = self.replay(repeats, || Ok(()))?;
         let outcome = attached.finish()?;
@@ -100,7 +100,7 @@ impl Stage {
     }
 
     /// Starts a new copy of the standby, with warm files and nothing dirty. Returns its startup process.
-    pub fn restore(&self) -> Result<u32> {
+    pub(super) fn restore(&self) -> Result<u32> {
         let standby = &self.pair.standby;
         standby.stop(Shutdown::Immediate)?;
         if standby.data().exists() {
@@ -117,7 +117,7 @@ impl Stage {
     }
 
     /// Drops the relations, and the WAL that is yet to be replayed, from the page cache.
-    pub fn evict(&self) -> Result<()> {
+    pub(super) fn evict(&self) -> Result<()> {
         for name in (self.backup.end..self.ends[0]).map(segment_name) {
             fadvise(File::open(self.wal().join(name))?, 0, None, Advice::DontNeed)?;
         }
@@ -125,7 +125,7 @@ impl Stage {
     }
 
     /// Has the restored standby replay the workload's first `repeats`. Takes a reading just before and just after.
-    pub fn replay<T>(&self, repeats: usize, read: impl Fn() -> Result<T>) -> Result<(Replay, [T; 2])> {
+    pub(super) fn replay<T>(&self, repeats: usize, read: impl Fn() -> Result<T>) -> Result<(Replay, [T; 2])> {
         let (pid, end) = (self.pair.standby.startup_pid()?, self.ends[repeats - 1]);
         let transfers =
             || anyhow::Ok(kernel::counter(pid, "io", "syscr")? + kernel::counter(pid, "io", "syscw")?);
@@ -143,7 +143,7 @@ impl Stage {
     }
 
     /// The CPU time that `pg_waldump --stats` takes for the workload's WAL.
-    pub fn waldump_seconds(&self) -> Result<f64> {
+    pub(super) fn waldump_seconds(&self) -> Result<f64> {
         // Not through the pair's wrappers, whose time would count.
         let mut waldump = Command::new(self.pair.bin().join("pg_waldump"));
         waldump.args(["--stats", "--path"]).arg(self.wal()).stdout(Stdio::null());

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 /// The median of some runs, and the quartiles around it. All are NaN if there was no run.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Spread {
+pub(super) struct Spread {
     pub low: f64,
     pub median: f64,
     pub high: f64,
@@ -13,7 +13,7 @@ pub struct Spread {
 }
 
 impl Spread {
-    pub fn of(values: impl IntoIterator<Item = f64>) -> Self {
+    pub(super) fn of(values: impl IntoIterator<Item = f64>) -> Self {
         let mut values: Vec<f64> = values.into_iter().collect();
         values.sort_by(f64::total_cmp);
         let quantile = |share: f64| {
@@ -29,17 +29,17 @@ impl Spread {
     }
 
     /// Of each run over the base run of its own round, which cancels what drifts between rounds.
-    pub fn of_ratios<T>(runs: &[T], base: &[T], figure: impl Fn(&T) -> f64) -> Self {
+    pub(super) fn of_ratios<T>(runs: &[T], base: &[T], figure: impl Fn(&T) -> f64) -> Self {
         Self::of(runs.iter().zip(base).map(|(run, base)| figure(run) / figure(base)))
     }
 
-    pub fn show_bounds(self, unit: Unit) -> String {
+    pub(super) fn show_bounds(self, unit: Unit) -> String {
         self.bounds.map_or("too few runs".into(), |(low, high)| {
             format!("{} to {}", unit.number(low), unit.show(high))
         })
     }
 
-    pub fn show(self, unit: Unit) -> String {
+    pub(super) fn show(self, unit: Unit) -> String {
         if self.low == self.high {
             return unit.show(self.median);
         }
@@ -49,7 +49,7 @@ impl Spread {
 
 /// How a figure is printed. Figures themselves are in seconds, bytes or shares of 1.
 #[derive(Clone, Copy, Debug)]
-pub enum Unit {
+pub(super) enum Unit {
     Ratio,
     Percent,
     Seconds,
@@ -61,7 +61,7 @@ pub enum Unit {
 }
 
 impl Unit {
-    pub fn show(self, value: f64) -> String {
+    pub(super) fn show(self, value: f64) -> String {
         let suffix = match self {
             Self::Ratio | Self::Count => "",
             Self::Percent => "%",
@@ -75,7 +75,7 @@ impl Unit {
     }
 
     /// Without the zeros that claim a precision, for a figure that was chosen and not measured.
-    pub fn show_round(self, value: f64) -> String {
+    pub(super) fn show_round(self, value: f64) -> String {
         let number = self.number(value);
         let short =
             if number.contains('.') { number.trim_end_matches('0').trim_end_matches('.') } else { &number };
@@ -104,7 +104,7 @@ fn grouped(number: u64) -> String {
 }
 
 /// Measures each case once a round, and begins each round with the next case. Returns each case's runs.
-pub fn interleave<C: Copy, T>(
+pub(super) fn interleave<C: Copy, T>(
     rounds: u32,
     cases: &[C],
     mut measure: impl FnMut(C) -> Result<T>,

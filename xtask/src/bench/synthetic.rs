@@ -15,7 +15,7 @@ const RECORD: usize = 312;
 
 /// Writes segments with these numbers, all below 256, and returns their names. Each refers to 1.7 million blocks
 /// of one relation.
-pub fn write(
+pub(super) fn write(
     folder: &Path,
     segments: std::ops::Range<usize>,
     blocks: &mut impl FnMut() -> u32,

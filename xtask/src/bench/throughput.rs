@@ -30,7 +30,7 @@ const CASES: [(&str, Tool, bool); 3] = [
     ("fadvise-trace, paced", Tool::Tracer, true),
 ];
 
-pub fn build_mock() -> Result<PathBuf> {
+pub(super) fn build_mock() -> Result<PathBuf> {
     let built = build(&["build", "--release", "--package=xtask", "--bin", MOCK])?;
     Ok(built.into_iter().find(|executable| executable.name == MOCK).context("cargo built no mock")?.path)
 }
@@ -40,7 +40,7 @@ struct Run {
     lost: u64,
 }
 
-pub fn measure(bench: &mut Bench, program: &Path, folder: &Path) -> Result<()> {
+pub(super) fn measure(bench: &mut Bench, program: &Path, folder: &Path) -> Result<()> {
     say("Tracing a synthetic target");
     let steps = STEPS_A_UNIT * u64::from(bench.args.scale);
     let mut fast = Mock::start(program, &folder.join("fast"), steps, None)?;

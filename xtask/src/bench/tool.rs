@@ -38,7 +38,7 @@ const WITH_TRACEFS: &str =
     r#"[ -d /sys/kernel/tracing/events ] || mount -t tracefs tracefs /sys/kernel/tracing && exec "$@""#;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Tool {
+pub(super) enum Tool {
     Untraced,
     /// Nothing but the kernel's way to a probe and back: the least that timing each call can cost.
     EmptyProbes,
@@ -51,7 +51,7 @@ pub enum Tool {
 }
 
 impl Tool {
-    pub fn name(self) -> &'static str {
+    pub(super) fn name(self) -> &'static str {
         match self {
             Self::Untraced => "untraced",
             Self::EmptyProbes => "empty probes",
@@ -64,20 +64,20 @@ impl Tool {
         }
     }
 
-    pub fn is_peer(self) -> bool {
+    pub(super) fn is_peer(self) -> bool {
         self.sees_calls() && !self.is_ours()
     }
 
-    pub fn is_ours(self) -> bool {
+    pub(super) fn is_ours(self) -> bool {
         matches!(self, Self::Tracer | Self::Recorder)
     }
 
-    pub fn sees_calls(self) -> bool {
+    pub(super) fn sees_calls(self) -> bool {
         !matches!(self, Self::Untraced | Self::EmptyProbes)
     }
 
     /// Returns once the tool sees the calls of `pid`. Its files go in `folder`.
-    pub fn attach(self, bench: &Bench, pid: u32, folder: &Path) -> Result<Attached> {
+    pub(super) fn attach(self, bench: &Bench, pid: u32, folder: &Path) -> Result<Attached> {
         let output = folder.join("tool.out");
         let Some(mut command) = self.command(&bench.tracer, pid, &output, &recording_in(folder))? else {
             let probes = (self == Self::EmptyProbes).then(kernel::attach_empty_programs).transpose();
@@ -152,11 +152,11 @@ impl Tool {
 }
 
 /// Where [`Tool::Recorder`] records.
-pub fn recording_in(folder: &Path) -> PathBuf {
+pub(super) fn recording_in(folder: &Path) -> PathBuf {
     folder.join("recording")
 }
 
-pub fn install_peers() -> Result<()> {
+pub(super) fn install_peers() -> Result<()> {
     let programs: [(&str, &[&str]); 3] = [
         ("strace", &["strace"]),
         ("perf", &["linux-perf", "linux-tools-generic"]),
@@ -177,7 +177,7 @@ fn is_polling(pid: u32) -> bool {
     read("wchan").contains("poll") && ["[perf_event]", "bpf-map"].iter().any(|it| read("maps").contains(it))
 }
 
-pub struct Attached {
+pub(super) struct Attached {
     tool: Tool,
     child: Option<Child>,
     /// Those that we hold ourselves.
@@ -190,7 +190,7 @@ pub struct Attached {
 
 /// What a tool used from when it was attached to its end, and what it saw.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Outcome {
+pub(super) struct Outcome {
     pub usage: Usage,
     /// Before it was attached.
     pub start_cpu_seconds: f64,
@@ -198,12 +198,12 @@ pub struct Outcome {
 }
 
 impl Attached {
-    pub fn pid(&self) -> Result<u32> {
+    pub(super) fn pid(&self) -> Result<u32> {
         let own = self.probes.as_ref().map(|_| std::process::id());
         self.child.as_ref().map(Child::pid).or(own).context("nothing is attached")
     }
 
-    pub fn finish(self) -> Result<Outcome> {
+    pub(super) fn finish(self) -> Result<Outcome> {
         let Some(mut child) = self.child else { return Ok(Outcome::default()) };
         let is_peer = self.tool.is_peer();
         if is_peer && self.tool != Tool::Strace {
@@ -232,7 +232,7 @@ impl Attached {
 
 /// Numbers of calls.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Seen {
+pub(super) struct Seen {
     pub fadvise: u64,
     pub pread: u64,
     /// Of fadvise, pread, pwrite and the syncs.
@@ -244,7 +244,7 @@ pub struct Seen {
 }
 
 impl Seen {
-    pub fn in_summary(line: &str) -> Result<Self> {
+    pub(super) fn in_summary(line: &str) -> Result<Self> {
         let summary: Value = serde_json::from_str(line).context("fadvise-trace printed no summary")?;
         let count = |path: &str| {
             summary

@@ -8,7 +8,7 @@ use crate::scenario::{self, Scenario};
 const RELATIONS_A_UNIT: u32 = 1000;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Workload {
+pub(super) enum Workload {
     /// update-5pct
     FadviseHeavy,
     /// Inserts into an indexed table
@@ -16,7 +16,7 @@ pub enum Workload {
 }
 
 impl Workload {
-    pub fn scenario(self) -> Result<&'static Scenario> {
+    pub(super) fn scenario(self) -> Result<&'static Scenario> {
         match self {
             Self::FadviseHeavy => scenario::named("update-5pct"),
             Self::CpuBound => Ok(&INSERTS),
@@ -36,7 +36,7 @@ static INSERTS: Scenario = Scenario {
 };
 
 /// The second row's record follows an image of its block, so each table gets a prefetch.
-pub static MANY_TABLES: Scenario = Scenario {
+pub(super) static MANY_TABLES: Scenario = Scenario {
     name: "many-tables",
     about: "update two rows in each of many tables",
     settings: &[],
@@ -45,7 +45,7 @@ pub static MANY_TABLES: Scenario = Scenario {
 };
 
 /// The number of tables in [`MANY_TABLES`].
-pub fn tables(scale: u32) -> u32 {
+pub(super) fn tables(scale: u32) -> u32 {
     RELATIONS_A_UNIT * scale
 }
 

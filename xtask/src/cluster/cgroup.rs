@@ -39,7 +39,7 @@ enum Version {
     V2,
 }
 
-pub struct Cgroup {
+pub(super) struct Cgroup {
     pub folder: PathBuf,
     version: Version,
     /// As `major:minor`.
@@ -48,7 +48,7 @@ pub struct Cgroup {
 
 impl Cgroup {
     /// Makes a cgroup with the name of `root`, for the disk that holds it.
-    pub fn create(root: &Path) -> Result<Self> {
+    pub(super) fn create(root: &Path) -> Result<Self> {
         let disk = disk_of(root).with_context(|| format!("{} is not on a block device", root.display()))?;
         let (version, parent) = parent(Path::new(MOUNT), &fs::read_to_string("/proc/self/cgroup")?)?;
         let folder = parent.join(root.file_name().context("a pair's folder has a name")?);
@@ -58,12 +58,12 @@ impl Cgroup {
         Ok(cgroup)
     }
 
-    pub fn limit_read_iops(&self, iops: Option<u32>) -> Result<()> {
+    pub(super) fn limit_read_iops(&self, iops: Option<u32>) -> Result<()> {
         let (file, line) = self.limit(iops);
         fs::write(&file, &line).with_context(|| format!("cannot write `{line}` to {}", file.display()))
     }
 
-    pub fn reads(&self) -> Result<Reads> {
+    pub(super) fn reads(&self) -> Result<Reads> {
         let read = |file: &str, key: &str| {
             anyhow::Ok(counter(&fs::read_to_string(self.folder.join(file))?, &self.disk, key))
         };
@@ -77,7 +77,7 @@ impl Cgroup {
     }
 
     /// Sets a limit, and returns the folder of the cgroup that has it. In v1 that may be a new one.
-    pub fn impose(&self, quota: Quota) -> Result<PathBuf> {
+    pub(super) fn impose(&self, quota: Quota) -> Result<PathBuf> {
         let (controller, file, value) = self.setting(quota);
         let mut folder = self.folder.clone();
         match (self.version, controller) {
@@ -87,7 +87,7 @@ impl Cgroup {
                 fs::create_dir_all(&folder)?;
             }
             (Version::V2, _) => {
-                fs::write(folder.with_file_name("cgroup.subtree_control"), format!("+{controller}"))?
+                fs::write(folder.with_file_name("cgroup.subtree_control"), format!("+{controller}"))?;
             }
         }
         fs::write(folder.join(file), &value).with_context(|| format!("cannot write `{value}` to {file}"))?;
@@ -120,7 +120,7 @@ impl Cgroup {
     }
 
     /// What `reaper.sh` needs to lift the caps and remove the cgroups.
-    pub fn reaper_arguments(&self) -> Vec<OsString> {
+    pub(super) fn reaper_arguments(&self) -> Vec<OsString> {
         let ((file, line), (_, writes, no_limit)) = (self.limit(None), self.setting(Quota::Writes(0)));
         let caps = [
             self.folder.clone().into(),

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use super::cgroup::Cgroup;
 use crate::process::{Run, is_root};
 
-pub struct Site {
+pub(super) struct Site {
     pub bin: PathBuf,
     pub root: PathBuf,
     /// The standby's cgroup, or why it has none.
@@ -24,7 +24,7 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn create(bin: &Path, parent: &Path) -> Result<Self> {
+    pub(super) fn create(bin: &Path, parent: &Path) -> Result<Self> {
         ensure!(bin.join("postgres").is_file(), "{} holds no PostgreSQL server programs", bin.display());
         let bin = std::path::absolute(bin)?;
         let user = is_root().then(|| ids("postgres").or_else(|_| ids("nobody"))).transpose()?;
@@ -48,19 +48,19 @@ impl Site {
         Ok(Self { bin, root, cgroup, user, reaper, servers: Mutex::default() })
     }
 
-    pub fn folder(&self, name: &str) -> Result<PathBuf> {
+    pub(super) fn folder(&self, name: &str) -> Result<PathBuf> {
         let path = self.root.join(name);
         fs::create_dir_all(&path)?;
         std::os::unix::fs::chown(&path, self.user.map(|ids| ids.0), self.user.map(|ids| ids.1))?;
         Ok(path)
     }
 
-    pub fn command(&self, program: &str) -> Command {
+    pub(super) fn command(&self, program: &str) -> Command {
         self.wrapped(&[], program)
     }
 
     /// The wrapper runs as we do, and the program as the servers' user.
-    pub fn wrapped(&self, wrapper: &[&str], program: &str) -> Command {
+    pub(super) fn wrapped(&self, wrapper: &[&str], program: &str) -> Command {
         let mut command = Command::new("env");
         command.args(wrapper);
         if let Some((uid, gid)) = self.user {
@@ -75,7 +75,7 @@ impl Site {
     }
 
     /// Keeps a server's process, to collect its status at the end.
-    pub fn adopt(&self, server: Child) {
+    pub(super) fn adopt(&self, server: Child) {
         self.servers.lock().unwrap_or_else(PoisonError::into_inner).push(server);
     }
 }

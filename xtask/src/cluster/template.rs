@@ -22,7 +22,7 @@ const IN_CONTROL: usize = 0;
 const IN_SEGMENT: u64 = 24;
 
 /// The place of one data directory, which may not have been made yet.
-pub struct Template {
+pub(super) struct Template {
     folder: PathBuf,
     path: PathBuf,
 }
@@ -30,7 +30,7 @@ pub struct Template {
 impl Template {
     /// The template that `programs` make from `recipe`, if templates are kept. It is another one as soon as the
     /// recipe or one of those files changes.
-    pub fn of(programs: &[PathBuf], recipe: impl Hash) -> Result<Option<Self>> {
+    pub(super) fn of(programs: &[PathBuf], recipe: impl Hash) -> Result<Option<Self>> {
         std::env::var_os(FOLDER_VARIABLE)
             .map(|folder| Self::within(folder.into(), programs, recipe))
             .transpose()
@@ -53,7 +53,7 @@ impl Template {
     }
 
     /// Makes `data` a cluster of its own with the template's content. Returns whether there was a template.
-    pub fn copy_to(&self, data: &Path) -> Result<bool> {
+    pub(super) fn copy_to(&self, data: &Path) -> Result<bool> {
         let lock = File::open(&self.folder)?;
         lock.lock_shared()?;
         let Ok(template) = File::open(&self.path) else { return Ok(false) };
@@ -64,7 +64,7 @@ impl Template {
     }
 
     /// Keeps a copy of `data`, whose server is shut down, unless a part of it lies elsewhere.
-    pub fn keep(&self, data: &Path) -> Result<()> {
+    pub(super) fn keep(&self, data: &Path) -> Result<()> {
         let has_tablespace =
             fs::read_dir(data.join("pg_tblspc")).is_ok_and(|mut links| links.next().is_some());
         if has_tablespace || data.join("pg_wal").is_symlink() {

@@ -51,7 +51,7 @@ pub struct Args {
     /// pgbench's scale: each unit takes about 100 MB in /var/tmp
     #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..=1000))]
     scale: u32,
-    /// The standby's recovery_prefetch at the start
+    /// The standby's `recovery_prefetch` at the start
     #[arg(long, default_value = "on", value_parser = ["on", "off"])]
     prefetch: String,
     /// Cap the standby's reads a second, where cgroups allow; 0 for no cap
@@ -63,7 +63,7 @@ pub struct Args {
     /// The bin folder of your own PostgreSQL build
     #[arg(long, value_name = "DIR", conflicts_with = "pg")]
     pg_bin: Option<PathBuf>,
-    /// Leave recovery_prefetch as it is to the end
+    /// Leave `recovery_prefetch` as it is to the end
     #[arg(long)]
     no_fix: bool,
     /// Run this fadvise-trace, and build none
@@ -114,10 +114,10 @@ fn show(args: &Args, bin: &Path, tracer: &Path, interrupted: &AtomicBool) -> Res
     if args.iops > 0 {
         match pair.standby.limit_read_iops(Some(args.iops)) {
             Ok(()) => {
-                say(&format!("Capping the standby at {} reads a second, like a cloud volume", args.iops))
+                say(&format!("Capping the standby at {} reads a second, like a cloud volume", args.iops));
             }
             Err(error) => {
-                say(&format!("Going on without a cap on reads, so replay may hardly lag: {error:#}"))
+                say(&format!("Going on without a cap on reads, so replay may hardly lag: {error:#}"));
             }
         }
     }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
-pub struct Tracer {
+pub(super) struct Tracer {
     process: Child,
     /// Copies its standard error to ours.
     relay: Option<JoinHandle<()>>,
@@ -20,7 +20,7 @@ pub struct Tracer {
 
 impl Tracer {
     /// Returns once the probes are live.
-    pub fn attach(program: &Path, pid: u32, arguments: &[OsString]) -> Result<Self> {
+    pub(super) fn attach(program: &Path, pid: u32, arguments: &[OsString]) -> Result<Self> {
         let mut command = Command::new(program);
         command.args(["--pid", &pid.to_string()]).args(arguments).stdin(Stdio::null()).stderr(Stdio::piped());
         // Out of the terminal's reach, it gets just one SIGINT: ours.
@@ -37,19 +37,19 @@ impl Tracer {
             }
         });
         let tracer = Self { process, relay: Some(relay) };
-        match live.recv_timeout(Duration::from_secs(60)) {
+        match live.recv_timeout(Duration::from_mins(1)) {
             Ok(()) => Ok(tracer),
             Err(RecvTimeoutError::Disconnected) => bail!("the tracer ended before it began to trace"),
             Err(RecvTimeoutError::Timeout) => bail!("the tracer did not begin to trace within a minute"),
         }
     }
 
-    pub fn has_ended(&mut self) -> Result<bool> {
+    pub(super) fn has_ended(&mut self) -> Result<bool> {
         Ok(self.process.try_wait()?.is_some())
     }
 
     /// Has it print its summary, and waits for that.
-    pub fn finish(mut self) -> Result<()> {
+    pub(super) fn finish(mut self) -> Result<()> {
         if !self.has_ended()? {
             kill_process(Pid::from_child(&self.process), Signal::INT)?;
         }

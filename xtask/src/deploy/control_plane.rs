@@ -21,7 +21,7 @@ const API_SERVER: &str = "--etcd-servers=http://127.0.0.1:2379 --bind-address=12
 const CLIENT: &str = "--kubeconfig=config --leader-elect=false --secure-port=0";
 
 /// Its servers are killed when it is dropped, or when this thread ends.
-pub struct ControlPlane {
+pub(super) struct ControlPlane {
     bin: PathBuf,
     servers: Vec<(&'static str, Child)>,
     folder: TempDir,
@@ -29,7 +29,7 @@ pub struct ControlPlane {
 
 impl ControlPlane {
     /// It takes the usual ports, so it needs a network namespace of its own.
-    pub fn start() -> Result<Self> {
+    pub(super) fn start() -> Result<Self> {
         let mut plane = Self { bin: tools::kubernetes()?, servers: Vec::new(), folder: tempfile::tempdir()? };
         let folder = plane.folder.path();
         Command::new("openssl").args(["genrsa", "-out", "key", "2048"]).current_dir(folder).text()?;
@@ -64,7 +64,11 @@ impl ControlPlane {
     }
 
     /// Waits for a condition. If a server ends meanwhile, the error holds its log.
-    pub fn until(&mut self, what: &str, mut condition: impl FnMut(&Self) -> Result<bool>) -> Result<()> {
+    pub(super) fn until(
+        &mut self,
+        what: &str,
+        mut condition: impl FnMut(&Self) -> Result<bool>,
+    ) -> Result<()> {
         wait_for(what, 180, || {
             for (name, server) in &mut self.servers {
                 let log = || fs::read_to_string(self.folder.path().join(*name)).unwrap_or_default();
@@ -76,14 +80,14 @@ impl ControlPlane {
     }
 
     /// A warning fails it too. The caller's own configuration, and so their cluster, is out of its reach.
-    pub fn kubectl<'a>(&self, arguments: impl IntoIterator<Item = &'a str>) -> Result<String> {
+    pub(super) fn kubectl<'a>(&self, arguments: impl IntoIterator<Item = &'a str>) -> Result<String> {
         let mut kubectl = Command::new(self.bin.join("kubectl"));
         kubectl.current_dir(&self.folder).env_clear().env("HOME", self.folder.path());
         kubectl.args(["--kubeconfig=config", "--warnings-as-errors"]).args(arguments).text()
     }
 
     /// Adds a node that is ready, with a taint of this effect or with none.
-    pub fn add_node(&self, name: &str, system: &str, taint: Option<&str>) -> Result<()> {
+    pub(super) fn add_node(&self, name: &str, system: &str, taint: Option<&str>) -> Result<()> {
         let taints = Vec::from_iter(taint.map(|effect| json!({"key": "database", "effect": effect})));
         let node = json!({
             "apiVersion": "v1", "kind": "Node",
@@ -99,7 +103,7 @@ impl ControlPlane {
     }
 
     /// The pods that a label selector picks, in all namespaces.
-    pub fn pods(&self, selector: &str) -> Result<Vec<Value>> {
+    pub(super) fn pods(&self, selector: &str) -> Result<Vec<Value>> {
         let list =
             self.kubectl(["get", "pods", "--all-namespaces", "--output=json", "--selector", selector])?;
         let list: Value = serde_json::from_str(&list)?;

@@ -21,7 +21,7 @@ const NODES: [(&str, Option<&str>); 3] =
 /// The standby's container and host name.
 const STANDBY: &str = "db-0";
 
-pub fn check(tracer: &Path, archive: &Path) -> Result<()> {
+pub(super) fn check(tracer: &Path, archive: &Path) -> Result<()> {
     let manual = fs::read_to_string(workspace().join(MANUAL))?.replace("\\\n", "");
     let (daemon, debugger) = schedule(&manual)?;
 

@@ -16,7 +16,7 @@ use crate::versions::USUAL;
 use crate::watch::{Scrape, Watch};
 
 /// The scenario's table.
-pub const TABLE: &str = "public.wide";
+pub(super) const TABLE: &str = "public.wide";
 /// Replay makes some 3,300 calls, and each reads from disk. At this rate the backlog lasts far longer than a tracer
 /// takes to notice it.
 const READ_IOPS: u32 = 150;
@@ -25,7 +25,7 @@ const CALLS: u64 = 300;
 /// What a sandbox or a missing capability would take away.
 const EVIDENCE: [&str; 6] = ["wal", "descriptors", "disk_reads", "device", "settings", "wait_events"];
 
-pub struct Incidents {
+pub(super) struct Incidents {
     pub pair: Pair,
     scenario: &'static Scenario,
     /// Reads the recordings.
@@ -35,7 +35,7 @@ pub struct Incidents {
 
 impl Incidents {
     /// The caller starts the standby.
-    pub fn prepare(tracer: &Path, recordings: PathBuf) -> Result<Self> {
+    pub(super) fn prepare(tracer: &Path, recordings: PathBuf) -> Result<Self> {
         let scenario = scenario::named("row-per-page")?;
         let pair = Options::new(tools::postgres(USUAL)?).settings(scenario.settings).start()?;
         (scenario.load)(&pair, 1)?;
@@ -46,7 +46,12 @@ impl Incidents {
 
     /// Replays a backlog under a cap on reads, until the metrics and the recording show it and `meanwhile` has run.
     /// `label` is the standby's.
-    pub fn cause(&self, watch: &Watch, label: &str, meanwhile: impl FnOnce() -> Result<()>) -> Result<()> {
+    pub(super) fn cause(
+        &self,
+        watch: &Watch,
+        label: &str,
+        meanwhile: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
         let (pair, label) = (&self.pair, format!(r#"standby="{label}""#));
         watch.until("the standby", |it| it.sum("attached", &label) == Some(1.0))?;
         let covered =
@@ -97,7 +102,7 @@ impl Incidents {
     }
 
     /// The summary of all recordings.
-    pub fn report(&self) -> Result<Value> {
+    pub(super) fn report(&self) -> Result<Value> {
         let output =
             Command::new(&self.tracer).arg("report").arg(&self.recordings).arg("--format=json").text()?;
         Ok(serde_json::from_str(output.lines().last().context("the report is empty")?)?)

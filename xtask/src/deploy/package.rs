@@ -10,7 +10,7 @@ use crate::dist::deb;
 use crate::process::Run;
 use crate::watch::{Systemd, Watch};
 
-pub fn check(tracer: &Path, package: &Path) -> Result<()> {
+pub(super) fn check(tracer: &Path, package: &Path) -> Result<()> {
     let (mut systemd, mut watch) =
         Systemd::boot_after(|root| deb::dpkg(root)?.arg("--install").arg(package).text().map(drop))?;
     ensure!(watch.address.to_string() == "127.0.0.1:9754", "the unit listens on {}", watch.address);

@@ -14,10 +14,10 @@ const DEFAULT_CAPABILITIES: &str = "AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID
     SETFCAP SETGID SETPCAP SETUID SYS_CHROOT";
 
 /// The folder that stands for the node's `/`, among the node's own.
-pub const NODE_ROOT: &str = "node";
+pub(super) const NODE_ROOT: &str = "node";
 
 /// Waits for a line that begins with `ready`. The pod's network is ours.
-pub fn start(node: &Containerd, name: &str, pod: &Value, ready: &str) -> Result<Container> {
+pub(super) fn start(node: &Containerd, name: &str, pod: &Value, ready: &str) -> Result<Container> {
     let (spec, container) = (&pod["spec"], &pod["spec"]["containers"][0]);
     let security = &container["securityContext"];
     let added = Vec::from_iter(words(&security["capabilities"]["add"]));

@@ -35,13 +35,13 @@ fn all(architecture: Architecture) -> Result<Vec<Crate>> {
 }
 
 /// The folder in which cargo unpacks them.
-pub fn folder() -> Result<PathBuf> {
+pub(super) fn folder() -> Result<PathBuf> {
     let crates = all(Architecture::host()?)?;
     crates.first().and_then(|any| any.folder.parent()).map(Path::to_owned).context("cargo lists no crates")
 }
 
 /// A list of the crates that are linked, and then each distinct text of their licences.
-pub fn licences(architecture: Architecture) -> Result<String> {
+pub(super) fn licences(architecture: Architecture) -> Result<String> {
     let tree = cargo()
         .args(["tree", "--locked", "--package", NAME, "--edges=normal,no-proc-macro", "--prefix=none"])
         .args(["--target", &architecture.rust()])

@@ -9,11 +9,11 @@ use anyhow::{Context, Result};
 use super::{Architecture, crates};
 use crate::process::{Run, workspace};
 
-pub const PROGRAM: &str = "usr/bin/fadvise-trace";
+pub(super) const PROGRAM: &str = "usr/bin/fadvise-trace";
 
 /// Writes those under `root`, and `further` files of the checkout. A name that ends in `.gz` is compressed.
 /// Returns the paths, relative to `root`.
-pub fn fill<'a>(
+pub(super) fn fill<'a>(
     root: &Path,
     binary: &Path,
     architecture: Architecture,
@@ -38,7 +38,7 @@ pub fn fill<'a>(
     Ok(files.into_iter().map(|file| file.0).collect())
 }
 
-pub fn put(path: &Path, bytes: &[u8]) -> Result<()> {
+pub(super) fn put(path: &Path, bytes: &[u8]) -> Result<()> {
     fs::create_dir_all(path.parent().context("a file is in a folder")?)?;
     if path.extension().is_some_and(|extension| extension == "gz") {
         fs::write(path.with_extension(""), bytes)?;
@@ -48,12 +48,12 @@ pub fn put(path: &Path, bytes: &[u8]) -> Result<()> {
 }
 
 /// Replaces a file with one whose name ends in `.gz`.
-pub fn gzip(path: &Path) -> Result<()> {
+pub(super) fn gzip(path: &Path) -> Result<()> {
     Command::new("gzip").args(["--best", "--no-name"]).arg(path).run()
 }
 
 /// The time of every file, so that one commit gives one package and one image.
-pub fn date() -> Result<String> {
+pub(super) fn date() -> Result<String> {
     env::var("SOURCE_DATE_EPOCH").or_else(|_| {
         let time = Command::new("git").current_dir(workspace()).args(["log", "-1", "--format=%ct"]).text();
         time.context("outside a git checkout, set SOURCE_DATE_EPOCH to the date for the package's files")

@@ -98,7 +98,7 @@ struct Waiting {
     until: u64,
 }
 
-pub fn classify(
+pub(super) fn classify(
     events: impl Iterator<Item = Event>,
     references: &[Reference],
     geometry: &Geometry,

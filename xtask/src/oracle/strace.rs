@@ -14,7 +14,7 @@ use crate::process::wait_for;
 const SEGMENT_BLOCKS: u64 = (1 << 30) / PAGE;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Event {
+pub(super) enum Event {
     /// A read of the WAL page with this number, counted from LSN 0.
     WalPage(u64),
     Advice(Block),
@@ -22,13 +22,13 @@ pub enum Event {
     Read(Block),
 }
 
-pub struct Strace {
+pub(super) struct Strace {
     process: Child,
     log: PathBuf,
 }
 
 impl Strace {
-    pub fn attach(pid: u32, log: PathBuf) -> Result<Self> {
+    pub(super) fn attach(pid: u32, log: PathBuf) -> Result<Self> {
         let mut command = Command::new("strace");
         command
             .args(["-q", "-y", "-s0", "-e", "trace=fadvise64,pread64", "-p", &pid.to_string(), "-o"])
@@ -42,7 +42,7 @@ impl Strace {
     }
 
     /// Detaches, and returns the log.
-    pub fn finish(mut self) -> Result<String> {
+    pub(super) fn finish(mut self) -> Result<String> {
         kill_process(Pid::from_child(&self.process), Signal::INT)?;
         self.process.wait()?;
         Ok(fs::read_to_string(&self.log)?)
@@ -57,7 +57,7 @@ impl Drop for Strace {
 }
 
 /// The calls on WAL segments of `segment` bytes and on main forks.
-pub fn events(log: &str, segment: u64) -> impl Iterator<Item = Event> {
+pub(super) fn events(log: &str, segment: u64) -> impl Iterator<Item = Event> {
     log.lines().filter_map(move |line| event(line, segment))
 }
 

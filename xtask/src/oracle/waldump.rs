@@ -2,7 +2,7 @@
 
 use super::{Block, Class, PAGE};
 
-pub struct Reference {
+pub(super) struct Reference {
     /// Where its record starts.
     pub lsn: u64,
     /// The WAL page on which its record ends.
@@ -20,7 +20,7 @@ struct Record<'a> {
 }
 
 /// The references of every record but the last, in order. A record's end is known only from the next one's start.
-pub fn references(dump: &str, segment: u64) -> Vec<Reference> {
+pub(super) fn references(dump: &str, segment: u64) -> Vec<Reference> {
     let records: Vec<Record> = dump.lines().filter_map(record).collect();
     let mut references = Vec::new();
     for (record, next) in records.iter().zip(records.iter().skip(1)) {

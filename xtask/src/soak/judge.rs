@@ -8,11 +8,11 @@ use super::{KEEP_BYTES, ROUND};
 
 const LONGEST_ATTACH: Duration = Duration::from_secs(2);
 /// Where trouble keeps coming back, the probes stay on through about a quarter of an hour of calm.
-const LONGEST_LINGER: Duration = Duration::from_secs(17 * 60);
+const LONGEST_LINGER: Duration = Duration::from_mins(17);
 
 /// The state of `watch` at the end of a round.
 #[derive(Clone, Copy, Default)]
-pub struct Reading {
+pub(super) struct Reading {
     pub is_troubled: bool,
     /// For any standby, by the metrics.
     pub is_probed: bool,
@@ -26,13 +26,13 @@ pub struct Reading {
 
 impl Reading {
     /// Whether the calm has taken the probes off.
-    pub fn is_resting(&self) -> bool {
+    pub(super) fn is_resting(&self) -> bool {
         !self.is_troubled && !self.is_probed
     }
 }
 
 /// Prints each finding. `attaches` has the time that `watch` took to follow each restart.
-pub fn judge(readings: &[Reading], attaches: &[Duration], minutes: u64) -> Result<()> {
+pub(super) fn judge(readings: &[Reading], attaches: &[Duration], minutes: u64) -> Result<()> {
     let mut failed = false;
     let mut check = |good: bool, finding: String| {
         println!("{} {finding}", if good { "ok    " } else { "FAILED" });

@@ -14,7 +14,7 @@ use crate::versions;
 /// What a full run adds to the tests, as cargo commands.
 const BEYOND_TESTS: &[&str] = &[
     "xtask check-macos",
-    "package --locked --allow-dirty --package fadvise-trace-common --package fadvise-trace",
+    "package --locked --allow-dirty --workspace --exclude fadvise-trace-ebpf --exclude xtask",
     "xtask dist --check",
     "xtask deploy-test",
     "xtask vm-test",
@@ -83,7 +83,7 @@ fn install(full: bool) -> Result<()> {
         match apt::choose(&line.split('|').map(str::trim).collect::<Vec<_>>())? {
             Some(package) => packages.push(package),
             None => {
-                eprintln!("warning: apt cannot install `{line}`: some tests need your system's equivalent")
+                eprintln!("warning: apt cannot install `{line}`: some tests need your system's equivalent");
             }
         }
     }

@@ -32,12 +32,13 @@ const UNDISTURBED: [&str; 10] = [
 ];
 
 /// The crates in which a trace spends its time.
-const OPTIMISED: [&str; 2] = ["fadvise-trace", "crc-fast"];
+const OPTIMISED: [&str; 5] =
+    ["fadvise-trace", "fadvise-trace-pg", "fadvise-trace-evidence", "fadvise-trace-judge", "crc-fast"];
 
 /// How the name of a test begins that only a full run includes.
 const ONLY_IN_FULL: &str = "full_";
 
-pub fn run(args: &Args, parts: &mut Parts) -> Result<()> {
+pub(super) fn run(args: &Args, parts: &mut Parts) -> Result<()> {
     let mut programs = Vec::new();
     parts.run("build", || {
         programs = build(&[&["test", "--no-run"], &PACKAGES[..]].concat())?;

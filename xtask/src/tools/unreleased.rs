@@ -15,13 +15,13 @@ use crate::process::Run;
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 /// The mirror of Debian's main archive that apt is set to use, if any.
-pub fn mirror() -> Option<String> {
+pub(super) fn mirror() -> Option<String> {
     let mut targets = Command::new("apt-get");
     let mirrors = targets.args(["indextargets", "--format=$(REPO_URI)", "Label: Debian"]).text().ok()?;
     mirrors.lines().next().map(str::to_owned)
 }
 
-pub fn unpack(mirror: &str, major: u32, prefix: &Path) -> Result<()> {
+pub(super) fn unpack(mirror: &str, major: u32, prefix: &Path) -> Result<()> {
     apt::install(&["patchelf"])?;
     let source = |suite| format!("deb [signed-by={KEYRING} target=Packages] {mirror} {suite} main\n");
     let apt = Downloads::from_sources(&["unstable", "experimental"].map(source).concat())?;

@@ -12,8 +12,8 @@ use crate::dist::{self, Architecture};
 use crate::process::{Run, on_path};
 use crate::tools::{self, apt};
 
-pub const INITRAMFS: &str = "initramfs";
-pub const DISK: &str = "disk";
+pub(super) const INITRAMFS: &str = "initramfs";
+pub(super) const DISK: &str = "disk";
 
 /// Debian 12's own.
 const POSTGRES: u32 = 15;
@@ -23,10 +23,10 @@ const SERVER_MODULES: [&str; 3] = ["plpgsql.so", "dict_snowball.so", "libpqwalre
 const SYSTEM_PROGRAMS: [&str; 8] = ["sh", "env", "id", "setpriv", "stat", "sleep", "rm", "rmdir"];
 
 /// The files of a guest: where each is here, and where it goes.
-pub struct Programs(BTreeSet<(PathBuf, PathBuf)>);
+pub(super) struct Programs(BTreeSet<(PathBuf, PathBuf)>);
 
 impl Programs {
-    pub fn build(architecture: Architecture, standby: bool) -> Result<Self> {
+    pub(super) fn build(architecture: Architecture, standby: bool) -> Result<Self> {
         apt::install(&["cpio", "e2fsprogs"])?;
         let mut programs = Self(BTreeSet::new());
         programs.0.insert((dist::tracer(architecture)?, "/guest/fadvise-trace".into()));
@@ -75,7 +75,7 @@ impl Programs {
     }
 
     /// Writes [`INITRAMFS`] and [`DISK`] in `folder`. `kernel` is from [`packages::kernel`].
-    pub fn pack(&self, kernel: &Path, folder: &Path) -> Result<()> {
+    pub(super) fn pack(&self, kernel: &Path, folder: &Path) -> Result<()> {
         let root = folder.join("root");
         for path in ["dev", "etc", "guest", "proc", "sys", "tmp", "var/tmp"] {
             fs::create_dir_all(root.join(path))?;

@@ -13,13 +13,13 @@ use crate::cluster::{Meter, Pair, Shutdown};
 use crate::process::Run;
 
 /// Where a guest has `nfs.sh`.
-pub const SCRIPT: &str = "/guest/nfs";
+pub(super) const SCRIPT: &str = "/guest/nfs";
 
 /// Changes some 1,600 pages of the scenario's table.
 const WORKLOAD: &str = "update pgbench_accounts set abalance = 2 where aid % 30 = 1 and aid < 100000";
 
 /// Moves the standby of a pair that has pgbench's tables to NFS, and replays a backlog there.
-pub fn check(tracer: &Path, pair: &Pair) -> Result<()> {
+pub(super) fn check(tracer: &Path, pair: &Pair) -> Result<()> {
     let began = Instant::now();
     pair.standby.limit_read_iops(None)?;
     // Then its next start has nothing to replay again.

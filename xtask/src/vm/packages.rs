@@ -14,7 +14,7 @@ use crate::tools::{self, Downloads, apt};
 const NFS_MODULES: &str = "/kernel/(fs/(nfs|nfsd|nfs_common|lockd|netfs|fscache)|net/(sunrpc|dns_resolver))/";
 
 /// A folder with `vmlinuz`, NFS's `modules` and `bin/busybox`. `release` is such as `6.1.0-50`.
-pub fn kernel(release: &str, architecture: Architecture) -> Result<PathBuf> {
+pub(super) fn kernel(release: &str, architecture: Architecture) -> Result<PathBuf> {
     apt::install(&["xz-utils"])?;
     let debian = architecture.debian();
     tools::install(&format!("kernel-{release}-{debian}"), |prefix| {
@@ -51,7 +51,7 @@ pub fn kernel(release: &str, architecture: Architecture) -> Result<PathBuf> {
 }
 
 /// The folder of the programs that set up the kernel's NFS server. Installing their package would start one here.
-pub fn nfs_server() -> Result<PathBuf> {
+pub(super) fn nfs_server() -> Result<PathBuf> {
     apt::install(&["libtirpc3", "libwrap0"])?;
     let prefix = tools::install("nfs-server", |prefix| {
         let apt = Downloads::new(Architecture::host()?.debian())?;
@@ -64,7 +64,7 @@ pub fn nfs_server() -> Result<PathBuf> {
 
 /// The emulator of an architecture: the one on `PATH`, else our own copy. Installing QEMU's packages would make apt
 /// remove any other version of `qemu-utils`.
-pub fn qemu(architecture: Architecture) -> Result<Command> {
+pub(super) fn qemu(architecture: Architecture) -> Result<Command> {
     let program = format!("qemu-system-{}", architecture.linux());
     if let Some(path) = on_path(&program) {
         return Ok(Command::new(path));

@@ -9,18 +9,21 @@ use std::ops::Range;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
+use evidence::archive::gap::{Cause, Gap};
+use evidence::archive::{Kind, Origin};
+use evidence::units::bytes;
+use evidence::{Lsn, Relation, RelationName, Server, Sizes};
 use tokio_postgres::SimpleQueryRow;
 use tokio_postgres::error::SqlState;
 
-pub use self::row::{COLUMNS, Parser};
-use super::gap::{Cause, Gap};
 use super::head::supported;
 use super::name::Segment;
-use super::settings::{Origin, Setting, Settings};
-use super::{Cluster, Kind, Sink, Wal};
-use crate::model::{Lsn, Relation, RelationName, Server, Sizes};
+use super::settings::{Setting, Settings};
+use super::{Cluster, Sink, Wal};
 use crate::sql::{Connection, Refusal, value};
-use crate::units::bytes;
+
+pub(super) use self::row::COLUMNS;
+pub(crate) use self::row::Parser;
 
 /// The WAL that one query reads. Its rows then fit in the `work_mem` below, and no temporary file is written.
 const WINDOW_BYTES: u64 = 2 << 20;
@@ -43,7 +46,7 @@ struct Inspector {
     parser: Parser,
 }
 
-pub fn open(dsn: &str) -> Result<Cluster> {
+pub(super) fn open(dsn: &str) -> Result<Cluster> {
     let connection = Connection::open(dsn)?;
     let label = format!("the server ({})", connection.how);
     let rows = connection.select(

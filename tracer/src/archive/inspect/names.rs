@@ -3,13 +3,16 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use evidence::{Relation, RelationName};
 use tokio_postgres::SimpleQueryRow;
 
-use crate::model::{Relation, RelationName};
 use crate::sql::{Connection, value};
 
 /// Logs in to each database in turn, one at a time, and out for good. Says why some could not be asked.
-pub fn ask(connection: &mut Connection, relations: &[Relation]) -> (Vec<RelationName>, Option<String>) {
+pub(super) fn ask(
+    connection: &mut Connection,
+    relations: &[Relation],
+) -> (Vec<RelationName>, Option<String>) {
     let mut names = Vec::new();
     if relations.is_empty() {
         return (names, None);

@@ -1,14 +1,13 @@
 //! Makes a record of a row of `pg_get_wal_records_info`, which describes it in words.
 
+use evidence::{BlockId, File, Fork, Lsn, RecordKind, ReferenceFlags, Relation, Time};
 use foldhash::HashMap;
 use jiff::Timestamp;
-
-use crate::model::{BlockId, File, Fork, Lsn, RecordKind, ReferenceFlags, Relation, Time};
-use crate::wal::kinds::{DATABASE, HEAP, HEAP2, RUNNING_XACTS, STORAGE, TRANSACTION};
-use crate::wal::{Block, Event, Record, mark_cleared, record_name};
+use pg::wal::kinds::{DATABASE, HEAP, HEAP2, RUNNING_XACTS, STORAGE, TRANSACTION};
+use pg::wal::{Block, Event, Record, mark_cleared, record_name};
 
 /// Only the descriptions that are read leave the server, and none of them has row data.
-pub const COLUMNS: &str = "start_lsn, end_lsn, xid, record_length, main_data_length, fpi_length, \
+pub(crate) const COLUMNS: &str = "start_lsn, end_lsn, xid, record_length, main_data_length, fpi_length, \
     resource_manager || '/' || record_type, block_ref, CASE \
     WHEN resource_manager IN ('Transaction', 'Storage', 'Database') THEN split_part(description, '; inval', 1) \
     WHEN resource_manager IN ('Heap', 'Heap2') AND record_type ~ 'INSERT|DELETE|UPDATE|LOCK' \
@@ -55,7 +54,7 @@ fn initialised(name: &str) -> u64 {
     }
 }
 
-pub struct Parser {
+pub(crate) struct Parser {
     kinds: HashMap<String, (RecordKind, u64)>,
     blocks: Vec<Block>,
     subtransactions: Vec<u32>,
@@ -63,7 +62,7 @@ pub struct Parser {
 }
 
 impl Parser {
-    pub fn new(major: u32) -> Self {
+    pub(crate) fn new(major: u32) -> Self {
         let all = (0..32).flat_map(|rmgr| (0..16).rev().map(move |it| RecordKind { rmgr, info: it << 4 }));
         let named = all.map(|kind| (record_name(kind, Some(major)), kind));
         let blockless = BLOCKLESS.map(|(name, rmgr, info)| (name.to_owned(), RecordKind { rmgr, info }));
@@ -72,7 +71,7 @@ impl Parser {
     }
 
     /// `cells` are [`COLUMNS`], with nothing for a NULL.
-    pub fn record(&mut self, cells: [&str; 9]) -> Option<Record<'_>> {
+    pub(crate) fn record(&mut self, cells: [&str; 9]) -> Option<Record<'_>> {
         let [start, end, xid, length, main_bytes, image_bytes, name, blocks, description] = cells;
         let (kind, initialised) = self.kinds.get(name).copied().unwrap_or((UNKNOWN, 0));
         let (xid, length, main_bytes) = (xid.parse().ok()?, length.parse().ok()?, main_bytes.parse().ok()?);

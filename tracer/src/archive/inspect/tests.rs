@@ -1,10 +1,10 @@
 //! Rows as PostgreSQL 15 and 18 write them. A live test compares whole runs with the files.
 
+use evidence::{Fork, ReferenceFlags, Relation, Time};
+use pg::wal::Event;
 use proptest::prelude::*;
 
 use super::Parser;
-use crate::model::{Fork, ReferenceFlags, Relation, Time};
-use crate::wal::Event;
 
 fn cells<'a>(name: &'a str, blocks: &'a str, description: &'a str) -> [&'a str; 9] {
     ["0/1000028", "0/1002100", "735", "8300", "14", "8000", name, blocks, description]
@@ -65,7 +65,7 @@ fn descriptions_give_the_events() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(256))]
+    #![proptest_config(xtask::seeded(256))]
 
     #[test]
     fn any_row_is_refused_or_has_all_of_its_blocks(

@@ -19,7 +19,7 @@ const DEBIAN: &str = "/etc/postgresql";
 
 /// The last value of each setting, by its name in lower case, and where it stands.
 #[derive(Default)]
-pub struct Configuration {
+pub(crate) struct Configuration {
     pub values: BTreeMap<String, (String, String)>,
     /// What could not be read. A setting may then be another than it seems.
     pub troubles: Vec<String>,
@@ -27,11 +27,11 @@ pub struct Configuration {
 }
 
 impl Configuration {
-    pub fn of(data: &Path, major: u32) -> Self {
+    pub(crate) fn of(data: &Path, major: u32) -> Self {
         let mut all = Self::default();
         let options = data.join("postmaster.opts");
         let line = open_regular(&options).ok().and_then(|file| text(file).ok()).unwrap_or_default();
-        let arguments = crate::pg::command_line::settings(&line);
+        let arguments = pg::command_line::settings(&line);
         let named =
             |wanted: &str| arguments.iter().rfind(|(name, _)| name == wanted).map(|it| Path::new(&it.1));
         // A copy of a data directory may name the folder of the original, and a relative path has lost its start.
@@ -52,7 +52,7 @@ impl Configuration {
     }
 
     /// For a folder that has only the configuration, which PostgreSQL's own `-D` takes too.
-    pub fn data_directory_named_in(folder: &Path) -> Option<PathBuf> {
+    pub(crate) fn data_directory_named_in(folder: &Path) -> Option<PathBuf> {
         let mut all = Self::default();
         if !folder.join("PG_VERSION").exists() {
             all.include(&folder.join("postgresql.conf"), 0, true);
@@ -60,7 +60,7 @@ impl Configuration {
         all.values.remove("data_directory").map(|(path, _)| path.into())
     }
 
-    pub fn include(&mut self, path: &Path, depth: usize, required: bool) {
+    pub(crate) fn include(&mut self, path: &Path, depth: usize, required: bool) {
         let read = match open_regular(path) {
             Err(error) if error.kind() == ErrorKind::NotFound && !required => return,
             opened => opened.map_err(Into::into).and_then(text).and_then(|it| self.parse(path, &it, depth)),
@@ -89,7 +89,7 @@ impl Configuration {
             let Some((name, value)) = entry else { continue };
             match &*name {
                 "include" | "include_if_exists" => {
-                    self.include(&folder.join(value), depth + 1, name == "include")
+                    self.include(&folder.join(value), depth + 1, name == "include");
                 }
                 "include_dir" => match files_in(&folder.join(&value)) {
                     Ok(files) => files.iter().for_each(|file| self.include(file, depth + 1, true)),
@@ -123,7 +123,8 @@ fn debian(data: &Path, major: u32) -> Option<PathBuf> {
 }
 
 /// `None` if the line is malformed, and `Some(None)` if it sets nothing.
-pub fn assignment(line: &str) -> Option<Option<(String, String)>> {
+#[expect(clippy::option_option, reason = "a line is bad, or empty, or an assignment")]
+pub(super) fn assignment(line: &str) -> Option<Option<(String, String)>> {
     let is_empty = |rest: &str| rest.trim_start().is_empty() || rest.trim_start().starts_with('#');
     if is_empty(line) {
         return Some(None);
@@ -133,12 +134,11 @@ pub fn assignment(line: &str) -> Option<Option<(String, String)>> {
     let (name, rest) = line.split_at(line.find(|it| !in_name(it))?);
     let rest = rest.trim_start();
     let rest = rest.strip_prefix('=').unwrap_or(rest).trim_start();
-    let (value, rest) = match rest.strip_prefix('\'') {
-        Some(quoted) => unquote(quoted)?,
-        None => {
-            let end = rest.find(|it: char| it.is_whitespace() || it == '#').unwrap_or(rest.len());
-            (end > 0).then(|| (rest[..end].to_owned(), &rest[end..]))?
-        }
+    let (value, rest) = if let Some(quoted) = rest.strip_prefix('\'') {
+        unquote(quoted)?
+    } else {
+        let end = rest.find(|it: char| it.is_whitespace() || it == '#').unwrap_or(rest.len());
+        (end > 0).then(|| (rest[..end].to_owned(), &rest[end..]))?
     };
     (!name.is_empty() && is_empty(rest)).then(|| Some((name.to_ascii_lowercase(), value)))
 }

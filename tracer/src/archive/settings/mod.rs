@@ -4,20 +4,18 @@ mod conf;
 #[cfg(test)]
 mod tests;
 
+use evidence::archive::{Origin, UNITS, show_size};
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use evidence::Sizes;
+use judge::predict::Standby;
 
-pub use self::conf::Configuration;
-use crate::model::Sizes;
-use crate::predict::Standby;
-
-const UNITS: [(&str, u64); 5] =
-    [("TB", 1 << 40), ("GB", 1 << 30), ("MB", 1 << 20), ("kB", 1 << 10), ("B", 1)];
+pub(crate) use self::conf::Configuration;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Setting {
+pub(crate) enum Setting {
     RecoveryPrefetch,
     MaintenanceIoConcurrency,
     WalDecodeBufferSize,
@@ -27,18 +25,8 @@ pub enum Setting {
     RecoveryTargetTimeline,
 }
 
-/// Where a value came from.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Origin {
-    Default,
-    Flag(&'static str),
-    /// With the line, if there are several.
-    File(String),
-    Server,
-}
-
 impl Setting {
-    pub const ALL: [Self; 7] = [
+    pub(crate) const ALL: [Self; 7] = [
         Self::RecoveryPrefetch,
         Self::MaintenanceIoConcurrency,
         Self::WalDecodeBufferSize,
@@ -48,7 +36,7 @@ impl Setting {
         Self::RecoveryTargetTimeline,
     ];
 
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::RecoveryPrefetch => "recovery_prefetch",
             Self::MaintenanceIoConcurrency => "maintenance_io_concurrency",
@@ -104,7 +92,7 @@ impl Setting {
     }
 
     /// As PostgreSQL shows it.
-    pub fn show(self, value: u64) -> String {
+    pub(crate) fn show(self, value: u64) -> String {
         match self {
             Self::RecoveryPrefetch => ["off", "on", "try"][value as usize].to_owned(),
             Self::DebugIoDirect => ["", "data"][value as usize].to_owned(),
@@ -113,12 +101,6 @@ impl Setting {
             Self::WalDecodeBufferSize | Self::SharedBuffers | Self::EffectiveCacheSize => show_size(value),
         }
     }
-}
-
-/// In the largest of PostgreSQL's units that leaves no fraction.
-pub fn show_size(bytes: u64) -> String {
-    let unit = UNITS.into_iter().find(|(_, size)| bytes > 0 && bytes.is_multiple_of(*size));
-    unit.map_or("0".to_owned(), |(unit, size)| format!("{}{unit}", bytes / size))
 }
 
 /// Decimal, hexadecimal or octal, as C reads it, or with a fraction.
@@ -133,7 +115,7 @@ fn number(text: &str) -> Option<f64> {
 }
 
 /// The bytes in a size whose number, if it has no unit, counts `base` bytes. The limits count those too.
-pub fn size(text: &str, base: u64, least: u64, most: u64) -> Result<u64> {
+pub(crate) fn size(text: &str, base: u64, least: u64, most: u64) -> Result<u64> {
     let with_unit = |(unit, size): (&str, u64)| {
         let (digits, given) = text.trim().split_at_checked(text.trim().len().checked_sub(unit.len())?)?;
         Some(
@@ -150,10 +132,10 @@ pub fn size(text: &str, base: u64, least: u64, most: u64) -> Result<u64> {
 
 /// The value of `--set`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Assignment(Setting, String);
+pub(crate) struct Assignment(Setting, String);
 
 impl Assignment {
-    pub fn parse(text: &str) -> Result<Self, String> {
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
         let (name, value) = text.split_once('=').ok_or("give NAME=VALUE, such as shared_buffers=16GB")?;
         let name = name.trim().replace('-', "_");
         let setting =
@@ -169,14 +151,14 @@ impl Assignment {
     }
 
     /// The timeline that the last of `all` to name one asks for.
-    pub fn timeline(all: &[Self]) -> Option<u32> {
+    pub(crate) fn timeline(all: &[Self]) -> Option<u32> {
         let Self(setting, value) = all.iter().rfind(|it| it.0 == Setting::RecoveryTargetTimeline)?;
         setting.read(value, 1).ok().filter(|&it| it > 0).map(|it| it as u32)
     }
 }
 
 /// A value for every setting.
-pub struct Settings {
+pub(crate) struct Settings {
     values: BTreeMap<Setting, (u64, Origin)>,
     block_bytes: u32,
     /// Why a value may be another than the server's.
@@ -184,13 +166,13 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn defaults(major: u32, sizes: Sizes) -> Self {
+    pub(crate) fn defaults(major: u32, sizes: Sizes) -> Self {
         let usual = Standby::new(major, sizes);
         let values = Setting::ALL.map(|it| (it, (it.default(&usual), Origin::Default))).into();
         Self { values, block_bytes: sizes.block_bytes, troubles: Vec::new() }
     }
 
-    pub fn of_data_directory(data: &Path, major: u32, sizes: Sizes) -> Self {
+    pub(crate) fn of_data_directory(data: &Path, major: u32, sizes: Sizes) -> Self {
         let Configuration { values, troubles, .. } = Configuration::of(data, major);
         let mut all = Self { troubles, ..Self::defaults(major, sizes) };
         for (name, (value, place)) in values {
@@ -200,14 +182,14 @@ impl Settings {
     }
 
     /// Takes a server's own value. Its timeline is not among them: that is for a recovery that may be long over.
-    pub fn learn(&mut self, name: &str, value: &str, origin: Origin) {
+    pub(crate) fn learn(&mut self, name: &str, value: &str, origin: Origin) {
         let setting = Setting::ALL.into_iter().find(|it| it.name() == name);
         if let Some(setting) = setting.filter(|it| *it != Setting::RecoveryTargetTimeline) {
             self.set(setting, value, origin);
         }
     }
 
-    pub fn assign(&mut self, assignments: &[Assignment]) {
+    pub(crate) fn assign(&mut self, assignments: &[Assignment]) {
         assignments
             .iter()
             .for_each(|Assignment(setting, value)| self.set(*setting, value, Origin::Flag("--set")));
@@ -223,11 +205,11 @@ impl Settings {
         }
     }
 
-    pub fn get(&self, setting: Setting) -> u64 {
+    pub(crate) fn get(&self, setting: Setting) -> u64 {
         self.values[&setting].0
     }
 
-    pub fn origin(&self, setting: Setting) -> &Origin {
+    pub(crate) fn origin(&self, setting: Setting) -> &Origin {
         &self.values[&setting].1
     }
 }

@@ -97,7 +97,7 @@ fn set_takes_postgresqls_units_and_limits() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(512))]
+    #![proptest_config(xtask::seeded(512))]
 
     #[test]
     fn a_quoted_value_reads_back(value in "[a'\\\\ #=é]{0,8}", between in " |\t?= ?", end in " ?(#.{0,4})?") {

@@ -43,7 +43,7 @@ fn the_end_of_a_switched_segment_may_be_anything() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(48))]
+    #![proptest_config(xtask::seeded(48))]
 
     #[test]
     fn a_record_is_lost_only_to_a_gap_near_the_damage(

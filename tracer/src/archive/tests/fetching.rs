@@ -112,7 +112,7 @@ fn a_failure_says_what_is_needed_and_not_what_the_command_is() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(256))]
+    #![proptest_config(xtask::seeded(256))]
 
     #[test]
     fn each_placeholder_is_filled_once(parts in prop::collection::vec(0..7usize, 0..8)) {

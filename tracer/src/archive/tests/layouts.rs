@@ -2,12 +2,12 @@
 
 use std::io::Write;
 
+use evidence::WalPage;
+use pg::wal::Segments;
 use proptest::prelude::*;
 
 use super::*;
 use crate::archive::name::{Form, Name};
-use crate::model::WalPage;
-use crate::wal::{Segments, WalDir};
 
 type Packer = fn(&[u8]) -> Vec<u8>;
 
@@ -48,7 +48,7 @@ fn every_layout_gives_the_same_records_whatever_its_suffixes_say() {
             put(folder.path(), &layout(&bystander), "text");
         }
         Seen::of(&mut cluster(folder.path())).is_all_of(&writer);
-        let (mut single, mut page) = (WalDir::open(folder.path()).unwrap(), [0; 8192]);
+        let (mut single, mut page) = (crate::archive::Pages::open(folder.path()).unwrap(), [0; 8192]);
         for (number, offset) in (0..5).flat_map(|number| [(number, 16384), (number, 8192)]) {
             let lsn = Lsn(START + number * SEGMENT + offset as u64);
             assert_eq!(single.read(WalPage { timeline: 1, lsn }, &mut page).unwrap(), page.len());
@@ -150,7 +150,7 @@ fn what_cannot_be_assessed_is_named() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(256))]
+    #![proptest_config(xtask::seeded(256))]
 
     #[test]
     fn a_segments_name_reads_back(timeline in 1u32.., lsn in 0..u64::MAX >> 1, shift in 20..=30u32, suffix in "(\\.gz|\\.lz4)?") {

@@ -10,13 +10,14 @@ use std::fs;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use evidence::archive::{Gap, Lack};
+use evidence::wal::samples::{BOUNDARY, Entry, Writer};
+use evidence::{Lsn, RecordKind, SECOND, Time};
+use pg::wal::Record;
 use tempfile::TempDir;
 
 use super::name::Segment;
-use super::{Bound, Cluster, Gap, Lack, Sink};
-use crate::model::{Lsn, RecordKind, SECOND, Time};
-use crate::wal::Record;
-use crate::wal::tests::writer::{BOUNDARY, Entry, Writer};
+use super::{Bound, Cluster, Sink};
 
 const SEGMENT: u64 = 1 << 20;
 /// Two segments before the low half of the LSN wraps.

@@ -1,11 +1,11 @@
 //! A time is found where a reading of everything would find it, and with much less reading.
 
+use pg::wal::Event;
 use proptest::prelude::*;
 
 use super::*;
 use crate::archive::Wal;
 use crate::archive::seek::{Between, Seek, Stamp};
-use crate::wal::Event;
 
 /// Records of 8 bytes, some with a time. It counts those that it gives.
 struct Row(Vec<Option<u64>>, usize);
@@ -50,7 +50,7 @@ fn a_range_in_files_has_the_records_that_lie_wholly_in_it() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(512))]
+    #![proptest_config(xtask::seeded(512))]
 
     #[test]
     fn a_time_falls_between_its_neighbours(runs in prop::collection::vec((0..40usize, 0..3u64), 0..12), time in 0..16u64) {

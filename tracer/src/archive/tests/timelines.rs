@@ -97,7 +97,7 @@ fn without_its_history_a_timeline_takes_over_at_its_first_segment() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(256))]
+    #![proptest_config(xtask::seeded(256))]
 
     #[test]
     fn a_history_reads_the_same_however_it_was_saved(

@@ -3,19 +3,20 @@
 use std::ops::Range;
 
 use anyhow::Result;
+use evidence::Lsn;
+use evidence::archive::Gap;
+use judge::predict::{Prediction, Predictor, Standby};
+use pg::wal::{Event, Record};
 
-use crate::archive::{Cluster, Gap, Sink};
+use crate::archive::{Cluster, Sink};
 use crate::cli::source::Progress;
-use crate::model::Lsn;
-use crate::predict::{Prediction, Predictor, Standby};
-use crate::wal::{Event, Record};
 
 /// Bounds the gaps that are listed. All are counted.
 const MOST_GAPS: usize = 1000;
 /// The progress bar is told after so much WAL.
 const STEP_BYTES: u64 = 1 << 20;
 
-pub struct Predicted {
+pub(super) struct Predicted {
     pub prediction: Prediction,
     pub gaps: Vec<Gap>,
     pub gap_bytes: u64,
@@ -42,9 +43,9 @@ impl Sink for Feed {
             self.next_step = Lsn(record.start.0 + STEP_BYTES);
         }
         if record.start < self.range.start {
-            self.predictor.warm(record)
+            self.predictor.warm(record);
         } else {
-            self.predictor.feed(record)
+            self.predictor.feed(record);
         }
     }
 
@@ -69,7 +70,12 @@ impl Sink for Feed {
 }
 
 /// With `warm`, a bounded stretch of the WAL before `range` fills the caches first.
-pub fn predict(cluster: &mut Cluster, standby: Standby, range: Range<Lsn>, warm: bool) -> Result<Predicted> {
+pub(super) fn predict(
+    cluster: &mut Cluster,
+    standby: Standby,
+    range: Range<Lsn>,
+    warm: bool,
+) -> Result<Predicted> {
     let size = u64::from(standby.sizes.wal_segment_bytes);
     let (first, mut predictor) = (cluster.span.start, Predictor::new(standby));
     let back = |bytes: u64| Lsn(range.start.0.saturating_sub(bytes) / size * size).max(first);

@@ -10,23 +10,25 @@ use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
+use evidence::archive::{Lack, Origin, Unread};
+use evidence::units;
+use judge::explain::assessment::{Assumption, Outlook};
+use report::render::text::Style;
+use report::render::{assessment, html};
+use report::{Assessment, Finding, Verdict};
 
 use self::feed::Predicted;
-pub use self::options::Assess;
 use self::range::Placed;
 use self::standby::Assumed;
 use super::options::{FailOn, ReportFormat};
 use super::report::deliver;
-use crate::archive::settings::{Assignment, Origin};
-use crate::archive::{Bound, Cluster, Lack, Unread};
-use crate::explain::assessment::{Assumption, Outlook};
+use crate::archive::settings::Assignment;
+use crate::archive::{Bound, Cluster};
 use crate::output::{self, say};
-use crate::render::text::Style;
-use crate::render::{assessment, html};
-use crate::report::{Assessment, Finding, Verdict};
-use crate::units;
 
-pub fn run(options: &Assess) -> Result<ExitCode> {
+pub(super) use self::options::Assess;
+
+pub(super) fn run(options: &Assess) -> Result<ExitCode> {
     options.output.as_deref().map(super::destination::check).transpose()?;
     let (timeline, bounds) = (Assignment::timeline(&options.set), [options.from, options.to]);
     let bounds = bounds.map(|bound| bound.map(Bound::timeless));
@@ -114,8 +116,9 @@ fn assess(cluster: &mut Cluster, options: &Assess) -> Result<Outlook> {
     assumptions
         .push(Assumption::new("standby", "has a backlog", &Origin::Default).by(Some("and runs no queries")));
     let relations = prediction.relations.iter().map(|it| it.relation);
-    let relations =
-        BTreeSet::from_iter(relations.chain(prediction.jobs.iter().flat_map(|job| job.relations())));
+    let relations = BTreeSet::from_iter(
+        relations.chain(prediction.jobs.iter().flat_map(judge::workload::jobs::Job::relations)),
+    );
     let (names, no_names) = cluster.names(&Vec::from_iter(relations));
     notes.append(&mut cluster.notes);
     let with_prefetch = match prediction.finding.verdict() {

@@ -3,17 +3,17 @@
 use std::path::PathBuf;
 
 use clap::{ArgGroup, Args};
+use evidence::Lsn;
 
 use crate::archive::settings::{Assignment, size};
 use crate::archive::{Bound, Name};
 use crate::cli::moment::Moment;
 use crate::cli::options::{FailOn, ReportFormat};
-use crate::model::Lsn;
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("source").required(true))]
-pub struct Assess {
-    /// A pg_wal, a data directory, segment files, or an archive: plain, pgBackRest, Barman or WAL-G
+pub(crate) struct Assess {
+    /// A `pg_wal`, a data directory, segment files, or an archive: plain, pgBackRest, Barman or WAL-G
     #[arg(value_name = "PATH", group = "source")]
     pub paths: Vec<PathBuf>,
     /// A data directory, for its WAL, its settings and its table names
@@ -22,7 +22,7 @@ pub struct Assess {
     /// Fetch each segment with this command, in which %f is its name and %p is where to put it
     #[arg(long, value_name = "CMD", group = "source")]
     pub restore_command: Option<String>,
-    /// Ask this server through pg_walinspect, best the primary
+    /// Ask this server through `pg_walinspect`, best the primary
     #[arg(long, group = "source")]
     pub dsn: Vec<String>,
     /// Begin here: 2026-10-20T04:00:00Z, 04:00 (UTC), +5m from the start, an LSN, or a segment's name
@@ -31,7 +31,7 @@ pub struct Assess {
     /// End here, written as for --from
     #[arg(long, value_name = "TIME|LSN", value_parser = bound)]
     pub to: Option<Bound<Moment>>,
-    /// A setting of the standby, as in postgresql.conf, such as shared_buffers=16GB
+    /// A setting of the standby, as in postgresql.conf, such as `shared_buffers=16GB`
     #[arg(long, value_name = "NAME=VALUE", value_parser = Assignment::parse)]
     pub set: Vec<Assignment>,
     /// The reads a second that the standby's disk allows, to predict how far it falls behind

@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
+use evidence::archive::{Lack, Unread};
+use evidence::units::{bytes, date_and_time};
+use evidence::{Lsn, SECOND, Time};
 
-use crate::archive::{Between, Bound, Cluster, Lack, Unread};
+use crate::archive::{Between, Bound, Cluster};
 use crate::cli::moment::Moment;
-use crate::model::{Lsn, SECOND, Time};
-use crate::units::{bytes, date_and_time};
 
 const DAY: u64 = 86_400 * SECOND;
 /// So much WAL on the wrong side of a time is worth a note.
@@ -15,7 +16,7 @@ const MUCH_BYTES: u64 = 1 << 20;
 const EARLIER: &str = "Add the WAL before that, or give a later --from.";
 const LATER: &str = "Add the WAL after that, or give an earlier --to.";
 
-pub struct Placed {
+pub(super) struct Placed {
     pub range: Range<Lsn>,
     pub notes: Vec<String>,
     /// What was asked for, and is not in the range.
@@ -23,7 +24,7 @@ pub struct Placed {
 }
 
 /// `bounds` are `--from` and `--to`.
-pub fn place(cluster: &mut Cluster, bounds: [Option<Bound<Moment>>; 2]) -> Result<Placed> {
+pub(super) fn place(cluster: &mut Cluster, bounds: [Option<Bound<Moment>>; 2]) -> Result<Placed> {
     let (span, size) = (cluster.span.clone(), cluster.server.sizes.wal_segment_bytes);
     let (mut notes, mut lacking) = (Vec::new(), Vec::new());
     let time_of = |bound| if let Some(Bound::Time(moment)) = bound { Some(moment) } else { None };
@@ -136,7 +137,7 @@ fn date(moment: Moment, cluster: &mut Cluster, after: Option<Time>) -> Result<Ti
     Ok(earliest.plus((nanos + DAY - earliest.0 % DAY) % DAY))
 }
 
-pub fn outside<T>(cluster: &mut Cluster) -> Result<T> {
+pub(super) fn outside<T>(cluster: &mut Cluster) -> Result<T> {
     let when = times(cluster)?.map_or("It has no commit, and so no time".to_owned(), |(first, last)| {
         format!("Its times run from {} to {}", date_and_time(first), date_and_time(last))
     });

@@ -1,23 +1,25 @@
 //! Decides what the standby is taken to be like, and keeps where each part of that came from.
 
+use evidence::archive::{Origin, show_size};
+use judge::explain::assessment::Assumption;
+use judge::predict::Standby;
+use report::Finding;
+
 use super::options::Assess;
 use crate::archive::Cluster;
-use crate::archive::settings::{Origin, Setting, show_size};
-use crate::explain::assessment::Assumption;
-use crate::predict::Standby;
-use crate::report::Finding;
+use crate::archive::settings::Setting;
 
 /// With the usual quarter of the memory in shared buffers, so many times as much is left.
 const CACHE_PER_BUFFER: u64 = 3;
 
-pub struct Assumed {
+pub(super) struct Assumed {
     pub standby: Standby,
     /// What keeps this standby from prefetching, if anything does.
     pub off: Option<Finding>,
     pub assumptions: Vec<Assumption>,
 }
 
-pub fn assume(cluster: &Cluster, options: &Assess) -> Assumed {
+pub(super) fn assume(cluster: &Cluster, options: &Assess) -> Assumed {
     let (settings, sizes) = (&cluster.settings, cluster.server.sizes);
     let usual = Standby::new(cluster.major, sizes);
     let is_default = |setting| *settings.origin(setting) == Origin::Default;

@@ -1,6 +1,6 @@
 //! The commands that look at a running server, which only Linux can do.
 
-pub mod doctor;
-pub mod options;
-pub mod trace;
-pub mod watch;
+pub(super) mod doctor;
+pub(super) mod options;
+pub(super) mod trace;
+pub(super) mod watch;

@@ -5,17 +5,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
+use evidence::Pid;
 
 use crate::cli::moment;
 use crate::live::Mode;
-use crate::model::Pid;
 use crate::output::say;
 use crate::probe::{Probes, diagnosis};
 use crate::server::Choice;
 use crate::sql::Login;
 
 #[derive(Args)]
-pub struct Trace {
+pub(crate) struct Trace {
     #[command(flatten)]
     pub server: Server,
     /// End after this long, such as 60s or 5m
@@ -46,7 +46,7 @@ pub struct Trace {
 }
 
 #[derive(Args)]
-pub struct Server {
+pub(crate) struct Server {
     /// The startup process, the postmaster, or any of its children
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
     pub pid: Option<u32>,
@@ -56,32 +56,32 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn choice(&self) -> Choice {
+    pub(crate) fn choice(&self) -> Choice {
         let by_pid = self.pid.map(|pid| Choice::Pid(Pid(pid)));
         by_pid.or(self.data_directory.clone().map(Choice::DataDirectory)).unwrap_or(Choice::Any)
     }
 }
 
 #[derive(Args)]
-pub struct Probing {
+pub(crate) struct Probing {
     /// When the eBPF probes are attached: auto only while there is trouble; never samples, and predicts what prefetch does
     #[arg(long = "probes", value_enum, value_name = "WHEN", default_value = "always")]
     pub mode: Mode,
 }
 
 impl Probing {
-    pub fn check_privileges(&self) -> Result<()> {
+    pub(crate) fn check_privileges(&self) -> Result<()> {
         if self.mode == Mode::Never { diagnosis::check_descriptors() } else { diagnosis::check_privileges() }
     }
 
     /// With `verbose`, what they log is printed.
-    pub fn load(&self, verbose: bool) -> Result<Probes> {
+    pub(crate) fn load(&self, verbose: bool) -> Result<Probes> {
         if self.mode == Mode::Never { Probes::none() } else { Probes::load(verbose.then_some(say)) }
     }
 }
 
 #[derive(Args)]
-pub struct Sql {
+pub(crate) struct Sql {
     /// The primary, to ask where its WAL ends while no stream says. A standby gets no query
     #[arg(long)]
     pub dsn: Option<String>,
@@ -91,19 +91,19 @@ pub struct Sql {
 }
 
 impl Sql {
-    pub fn login(&self) -> Result<Option<Login>> {
+    pub(crate) fn login(&self) -> Result<Option<Login>> {
         self.dsn.as_deref().map(Login::new).transpose()
     }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum TraceFormat {
+pub(crate) enum TraceFormat {
     Text,
     Json,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum FailOn {
+pub(crate) enum FailOn {
     Harmful,
     Lagging,
 }

@@ -4,17 +4,17 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use evidence::{Call, EndReason, Server};
+use judge::Listener;
+use judge::prefetch::classify::Fate;
+use report::render::text::{self, Style};
+use report::render::{json, progress};
+use report::{Change, Event, Interval, Note, Report, Verdict};
 
 use super::options::{FailOn, Trace, TraceFormat};
-use crate::analysis::{Fate, Listener};
 use crate::live::{self, Audience, Mode, Signals, Tracer};
-use crate::model::{Call, EndReason, Server};
 use crate::output::{self, Output, say};
-use crate::recording::Recorder;
-use crate::render::json;
-use crate::render::progress;
-use crate::render::text::{self, Style};
-use crate::report::{Change, Event, Interval, Note, Report, Verdict};
+use crate::recorder::Recorder;
 use crate::server;
 
 const FAIL_ON_MATCHED: u8 = 3;
@@ -23,7 +23,7 @@ const PIECE_BYTES: usize = 16 << 10;
 /// A terminal and `sudo` may each pass on the same Ctrl-C. Only a signal later than this is a second one.
 const SAME_SIGNAL: Duration = Duration::from_secs(1);
 
-pub fn run(options: &Trace) -> Result<ExitCode> {
+pub(crate) fn run(options: &Trace) -> Result<ExitCode> {
     anyhow::ensure!(
         !options.events || options.probes.mode != Mode::Never,
         "--events prints the calls that the probes see, and --probes never has none. Leave one of them out"

@@ -9,7 +9,7 @@ use clap::Args;
 
 use super::options::{Probing, Server, Sql};
 use crate::live;
-use crate::recording::{Folder, parse_size};
+use crate::recorder::{Folder, parse_size};
 use crate::server::{self, Choice};
 use crate::watch::{self, Plan};
 
@@ -19,7 +19,7 @@ across its restarts. SIGINT, SIGTERM and SIGHUP finish the recordings and exit w
 
 #[derive(Args)]
 #[command(after_help = AFTER_HELP)]
-pub struct Watch {
+pub(crate) struct Watch {
     #[command(flatten)]
     server: Server,
     /// Serve /metrics and /healthz here, such as 0.0.0.0:9754; a bare port means loopback
@@ -40,7 +40,7 @@ pub struct Watch {
     verbose: bool,
 }
 
-pub fn run(options: &Watch) -> Result<ExitCode> {
+pub(crate) fn run(options: &Watch) -> Result<ExitCode> {
     options.probes.check_privileges()?;
     let login = options.sql.login()?;
     let data_directory = match options.server.choice() {
@@ -87,7 +87,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(256))]
+        #![proptest_config(xtask::seeded(256))]
 
         #[test]
         fn only_an_ip_address_leads_off_loopback(text in "(localhost)?[0-9:+ ]{0,6}", port: u16) {

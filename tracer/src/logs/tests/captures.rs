@@ -3,15 +3,15 @@
 use std::fs;
 use std::io::Write;
 
+use evidence::{Clock, Pid, ReferenceFlags, Source, Time};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
 use super::*;
-use crate::model::{Clock, Pid, ReferenceFlags, Source};
 
 const FULLEST: &str = "strace-f-ttt-T-y.txt";
 const MIXED: &str = "strace-f-t-y-all-processes.txt.gz";
-pub const LOGS: [(&str, Source, Clock, bool); 7] = [
+pub(super) const LOGS: [(&str, Source, Clock, bool); 7] = [
     ("strace.txt", Source::Strace, Clock::None, false),
     (FULLEST, Source::Strace, Clock::Utc, true),
     ("strace-tt-T-yy-xx-i-n-raw-C.txt", Source::Strace, Clock::TimeOfDay, true),
@@ -26,7 +26,7 @@ const SEGMENTS: [&str; 2] = ["000000010000000000000008", "0000000100000000000000
 fn replay(seen: Seen) -> Vec<Observation> {
     let timeless = |observation| match observation {
         Observation::Call(call) if call.operation != Operation::Other => {
-            Some(Observation::Call(Call { start: Default::default(), nanos: 0, ..call }))
+            Some(Observation::Call(Call { start: Time::default(), nanos: 0, ..call }))
         }
         Observation::Reference(_) => Some(observation),
         _ => None,
@@ -86,7 +86,7 @@ fn each_prefetch_follows_the_image_that_makes_it_needless() {
     for observation in replay(observe(capture("perf.txt"), &with_archive()).unwrap()) {
         match observation {
             Observation::Reference(it) if it.flags.has(ReferenceFlags::IMAGE) => {
-                images.push(Object::Block(it.block))
+                images.push(Object::Block(it.block));
             }
             Observation::Call(call) if call.operation == Operation::Prefetch => {
                 covered += usize::from(images.contains(&call.object));

@@ -1,8 +1,9 @@
 //! Logs without paths, with and without a listing.
 
+use evidence::logs::listing;
+use evidence::{File, Sizes};
+
 use super::*;
-use crate::logs::listing;
-use crate::model::{File, Sizes};
 
 const WAL: &str = "/srv/data/pg_wal/000000010000000000000008";
 const NEXT_WAL: &str = "pg_wal/000000010000000000000009";

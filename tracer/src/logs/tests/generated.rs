@@ -1,10 +1,10 @@
 //! Random calls in random flavours, and random damage.
 
+use evidence::logs::listing;
+use evidence::{File, SECOND, Sizes, Syscall, Time, WaitEvent};
 use proptest::prelude::*;
 
 use super::*;
-use crate::logs::listing;
-use crate::model::{File, SECOND, Sizes, Syscall, Time, WaitEvent};
 
 #[derive(Clone, Copy, Debug)]
 struct Flavour {
@@ -124,7 +124,7 @@ impl Planned {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(96))]
+    #![proptest_config(xtask::seeded(96))]
 
     #[test]
     fn printed_calls_are_read_back(

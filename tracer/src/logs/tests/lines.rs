@@ -1,7 +1,8 @@
 //! The rarer things that strace and perf print.
 
+use evidence::{Pid, SECOND};
+
 use super::*;
-use crate::model::{Pid, SECOND};
 
 const READ: &str = r#"pread64(5</d/pg_wal/000000010000000000000008>, ""..., 8192, 0) = 8192"#;
 const PREFETCH: &str = "fadvise64(8</d/base/5/100>, 0, 8192, POSIX_FADV_WILLNEED) = 0";

@@ -9,8 +9,10 @@ mod prefixes;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
-use super::{Options, decompressed, read};
-use crate::model::{Call, Evidence, Fact, Object, Observation, Operation, Start};
+use evidence::logs::decompressed;
+use evidence::{Call, Evidence, Fact, Object, Observation, Operation, Start};
+
+use super::{Options, read};
 
 fn data(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/logs").join(name)

@@ -1,10 +1,10 @@
 //! Logs that have passed through a tool which puts something before each line.
 
+use evidence::Pid;
 use proptest::prelude::*;
 
 use super::captures::LOGS;
 use super::*;
-use crate::model::Pid;
 
 /// `N` stands for the line's number, and `SS` for a second that goes with it.
 const PREFIXES: [&str; 41] = [
@@ -145,7 +145,7 @@ fn pids_that_follow_one_another_are_not_line_numbers() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(48))]
+    #![proptest_config(xtask::seeded(48))]
 
     #[test]
     fn any_label_and_line_number_come_off(

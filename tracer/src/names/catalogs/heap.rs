@@ -7,16 +7,16 @@ use super::{half_word, word};
 
 const PAGE_HEADER_BYTES: usize = 24;
 const PAGE_LAYOUT_VERSION: usize = 4;
-pub const ROW_HEADER_BYTES: usize = 23;
+pub(super) const ROW_HEADER_BYTES: usize = 23;
 /// `LP_NORMAL`: the line pointer leads to a row.
 const NORMAL: u32 = 1;
 const NAME_BYTES: usize = 64;
 
 /// The row versions of a page, by the number of their line pointer.
-pub type Rows<'a> = BTreeMap<u16, Cow<'a, [u8]>>;
+pub(super) type Rows<'a> = BTreeMap<u16, Cow<'a, [u8]>>;
 
 /// One version of a row, which may be dead.
-pub struct Row<'a> {
+pub(super) struct Row<'a> {
     pub xmin: u32,
     pub xmax: u32,
     pub infomask: u16,
@@ -24,7 +24,7 @@ pub struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
-    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+    pub(super) fn parse(bytes: &'a [u8]) -> Option<Self> {
         let header_bytes = usize::from(*bytes.get(22)?);
         (header_bytes >= ROW_HEADER_BYTES && header_bytes.is_multiple_of(8)).then_some(())?;
         let data = bytes.get(header_bytes..)?;
@@ -32,12 +32,12 @@ impl<'a> Row<'a> {
     }
 
     /// The first column of each catalog that we read.
-    pub fn oid(&self) -> Option<u32> {
+    pub(super) fn oid(&self) -> Option<u32> {
         word(self.data, 0)
     }
 
     /// The second. PostgreSQL pads a name with zeros.
-    pub fn name(&self) -> Option<Vec<u8>> {
+    pub(super) fn name(&self) -> Option<Vec<u8>> {
         let field = self.data.get(4..4 + NAME_BYTES)?;
         let (name, padding) = field.split_at(memchr::memchr(0, field)?);
         (!name.is_empty() && padding.iter().all(|byte| *byte == 0)).then(|| name.to_vec())
@@ -45,7 +45,7 @@ impl<'a> Row<'a> {
 }
 
 /// `None` for a page that does not hold together, or that was never written.
-pub fn rows(page: &[u8]) -> Option<Rows<'_>> {
+pub(super) fn rows(page: &[u8]) -> Option<Rows<'_>> {
     let field = |at| half_word(page, at).map(usize::from);
     let (lower, upper, special) = (field(12)?, field(14)?, field(16)?);
     let sound = lower <= upper && special == page.len() && field(18)? == page.len() | PAGE_LAYOUT_VERSION;

@@ -5,7 +5,7 @@ const LZ4: u8 = 0x08;
 const ZSTD: u8 = 0x10;
 
 /// An image leaves out the free space, which begins at `hole`. `flags` say how it is compressed.
-pub fn page(stored: &[u8], hole: usize, flags: u8, block_bytes: usize) -> Option<Vec<u8>> {
+pub(super) fn page(stored: &[u8], hole: usize, flags: u8, block_bytes: usize) -> Option<Vec<u8>> {
     let bytes = match flags & (PGLZ | LZ4 | ZSTD) {
         0 => stored.to_vec(),
         PGLZ => pglz(stored, block_bytes)?,

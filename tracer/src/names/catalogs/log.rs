@@ -3,13 +3,13 @@
 use std::io::ErrorKind;
 
 use anyhow::{Context, Result, bail, ensure};
+use evidence::{Fork, Lsn, Relation, Sizes, WalPage};
+use pg::wal::kinds::RELMAP;
+use pg::wal::{Event, Record, Scanner, Stop};
 
 use super::versions::set_outcome;
 use super::{Files, Recent, Watched, redo, word};
-use crate::model::{Fork, Lsn, Relation, Sizes, WalPage};
 use crate::server::{CONTROL_BYTES, Control, field};
-use crate::wal::kinds::RELMAP;
-use crate::wal::{Event, Record, Scanner, Stop};
 
 /// The size of one read, and of the smallest segment. A catalog's record is shorter.
 const CHUNK_BYTES: u64 = 1 << 20;
@@ -22,7 +22,7 @@ const TIMELINE_GAP: u32 = 16;
 const PAGE_HEADER_BYTES: (u64, u64) = (40, 24);
 
 /// Fails unless all of that WAL is there, since a name may have changed in any part of it.
-pub fn read(files: &mut impl Files, sizes: Sizes, watched: &Watched) -> Result<Recent> {
+pub(super) fn read(files: &mut impl Files, sizes: Sizes, watched: &Watched) -> Result<Recent> {
     let (control, bytes) = control(files)?;
     let timeline = word(&bytes, TIMELINE).unwrap_or(1);
     // A base backup has the `pg_control` of its end, and pages from its start on.
@@ -43,7 +43,7 @@ pub fn read(files: &mut impl Files, sizes: Sizes, watched: &Watched) -> Result<R
     Ok(recent)
 }
 
-pub fn control(files: &mut impl Files) -> Result<(Control, [u8; CONTROL_BYTES])> {
+pub(super) fn control(files: &mut impl Files) -> Result<(Control, [u8; CONTROL_BYTES])> {
     let (path, mut bytes) = ("global/pg_control", [0; CONTROL_BYTES]);
     files.read(path, 0, &mut bytes).context(path)?;
     Ok((Control::parse(&bytes).with_context(|| format!("{path} is damaged"))?, bytes))

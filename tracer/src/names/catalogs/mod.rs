@@ -11,7 +11,7 @@ mod log;
 mod recent;
 mod redo;
 #[cfg(any(test, fuzzing))]
-pub mod sample;
+pub(crate) mod sample;
 mod scan;
 mod search;
 #[cfg(test)]
@@ -20,13 +20,13 @@ mod versions;
 
 use std::io;
 
-pub use recent::{Recent, Watched};
-pub use scan::Catalogs;
-
 use crate::server::field;
 
+pub(crate) use recent::{Recent, Watched};
+pub(crate) use scan::Catalogs;
+
 /// A data directory.
-pub trait Files {
+pub(crate) trait Files {
     /// Fills as much of `buffer` as the file has from `offset` on, and returns how much that is.
     fn read(&mut self, path: &str, offset: u64, buffer: &mut [u8]) -> io::Result<usize>;
 

@@ -2,25 +2,26 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use evidence::{Lsn, Relation};
+
 use super::redo::Change;
 use super::search::READ;
-use crate::model::{Lsn, Relation};
 
 /// Bounds the memory for the changes.
 const MOST_BYTES: usize = 256 << 20;
 
 /// The files whose changes are collected: those that the catalogs start with, and any that they were found in.
 #[derive(Default)]
-pub struct Watched(pub(super) BTreeSet<Relation>);
+pub(crate) struct Watched(pub(super) BTreeSet<Relation>);
 
 impl Watched {
-    pub fn contains(&self, relation: Relation) -> bool {
+    pub(crate) fn contains(&self, relation: Relation) -> bool {
         READ.contains(&relation.filenumber) || self.0.contains(&relation)
     }
 }
 
 #[derive(Clone, Default)]
-pub struct Recent {
+pub(crate) struct Recent {
     /// By file and block, oldest first. Each has the end of its record.
     pub(super) changes: BTreeMap<(Relation, u32), Vec<(Lsn, Change)>>,
     /// The new contents of `pg_filenode.map`, by folder.
@@ -34,7 +35,7 @@ pub struct Recent {
 
 impl Recent {
     /// Adds a whole page, which takes the place of the one on disk.
-    pub fn replace(&mut self, relation: Relation, block: u32, page: Vec<u8>) {
+    pub(crate) fn replace(&mut self, relation: Relation, block: u32, page: Vec<u8>) {
         self.add(relation, block, Lsn(u64::MAX), Change::Image(page));
     }
 
@@ -47,7 +48,7 @@ impl Recent {
         changes.push((lsn, change));
     }
 
-    pub fn is_too_large(&self) -> bool {
+    pub(crate) fn is_too_large(&self) -> bool {
         self.bytes > MOST_BYTES
     }
 }

@@ -4,12 +4,13 @@
 
 use std::borrow::Cow;
 
+use evidence::Lsn;
+use pg::wal::kinds::{HEAP, HEAP2, OPERATION, heap as kind, heap2};
+use pg::wal::{Block, Record};
+
 use super::heap::{self, ROW_HEADER_BYTES, Rows};
 use super::versions::{XMAX_BITS, XMAX_INVALID, XMAX_IS_MULTI};
 use super::{half_word, image, word};
-use crate::model::Lsn;
-use crate::wal::kinds::{HEAP, HEAP2, OPERATION, heap as kind, heap2};
-use crate::wal::{Block, Record};
 
 /// In a record's info: the page starts out empty.
 const INIT_PAGE: u8 = 0x80;
@@ -22,7 +23,7 @@ const ENDED_BY_MULTI: u8 = 0x01;
 const LOGGED_HEADER_BYTES: usize = 5;
 
 #[derive(Clone)]
-pub enum Change {
+pub(super) enum Change {
     Image(Vec<u8>),
     Clear,
     /// A new version, which shares a prefix and a suffix of these lengths with the one in the slot `old`.
@@ -43,7 +44,7 @@ pub enum Change {
 
 impl Change {
     /// The memory that it takes.
-    pub fn bytes(&self) -> usize {
+    pub(super) fn bytes(&self) -> usize {
         let held =
             if let Self::Image(bytes) | Self::Put { logged: bytes, .. } = self { bytes.len() } else { 0 };
         size_of::<Self>() + held
@@ -81,7 +82,7 @@ fn set_xmax(row: &mut [u8], xmax: u32, bits: u16) -> Option<()> {
 }
 
 /// The rows of a page from disk, after those of the changes that it lacks.
-pub fn rows<'a>(page: &'a [u8], changes: &'a [(Lsn, Change)]) -> Rows<'a> {
+pub(super) fn rows<'a>(page: &'a [u8], changes: &'a [(Lsn, Change)]) -> Rows<'a> {
     let mut rows = heap::rows(page).unwrap_or_default();
     let has = match changes.first() {
         Some((_, Change::Image(_) | Change::Clear)) => None,
@@ -94,7 +95,12 @@ pub fn rows<'a>(page: &'a [u8], changes: &'a [(Lsn, Change)]) -> Rows<'a> {
 }
 
 /// What a record, whose bytes are `whole`, does to one of its blocks. `None` if it is malformed.
-pub fn changes(record: &Record, whole: &[u8], block: &Block, block_bytes: usize) -> Option<Vec<Change>> {
+pub(super) fn changes(
+    record: &Record,
+    whole: &[u8],
+    block: &Block,
+    block_bytes: usize,
+) -> Option<Vec<Change>> {
     let contents = block.contents(whole)?;
     if block.image_bytes > 0 {
         let page = image::page(contents.image, contents.hole, contents.image_flags, block_bytes)?;

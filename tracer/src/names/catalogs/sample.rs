@@ -3,21 +3,22 @@
 use std::collections::BTreeMap;
 use std::io::{self, Read};
 
+use evidence::{Relation, Server, Sizes};
+use pg::catalog::Layout;
+
 use super::encoding::UTF8;
 use super::scan::MAP_MAGIC;
 use super::search::*;
 use super::{Files, Recent, Watched, checksum};
-use crate::model::{Relation, Server, Sizes};
-use crate::pg::catalog::Layout;
 
 /// The one database, and its table `public.t`.
-pub const TABLE: Relation =
+pub(crate) const TABLE: Relation =
     Relation { tablespace: Relation::DEFAULT_TABLESPACE, database: 5, filenumber: 20_000 };
-pub const TABLE_OID: u32 = 16_384;
-pub const PUBLIC: u32 = 2200;
+pub(crate) const TABLE_OID: u32 = 16_384;
+pub(crate) const PUBLIC: u32 = 2200;
 
 #[derive(Clone)]
-pub struct Directory {
+pub(crate) struct Directory {
     pub server: Server,
     pub files: BTreeMap<String, Vec<u8>>,
 }
@@ -35,22 +36,22 @@ impl Files for Directory {
 
 /// A version of a catalog's row. It starts out frozen.
 #[derive(Clone)]
-pub struct Version(Vec<u8>);
+pub(crate) struct Version(Vec<u8>);
 
 impl Version {
-    pub fn new(oid: u32, name: impl AsRef<[u8]>) -> Self {
+    pub(crate) fn new(oid: u32, name: impl AsRef<[u8]>) -> Self {
         Self(vec![0; 24 + 232]).put(22, &[24]).made(2, 0, 0x0B00).with(0, oid).put(28, name.as_ref())
     }
 
-    pub fn class(oid: u32, name: impl AsRef<[u8]>, schema: u32, file: u32) -> Self {
+    pub(crate) fn class(oid: u32, name: impl AsRef<[u8]>, schema: u32, file: u32) -> Self {
         Self::new(oid, name).with(RELNAMESPACE, schema).with(RELFILENODE, file)
     }
 
-    pub fn with(self, column: usize, value: u32) -> Self {
+    pub(crate) fn with(self, column: usize, value: u32) -> Self {
         self.put(24 + column, &value.to_le_bytes())
     }
 
-    pub fn made(self, xmin: u32, xmax: u32, infomask: u16) -> Self {
+    pub(crate) fn made(self, xmin: u32, xmax: u32, infomask: u16) -> Self {
         self.put(0, &xmin.to_le_bytes()).put(4, &xmax.to_le_bytes()).put(20, &infomask.to_le_bytes())
     }
 
@@ -66,7 +67,7 @@ fn put(into: &mut [u8], at: usize, bytes: &[u8]) {
 
 impl Directory {
     /// `pg_class` holds `classes`, each on a page of its own, after the rows of four catalogs.
-    pub fn new(major: u32, sizes: Sizes, classes: &[Version]) -> Self {
+    pub(crate) fn new(major: u32, sizes: Sizes, classes: &[Version]) -> Self {
         let layout = Layout::of(major).unwrap();
         let server = Server { major: Some(major), sizes, ..Server::default() };
         let mut directory = Self { server, files: BTreeMap::new() };
@@ -94,14 +95,14 @@ impl Directory {
     }
 
     /// With a TOAST table and its index, whose files follow that of the table.
-    pub fn with_toast(major: u32, sizes: Sizes, table: Version) -> Self {
+    pub(crate) fn with_toast(major: u32, sizes: Sizes, table: Version) -> Self {
         let toast =
             |step, name| Version::class(TABLE_OID + step, name, TOAST_SCHEMA, TABLE.filenumber + step);
         Self::new(major, sizes, &[toast(1, "pg_toast_16384"), toast(2, "pg_toast_16384_index"), table])
     }
 
     /// Replaces `pg_control`. Only its CRC and whether there are checksums matter to names.
-    pub fn write_control(&mut self, checksums: bool) {
+    pub(crate) fn write_control(&mut self, checksums: bool) {
         let mut control = vec![0; crate::server::CONTROL_BYTES];
         put(&mut control, 208, &1_234_567f64.to_le_bytes());
         put(&mut control, 216, &[8192, 131_072, 8192, 16 << 20].map(u32::to_le_bytes).concat());
@@ -112,7 +113,7 @@ impl Directory {
     }
 
     /// Replaces a catalog.
-    pub fn write(&mut self, first: &str, versions: &[Version]) {
+    pub(crate) fn write(&mut self, first: &str, versions: &[Version]) {
         let Sizes { block_bytes, segment_blocks, .. } = self.server.sizes;
         self.files.remove(first);
         for (block, Version(row)) in (0..).zip(versions) {

@@ -4,21 +4,21 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 
 use anyhow::{Context, Result, bail, ensure};
+use evidence::{Relation, Server};
+use pg::catalog::Layout;
 
 use super::heap::Row;
 use super::versions::{Standing, Transactions, Versions};
 use super::{Files, Recent, Watched, checksum, half_word, log, redo, word};
-use crate::model::{Relation, Server};
-use crate::pg::catalog::Layout;
 
-pub const MAP_MAGIC: u32 = 0x59_2717;
+pub(super) const MAP_MAGIC: u32 = 0x59_2717;
 /// The size of one read.
 const CHUNK_BYTES: usize = 256 << 10;
 /// Bounds the time that one catalog takes.
 const MOST_CATALOG_BYTES: u64 = 4 << 30;
 
 /// The catalogs of one server, for one reading.
-pub struct Catalogs<'a, F> {
+pub(crate) struct Catalogs<'a, F> {
     files: &'a mut F,
     server: &'a Server,
     pub(super) layout: Layout,
@@ -30,7 +30,7 @@ pub struct Catalogs<'a, F> {
 
 impl<'a, F: Files> Catalogs<'a, F> {
     /// To keep `watched` for the next reading saves it work.
-    pub fn open(files: &'a mut F, server: &'a Server, watched: &'a mut Watched) -> Result<Self> {
+    pub(crate) fn open(files: &'a mut F, server: &'a Server, watched: &'a mut Watched) -> Result<Self> {
         let Some(layout) = server.major.and_then(Layout::of) else {
             bail!("this release does not know the catalogs of this version of PostgreSQL");
         };

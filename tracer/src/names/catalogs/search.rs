@@ -3,29 +3,30 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
+use evidence::{Relation, RelationName};
 
 use super::heap::Row;
 use super::versions::Versions;
 use super::{Catalogs, Files, encoding, word};
-use crate::model::{Relation, RelationName};
 
-pub const PG_CLASS: u32 = 1259;
-pub const PG_DATABASE: u32 = 1262;
-pub const PG_NAMESPACE: u32 = 2615;
-pub const PG_INDEX: u32 = 2610;
-pub const PG_INHERITS: u32 = 2611;
+pub(super) const PG_CLASS: u32 = 1259;
+pub(super) const PG_DATABASE: u32 = 1262;
+pub(super) const PG_NAMESPACE: u32 = 2615;
+pub(super) const PG_INDEX: u32 = 2610;
+pub(super) const PG_INHERITS: u32 = 2611;
 /// The catalogs that are read.
-pub const READ: [u32; 5] = [PG_CLASS, PG_DATABASE, PG_NAMESPACE, PG_INDEX, PG_INHERITS];
-pub const TOAST_SCHEMA: u32 = 99;
+pub(super) const READ: [u32; 5] = [PG_CLASS, PG_DATABASE, PG_NAMESPACE, PG_INDEX, PG_INHERITS];
+pub(super) const TOAST_SCHEMA: u32 = 99;
 
 /// The offsets that are the same in every version.
-pub const RELNAMESPACE: usize = 68;
-pub const RELFILENODE: usize = 88;
-pub const RELTABLESPACE: usize = 92;
-pub const ENCODING: usize = 72;
+pub(super) const RELNAMESPACE: usize = 68;
+pub(super) const RELFILENODE: usize = 88;
+pub(super) const RELTABLESPACE: usize = 92;
+pub(super) const ENCODING: usize = 72;
 
 /// The folder of the shared catalogs.
-pub const SHARED: Relation = Relation { tablespace: Relation::GLOBAL_TABLESPACE, database: 0, filenumber: 0 };
+pub(super) const SHARED: Relation =
+    Relation { tablespace: Relation::GLOBAL_TABLESPACE, database: 0, filenumber: 0 };
 
 /// Bounds the databases among which one is chosen to name the shared catalogs.
 const MOST_CANDIDATES: usize = 16;
@@ -72,7 +73,7 @@ impl Class {
 
 impl<F: Files> Catalogs<'_, F> {
     /// The names that the catalogs decide, of relations in one database. Database 0 holds the shared catalogs.
-    pub fn names(&mut self, database: u32, wanted: &[Relation]) -> Result<Vec<RelationName>> {
+    pub(crate) fn names(&mut self, database: u32, wanted: &[Relation]) -> Result<Vec<RelationName>> {
         let mut mapped = self.map(SHARED)?;
         let Some((oid, home)) = self.database(file_of(PG_DATABASE, &mapped)?, database)? else {
             return Ok(Vec::new());
@@ -123,7 +124,7 @@ impl<F: Files> Catalogs<'_, F> {
     }
 
     /// The file of the shared catalog of databases.
-    pub fn pg_database(&mut self) -> Result<Relation> {
+    pub(crate) fn pg_database(&mut self) -> Result<Relation> {
         file_of(PG_DATABASE, &self.map(SHARED)?)
     }
 

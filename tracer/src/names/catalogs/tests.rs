@@ -1,12 +1,12 @@
 //! Gives the parsers each state in which the files can be found.
 
+use evidence::{Lsn, Relation, RelationName, Sizes};
+use pg::catalog::Layout;
 use proptest::prelude::*;
 
 use super::sample::*;
 use super::search::{ENCODING, RELTABLESPACE};
 use super::{Catalogs, Files, Recent, Watched, heap, image, redo};
-use crate::model::{Lsn, Relation, RelationName, Sizes};
-use crate::pg::catalog::Layout;
 
 /// Transactions, by what `pg_xact` says of them.
 const RUNNING: u32 = 4;
@@ -187,7 +187,7 @@ fn what_cannot_be_read_is_named_in_the_error() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(256))]
+    #![proptest_config(xtask::seeded(256))]
 
     #[test]
     fn any_image_gives_a_whole_page_or_none(

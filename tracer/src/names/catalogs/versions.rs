@@ -15,9 +15,9 @@ const XMAX_LOCK_ONLY: u16 = 0x0080;
 const XMIN_COMMITTED: u16 = 0x0100;
 const XMIN_INVALID: u16 = 0x0200;
 const XMAX_COMMITTED: u16 = 0x0400;
-pub const XMAX_INVALID: u16 = 0x0800;
-pub const XMAX_IS_MULTI: u16 = 0x1000;
-pub const XMAX_BITS: u16 =
+pub(super) const XMAX_INVALID: u16 = 0x0800;
+pub(super) const XMAX_IS_MULTI: u16 = 0x1000;
+pub(super) const XMAX_BITS: u16 =
     XMAX_KEYSHR_LOCK | XMAX_EXCL_LOCK | XMAX_LOCK_ONLY | XMAX_COMMITTED | XMAX_INVALID | XMAX_IS_MULTI;
 
 const TRANSACTIONS_IN_A_BYTE: u32 = 4;
@@ -36,7 +36,7 @@ enum Outcome {
 }
 
 /// The pages of `pg_xact` that one reading has needed.
-pub struct Transactions {
+pub(super) struct Transactions {
     block_bytes: u32,
     /// `None` where the file cannot be read.
     pages: BTreeMap<u32, Option<Vec<u8>>>,
@@ -50,18 +50,18 @@ fn place(xid: u32, block_bytes: u32) -> (u32, usize, u32) {
     (index / block_bytes, (index % block_bytes) as usize, xid % TRANSACTIONS_IN_A_BYTE * 2)
 }
 
-pub fn set_outcome(pages: &mut BTreeMap<u32, Vec<u8>>, xid: u32, committed: bool, block_bytes: u32) {
+pub(super) fn set_outcome(pages: &mut BTreeMap<u32, Vec<u8>>, xid: u32, committed: bool, block_bytes: u32) {
     let (number, byte, shift) = place(xid, block_bytes);
     pages.entry(number).or_insert_with(|| vec![0; block_bytes as usize])[byte] |=
         (2 - u8::from(committed)) << shift;
 }
 
 impl Transactions {
-    pub fn new(block_bytes: u32) -> Self {
+    pub(super) fn new(block_bytes: u32) -> Self {
         Self { block_bytes, pages: BTreeMap::new(), recent: BTreeMap::new() }
     }
 
-    pub fn start_over(&mut self, recent: BTreeMap<u32, Vec<u8>>) {
+    pub(super) fn start_over(&mut self, recent: BTreeMap<u32, Vec<u8>>) {
         (self.pages, self.recent) = (BTreeMap::new(), recent);
     }
 
@@ -97,7 +97,7 @@ impl Transactions {
 
 /// What is known of a version that may be alive.
 #[derive(Clone, Copy)]
-pub struct Standing {
+pub(super) struct Standing {
     /// The transaction that made it committed.
     committed: bool,
     /// No transaction that could commit has replaced or deleted it.
@@ -108,7 +108,7 @@ pub struct Standing {
 
 impl Standing {
     /// `None` for a version that is certainly dead.
-    pub fn of(row: &Row<'_>, transactions: &mut Transactions, files: &mut impl Files) -> Option<Self> {
+    pub(super) fn of(row: &Row<'_>, transactions: &mut Transactions, files: &mut impl Files) -> Option<Self> {
         let has = |bits| row.infomask & bits != 0;
         let only_locked = has(XMAX_LOCK_ONLY)
             || row.infomask & (XMAX_IS_MULTI | XMAX_EXCL_LOCK | XMAX_KEYSHR_LOCK) == XMAX_EXCL_LOCK;
@@ -140,7 +140,7 @@ impl Standing {
 }
 
 /// The versions of a row that may be alive.
-pub struct Versions<T> {
+pub(super) struct Versions<T> {
     /// What all of them say, if they agree.
     value: Option<T>,
     /// The best of any.
@@ -148,11 +148,11 @@ pub struct Versions<T> {
 }
 
 impl<T: PartialEq> Versions<T> {
-    pub fn new(value: T, standing: Standing) -> Self {
+    pub(super) fn new(value: T, standing: Standing) -> Self {
         Self { value: Some(value), standing }
     }
 
-    pub fn add(&mut self, value: &T, standing: Standing) {
+    pub(super) fn add(&mut self, value: &T, standing: Standing) {
         self.value.take_if(|agreed| agreed != value);
         self.standing.committed |= standing.committed;
         self.standing.last |= standing.last;
@@ -161,12 +161,12 @@ impl<T: PartialEq> Versions<T> {
 
     /// What the row says if it is there at all. A file belongs to its relation while that is created or dropped.
     /// A version that may have died long ago does not count, since its file's number may have been used again.
-    pub fn agreed(self) -> Option<T> {
+    pub(super) fn agreed(self) -> Option<T> {
         if self.standing.current { self.value } else { self.decided() }
     }
 
     /// What the row says whichever way the open transactions end.
-    pub fn decided(self) -> Option<T> {
+    pub(super) fn decided(self) -> Option<T> {
         self.value.filter(|_| self.standing.committed && self.standing.last)
     }
 }

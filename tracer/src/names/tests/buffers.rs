@@ -3,11 +3,11 @@
 use std::fs;
 use std::os::unix::fs::FileExt;
 
+use evidence::{Fact, Pid};
 use xtask::process::wait_for;
 use xtask::versions::{ALL, each, one};
 
 use super::*;
-use crate::model::{Fact, Pid};
 use crate::names::Lookup;
 use crate::server::Target;
 
@@ -64,7 +64,7 @@ fn every_relation_has_its_name_before_and_after_the_standby_writes_its_catalogs(
         }
 
         let wide = relation(&pair.primary, "other", "wide")?;
-        let pasted = pair.primary.script_in("other", &[&crate::explain::names_query(&[wide])])?;
+        let pasted = pair.primary.script_in("other", &[&judge::explain::names_query(&[wide])])?;
         assert_eq!(pasted, format!("other|{}|\"schéma\".wide", wide.filenumber));
 
         // Only the checksum can tell that this name is not the server's.

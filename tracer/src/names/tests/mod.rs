@@ -6,16 +6,15 @@ mod wal;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use evidence::{Relation, RelationName};
 use xtask::cluster::{Options, Pair, Server, Settings};
 
-use crate::model::{Relation, RelationName};
-
-pub const DATABASES: [&str; 3] = ["postgres", "other", "latin"];
+pub(crate) const DATABASES: [&str; 3] = ["postgres", "other", "latin"];
 /// Has two tables change places.
 const SWAP: &str = "alter table orders rename to orders_old; alter table orders_new rename to orders";
 
 /// A primary with `orders` and `orders_new`, which writes no page unless it is told to.
-pub fn start(major: u32, settings: Settings) -> Result<Pair> {
+pub(crate) fn start(major: u32, settings: Settings) -> Result<Pair> {
     let options = Options::new(xtask::tools::postgres(major)?).initdb(&["--data-checksums"]);
     let quiet = [("allow_in_place_tablespaces", "on"), ("autovacuum", "off"), ("bgwriter_lru_maxpages", "0")];
     let pair = options.settings(&quiet).settings(settings).start()?;
@@ -29,7 +28,7 @@ pub fn start(major: u32, settings: Settings) -> Result<Pair> {
 }
 
 /// Changes names in every way, and makes no checkpoint.
-pub fn change_names(primary: &Server) -> Result<()> {
+pub(crate) fn change_names(primary: &Server) -> Result<()> {
     primary.script(&[
         SWAP,
         "create tablespace fast location ''",
@@ -67,16 +66,16 @@ pub fn change_names(primary: &Server) -> Result<()> {
 }
 
 /// An SQL expression for the numbers of a row of `pg_class`.
-pub const NUMBERS: &str = "(select concat_ws(' ', coalesce(nullif(reltablespace, 0), dattablespace), \
+pub(crate) const NUMBERS: &str = "(select concat_ws(' ', coalesce(nullif(reltablespace, 0), dattablespace), \
     case when relisshared then 0 else d.oid end, pg_relation_filenode(pg_class.oid)) \
     from pg_database d where datname = current_database())";
 
-pub fn numbered(numbers: &str) -> Result<Relation> {
+pub(crate) fn numbered(numbers: &str) -> Result<Relation> {
     let numbers = numbers.split(' ').map(str::parse).collect::<Result<Vec<_>, _>>()?;
     Ok(Relation { tablespace: numbers[0], database: numbers[1], filenumber: numbers[2] })
 }
 
-pub fn relation(server: &Server, database: &str, name: &str) -> Result<Relation> {
+pub(crate) fn relation(server: &Server, database: &str, name: &str) -> Result<Relation> {
     numbered(
         &server
             .script_in(database, &[&format!("select {NUMBERS} from pg_class where relname like '{name}'")])?,
@@ -84,7 +83,7 @@ pub fn relation(server: &Server, database: &str, name: &str) -> Result<Relation>
 }
 
 /// As `database:schema.name`, then `of schema.table` for TOAST, and `in schema.table` for a partition.
-pub fn spelled(
+pub(crate) fn spelled(
     RelationName { relation, database, schema, name, owner, parent }: RelationName,
 ) -> (Relation, String) {
     let [owner, parent] = [("of", owner), ("in", parent)]
@@ -93,7 +92,7 @@ pub fn spelled(
 }
 
 /// Every relation with a file, as the server names it after [`change_names`].
-pub fn all_names(server: &Server) -> Result<BTreeMap<Relation, String>> {
+pub(crate) fn all_names(server: &Server) -> Result<BTreeMap<Relation, String>> {
     let sql = format!(
         "select {NUMBERS}, concat(case when not relisshared then current_database() end, ':', nspname, '.', relname, \
          ' of ' || owner::regclass, ' in ' || pg_partition_root(coalesce(owner, heap))) \
@@ -129,7 +128,11 @@ pub fn all_names(server: &Server) -> Result<BTreeMap<Relation, String>> {
 }
 
 #[track_caller]
-pub fn assert_same(found: &BTreeMap<Relation, String>, expected: &BTreeMap<Relation, String>, case: &str) {
+pub(crate) fn assert_same(
+    found: &BTreeMap<Relation, String>,
+    expected: &BTreeMap<Relation, String>,
+    case: &str,
+) {
     let wrong = expected.iter().filter(|(it, name)| found.get(it) != Some(name));
     let wrong = Vec::from_iter(wrong.map(|(it, name)| (name, found.get(it))));
     assert!(

@@ -15,8 +15,7 @@ fn read(
 ) -> Result<(BTreeMap<Relation, String>, String)> {
     let control = crate::server::Control::parse(&fs::read(server.data().join("global/pg_control"))?).unwrap();
     let (major, catalog_version) = (Some(server.major()?), Some(control.catalog_version));
-    let described =
-        crate::model::Server { major, catalog_version, sizes: control.sizes, ..Default::default() };
+    let described = evidence::Server { major, catalog_version, sizes: control.sizes, ..Default::default() };
     let (names, trouble) = names_in(server.data(), &described, &Vec::from_iter(wanted));
     Ok((names.into_iter().map(spelled).collect(), trouble.unwrap_or_default()))
 }

@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::super::segments::Segments;
-use crate::model::{Lsn, Sizes, Time, WalAhead, WalPage, WalPart};
-use crate::wal::{Event, Record, Scanner, Stop, Why};
+use evidence::{Lsn, Sizes, Time, WalAhead, WalPage, WalPart};
+use pg::wal::{Event, Record, Scanner, Stop, Why};
+
+use crate::server::segments::Segments;
 
 /// Bounds the pieces that one look reads in search of a commit,
 const MOST_PIECES: usize = 8;
@@ -16,7 +17,7 @@ const MOST_PARTS: usize = 6;
 /// While replay stands still, the WAL is read again on every so many looks.
 const LOOKS_WHILE_STILL: u32 = 3;
 
-pub struct Ahead {
+pub(super) struct Ahead {
     segments: Segments,
     sizes: Sizes,
     /// The last result, with where replay was and how many looks ago.
@@ -27,12 +28,12 @@ pub struct Ahead {
 }
 
 impl Ahead {
-    pub fn new(segments: Segments, sizes: Sizes) -> Self {
+    pub(super) fn new(segments: Segments, sizes: Sizes) -> Self {
         Self { segments, sizes, last: None, commit: None, search: None }
     }
 
     /// Replay has applied all before `from`. Nothing is read from `end` on.
-    pub fn look(&mut self, from: WalPage, end: Option<Lsn>) -> WalAhead {
+    pub(super) fn look(&mut self, from: WalPage, end: Option<Lsn>) -> WalAhead {
         let end = end.unwrap_or(Lsn(u64::MAX));
         self.commit.take_if(|(lsn, _)| *lsn < from.lsn);
         let kept = self.last.take().filter(|(at, age, _)| *at == from && *age < LOOKS_WHILE_STILL);
@@ -79,7 +80,7 @@ impl Ahead {
                 break goes_on;
             }
         };
-        let part = |((relation, kind), bytes): ((_, crate::model::RecordKind), _)| WalPart {
+        let part = |((relation, kind), bytes): ((_, evidence::RecordKind), _)| WalPart {
             relation,
             rmgr: kind.rmgr,
             info: kind.info,
@@ -120,7 +121,7 @@ impl Ahead {
     }
 
     /// Whole pages from `first` on, and where they end.
-    pub fn read(&mut self, first: WalPage, end: Lsn) -> (Vec<u8>, Lsn) {
+    pub(super) fn read(&mut self, first: WalPage, end: Lsn) -> (Vec<u8>, Lsn) {
         self.segments.piece(first, end)
     }
 }

@@ -9,6 +9,9 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use evidence::{Look, Lsn, Redo, Sizes};
+use pg::wait_event::Name;
+
 use self::ahead::Ahead;
 use self::survey::Survey;
 use self::suspects::Suspects;
@@ -17,15 +20,13 @@ use super::memory::{Memory, Position};
 use super::process::Process;
 use super::root::Root;
 use super::segments::Segments;
-use crate::model::{Look, Lsn, Redo, Sizes};
-use crate::pg::wait_event::Name;
 
 /// Bounds how often it looks.
 const EVERY: Duration = Duration::from_millis(900);
 
 /// How things stood at the sample that asked for a look.
 #[derive(Clone, Copy)]
-pub struct Occasion {
+pub(super) struct Occasion {
     pub position: Option<Position>,
     /// Where the WAL ends, while it streams.
     pub streamed: Option<Lsn>,
@@ -36,7 +37,7 @@ pub struct Occasion {
     pub conflict: bool,
 }
 
-pub struct Looker {
+pub(super) struct Looker {
     idle: Option<Scout>,
     busy: Option<JoinHandle<(Scout, Look)>>,
     began: Option<Instant>,
@@ -52,7 +53,7 @@ struct Scout {
 }
 
 impl Looker {
-    pub fn new(
+    pub(super) fn new(
         startup: &Process,
         root: &Arc<Root>,
         memory: Option<&Memory>,
@@ -71,7 +72,7 @@ impl Looker {
     }
 
     /// Gives a look that has ended since the last call. With an occasion, it begins another if one is due.
-    pub fn turn(&mut self, occasion: Option<Occasion>) -> Option<Box<Look>> {
+    pub(super) fn turn(&mut self, occasion: Option<Occasion>) -> Option<Box<Look>> {
         let ended = self.busy.take_if(|busy| busy.is_finished()).and_then(|busy| busy.join().ok());
         let (scout, look) = ended.unzip();
         self.idle = self.idle.take().or(scout);

@@ -3,9 +3,10 @@
 
 use std::time::{Duration, Instant};
 
+use evidence::{Lsn, Milestone, ReferenceFlags, Sizes, WalPage};
+use pg::wal::{Record, Scanner};
+
 use super::ahead::Ahead;
-use crate::model::{Lsn, Milestone, ReferenceFlags, Sizes, WalPage};
-use crate::wal::{Record, Scanner};
 
 /// Bounds how far it reads ahead of replay,
 const REACH: u64 = 256 << 20;
@@ -19,7 +20,7 @@ const MOST_MILESTONES: usize = 128;
 const BITS: usize = 1 << 25;
 
 #[derive(Default)]
-pub struct Survey {
+pub(super) struct Survey {
     /// With the page that it needs next.
     scanner: Option<(Scanner, Lsn)>,
     seen: Vec<u64>,
@@ -29,7 +30,7 @@ pub struct Survey {
 
 impl Survey {
     /// Replay has applied all before `from`.
-    pub fn go_on(&mut self, from: WalPage, wal: &mut Ahead, sizes: Sizes) -> Vec<Milestone> {
+    pub(super) fn go_on(&mut self, from: WalPage, wal: &mut Ahead, sizes: Sizes) -> Vec<Milestone> {
         if self.began.is_some_and(|at| at.elapsed() < EVERY) {
             return Vec::new();
         }

@@ -1,10 +1,11 @@
 //! Finds the processes that replay may be waiting for, from their own memory.
 
-use super::super::memory::Memory;
-use super::super::process::Process;
+use evidence::{Pid, Suspect};
+use pg::wait_event;
+
 use super::Occasion;
-use crate::model::{Pid, Suspect};
-use crate::pg::wait_event;
+use crate::server::memory::Memory;
+use crate::server::process::Process;
 
 /// Bounds the processes that one look goes through,
 const MOST_PROCESSES: usize = 10_000;
@@ -13,7 +14,7 @@ const MOST_SUSPECTS: usize = 4;
 /// PostgreSQL asks a process to acknowledge a barrier with `SIGUSR1`.
 const BARRIER_SIGNAL: u64 = 1 << (libc::SIGUSR1 - 1);
 
-pub struct Suspects {
+pub(super) struct Suspects {
     startup: Pid,
     postmaster: Process,
     /// The startup process's.
@@ -41,13 +42,13 @@ struct Candidate {
 }
 
 impl Suspects {
-    pub fn new(startup: &Process, memory: &Memory, major: Option<u32>) -> Option<Self> {
+    pub(super) fn new(startup: &Process, memory: &Memory, major: Option<u32>) -> Option<Self> {
         let (postmaster, memory) = (startup.parent().ok()?, memory.of_sibling(startup)?);
         Some(Self { startup: startup.pid, postmaster, memory, major, earlier: Vec::new() })
     }
 
     /// `database` is that of the record that replay is at. A process counts once two looks have found it in the way.
-    pub fn find(&mut self, occasion: Occasion, database: Option<u32>) -> Vec<Suspect> {
+    pub(super) fn find(&mut self, occasion: Occasion, database: Option<u32>) -> Vec<Suspect> {
         let earlier = std::mem::take(&mut self.earlier);
         let wait = match occasion.waits_in.map(|name| (name.class, name.event, name.is_buffer_pin())) {
             Some((_, "RecoveryConflictSnapshot", _)) => Wait::Snapshot,

@@ -3,8 +3,8 @@
 use std::fs;
 
 use anyhow::Result;
+use evidence::Pid;
 
-use crate::model::Pid;
 use crate::server::cgroup::{Direction, Lineage};
 use crate::server::mounts::Mount;
 use crate::server::process::Process;

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
+use evidence::{Bounds, Lsn, Pid, Sizes};
 use proptest::prelude::*;
 
-use crate::model::{Lsn, Pid, Sizes};
 use crate::server::cgroup::{Direction, Limit, cgroup_for, parse_io_max, parse_throttle};
 use crate::server::counters::{parse_device, parse_read_bytes, parse_schedstat};
 use crate::server::files::{Control, inner_uid, parse_lock_file, user_name};
@@ -41,7 +41,7 @@ fn nfs_is_trusted_only_on_kernels_that_charge_its_reads() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(128))]
+    #![proptest_config(xtask::seeded(128))]
 
     #[test]
     fn a_title_gives_its_role_whatever_the_cluster_is_called(
@@ -72,7 +72,7 @@ proptest! {
         layout in proptest::sample::select(&[(208, 224, 288), (208, 224, 292), (216, 236, 304)]), bit in 0..288 * 8usize,
     ) {
         let sizes = Sizes { block_bytes: 1 << block, wal_segment_bytes: 1 << segment, ..Sizes::default() };
-        let control = Control { system_identifier, catalog_version, sizes, primary_limits, bounds: Default::default() };
+        let control = Control { system_identifier, catalog_version, sizes, primary_limits, bounds: Bounds::default() };
         let mut bytes = control_file(&control, layout);
         prop_assert_eq!(Control::parse(&bytes), Some(control));
         prop_assert_eq!(Control::parse(&bytes[..bit / 8]), None);

@@ -11,7 +11,6 @@ use xtask::process::Run;
 use xtask::versions::one;
 
 use super::*;
-use crate::model;
 
 const PASSWORD: &str = "s3cr:et\\ '@/é";
 
@@ -21,10 +20,10 @@ fn start(major: u32) -> Result<Pair> {
 }
 
 /// What a trace would know of a standby of this server.
-fn traced(server: &Server) -> Result<model::Server> {
+fn traced(server: &Server) -> Result<evidence::Server> {
     let control = fs::read(server.data().join("global/pg_control"))?;
     let system_identifier = Some(u64::from_ne_bytes(control[..8].try_into()?));
-    Ok(model::Server { system_identifier, ..Default::default() })
+    Ok(evidence::Server { system_identifier, ..Default::default() })
 }
 
 /// Replaces `pg_hba.conf`. A restart, unlike a reload, is over when it returns.
@@ -40,7 +39,7 @@ fn write(path: &Path, contents: &str, mode: u32) -> Result<()> {
 }
 
 /// The outcome of `check`, tried again while the machine is too loaded for an answer.
-fn checked(login: &Login, standby: &model::Server) -> Result<String, String> {
+fn checked(login: &Login, standby: &evidence::Server) -> Result<String, String> {
     let outcomes = std::iter::repeat_with(|| {
         crate::live::block_on(crate::sql::check(login, standby)).map_err(|it| it.to_string())
     });
@@ -51,7 +50,7 @@ fn checked(login: &Login, standby: &model::Server) -> Result<String, String> {
 }
 
 #[track_caller]
-fn assert_refused(login: &Login, standby: &model::Server, cause: &str) {
+fn assert_refused(login: &Login, standby: &evidence::Server, cause: &str) {
     let reason = checked(login, standby).unwrap_err();
     assert!(reason.contains(cause) && reason.contains("--dsn") && !reason.contains("s3cr"), "{reason}");
 }
@@ -105,12 +104,12 @@ fn only_the_primary_of_the_same_cluster_is_used_and_a_standby_gets_no_query() ->
     let before = statements();
     assert_refused(&login(&pair.standby.dsn(), &[])?, &standby, "is a standby");
     assert_refused(&login(&other.primary.dsn(), &[])?, &standby, "that is another cluster");
-    assert_refused(&primary, &model::Server::default(), "may be another cluster");
+    assert_refused(&primary, &evidence::Server::default(), "may be another cluster");
 
     let (root, port) = (pair.root().display(), pair.primary.port());
     let third = login(&format!("host={root},{root},{root} port=1,{},{port}", pair.standby.port()), &[])?;
     pair.primary.script_in("template1", &["alter database postgres allow_connections false"])?;
-    let owned = model::Server { owner: Some("dba".into()), ..standby };
+    let owned = evidence::Server { owner: Some("dba".into()), ..standby };
     assert_eq!(checked(&third, &owned), Ok(format!("logged in as postgres on {root}/.s.PGSQL.{port}")));
     assert!(before > 0 && statements() == before, "{}", pair.standby.log());
     Ok(())

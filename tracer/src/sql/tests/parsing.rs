@@ -82,7 +82,7 @@ fn the_first_matching_line_of_a_password_file_wins() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(256))]
+    #![proptest_config(xtask::seeded(256))]
 
     #[test]
     fn any_password_survives_either_form(password in "[^\0]{1,20}") {

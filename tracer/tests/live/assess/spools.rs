@@ -8,7 +8,7 @@ use super::*;
 
 impl Primary {
     /// Runs a script as the servers' user, in their folder.
-    pub fn shell(&self, script: &str) -> Result<String> {
+    pub(super) fn shell(&self, script: &str) -> Result<String> {
         let (owner, mut shell) = (self.pair.root().metadata()?, Command::new("sh"));
         shell.args(["-ec", script]).uid(owner.uid()).gid(owner.gid()).current_dir(self.pair.root()).text()
     }
@@ -69,9 +69,9 @@ fn barman_keeps_its_spool() -> Result<()> {
     let it = Primary::new(xtask::versions::one(19))?;
     // In place of the login to Barman's host. Its last argument ends with the file's name in quotes.
     it.shell("mkdir -p bin host/spool; cp archive/0* host/spool; touch bin/ssh barman-wal-restore; chmod +x bin/ssh")?;
-    let ssh = r#"#!/bin/sh
+    let ssh = r"#!/bin/sh
         for last; do :; done; name=${last%?}; name=${name##*\'}
-        case $last in *--peek*) ls archive | grep -A1 $name;; *) cat archive/$name;; esac"#;
+        case $last in *--peek*) ls archive | grep -A1 $name;; *) cat archive/$name;; esac";
     fs::write(it.path("bin/ssh"), ssh)?;
     // Only the package barman-cli has this entry to Barman's own code.
     fs::write(it.path("barman-wal-restore"), "from barman.clients.walrestore import main\nmain()\n")?;

@@ -65,10 +65,10 @@ fn of_a_record_that_spans_two_segments_the_one_at_fault_is_named() -> Result<()>
     pair.primary.sql(SWITCH)?;
     assert_ne!(first, second);
     let script = format!(
-        r#"[ $1 = {second} ] || exec cp ../primary/pg_wal/$1 $2
+        r"[ $1 = {second} ] || exec cp ../primary/pg_wal/$1 $2
         [ -e ../hang ] && exec sleep 600
         [ -e ../zeros ] && exec truncate -s 1M $2
-        exit 1"#
+        exit 1"
     );
     fs::write(pair.root().join("fetch"), script)?;
     pair.standby.configure(&[("restore_command", "sh ../fetch %f %p")])?;

@@ -3,6 +3,6 @@
 mod capabilities;
 mod containers;
 mod filesystems;
-pub mod fixture;
+pub(crate) mod fixture;
 mod layouts;
 mod modes;

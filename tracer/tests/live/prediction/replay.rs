@@ -11,10 +11,10 @@ use xtask::process::{Run, wait_for};
 use super::workloads::Workload;
 
 /// The counters of `pg_stat_recovery_prefetch`.
-pub const COUNTERS: [&str; 6] = ["prefetch", "hit", "skip_init", "skip_new", "skip_fpw", "skip_rep"];
+pub(super) const COUNTERS: [&str; 6] = ["prefetch", "hit", "skip_init", "skip_new", "skip_fpw", "skip_rep"];
 
 /// A stopped primary that has run a workload, and a copy of it from before.
-pub struct Written {
+pub(super) struct Written {
     pair: Pair,
     /// Where the workload's WAL starts.
     pub start: String,
@@ -22,13 +22,13 @@ pub struct Written {
 
 /// What the server and the kernel counted in one replay.
 #[derive(Debug)]
-pub struct Replayed {
+pub(super) struct Replayed {
     pub counters: Vec<u64>,
     pub reads: u64,
 }
 
 impl Written {
-    pub fn new(options: Options, workload: &Workload) -> Result<Self> {
+    pub(super) fn new(options: Options, workload: &Workload) -> Result<Self> {
         let pair = options.start()?;
         run(&pair, workload.load)?;
         pair.primary.stop(Shutdown::Fast)?;
@@ -45,12 +45,12 @@ impl Written {
     }
 
     /// The primary's data directory, which has the WAL.
-    pub fn data(&self) -> &Path {
+    pub(super) fn data(&self) -> &Path {
         self.pair.primary.data()
     }
 
     /// No query runs until replay has ended, so that all reads are replay's.
-    pub fn replay(&self, settings: Settings) -> Result<Replayed> {
+    pub(super) fn replay(&self, settings: Settings) -> Result<Replayed> {
         let standby = &self.pair.standby;
         copy(&self.pair.root().join("before"), standby.data())?;
         copy(&self.data().join("pg_wal"), &standby.data().join("pg_wal"))?;

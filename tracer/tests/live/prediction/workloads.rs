@@ -1,6 +1,6 @@
 //! The workloads that predictions are checked on. A step is SQL, or arguments for pgbench.
 
-pub struct Workload {
+pub(super) struct Workload {
     pub name: &'static str,
     /// Makes the data that the standby starts with.
     pub load: &'static [&'static str],
@@ -17,7 +17,7 @@ const KEY: &str = "alter table t add primary key (id)";
 const MORE_ORDERS: &str = "insert into t select id, hashint4(id), hashint4(-id) % 5000, md5(id::text), id / 100, 'y' \
                            from generate_series(200001, 220000) id";
 
-pub static ALL: [Workload; 20] = [
+pub(super) static ALL: [Workload; 20] = [
     Workload {
         name: "update",
         load: &[ACCOUNTS],
@@ -204,7 +204,7 @@ pub static ALL: [Workload; 20] = [
 ];
 
 /// A table of two files. It is sparse, so that it is quick to make.
-pub static PAST_ONE_FILE: Workload = Workload {
+pub(super) static PAST_ONE_FILE: Workload = Workload {
     name: "past-one-file",
     load: &[
         "create table t (id int primary key, n int, pad text) with (fillfactor = 10)",

@@ -50,7 +50,7 @@ fn full_a_silent_client_is_hung_up_on() -> Result<()> {
     let host = Host::new()?;
     let mut watch = host.watch(&[PROGRAM], &[])?;
     let mut silent = TcpStream::connect(watch.address)?;
-    silent.set_read_timeout(Some(Duration::from_secs(120)))?;
+    silent.set_read_timeout(Some(Duration::from_mins(2)))?;
     assert_eq!(silent.read(&mut [0])?, 0);
     watch.stop(Signal::TERM)
 }

@@ -8,22 +8,21 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::Result;
+use evidence::quote::printable;
+use evidence::wal::Follower;
+use evidence::{Evidence, Fact, Observation, WalPage, units};
+use pg::PREFETCH_SINCE;
 
 use super::options::{Server, Sql};
-use crate::model::{Evidence, Fact, Observation, WalPage};
-use crate::pg::PREFETCH_SINCE;
 use crate::probe::diagnosis;
-use crate::quote::printable;
 use crate::server::{self, Target};
-use crate::units;
-use crate::wal::Follower;
 
 /// Bounds the wait for WAL from a starved disk.
 const WAL_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit status: 0 a trace can run, 1 it cannot, 2 wrong usage.")]
-pub struct Args {
+pub(crate) struct Args {
     #[command(flatten)]
     server: Server,
     #[command(flatten)]
@@ -33,7 +32,7 @@ pub struct Args {
 /// What was found, or the cause and the remedy.
 type Finding = Result<String, String>;
 
-pub fn run(args: &Args) -> Result<ExitCode> {
+pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     diagnosis::check_descriptors()?;
     let mut checks = Checks::default();
     let privileged =

@@ -11,7 +11,7 @@ impl Checks {
     pub(super) fn names(&mut self, login: Result<Option<Login>>, target: Option<&Target>) -> Result<()> {
         match target {
             Some(target) => {
-                self.wanted("names", "the names of relations", names::check(target.data_directory()))
+                self.wanted("names", "the names of relations", names::check(target.data_directory()));
             }
             None => print("skipped", "names", "there is no target"),
         }

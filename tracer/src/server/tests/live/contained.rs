@@ -1,18 +1,18 @@
 //! Inspects a standby in namespaces of its own, and one whose files are not what they should be.
 
 use std::fs;
-use std::os::unix::fs::{FileExt, symlink};
+use std::os::unix::fs::{FileExt, MetadataExt, symlink};
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use evidence::{Lsn, Pid, WalPage, Walreceiver};
+use pg::wal::Segments;
 use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
 use xtask::versions::one;
 
 use super::{lsn, make_fifo, pair, primary, sample_until, target_of};
-use crate::model::{Lsn, Pid, WalPage, Walreceiver};
 use crate::server::program::Program;
 use crate::server::{Choice, Target, data_directory_of, find};
-use crate::wal::Segments;
 
 /// Runs in the pair's folder, in new namespaces. The data directory, the WAL, the first socket and the program
 /// get paths that exist only there. Then come user, pid and mount namespaces within those, as uid 1.
@@ -99,6 +99,7 @@ fn a_standby_in_nested_namespaces_is_seen_as_it_sees_itself() -> Result<()> {
 
 #[test]
 fn only_regular_files_that_the_server_may_read_are_opened() -> Result<()> {
+    type Make<'a> = &'a dyn Fn(&Path) -> Result<()>;
     let pair = pair(one(16), &[])?;
     pair.pause()?;
     let intact = target_of(&pair.standby)?;
@@ -113,7 +114,6 @@ fn only_regular_files_that_the_server_may_read_are_opened() -> Result<()> {
     let zero = |path: &Path| Ok(mknodat(CWD, path, FileType::CharacterDevice, Mode::ROTH, makedev(1, 5))?);
     let link = |to: &Path, path: &Path| Ok(symlink(to, path)?);
     let magic = format!("/proc/{}/root{}", std::process::id(), pair.root().join("kept").display());
-    type Make<'a> = &'a dyn Fn(&Path) -> Result<()>;
     let impostors: [Make<'_>; 6] = [
         &make_fifo,
         &zero,

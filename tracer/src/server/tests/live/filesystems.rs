@@ -5,8 +5,8 @@ use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
+use evidence::Pid;
 
-use crate::model::Pid;
 use crate::server::process::Process;
 use crate::server::root::Root;
 use crate::server::storage::Survey;

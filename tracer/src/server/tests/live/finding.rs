@@ -6,14 +6,14 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
+use evidence::Pid;
 use rustix::process::Uid;
 use xtask::cluster::Shutdown;
 use xtask::versions::one;
 
 use super::{assert_refused, pair, primary, target_of};
-use crate::model::Pid;
-use crate::server::find::only;
-use crate::server::{Choice, data_directory_of, find, startup_processes};
+use crate::server::find::{find, only};
+use crate::server::{Choice, data_directory_of, startup_processes};
 
 #[test]
 fn any_process_or_path_of_a_standby_leads_to_its_startup_process() -> Result<()> {

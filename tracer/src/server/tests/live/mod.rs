@@ -4,12 +4,13 @@ mod contained;
 mod filesystems;
 mod finding;
 mod state;
+mod wait_events;
 
 use anyhow::{Context, Result};
+use evidence::{Lsn, Sample};
 use xtask::cluster::{Pair, Server, Settings};
 use xtask::process::wait_for;
 
-use crate::model::{Lsn, Sample};
 use crate::server::{Choice, Target, find};
 
 /// A primary with a standby that has caught up.

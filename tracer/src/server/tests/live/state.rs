@@ -4,6 +4,10 @@ use std::fs;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
+use evidence::{
+    Evidence, File, Lsn, Pause, Pid, PrimaryMessage, RecoveryPrefetch, Relation, Settings, Time, Walreceiver,
+};
+use pg::Version;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Signal, kill_process};
 use xtask::cluster::{Pair, Shutdown};
@@ -11,10 +15,6 @@ use xtask::process::wait_for;
 use xtask::versions::{ALL, each, one};
 
 use super::{lsn, pair, primary, sample_until, target_of};
-use crate::model::{
-    Evidence, File, Lsn, Pause, Pid, PrimaryMessage, RecoveryPrefetch, Relation, Settings, Time, Walreceiver,
-};
-use crate::pg::Version;
 use crate::server::files::Control;
 use crate::server::memory::Memory;
 use crate::server::{Target, program};
@@ -94,7 +94,7 @@ fn describes_the_server(pair: &Pair, target: &Target, major: u32) -> Result<()> 
     assert_eq!((server.major, server.pid), (Some(major), Some(Pid(pair.standby.startup_pid()?))));
     assert_eq!((server.cluster_name.as_deref(), &server.label), (Some("a b: c"), &server.data_directory));
     assert_eq!(server.program_directory.as_deref(), pair.bin().canonicalize()?.to_str());
-    assert_eq!(server.sizes, crate::model::Sizes { wal_segment_bytes: 1 << 20, ..Default::default() });
+    assert_eq!(server.sizes, evidence::Sizes { wal_segment_bytes: 1 << 20, ..Default::default() });
     assert!(!server.crash_recovery && !server.contained && server.owner.is_some());
     assert_eq!(target.missing(), []);
     Ok(())
@@ -123,7 +123,7 @@ fn follows_settings(pair: &Pair, target: &Target, major: u32) -> Result<()> {
 fn agrees_while(pair: &Pair, target: &mut Target, event: &str) -> Result<()> {
     pair.wait_for_event(event)?;
     wait_for(event, 60, || {
-        let name = crate::pg::wait_event::name(target.wait_event(), target.server().major);
+        let name = pg::wait_event::name(target.wait_event(), target.server().major);
         // The names of locks are not of interest, only their class.
         Ok(name.map_or(target.wait_event().0 >> 24 == 3, |name| name.event == event))
     })?;
@@ -265,9 +265,8 @@ fn tablespaces_have_their_storage_and_their_descriptors() -> Result<()> {
         storage.iter().map(|storage| (storage.tablespace, storage.read_iops_limit)).collect();
     assert_eq!(limits, [(Relation::DEFAULT_TABLESPACE, Some(54321)), (relation.tablespace, Some(54321))]);
     let seen = |tablespace| {
-        let block =
-            crate::model::BlockId { relation: Relation { tablespace, ..relation }, ..Default::default() };
-        target.sees_disk_reads(crate::model::Object::Block(block))
+        let block = evidence::BlockId { relation: Relation { tablespace, ..relation }, ..Default::default() };
+        target.sees_disk_reads(evidence::Object::Block(block))
     };
     assert!(seen(relation.tablespace) && seen(Relation::GLOBAL_TABLESPACE) && !seen(relation.tablespace + 1));
     let devices: Vec<_> = target.sample().devices.into_iter().map(|counters| Some(counters.device)).collect();

@@ -1,0 +1,125 @@
+//! Says how things stand at the end of the latest step. It changes nothing.
+
+use evidence::units::seconds;
+use evidence::{EndReason, Evidence, RecoveryPrefetch, SECOND, Settings};
+use pg::wait_event;
+
+use super::state::State;
+use crate::findings::{Blocked, Finding, Limit, Queued, Verdict};
+use crate::path::backlog::Forecast;
+use crate::path::stopwatch::Activity;
+use crate::prefetch::verdict::{self, Context, REAL_BACKLOG};
+use crate::spans::RECENT;
+use crate::totals::{Counts, Totals};
+
+/// What limits replay now is what did for this long.
+const NOW: u64 = 2 * SECOND;
+
+impl State {
+    pub fn forecast(&self) -> Forecast {
+        let mut forecast = Forecast { unprobed: self.unprobed.is_off(), ..self.lag.forecast(&self.spans) };
+        self.tracker.add_to(&mut forecast, self.lag.fresh(), self.range.step_start);
+        forecast
+    }
+
+    pub fn limit(&self, totals: &Totals) -> Limit {
+        verdict::limit(totals, self.known.sight())
+    }
+
+    /// `None` once the startup process has exited. A hold counts only while it lasts.
+    pub fn limit_now(&self) -> Option<Limit> {
+        if self.range.end == Some(EndReason::TargetExit) {
+            return None;
+        }
+        let (mut lately, latest) = (self.spans.recent(NOW), &self.spans.latest);
+        let activity = self.stopwatch.in_call.map(|(_, activity)| activity);
+        match activity {
+            _ if !self.known.sight().true_times => return Some(self.limit(&self.spans.whole.totals)),
+            Some(Activity::Waiting(limit @ (Limit::Pause | Limit::RecoveryEndCommand))) => {
+                return Some(limit);
+            }
+            _ if latest.nanos > 0 && latest.behind_nanos == 0 => return Some(Limit::Nothing),
+            _ => {}
+        }
+        for hold in Limit::HOLDS {
+            if activity != Some(Activity::Waiting(hold)) && latest.budget[hold] <= latest.nanos / 2 {
+                lately.behind_nanos =
+                    lately.behind_nanos.saturating_sub(std::mem::take(&mut lately.behind[hold]));
+            }
+        }
+        Some(match self.limit(&lately) {
+            Limit::Nothing if self.lag.backlog() >= Some(REAL_BACKLOG) => verdict::largest(&lately.behind),
+            limit => limit,
+        })
+    }
+
+    pub fn judge(&self, totals: &Totals, settings: Settings) -> Finding {
+        let context = Context {
+            settings,
+            major: self.known.start.server.major,
+            disk_visible: self.disk_visible(&totals.blocks),
+            sight: self.known.sight(),
+            predicts: self.predicts(totals),
+            limit: self.limit(totals),
+        };
+        verdict::judge(totals, &context)
+    }
+
+    /// The finding for the last seconds.
+    pub fn judge_lately(&self) -> Finding {
+        self.judge(&self.spans.recent(RECENT), self.known.settings)
+    }
+
+    /// Whether the harm that prefetch has done holds up replay or the disk now. `None` if that is not known.
+    pub fn hurts_now(&self) -> Option<bool> {
+        match (self.limit_now(), self.judge_lately()) {
+            _ if self.devices.queued_seconds() >= 1.0 => Some(true),
+            (Some(limit), Finding::Harm(harm)) if harm.adds_to(limit) => Some(true),
+            _ if !self.known.sight().true_times || self.devices.unserved => None,
+            (Some(Limit::Unknown), _) => None,
+            (Some(Limit::Disk), lately) if lately.verdict() == Verdict::Inconclusive => None,
+            _ => Some(false),
+        }
+    }
+
+    /// Reads that are still queued although replay has run out of WAL, or prefetch is off.
+    pub fn queued(&self) -> Option<Queued> {
+        let (seconds, latest) = (self.devices.queued_seconds(), &self.spans.latest);
+        let off = self.known.settings.recovery_prefetch == Some(RecoveryPrefetch::Off);
+        (seconds >= 1.0 && latest.nanos > 0 && (latest.behind_nanos == 0 || off)).then(|| Queued {
+            seconds,
+            drained: (latest.behind_nanos == 0).then(|| self.forecast().lag.upstream),
+        })
+    }
+
+    pub fn blocked(&self) -> Option<Blocked> {
+        let (call, activity) = self.stopwatch.in_call?;
+        let nanos = self.range.step_start.since(call.since);
+        let server = &self.known.start.server;
+        let idle = activity == Activity::WAITING_FOR_WAL || self.spans.latest.behind_nanos == 0;
+        (nanos >= SECOND && !idle).then(|| Blocked {
+            syscall: call.syscall.name(),
+            seconds: seconds(nanos),
+            path: server.path_of_object(call.object),
+            wait_event: wait_event::name(call.wait_event, server.major).map(|name| name.event),
+        })
+    }
+
+    /// Whether calls were looked for in some part of a span.
+    pub fn was_probed(&self, totals: &Totals) -> bool {
+        totals.probed_nanos() > 0 || totals.nanos == 0 && !self.known.predicts()
+    }
+
+    /// Whether a span is judged by the model. Of traces in several modes, those with the most calls decide.
+    pub fn predicts(&self, totals: &Totals) -> bool {
+        match (totals.modelled.nanos, totals.probed_nanos()) {
+            (0, _) => totals.nanos == 0 && self.known.predicts(),
+            (_, 0) => true,
+            _ => totals.modelled.calls > totals.blocks.calls,
+        }
+    }
+
+    pub fn disk_visible(&self, counts: &Counts) -> bool {
+        counts.unseen == 0 && (counts.seen > 0 || !self.known.lacking(Evidence::DiskReads))
+    }
+}

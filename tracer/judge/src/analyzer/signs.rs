@@ -1,0 +1,210 @@
+//! Sums up the evidence at the end of the latest step. It changes nothing.
+
+use evidence::units::{per_second, seconds, share};
+use evidence::{Evidence, Lsn, RecoveryTarget, Redo, Relation, SECOND, Storage, Suspect, Time, WalPage};
+use pg::{wait_event, wal};
+
+use super::state::State;
+use crate::findings::{
+    ArchiveSigns, Busiest, Finding, Limit, NamedSuspect, PrefetchPart, ReplaySigns, Shares, Signs,
+    StreamSigns,
+};
+use crate::path::LASTING;
+use crate::path::pressure::MEMORY_WINDOW;
+use crate::prefetch::relations::Measure;
+use crate::totals::{Chore, Totals};
+
+/// Shares of time are of this much,
+pub(crate) const WINDOW: u64 = 3 * SECOND;
+/// and that of `restore_command` of this much, because one run may take seconds.
+const ARCHIVE_WINDOW: u64 = 6 * SECOND;
+/// Where the backlog is not known, replay is behind once it has been busy for this many seconds.
+const BUSY: f64 = 1.9;
+/// Reads that take this many seconds to serve hold up whatever comes after them.
+const QUEUED: f64 = 1.0;
+/// The next record begins at most so many bytes after the end of the last.
+const PAGE_HEADER: u64 = 40;
+
+impl State {
+    pub fn signs(&self) -> Signs {
+        let at = self.range.step_start;
+        // Without probes, only the server's memory tells work from waiting.
+        let blind = self.unprobed.is_off()
+            && [Evidence::WaitEvents, Evidence::ReplayPosition].into_iter().all(|it| self.known.lacking(it));
+        let archive = self.archive_signs(at);
+        Signs {
+            seen: self.known.sight().state && self.lag.walreceiver().is_some() && !blind,
+            unprobed: self.unprobed.is_off(),
+            traced: seconds(at.since(self.tracker.began)),
+            setup: self.known.setup.clone(),
+            lag: self.forecast().lag,
+            stream: self.stream_signs(at),
+            replay: self.replay_signs(at, &archive),
+            archive,
+        }
+    }
+
+    fn stream_signs(&self, at: Time) -> StreamSigns {
+        let (tracker, server, look) = (&self.tracker, &self.known.start.server, self.tracker.look(at));
+        let age = |since: Option<Time>| seconds(at.since(since.unwrap_or(tracker.began)));
+        let storage = self.devices.storage([Storage::WAL, Relation::DEFAULT_TABLESPACE]);
+        let free_bytes = look.and_then(|look| look.free_bytes);
+        let is_standby = !server.crash_recovery && self.known.setup.target != Some(RecoveryTarget::EndOfWal);
+        let mut signs = tracker.stream.signs(at);
+        signs.failure = signs.failure.or(tracker.diverged.clone().filter(|_| !signs.works));
+        StreamSigns {
+            wanted: is_standby && self.known.has_primary() != Some(false),
+            state: self.lag.walreceiver(),
+            dry: age(tracker.arrived.map(|(_, since)| since)),
+            idle: age(tracker.wrote),
+            fork: look.and_then(|look| look.fork),
+            free_bytes,
+            full: free_bytes.is_some_and(|free| free < server.sizes.wal_segment_bytes.into()),
+            write_iops_limit: storage.and_then(|storage| storage.write_iops_limit),
+            write_bytes_limit: storage.and_then(|storage| storage.write_bytes_limit),
+            ..signs
+        }
+    }
+
+    fn archive_signs(&self, at: Time) -> ArchiveSigns {
+        let (sample, recent) = (self.lag.fresh(), self.spans.recent(ARCHIVE_WINDOW));
+        ArchiveSigns {
+            used: sample.is_some_and(|sample| sample.restores == Some(true)),
+            share: share_of(&recent, Chore::Command),
+            mean_seconds: self.lag.restores.mean_seconds(),
+            child: sample.and_then(|sample| sample.child.clone()),
+            ..self.tracker.archive.signs(at, self.tracker.standing, &self.known.start.server.sizes)
+        }
+    }
+
+    fn replay_signs(&self, at: Time, archive: &ArchiveSigns) -> ReplaySigns {
+        let (tracker, server, sample) = (&self.tracker, &self.known.start.server, self.lag.fresh());
+        let (recent, limit, backlog) = (self.spans.recent(WINDOW), self.limit_now(), self.lag.backlog());
+        let (position, redo) = (tracker.standing.map(|(lsn, _)| lsn), sample.and_then(|sample| sample.redo));
+        let timeline = sample.and_then(|sample| sample.timeline);
+        let (look, busy) = (tracker.look(at), seconds(tracker.busy_nanos));
+        let look_here = look.filter(|look| look.replayed == position);
+        let waited = match backlog.filter(|&bytes| bytes > 0) {
+            _ if matches!(redo, Some(Redo::NotBegun | Redo::Done)) => busy >= LASTING,
+            Some(_) => tracker.unreplayed.seconds(at) >= LASTING && recent.behind_nanos >= SECOND / 2,
+            None => {
+                busy >= if limit.is_some_and(|limit| Limit::HOLDS.contains(&limit)) { LASTING } else { BUSY }
+            }
+        };
+        let named = |process: &Suspect| NamedSuspect {
+            wait_event: wait_event::name(process.wait_event, server.major).map(|name| name.event),
+            process: process.clone(),
+        };
+        let prefetch = self.prefetch_part(limit);
+        let costs = |measure| self.known.by_table(self.by_relation.lately(measure)).into_iter().max();
+        let wasteful = (prefetch == PrefetchPart::Slows)
+            .then(|| costs(Measure::NeedlessReads).or_else(|| costs(Measure::RedundantCalls)))
+            .and_then(|costliest| costliest.map(|(_, relation)| relation).or(self.unprobed.latest));
+        let copied_database = look_here.and_then(|look| look.ahead.copies);
+        let stop = position
+            .max(look_here.and_then(|look| look.ahead.stop))
+            .max(archive.last_in_vain.map(|(it, _)| it.lsn));
+        let page = |lsn: Option<Lsn>| lsn.zip(timeline).map(|(lsn, timeline)| WalPage { timeline, lsn });
+        let needed = archive.child.as_ref().and_then(|child| child.segment).or(page(stop));
+        let [here, segment] = [page(position), needed].map(|page| page.map(|it| it.file_name(&server.sizes)));
+        ReplaySigns {
+            redo,
+            position,
+            timeline,
+            earlier_segment: here.filter(|here| Some(here) < segment.as_ref()),
+            segment,
+            streamed: self.replays_stream(position),
+            backlog_bytes: backlog,
+            limit,
+            behind: waited && limit.is_some_and(|limit| limit != Limit::Nothing),
+            still: seconds(at.since(tracker.standing.map_or(tracker.began, |(_, since)| since))),
+            bytes_per_second: recent.replayed_bytes.and_then(|bytes| per_second(bytes, recent.nanos)),
+            prefetch,
+            predicted: self.known.predicts(),
+            wasteful: wasteful.map(|relation| (relation, self.known.name_of(relation))),
+            shares: shares(&recent),
+            wait_event: self.stopwatch.longest_wait,
+            reads_per_second: per_second(recent.blocks.disk_reads + recent.wal_disk_reads, recent.nanos)
+                .unwrap_or(0.0),
+            read_bytes_per_second: per_second(recent.sampled_bytes.unwrap_or(0), recent.nanos).unwrap_or(0.0),
+            read_limit: self.devices.binding(),
+            reads_capped: self.devices.capped(),
+            reads_queued: self.reads_were_queued(),
+            short_of_target: match &self.known.setup.target {
+                // Replay stops at the first record that begins at the target or after it.
+                Some(RecoveryTarget::Lsn(target)) => {
+                    position.is_some_and(|here| target.since(here) > PAGE_HEADER)
+                }
+                Some(RecoveryTarget::Time(target)) => {
+                    look_here.and_then(|look| look.ahead.commit).is_some_and(|(_, time)| time < *target)
+                }
+                _ => false,
+            },
+            memory: tracker.pressure.memory(&self.spans.recent(MEMORY_WINDOW), server.sizes.block_bytes),
+            quota: tracker.pressure.quota(),
+            busiest: look.and(tracker.busiest(&self.known)).map(|(relation, share, kind)| Busiest {
+                relation,
+                name: self.known.name_of(relation),
+                share,
+                record_type: wal::record_name(kind, server.major),
+            }),
+            pause: sample.and_then(|sample| sample.pause.clone()),
+            processes: look_here.iter().flat_map(|look| &look.processes).map(named).collect(),
+            copying: tracker.copied || copied_database.is_some(),
+            copied_database,
+            working_on: look.and_then(|look| look.working_on.clone()),
+            complaint: tracker.complaint.clone(),
+            damaged: tracker.is_damaged(at),
+            open_backup: look
+                .and_then(|look| look.bounds?.open_backup)
+                .filter(|_| redo == Some(Redo::Inconsistent)),
+        }
+    }
+
+    /// Once the walreceiver is gone, replay reads on in the segment that it has open, for a time that cannot be seen.
+    fn replays_stream(&self, position: Option<Lsn>) -> Option<bool> {
+        let (sample, last_streaming) = (self.lag.fresh()?, self.tracker.streaming_at);
+        let look_ahead = 2 * u64::from(self.known.start.server.sizes.wal_segment_bytes);
+        match position? {
+            here if last_streaming == Some(here) => Some(true),
+            here if sample.streamed < Some(here) => Some(false),
+            here => last_streaming.filter(|then| here.since(*then) >= look_ahead).map(|_| false),
+        }
+    }
+
+    /// In the time that the shares are of.
+    fn reads_were_queued(&self) -> bool {
+        self.devices.queued_seconds() >= QUEUED || self.spans.recent(WINDOW).earlier_reads_nanos > 0
+    }
+
+    fn prefetch_part(&self, limit: Option<Limit>) -> PrefetchPart {
+        let harmed = || matches!(self.judge(&self.spans.whole.totals, self.known.settings), Finding::Harm(it) if it.on_disk());
+        match self.judge_lately() {
+            Finding::Harm(harm) if limit.is_some_and(|limit| harm.adds_to(limit)) => PrefetchPart::Slows,
+            // The reads outlast the calls, and even a change of the setting.
+            _ if limit == Some(Limit::Disk) && self.reads_were_queued() && harmed() => PrefetchPart::Slows,
+            _ if self.devices.queued_seconds() >= QUEUED && harmed() => PrefetchPart::Clogs,
+            Finding::EarlierReads => PrefetchPart::Suspected,
+            Finding::Unpredictable | Finding::Stalled if self.known.predicts() => PrefetchPart::Unjudged,
+            _ => PrefetchPart::Innocent,
+        }
+    }
+}
+
+fn share_of(totals: &Totals, chore: Chore) -> f64 {
+    share(totals.chores[chore as usize], totals.nanos).unwrap_or(0.0)
+}
+
+fn shares(recent: &Totals) -> Shares {
+    let of = |nanos: Option<u64>| share(nanos.unwrap_or(0), recent.nanos).unwrap_or(0.0);
+    Shares {
+        reading: share_of(recent, Chore::Reading),
+        writing: share_of(recent, Chore::Writing) + share_of(recent, Chore::Copying),
+        syncing: share_of(recent, Chore::Syncing),
+        removing: share_of(recent, Chore::Removing),
+        barrier: share_of(recent, Chore::Barrier),
+        checkpointer: share_of(recent, Chore::Checkpointer),
+        running: (of(recent.user_nanos) + of(recent.kernel_nanos)).min(1.0),
+        queued: of(recent.run_queue_nanos),
+    }
+}

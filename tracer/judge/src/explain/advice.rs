@@ -1,0 +1,255 @@
+//! Says what to do in the state at the end of a trace. The commands are for people to run: the tool changes nothing.
+
+use evidence::{Pause, RecoveryPrefetch, Server, Walreceiver};
+use serde::Serialize;
+
+use super::causes::Cure;
+use super::commands::{configure, names_query, obstacle, psql, reload};
+use super::{diagnosis, lag, notes, remedies};
+use crate::findings::{Cause, Findings, Limit, Stage, Summary, Upstream, Verdict};
+
+/// How many of the top relations the query for names covers.
+const QUERIED_RELATIONS: usize = 5;
+/// The other way to turn prefetch off.
+const BY_CONCURRENCY: &str = "maintenance_io_concurrency=0";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Advice {
+    pub topic: Topic,
+    pub text: String,
+    /// Lines for root's shell, with every word quoted, or SQL where the text says so.
+    pub commands: Vec<String>,
+}
+
+/// What a piece of advice is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Topic {
+    /// What to do about the cause of the lag, unless that is prefetch.
+    Limit,
+    Prevent,
+    Primary,
+    Names,
+    Fix,
+    Undo,
+}
+
+fn advise(topic: Topic, text: impl Into<String>, commands: impl IntoIterator<Item = String>) -> Advice {
+    Advice { topic, text: text.into(), commands: commands.into_iter().collect() }
+}
+
+pub fn advice(findings: &Findings) -> Vec<Advice> {
+    let queued = findings
+        .ending
+        .queued
+        .map(|it| advise(Topic::Limit, format!("Replay has {}.", notes::queued(it)), []));
+    let prevention = findings.diagnosis.cause.row().prevention.map(|text| advise(Topic::Prevent, text, []));
+    let others = [names(&findings.summary), primary(findings), queued, limit(findings), prevention];
+    others.into_iter().flatten().chain(prefetch(findings)).collect()
+}
+
+fn limit(findings: &Findings) -> Option<Advice> {
+    let earlier = findings.summary.figures.limited_by;
+    let (diagnosis, ending) = (&findings.diagnosis, &findings.ending);
+    let cure = |cause: Cause, signs| match cause.row().remedy {
+        Cure::None => None,
+        Cure::Always(text) => Some((text.to_owned(), Vec::new())),
+        Cure::Depends(remedy) => Some(remedy(findings, signs)),
+    };
+    let was_held = diagnosis.signs.replay.limit.is_some_and(|limit| Limit::HOLDS.contains(&limit));
+    let holds = diagnosis.ongoing
+        && diagnosis.is_lagging()
+        && (!was_held || diagnosis.signs.replay.limit == ending.limit);
+    let (text, commands) = match ending.limit {
+        None => {
+            let text = "The startup process has exited: recovery has ended, or the server has stopped. Its log says which.";
+            (text.to_owned(), Vec::new())
+        }
+        _ if holds && diagnosis.cause == Cause::Unknown => (remedies::next(diagnosis)?, Vec::new()),
+        _ if holds && diagnosis.cause != Cause::PrefetchWaste => {
+            let (text, commands) = cure(diagnosis.cause, &diagnosis.signs)?;
+            let setting = diagnosis::culprit(diagnosis.cause, &diagnosis.signs)
+                .setting
+                .filter(|_| diagnosis.signs.replay.pause.is_none());
+            let obstacle = setting.and_then(|setting| obstacle(&findings.server, &setting));
+            (Vec::from_iter([text].into_iter().chain(obstacle)).join(" "), commands)
+        }
+        // The comparison of the phases says as much.
+        Some(Limit::Nothing) if findings.ending.cleared_in_seconds.is_some() => return None,
+        // It has a fix of its own.
+        Some(Limit::Nothing) if diagnosis.cause == Cause::PrefetchWaste => return None,
+        Some(Limit::Nothing) if !matches!(earlier, Limit::Nothing | Limit::Unknown) => (
+            format!(
+                "None is needed now: replay was limited by {} only earlier in the trace.",
+                earlier.words().phrase
+            ),
+            Vec::new(),
+        ),
+        Some(Limit::Unknown) => (
+            remedies::next(diagnosis).or(ending.too_short.then(|| remedies::TRACE_LONGER.to_owned()))?,
+            Vec::new(),
+        ),
+        // A burst of work needs no remedy.
+        Some(Limit::Cpu | Limit::Disk) if diagnosis.cause.stage() == Stage::None => return None,
+        Some(now) => cure(now.words().cause, &ending.signs)?,
+    };
+    Some(advise(Topic::Limit, text, commands))
+}
+
+fn prefetch(findings: &Findings) -> Vec<Advice> {
+    let summary = &findings.summary;
+    let harmful = summary.figures.verdict == Verdict::Harmful;
+    let mut advice = match () {
+        () if harmful && !summary.settings.allow_prefetch() => {
+            vec![advise(Topic::Fix, outcome_of_fix(findings), [])]
+        }
+        () if harmful && !findings.ending.verdict.clears()
+            || findings.ending.suspect
+            || findings.diagnosis.cause == Cause::DoubleFetch =>
+        {
+            fix(findings)
+        }
+        () => return Vec::new(),
+    };
+    let settings = summary.phases.iter().map(|phase| &phase.settings).chain([&summary.settings]);
+    let before = settings.filter_map(|it| it.recovery_prefetch).rfind(|it| *it != RecoveryPrefetch::Off);
+    let undo = match before {
+        _ if switch(&findings.server) == Ok(BY_CONCURRENCY) => {
+            "Give maintenance_io_concurrency its old value again, and reload."
+        }
+        Some(RecoveryPrefetch::On) => "Set recovery_prefetch=on again, and reload.",
+        _ => "Set recovery_prefetch=try, or run ALTER SYSTEM RESET recovery_prefetch. Then reload.",
+    };
+    advice.push(advise(Topic::Undo, undo, []));
+    advice
+}
+
+fn outcome_of_fix(findings: &Findings) -> &'static str {
+    let phases = findings.summary.phases.iter();
+    let mut speeds = phases.rev().map(|phase| phase.figures.replay.busy_bytes_per_second);
+    match speeds.next().flatten().zip(speeds.next().flatten()) {
+        Some((after, before)) if after > before => "Prefetch is now off. Keep it so for this workload.",
+        _ if findings.ending.queued.is_some() => "Prefetch is now off. Let the queued reads pass.",
+        _ => {
+            "Prefetch is now off, and replay has not been seen to run faster. Trace again before you keep it so."
+        }
+    }
+}
+
+fn fix(findings: &Findings) -> Vec<Advice> {
+    let (server, summary, ending) = (&findings.server, &findings.summary, &findings.ending);
+    if ending.limit.is_none() {
+        let text = "Set recovery_prefetch=off in this server's configuration before it next replays WAL of this kind.";
+        return vec![advise(Topic::Fix, text, [])];
+    }
+    let lead = match (summary.figures.verdict, summary.hurts_now) {
+        _ if findings.diagnosis.cause == Cause::DoubleFetch => "Turn prefetch off",
+        (Verdict::Harmful, Some(false)) => "This is not urgent. To stop the waste, turn prefetch off",
+        (Verdict::Harmful, _) => "Turn prefetch off",
+        _ => "If replay is slow, try turning prefetch off",
+    };
+    let line = match switch(server) {
+        Ok(line) => line,
+        Err(obstacle) => {
+            return vec![advise(Topic::Fix, format!("{lead}, with recovery_prefetch=off. {obstacle}"), [])];
+        }
+    };
+    let first = |commands| advise(Topic::Fix, format!("{lead}. It takes no restart. Run as root:"), commands);
+    let by_file =
+        configure(server, &[line.to_owned()]).zip(reload(server)).map(|it| Vec::from(<[_; 2]>::from(it)));
+    let takes_sql =
+        !(server.crash_recovery || server.takes_logins == Some(false) || server.refuses_alter_system);
+    let by_sql =
+        psql(server, &[&format!("ALTER SYSTEM SET {line}"), "SELECT pg_reload_conf()"]).filter(|_| takes_sql);
+    let slow_logins = summary.hurts_now != Some(false) && findings.diagnosis.cause != Cause::DoubleFetch
+        || ending.limit == Some(Limit::Disk)
+        || ending.disk_capped;
+    match (by_file, by_sql) {
+        (Some(by_file), Some(by_sql)) if slow_logins => {
+            let text = "SQL does the same, but its login may hang behind the same reads:";
+            vec![first(by_file), advise(Topic::Fix, text, [by_sql])]
+        }
+        (Some(by_file), Some(by_sql)) => {
+            vec![first(vec![by_sql]), advise(Topic::Fix, "Or, without a login:", by_file)]
+        }
+        (Some(by_file), None) => vec![first(by_file)],
+        (None, _) => {
+            let text = format!("{lead}. It takes no restart. Run this SQL on the standby:");
+            vec![advise(
+                Topic::Fix,
+                text,
+                [format!("ALTER SYSTEM SET {line};"), "SELECT pg_reload_conf();".to_owned()],
+            )]
+        }
+    }
+}
+
+/// The line that turns prefetch off at a reload, or why none does.
+fn switch(server: &Server) -> Result<&'static str, String> {
+    match (obstacle(server, "recovery_prefetch"), obstacle(server, "maintenance_io_concurrency")) {
+        (None, _) => Ok("recovery_prefetch=off"),
+        (Some(_), None) => Ok(BY_CONCURRENCY),
+        (Some(obstacle), Some(_)) => Err(obstacle),
+    }
+}
+
+/// The risk to synchronous commits.
+fn primary(findings: &Findings) -> Option<Advice> {
+    let (server, figures) = (&findings.server, &findings.summary.figures);
+    let replaying = findings.ending.limit.is_some_and(|limit| limit != Limit::RecoveryEndCommand);
+    let state = figures
+        .walreceiver
+        .filter(|_| replaying && !server.crash_recovery && server.has_primary != Some(false))?;
+    let say = |text: &str| Some(advise(Topic::Primary, text, []));
+    let waits_for_wal =
+        findings.ending.limit == Some(Limit::Nothing) && figures.replay.backlog_bytes.is_none();
+    let Some(wait) =
+        lag::outage(&figures.replay).filter(|_| state != Walreceiver::Connecting && !waits_for_wal)
+    else {
+        return match (state, figures.lag.upstream) {
+            (Walreceiver::Streaming, Upstream::Ahead(_)) => say(
+                "The primary has WAL that has not arrived here. If this standby is synchronous, commits wait for it.",
+            ),
+            (Walreceiver::Streaming, Upstream::Silent(_)) => say(
+                "The walreceiver is up, but hears nothing. If the link is dead and this standby is synchronous, commits \
+                 on the primary hang. The walreceiver connects anew after wal_receiver_timeout.",
+            ),
+            (Walreceiver::Streaming, _) if figures.replay.restore_commands_ahead > Some(0) => {
+                say("The walreceiver is up. If it drops, a new one starts once restore_command has run.")
+            }
+            (Walreceiver::Streaming, _) => {
+                say("The walreceiver is up. If it drops, a new one can start at once.")
+            }
+            _ => say(
+                "No walreceiver is streaming, and no backlog is in its way. If this standby is synchronous, commits on \
+                 the primary hang until one does.",
+            ),
+        };
+    };
+    let state = match state {
+        Walreceiver::Down => format!("The walreceiver is down, and none starts {wait}."),
+        _ => format!("The walreceiver is up. If it drops, none starts {wait}."),
+    };
+    // A pause over a setting ends only with a restart.
+    let must_restart = matches!(findings.ending.signs.replay.pause, Some(Pause::SettingsTooLow(_)));
+    let restart = if must_restart { "" } else { " Do not restart it." };
+    let text = format!(
+        "{state} If this standby is synchronous, commits on the primary hang that long.{restart} The lasting remedy is \
+         a second standby with quorum commit: synchronous_standby_names = 'ANY 1 (a, b)'. Check with this SQL on the \
+         primary:"
+    );
+    Some(advise(
+        Topic::Primary,
+        text,
+        ["SELECT application_name, sync_state FROM pg_stat_replication;".to_owned()],
+    ))
+}
+
+/// A query on a standby that is behind can hold up its replay.
+fn names(summary: &Summary) -> Option<Advice> {
+    let top = summary.relations.iter().take(QUERIED_RELATIONS);
+    let unnamed = Vec::from_iter(top.filter(|it| it.name.is_none()).map(|it| it.relation));
+    let place = if summary.server.crash_recovery { "once the server is up" } else { "on the primary" };
+    let text = format!("To find the names, run this SQL {place}, in the database that it shows:");
+    (!unnamed.is_empty()).then(|| advise(Topic::Names, text, [names_query(&unnamed)]))
+}

@@ -1,0 +1,29 @@
+//! Turns findings into sentences and advice. It computes none of them.
+
+mod advice;
+pub mod assessment;
+mod causes;
+mod commands;
+mod diagnosis;
+mod headline;
+pub mod jobs;
+mod lag;
+mod limits;
+mod missing;
+mod notes;
+mod of_replay;
+mod of_upstream;
+mod reasons;
+mod remedies;
+mod situation;
+pub mod unprobed;
+
+pub use self::advice::{Advice, Topic, advice};
+pub use self::commands::names_query;
+pub use self::diagnosis::Explanation;
+pub use self::headline::headline;
+pub use self::lag::lag;
+pub use self::missing::{Lack, Missing, missing};
+pub use self::notes::{Change, Note};
+pub use self::reasons::reasons;
+pub use self::situation::{progress, situation};

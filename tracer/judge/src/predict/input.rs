@@ -1,0 +1,217 @@
+//! Boils records down to what the model needs of them.
+
+use evidence::{BlockId, Fork, Lsn, RecordKind, ReferenceFlags, Relation, Time};
+use pg::wal::kinds::{
+    self, BRIN, BTREE, GENERIC, GIN, GIST, HASH, HEAP, HEAP2, OPERATION, SEQUENCE, heap, heap2,
+};
+use pg::wal::{Block, Event, Record};
+
+use crate::workload::jobs::Step;
+
+/// The sizes of PostgreSQL's `DecodedXLogRecord` without its blocks, and of a `DecodedBkpBlock`.
+const DECODED_RECORD_BYTES: u32 = 88;
+const DECODED_BLOCK_BYTES: u32 = 64;
+/// What the decoder asks for beyond a record's length: room for 33 blocks, and padding.
+pub(super) const DECODING_BYTES: u32 = DECODED_RECORD_BYTES + 33 * DECODED_BLOCK_BYTES + 35 * 7;
+
+/// One record. Its targets, and its effect if it has one, lie in lists of their own.
+#[derive(Clone, Copy)]
+#[repr(C, align(16))]
+pub(super) struct Entry {
+    pub step: Step,
+    /// What it takes up in the decode buffer.
+    pub decoded_bytes: u32,
+    pub targets: u8,
+    pub has_effect: bool,
+    /// Whether redo takes its second block before its first, as for an update that leaves its page.
+    pub second_first: bool,
+}
+
+/// What a reference does with its block.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Use {
+    /// Changes it, and so needs it.
+    #[default]
+    Change,
+    Image,
+    Init,
+    /// Has an image only to check the result against. The prefetcher skips it, and redo needs the block.
+    Checked,
+    /// A hint without an image. The prefetcher fetches the block, and redo does nothing.
+    Ignored,
+}
+
+/// What a reference shows of whether the file had its block before.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Age {
+    #[default]
+    Old,
+    /// New, unless a free page was used again.
+    LikelyNew,
+    /// Old, unless the file is known to be shorter.
+    LikelyOld,
+}
+
+/// One block reference.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Target {
+    pub block: BlockId,
+    pub usage: Use,
+    pub age: Age,
+    /// Whether redo also changes the block's entry in the visibility map, without a reference to it.
+    pub visibility_map: bool,
+    /// The same for the free space map.
+    pub free_space_map: bool,
+}
+
+/// What a record does besides changing its blocks.
+pub(super) enum Effect {
+    End {
+        xid: u32,
+        committed: bool,
+        time: Time,
+        subtransactions: Box<[u32]>,
+        dropped: Box<[Relation]>,
+    },
+    Assignment {
+        top_xid: u32,
+        subtransactions: Box<[u32]>,
+    },
+    Create {
+        relation: Relation,
+        fork: Fork,
+    },
+    Truncate {
+        relation: Relation,
+        blocks: u32,
+    },
+    CopyDatabase(u32),
+    DropDatabase(u32),
+    /// The timeline may change here, so nothing later is decoded before it is replayed.
+    Barrier(Time),
+    Stamp(Time),
+    /// An online checkpoint, which began at this time and place.
+    Checkpoint(Time, Lsn),
+    /// A list of the running transactions. A primary that writes WAL logs one about every 15 seconds.
+    Tick,
+}
+
+/// Consecutive records.
+#[derive(Default)]
+pub(super) struct Batch {
+    pub entries: Vec<Entry>,
+    pub targets: Vec<Target>,
+    pub effects: Vec<Effect>,
+    /// How many subtransactions and relations those list.
+    pub listed: usize,
+}
+
+impl Batch {
+    /// Returns the size of the record's images.
+    #[inline]
+    pub(super) fn push(&mut self, record: &Record) -> u32 {
+        let (kind, blocks) = (record.kind, &record.blocks[..record.blocks.len().min(33)]);
+        let ids = blocks.last().map_or(0, |block| u32::from(block.id) + 1);
+        let (mut decoded, mut images) = (DECODED_RECORD_BYTES + ids * DECODED_BLOCK_BYTES, 0);
+        let maps_listed = blocks.last().is_some_and(|block| block.block.fork != Fork::MAIN);
+        for block in blocks {
+            images += u32::from(block.image_bytes);
+            decoded = append(decoded + u32::from(block.image_bytes), block.data_bytes.into());
+            let usage = usage(kind, block.flags);
+            self.targets.push(Target {
+                block: block.block,
+                usage,
+                age: if matches!(usage, Use::Image | Use::Init) { age(kind, block, usage) } else { Age::Old },
+                visibility_map: block.clears_visible && !maps_listed,
+                free_space_map: notes_free_space(kind, block, usage),
+            });
+        }
+        if let Event::End { subtransactions, dropped, .. } = record.event {
+            self.listed += subtransactions.len() + dropped.len();
+        }
+        let has_effect = (!matches!(record.event, Event::None) || kind == kinds::RUNNING_XACTS)
+            && effect(record.event).map(|effect| self.effects.push(effect)).is_some();
+        self.entries.push(Entry {
+            step: Step::of(record),
+            decoded_bytes: append(decoded, record.main_bytes.min(1 << 30)).next_multiple_of(8),
+            targets: blocks.len() as u8,
+            has_effect,
+            second_first: kind.rmgr == HEAP && blocks.get(1).is_some_and(|old| old.block.fork == Fork::MAIN),
+        });
+        images
+    }
+}
+
+/// The size after a piece of data, which is aligned.
+fn append(size: u32, bytes: u32) -> u32 {
+    if bytes == 0 { size } else { size.next_multiple_of(8) + bytes }
+}
+
+#[inline]
+fn usage(kind: RecordKind, flags: ReferenceFlags) -> Use {
+    match () {
+        () if flags.0 == 0 && kind == kinds::FPI_FOR_HINT => Use::Ignored,
+        () if flags.0 == 0 => Use::Change,
+        () if !flags.has(ReferenceFlags::IMAGE) => Use::Init,
+        () if flags.has(ReferenceFlags::APPLY | ReferenceFlags::WILL_INIT) => Use::Image,
+        () => Use::Checked,
+    }
+}
+
+/// For a block that redo fills from the WAL alone.
+fn age(kind: RecordKind, block: &Block, usage: Use) -> Age {
+    let init = usage == Use::Init || block.flags.has(ReferenceFlags::WILL_INIT);
+    match (kind.rmgr, kind.info, block.id) {
+        (HEAP | HEAP2, ..) if init => Age::LikelyNew,
+        (HEAP | HEAP2, ..) => Age::Old,
+        // A metapage, or a sequence.
+        _ if block.block.number == 0 && kind != kinds::FPI_FOR_HINT => Age::LikelyOld,
+        // Deleting a page writes it anew, and so does a split of GiST with the page that it splits.
+        (BTREE, 0x80 | 0x90 | 0xB0, _) | (GIN, 0x80, _) | (GIST, 0x30, 1) => Age::LikelyOld,
+        // GIN logs both halves of a split as images.
+        (GIN, 0x30, 1) => Age::LikelyNew,
+        _ if init || kind == kinds::FPI => Age::LikelyNew,
+        (GIN | HASH | BRIN | SEQUENCE | GENERIC, ..) => Age::LikelyOld,
+        _ => Age::Old,
+    }
+}
+
+/// Redo notes a heap page's free space after VACUUM, and after a new row has nearly filled it. The WAL does not
+/// say how full a page is, so every page but a table's first is taken to fill up.
+#[inline]
+fn notes_free_space(kind: RecordKind, block: &Block, usage: Use) -> bool {
+    block.block.fork == Fork::MAIN
+        && match (kind.rmgr, kind.info & OPERATION) {
+            (HEAP, heap::INSERT | heap::UPDATE) | (HEAP2, heap2::MULTI_INSERT) => {
+                block.id == 0 && block.block.number > 0 && usage != Use::Image
+            }
+            (HEAP2, heap2::PRUNE | heap2::VACUUM | heap2::VISIBLE) => true,
+            _ => false,
+        }
+}
+
+fn effect(event: Event) -> Option<Effect> {
+    Some(match event {
+        Event::None => Effect::Tick,
+        Event::End { xid, committed, time, subtransactions, dropped } => Effect::End {
+            xid,
+            committed,
+            time,
+            subtransactions: subtransactions.into(),
+            dropped: dropped.into(),
+        },
+        Event::Assignment { top_xid, subtransactions } => {
+            Effect::Assignment { top_xid, subtransactions: subtransactions.into() }
+        }
+        Event::Create { relation, fork } => Effect::Create { relation, fork },
+        Event::Truncate { relation, blocks } => Effect::Truncate { relation, blocks: blocks? },
+        Event::CopyDatabase { database } => Effect::CopyDatabase(database),
+        Event::DropDatabase { database } => Effect::DropDatabase(database),
+        Event::Checkpoint { time, shutdown: true, .. } | Event::EndOfRecovery { time } => {
+            Effect::Barrier(time)
+        }
+        Event::Checkpoint { time, redo, .. } => Effect::Checkpoint(time, redo),
+        Event::RestorePoint { time } => Effect::Stamp(time),
+        Event::BackupEnd { .. } | Event::Parameters { .. } => return None,
+    })
+}

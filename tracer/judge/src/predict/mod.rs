@@ -1,0 +1,114 @@
+//! Predicts from WAL records alone what replaying them costs, with prefetch and without.
+//!
+//! `input` boils the records down, and the `model` runs them through `prefetcher` and `redo`, against the
+//! `storage` of several standbys at once, which `variants` lists. `pace` puts the reads on the primary's clock.
+
+mod buffers;
+mod calls;
+mod files;
+mod input;
+mod memory;
+mod model;
+mod outcome;
+pub(crate) mod pace;
+mod page_cache;
+mod prediction;
+mod prefetcher;
+mod redo;
+mod relations;
+mod standby;
+mod storage;
+mod table;
+#[cfg(test)]
+mod tests;
+mod variants;
+mod window;
+mod worker;
+
+use pg::wal::Record;
+
+use self::input::Batch;
+use self::model::Model;
+pub use self::prediction::*;
+pub use self::standby::Standby;
+use self::worker::Worker;
+
+/// So many records go to the model at a time. They fit in the processor's cache.
+const BATCH_RECORDS: usize = 2048;
+
+/// Replays records against models of the prefetcher, shared buffers and the page cache, which start empty.
+///
+/// Give it records in WAL order: first those to [`warm`](Self::warm) it, if any, then those to
+/// [`feed`](Self::feed). The models run on a thread of their own, which changes no result.
+pub struct Predictor {
+    wal: Wal,
+    batch: Batch,
+    worker: Worker,
+}
+
+impl Predictor {
+    pub fn new(standby: Standby) -> Self {
+        Self { wal: Wal::default(), batch: Batch::default(), worker: Worker::start(Model::new(standby)) }
+    }
+
+    /// A record from before the range. It fills the caches, and is not counted.
+    #[inline]
+    pub fn warm(&mut self, record: &Record) {
+        self.wal.warm_up_bytes += u64::from(record.length);
+        self.push(record);
+    }
+
+    /// A record in the range.
+    #[inline]
+    pub fn feed(&mut self, record: &Record) {
+        if self.wal.records == 0 {
+            self.then(Model::start_counting);
+        }
+        self.wal.range.get_or_insert((record.start, record.end)).1 = record.end;
+        self.wal.records += 1;
+        self.wal.bytes += u64::from(record.length);
+        self.wal.image_bytes += u64::from(self.push(record));
+    }
+
+    #[inline]
+    fn push(&mut self, record: &Record) -> u32 {
+        let images = self.batch.push(record);
+        if self.batch.entries.len() >= BATCH_RECORDS || self.batch.listed >= BATCH_RECORDS * 16 {
+            self.worker.run(&mut self.batch);
+        }
+        images
+    }
+
+    /// Does something with the model, once it has all the records so far.
+    fn then<T>(&mut self, action: impl FnOnce(&mut Model) -> T) -> T {
+        self.worker.with_model(|model| {
+            model.run(&mut self.batch);
+            action(model)
+        })
+    }
+
+    /// Records are missing here. The caches keep what they hold, and the time that passes has no reads.
+    pub fn gap(&mut self) {
+        self.then(Model::gap);
+    }
+
+    /// The prediction for what has been fed, as if replay now caught up. More records may follow.
+    pub fn so_far(&mut self) -> Prediction {
+        let wal = self.wal;
+        if wal.records == 0 {
+            self.then(Model::start_counting);
+        }
+        self.then(|model| model.prediction(wal))
+    }
+
+    /// The same, and counts anew from here.
+    pub fn take(&mut self) -> Prediction {
+        let prediction = self.so_far();
+        self.wal = Wal::default();
+        prediction
+    }
+
+    pub fn finish(mut self) -> Prediction {
+        self.so_far()
+    }
+}

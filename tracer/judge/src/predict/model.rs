@@ -1,0 +1,114 @@
+//! One standby's startup process, with its caches and all that is counted. `prefetcher` and `redo` drive it.
+
+use super::files::{Doubt, End};
+use super::input::Batch;
+use super::memory::Memory;
+use super::pace::{Clock, Totals};
+use super::prediction::{Classes, Counters, RelationFigures};
+use super::prefetcher::LookAhead;
+use super::relations::Relations;
+use super::standby::Standby;
+use super::storage::{Reads, Storage};
+use super::variants::{ON, VARIANTS, Variants};
+use super::window::Window;
+use crate::workload::jobs::{Cost, Jobs};
+
+/// What is counted besides the disk reads.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Tally {
+    pub counters: Counters,
+    pub classes: Classes,
+    pub wasted_reads: [u64; VARIANTS],
+    pub used_reads: u64,
+    pub wal_bytes: u64,
+    /// The reads that have been put down to some record.
+    pub claimed: Cost,
+}
+
+pub(super) struct Model {
+    pub standby: Standby,
+    pub storage: Storage,
+    pub window: Window,
+    pub ahead: LookAhead,
+    pub room: Memory,
+    /// The pools in which a buffer that the prefetcher found gains no usage when redo takes it.
+    pub uncounted: Variants,
+    /// How many records have been replayed.
+    pub replayed: u64,
+    pub tally: Tally,
+    /// The figures of the files that have been forgotten.
+    pub relations: Relations,
+    pub jobs: Jobs,
+    pub clock: Clock,
+}
+
+impl Model {
+    pub(super) fn new(standby: Standby) -> Self {
+        Self {
+            standby,
+            storage: Storage::new(&standby),
+            window: Window::new(standby.wal_decode_buffer_size),
+            ahead: LookAhead::new(standby.maintenance_io_concurrency),
+            room: Memory::default(),
+            uncounted: if standby.buffers().counts_found { Variants(0) } else { Variants::POOLS },
+            replayed: 0,
+            tally: Tally::default(),
+            relations: Relations::default(),
+            jobs: Jobs::default(),
+            clock: Clock::new(&standby),
+        }
+    }
+
+    /// Decodes the records, and replays as many as that takes. It leaves the batch empty.
+    pub(super) fn run(&mut self, batch: &mut Batch) {
+        let (mut targets, mut effects) = (&batch.targets[..], batch.effects.drain(..));
+        for entry in &batch.entries {
+            let own = targets.split_off(..usize::from(entry.targets)).unwrap_or_default();
+            self.decode(entry, own, entry.has_effect.then(|| effects.next()).flatten());
+            if self.room.is_due(&self.storage) {
+                self.tidy();
+            }
+        }
+        batch.entries.clear();
+        batch.targets.clear();
+        batch.listed = 0;
+    }
+
+    /// Replays all that has been decoded.
+    pub(super) fn catch_up(&mut self) {
+        while !self.window.records.is_empty() {
+            self.replay();
+        }
+    }
+
+    /// Files may have grown in the WAL that is missing.
+    pub(super) fn gap(&mut self) {
+        self.catch_up();
+        for id in self.storage.files.ids() {
+            let file = &mut self.storage.files[id];
+            (file.end, file.created, file.doubt) = (End::Unknown, false, Doubt::default());
+        }
+        self.clock.break_off(self.totals());
+    }
+
+    /// Keeps the caches and the time, and counts from nothing.
+    pub(super) fn start_counting(&mut self) {
+        self.catch_up();
+        (self.tally, self.storage.reads) = (Tally::default(), Reads::default());
+        for id in self.storage.files.ids() {
+            let file = &mut self.storage.files[id];
+            file.figures = RelationFigures { relation: file.relation, ..Default::default() };
+            file.doubt = Doubt::default();
+        }
+        (self.relations, self.jobs) = (Relations::default(), Jobs::default());
+        self.clock.restart(&self.standby);
+        self.clock.anchor().into_iter().for_each(|time| self.jobs.stamp(time));
+    }
+
+    #[inline]
+    pub(super) fn totals(&self) -> Totals {
+        let Tally { counters, wasted_reads, used_reads, wal_bytes, .. } = self.tally;
+        let (reads, wasted_reads) = (self.storage.reads.count, wasted_reads[ON]);
+        Totals { wal_bytes, reads, calls: counters.prefetch, wasted_reads, used_reads }
+    }
+}

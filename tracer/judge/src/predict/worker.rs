@@ -1,0 +1,57 @@
+//! Runs the model on a second core, while the caller goes on decoding.
+
+use std::sync::mpsc::{self, Receiver, SendError, Sender};
+use std::sync::{Arc, Mutex};
+use std::{mem, thread};
+
+use super::input::Batch;
+use super::model::Model;
+
+/// Bounds the batches that wait for the model, and so their memory.
+const MOST_WAITING: usize = 8;
+const GONE: &str = "the model's thread has panicked";
+
+/// Its thread ends when it is dropped.
+pub(super) struct Worker {
+    model: Arc<Mutex<Model>>,
+    full: Sender<Batch>,
+    emptied: Receiver<Batch>,
+    waiting: usize,
+}
+
+impl Worker {
+    pub(super) fn start(model: Model) -> Self {
+        let model = Arc::new(Mutex::new(model));
+        let ((full, batches), (give_back, emptied)) = (mpsc::channel(), mpsc::channel());
+        let shared = Arc::clone(&model);
+        // If no thread can be had, `batches` is dropped, and the caller runs the model itself.
+        _ = thread::Builder::new().name("predict".to_owned()).spawn(move || {
+            batches.into_iter().try_for_each(|mut batch: Batch| {
+                shared.lock().ok()?.run(&mut batch);
+                give_back.send(batch).ok()
+            })
+        });
+        Self { model, full, emptied, waiting: 0 }
+    }
+
+    /// Hands a batch over, and leaves an empty one in its place.
+    pub(super) fn run(&mut self, batch: &mut Batch) {
+        let emptied = match self.waiting {
+            MOST_WAITING => Some(self.emptied.recv().expect(GONE)),
+            _ => self.emptied.try_recv().ok(),
+        };
+        self.waiting -= usize::from(emptied.is_some());
+        match self.full.send(mem::replace(batch, emptied.unwrap_or_default())) {
+            Ok(()) => self.waiting += 1,
+            Err(SendError(mut batch)) => self.model.lock().expect(GONE).run(&mut batch),
+        }
+    }
+
+    /// Waits until every batch has been run.
+    pub(super) fn with_model<T>(&mut self, action: impl FnOnce(&mut Model) -> T) -> T {
+        for _ in 0..mem::take(&mut self.waiting) {
+            self.emptied.recv().expect(GONE);
+        }
+        action(&mut self.model.lock().expect(GONE))
+    }
+}

@@ -1,0 +1,114 @@
+//! Finds startup processes as they appear, and opens each on a thread of its own, where it may hang alone.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::time::Duration;
+
+use anyhow::Result;
+use evidence::Pid;
+use tokio::sync::{mpsc, oneshot};
+
+use super::journal::Journal;
+use super::registry::Registry;
+use crate::server::{self, Choice, Target};
+
+/// How often to list the host's processes. With `GRACE`, it bounds how much of a new server's replay is missed.
+const LOOK_EVERY: Duration = Duration::from_millis(400);
+/// The same while there are servers, and none is missing. Looking is much of what a calm `watch` costs.
+const LOOK_RARELY: Duration = Duration::from_secs(1);
+/// A process is left alone for this long. It sets itself up meanwhile, and that of a healthy primary is over.
+const GRACE: Duration = Duration::from_millis(200);
+/// The wait after a failure doubles, from the first of these to the second. The first outlasts `LOOK_EVERY`.
+const RETRY: (Duration, Duration) = (Duration::from_millis(600), Duration::from_secs(30));
+/// Bounds the threads. It is several times what the probes can follow.
+const MOST_CANDIDATES: usize = 256;
+
+/// A server to attach to, and where to say how that went.
+pub(super) type Offer = (Target, oneshot::Sender<Result<()>>);
+
+#[derive(Clone)]
+struct Discovery {
+    data_directory: Option<PathBuf>,
+    offers: mpsc::Sender<Offer>,
+    journal: Journal,
+    registry: Registry,
+}
+
+/// Offers every recovering server, or only the one in `data_directory`, until it is taken.
+pub(super) fn start(
+    data_directory: Option<PathBuf>,
+    journal: Journal,
+    registry: Registry,
+) -> Result<mpsc::Receiver<Offer>> {
+    journal.say(match &data_directory {
+        None => "waiting for standbys on this host".to_owned(),
+        Some(path) if path.is_dir() => format!("waiting for a standby in {}", path.display()),
+        Some(path) => format!(
+            "waiting for a standby in {}, which is no folder here: check -D, unless it is a container's path",
+            path.display()
+        ),
+    });
+    let (offers, taken) = mpsc::channel(1);
+    let discovery = Discovery { data_directory, offers, journal, registry };
+    super::spawn("discovery", move || discovery.search())?;
+    Ok(taken)
+}
+
+impl Discovery {
+    fn search(&self) {
+        // Dropping a sender tells the process's thread that the process is gone.
+        let mut known = HashMap::<Pid, Sender<()>>::new();
+        let mut most = 0;
+        while !self.offers.is_closed() {
+            let pids = server::startup_processes();
+            known.retain(|pid, _| pids.contains(pid));
+            for pid in pids {
+                if known.contains_key(&pid) || known.len() == MOST_CANDIDATES {
+                    continue;
+                }
+                let (discovery, (alive, gone)) = (self.clone(), channel());
+                match super::spawn("open", move || discovery.pursue(pid, &gone)) {
+                    Ok(()) => drop(known.insert(pid, alive)),
+                    Err(error) => self.journal.say_once(format!("warning: {error:#}")),
+                }
+            }
+            most = known.len().max(most);
+            std::thread::sleep(if most > 0 && known.len() == most { LOOK_RARELY } else { LOOK_EVERY });
+        }
+    }
+
+    /// Tries until the process is taken, is gone, or turns out to be another server's.
+    fn pursue(&self, pid: Pid, gone: &Receiver<()>) {
+        let outlives = |wait| gone.recv_timeout(wait) == Err(RecvTimeoutError::Timeout);
+        if !outlives(GRACE) {
+            return;
+        }
+        let (mut wait, mut untraced) = (RETRY.0, None);
+        while let Err(error) = self.offer(pid) {
+            // A failure to open a process that was exiting is no news.
+            if !outlives(wait) {
+                return;
+            }
+            let choice = self.data_directory.clone().map_or(Choice::Any, Choice::DataDirectory);
+            if untraced.is_none() && !choice.excludes(pid) {
+                untraced = Some(self.registry.untraced());
+            }
+            let cause = format!("{error:#}").replace('\n', " ");
+            self.journal.say_once(format!("warning: not attached, and still trying: {cause}"));
+            wait = RETRY.1.min(wait * 2);
+        }
+    }
+
+    fn offer(&self, pid: Pid) -> Result<()> {
+        let target = match &self.data_directory {
+            Some(path) => server::find(&Choice::DataDirectory(path.clone()))?,
+            None => Target::open(pid)?,
+        };
+        let (answer, answered) = oneshot::channel();
+        if target.identity().pid != pid || self.offers.blocking_send((target, answer)).is_err() {
+            return Ok(());
+        }
+        answered.blocking_recv().unwrap_or(Ok(()))
+    }
+}
