@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Lsn, Pid, Relation, Time, WaitEvent, WalPage};
+use crate::{Lsn, Pid, Relation, Time, Usage, WaitEvent, WalPage};
 
 /// How far recovery has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,6 +73,11 @@ pub struct Look {
     pub milestones: Vec<Milestone>,
     /// A later timeline that does not continue from there.
     pub fork: Option<TimelineFork>,
+    /// The newest timeline that does continue from there, if `pg_wal` has its history, with where it leaves replay's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_timeline: Option<TimelineFork>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
     /// The room that the server has left in `pg_wal`.
     pub free_bytes: Option<u64>,
     pub bounds: Option<Bounds>,
@@ -80,7 +85,7 @@ pub struct Look {
     pub working_on: Option<String>,
     /// The size so far of the file that `restore_command` is fetching.
     pub fetched_bytes: Option<u64>,
-    /// Those that replay may be waiting for, the likeliest first.
+    /// Those that replay may be waiting for, the likeliest first. In a pause, those that resuming may cancel.
     pub processes: Vec<Suspect>,
 }
 
@@ -153,4 +158,14 @@ pub struct Suspect {
     pub wait_event: WaitEvent,
     /// Whether replay is known to wait for this one.
     pub certain: bool,
+    /// For a session, what `pg_stat_activity` would show of it. Its query is never read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub application: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    /// Its `backend_start`, which tells it from a later session with the same pid.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub began: Option<Time>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transaction_began: Option<Time>,
 }

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Call, Lsn, Message, ReceiverCall, Reference, Relation, Restore, Server, Settings, Setup, Storage, Tick,
-    Time, Xact,
+    Call, Exit, Lsn, Message, ReceiverCall, Reference, Relation, Restore, Server, Settings, Setup, Storage,
+    Tick, Time, Xact,
 };
 
 /// One thing seen. A trace is a [`Fact::Start`], then anything in the order that it happened, then a
@@ -68,6 +68,7 @@ pub enum Fact {
         events: u64,
     },
     Tick(Tick),
+    Exit(Exit),
     End {
         at: Time,
         reason: EndReason,

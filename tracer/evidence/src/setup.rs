@@ -17,6 +17,9 @@ pub struct Setup {
     /// -1 waits for ever.
     pub max_standby_streaming_delay: Option<i32>,
     pub max_standby_archive_delay: Option<i32>,
+    /// Whether `recovery_target_timeline` is anything but `latest`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pinned_timeline: Option<bool>,
     /// Where recovery is set to end. A standby's has no end.
     pub target: Option<RecoveryTarget>,
 }

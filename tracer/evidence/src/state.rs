@@ -1,11 +1,10 @@
 //! What is known of the server, its process and its disk. All text here is untrusted.
 
-use crate::Sizes;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Child, CpuQuota, Fork, Look, Lsn, MemoryLimit, Object, Occupation, Pid, Redo, Relation, Syscall, Time,
-    WaitEvent,
+    Child, ControlState, CpuQuota, Fork, Logins, Look, Lsn, MemoryLimit, Object, Occupation, Pid,
+    ProcessState, Redo, Relation, Sizes, Syscall, Time, WaitEvent,
 };
 
 /// What stays the same while a startup process lives. Paths are as the server sees them.
@@ -213,6 +212,17 @@ pub struct Sample {
     pub receiver_in: Option<Occupation>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub child: Option<Child>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub logins: Option<Logins>,
+    /// Whether the walreceiver's connection leads to this same server.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub streams_from_itself: bool,
+    /// While no startup process runs and the server is awaited, this is all that a sample has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub down: Option<ControlState>,
+    /// All those on the WAL's way while the standby does not keep up. Otherwise, only those that are stopped or frozen.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub processes: Vec<ProcessState>,
     /// This and the rest are read only while the standby does not keep up.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu_quota: Option<CpuQuota>,
@@ -243,6 +253,9 @@ pub struct PrimaryMessage {
     /// The end of that server's WAL when it sent the message.
     pub wal_end: Lsn,
     pub received_at: Time,
+    /// By that server's clock.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sent_at: Option<Time>,
 }
 
 /// Why replay may be paused.

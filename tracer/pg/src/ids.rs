@@ -148,6 +148,24 @@ impl Syscall {
         name.parse::<syscalls::x86_64::Sysno>().map_or(Self::UNKNOWN, |number| Self(number.id() as u16))
     }
 
+    /// Whether it only sleeps until there is something to do, or until a child ends.
+    pub fn only_waits(self) -> bool {
+        let name = self.name();
+        let sleeps = [
+            "epoll_",
+            "poll",
+            "ppoll",
+            "select",
+            "pselect",
+            "nanosleep",
+            "clock_nanosleep",
+            "wait",
+            "futex",
+            "sem",
+        ];
+        name == "restart_syscall" || sleeps.iter().any(|start| name.starts_with(start))
+    }
+
     /// Its name, as strace prints it.
     pub fn name(self) -> &'static str {
         syscalls::x86_64::Sysno::new(self.0.into()).map_or("unknown", |number| number.name())

@@ -8,6 +8,7 @@
 
 pub mod catalog;
 pub mod command_line;
+pub mod control;
 mod file;
 mod ids;
 pub mod phrases;

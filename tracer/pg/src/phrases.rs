@@ -5,6 +5,9 @@
 pub enum Meaning {
     WalRemoved,
     SlotMissing,
+    SlotInUse,
+    /// The WAL has another system identifier.
+    OtherCluster,
     Diverged,
     LoginRefused,
     /// The primary is there, and takes no logins from anyone.
@@ -20,11 +23,16 @@ pub enum Meaning {
 }
 
 /// A `%` stands for any text. A message with several phrases has the meaning that comes first here.
-const PHRASES: [(Meaning, &[&str]); 10] = [
+const PHRASES: [(Meaning, &[&str]); 12] = [
     (Meaning::WalRemoved, &["requested WAL segment % has already been removed"]),
     (
         Meaning::SlotMissing,
         &["replication slot \"%\" does not exist", "can no longer access replication slot"],
+    ),
+    (Meaning::SlotInUse, &["replication slot \"%\" is active for PID"]),
+    (
+        Meaning::OtherCluster,
+        &["database system identifier differs between", "WAL file is from different database system"],
     ),
     (
         Meaning::Diverged,
@@ -80,7 +88,6 @@ const PHRASES: [(Meaning, &[&str]); 10] = [
             "there is no contrecord flag",
             "contrecord is requested by",
             "record with invalid length at",
-            "WAL file is from different database system",
         ],
     ),
     (Meaning::NoConnection, &["could not connect to the primary server"]),

@@ -123,7 +123,7 @@ impl Log {
         let failure = self.translations.is_failure(&entry.head);
         let matters = match phrases::meaning(&phrases) {
             Some(Meaning::Routine) => false,
-            Some(Meaning::BadRecord | Meaning::Diverged) => true,
+            Some(Meaning::BadRecord | Meaning::Diverged | Meaning::OtherCluster) => true,
             meaning => failure || meaning.is_some() && words.speaker == Speaker::Walreceiver,
         };
         let text = self.secrets.as_ref()?.hide(&entry.message, entry.cut);

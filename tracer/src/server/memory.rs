@@ -157,6 +157,7 @@ impl Memory {
         // With `recovery.signal`, the server never connects.
         let restores_only = self.is_true("InArchiveRecovery") && !self.is_true("StandbyMode");
         Setup {
+            pinned_timeline: None,
             has_primary: self.is_set("PrimaryConnInfo").map(|set| set && !restores_only),
             primary_slot_name: self.name("PrimarySlotName"),
             wal_receiver_timeout: self.integer("wal_receiver_timeout"),
@@ -205,8 +206,11 @@ impl Memory {
         let message =
             word(layout.primary_wal_end).zip(word(layout.message_receipt)).filter(|&(end, _)| end != 0);
         Some(WalRcv {
-            message: message
-                .map(|(end, micros)| PrimaryMessage { wal_end: Lsn(end), received_at: timestamp(micros) }),
+            message: message.map(|(end, micros)| PrimaryMessage {
+                wal_end: Lsn(end),
+                received_at: timestamp(micros),
+                sent_at: None,
+            }),
             inner_pid: u32::from_ne_bytes(field(&pid_and_state, 0)?),
             active: u32::from_ne_bytes(field(&pid_and_state, 4)?) == layout.walreceiver_streaming,
             flushed: Lsn(word(layout.flushed)?),

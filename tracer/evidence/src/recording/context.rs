@@ -54,6 +54,7 @@ impl Context {
             Fact::Gap(_)
             | Fact::ReceiverGap { .. }
             | Fact::Tick(_)
+            | Fact::Exit(_)
             | Fact::End { .. }
             | Fact::Message(_)
             | Fact::Restore(_)

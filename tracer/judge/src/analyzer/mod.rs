@@ -168,7 +168,7 @@ impl Analyzer {
                     self.timeline.note(&self.state, *at, Happening::Probes { attached: *attached }, listener);
                 }
             }
-            Fact::Probes { .. } => {}
+            Fact::Probes { .. } | Fact::Exit(_) => {}
             Fact::Predicted(predicted) => self.state.unprobed.predict(predicted),
             Fact::Gap(gap) => {
                 self.reach(gap.at, None, listener)?;

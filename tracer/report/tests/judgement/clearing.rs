@@ -42,7 +42,7 @@ fn only_a_fresh_word_from_the_primary_gives_an_all_clear() {
 
     let silent = drained(|script| {
         script.unreceived = None;
-        script.sample.primary = Some(PrimaryMessage { wal_end: Lsn(0), received_at: Time(0) });
+        script.sample.primary = Some(PrimaryMessage { wal_end: Lsn(0), received_at: Time(0), sent_at: None });
     });
     assert_eq!(silent.headline, "The link to the primary is silent");
     assert!(!words(&silent).contains("lag caught up"));
@@ -51,7 +51,8 @@ fn only_a_fresh_word_from_the_primary_gives_an_all_clear() {
 
     let quiet = drained(|script| {
         script.unreceived = None;
-        script.sample.primary = Some(PrimaryMessage { wal_end: Lsn(0), received_at: Time(190 * SECOND) });
+        script.sample.primary =
+            Some(PrimaryMessage { wal_end: Lsn(0), received_at: Time(190 * SECOND), sent_at: None });
     });
     assert!(quiet.headline.starts_with("Replay was held back"), "{}", quiet.headline);
     assert!(words(&quiet).contains("caught up. that is by the primary's last message, 12 s ago."));

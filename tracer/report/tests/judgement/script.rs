@@ -140,8 +140,11 @@ impl Script {
     pub(crate) fn tick(&mut self, call: Option<CallInProgress>) {
         self.now = (self.now / TICK + 1) * TICK;
         if let Some((more, received)) = self.unreceived.zip(self.sample.received) {
-            self.sample.primary =
-                Some(PrimaryMessage { wal_end: Lsn(received.0 + more), received_at: Time(self.now) });
+            self.sample.primary = Some(PrimaryMessage {
+                wal_end: Lsn(received.0 + more),
+                received_at: Time(self.now),
+                sent_at: None,
+            });
         }
         self.fact(Fact::Tick(Tick { at: Time(self.now), call, sample: Some(self.sample.clone()) }));
     }

@@ -102,6 +102,8 @@ impl Scout {
         let milestones = recovering.map(|from| self.survey.go_on(from, &mut self.ahead, self.sizes));
         let size_of = |path| Some(rustix::fs::fstat(self.root.handle(path).ok()?).ok()?.st_size as u64);
         Look {
+            next_timeline: None,
+            usage: None,
             replayed: replayed.map(|replayed| replayed.lsn),
             ahead,
             milestones: milestones.unwrap_or_default(),

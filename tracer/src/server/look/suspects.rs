@@ -104,6 +104,10 @@ impl Suspects {
 impl Candidate {
     fn describe(&self, certain: bool) -> Option<Suspect> {
         Some(Suspect {
+            application: None,
+            user: None,
+            began: None,
+            transaction_began: None,
             pid: self.process.pid,
             inner_pid: self.process.identity().ok()?.inner_pid,
             title: title(&self.process)?,
