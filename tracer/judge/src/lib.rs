@@ -1,13 +1,16 @@
 //! Turns observations into findings, and those into sentences. It does not know where they came from.
 //!
 //! `prefetch` classes the calls and gives the verdict, `workload` finds the primary's jobs, and `path` follows the WAL on
-//! its way to replay. `diagnosis` says why a standby lags, and `analyzer` feeds them all. `predict` works from WAL alone.
+//! its way to replay. `analyzer` feeds those, and sums them up as `signs`. From the signs alone, `diagnosis` finds where
+//! a standby is in trouble, and `causes` has a file for each trouble with a name. `explain` writes the report's
+//! sentences, and `predict` works from WAL alone.
 #![cfg_attr(
     not(test),
     deny(clippy::disallowed_methods, clippy::disallowed_types, clippy::print_stdout, clippy::print_stderr)
 )]
 
 mod analyzer;
+mod causes;
 mod diagnosis;
 pub mod explain;
 pub mod findings;
@@ -16,8 +19,11 @@ mod path;
 pub mod predict;
 pub mod prefetch;
 mod range;
+mod signs;
 mod spans;
 mod totals;
+mod vocabulary;
+mod words;
 pub mod workload;
 
 pub use self::analyzer::{Analyzer, Listener};

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use evidence::{SECOND, Settings, Time};
 
-use crate::path::backlog::Forecast;
+use crate::findings::Forecast;
 use crate::totals::{Counts, Totals};
 
 /// How far back the verdict of a running trace looks.

@@ -3,7 +3,6 @@
 use std::ops::{AddAssign, Index, IndexMut};
 
 use crate::findings::{Class, Limit};
-use crate::prefetch::classify::Fate;
 
 /// Declares a struct of fields that `+=` adds one by one.
 macro_rules! counters {
@@ -89,21 +88,6 @@ counters! {
 impl Counts {
     pub fn class(&self, class: Class) -> u64 {
         self.classes[class as usize]
-    }
-
-    #[inline]
-    pub fn decide(&mut self, fate: &Fate) {
-        let bytes = u64::from(fate.call.disk_bytes.unwrap_or(0));
-        self.classes[fate.class as usize] += 1;
-        if fate.redundant {
-            self.redundant += 1;
-            self.redundant_nanos.merge(fate.call.nanos);
-        }
-        if fate.wasted {
-            self.wasted_reads += 1;
-            self.wasted_bytes += bytes;
-        }
-        self.used_reads += u64::from(fate.class == Class::Used && bytes > 0);
     }
 }
 

@@ -90,7 +90,7 @@ fn gauges(page: &mut Page) {
     page.family("cause", "gauge", "1 for the root cause of the lag, else 0.", |standby| {
         let series = |cause: Cause, now| {
             (
-                label("stage", cause.stage().word()) + &label("cause", cause.word()),
+                label("stage", cause.rule().stage.word()) + &label("cause", cause.word()),
                 Some(f64::from(cause == now)),
             )
         };

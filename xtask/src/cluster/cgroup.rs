@@ -31,6 +31,7 @@ pub enum Quota {
     /// Of one core.
     CpuPercent(u32),
     MemoryBytes(u64),
+    Frozen(bool),
 }
 
 #[derive(Clone, Copy)]
@@ -81,7 +82,7 @@ impl Cgroup {
         let (controller, file, value) = self.setting(quota);
         let mut folder = self.folder.clone();
         match (self.version, controller) {
-            (_, "io") => {}
+            (_, "io") | (Version::V2, "freezer") => {}
             (Version::V1, _) => {
                 folder = self.sibling(controller)?;
                 fs::create_dir_all(&folder)?;
@@ -106,6 +107,12 @@ impl Cgroup {
             (Version::V2, Quota::CpuPercent(percent)) => ("cpu", "cpu.max", format!("{percent}000")),
             (Version::V1, Quota::MemoryBytes(bytes)) => {
                 ("memory", "memory.limit_in_bytes", bytes.to_string())
+            }
+            (Version::V1, Quota::Frozen(frozen)) => {
+                ("freezer", "freezer.state", if frozen { "FROZEN" } else { "THAWED" }.to_owned())
+            }
+            (Version::V2, Quota::Frozen(frozen)) => {
+                ("freezer", "cgroup.freeze", u8::from(frozen).to_string())
             }
             (Version::V2, Quota::MemoryBytes(bytes)) => ("memory", "memory.max", bytes.to_string()),
         }

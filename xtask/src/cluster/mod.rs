@@ -12,6 +12,7 @@
 //! ```
 
 mod cgroup;
+mod confinement;
 mod link;
 mod server;
 mod session;
@@ -29,6 +30,7 @@ use std::{env, fs};
 use anyhow::Result;
 
 pub use self::cgroup::{Quota, Reads};
+pub use self::confinement::Confinement;
 pub use self::link::Link;
 pub use self::server::{Server, Shutdown};
 pub use self::session::Session;
@@ -215,13 +217,26 @@ impl Pair {
 
     /// Makes the standby's data directory, with further arguments for `pg_basebackup`, and starts nothing.
     pub fn base_backup(&self, arguments: &[&str]) -> Result<()> {
+        self.back_up_to(&self.standby, arguments)
+    }
+
+    /// Starts one more standby of the primary.
+    pub fn third(&self, settings: Settings) -> Result<Server> {
+        let third = Server::new(&self.site, "third", self.standby.port() + 1);
+        self.back_up_to(&third, &[])?;
+        third.configure(settings)?;
+        third.start()?;
+        Ok(third)
+    }
+
+    fn back_up_to(&self, standby: &Server, arguments: &[&str]) -> Result<()> {
         self.primary
             .client("pg_basebackup")
             .args(["--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest", "--pgdata"])
-            .arg(self.standby.data())
+            .arg(standby.data())
             .args(arguments)
             .text()?;
-        self.standby.configure(&[("port", &self.standby.port().to_string())])
+        standby.configure(&[("port", &standby.port().to_string())])
     }
 
     /// Commits a transaction that touches no block, and returns the LSN up to which the primary has flushed.

@@ -4,11 +4,11 @@ use evidence::units::{per_second, seconds, share, timestamp};
 use evidence::{Clock, Evidence};
 
 use super::state::State;
+use crate::findings::Forecast;
 use crate::findings::{
     BlockFigures, Calls, Causes, Conversion, Diagnosis, Disk, Fadvise, Figures, Interval, Limit, Pread,
     Prediction, Probes, RelationDisk, Replay, TimeSpent, Trend, Verdict, WaitTime,
 };
-use crate::path::backlog::Forecast;
 use crate::spans::Span;
 use crate::totals::{Counts, Totals};
 

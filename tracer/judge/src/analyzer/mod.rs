@@ -7,7 +7,7 @@ mod figures;
 mod harm;
 mod latency;
 mod present;
-pub(crate) mod signs;
+mod signs;
 pub(crate) mod state;
 mod summary;
 mod timeline;
@@ -16,7 +16,8 @@ use std::cmp::Reverse;
 use std::ops::ControlFlow;
 
 use evidence::{
-    Call, CallInProgress, EndReason, Evidence, Fact, Observation, Relation, Sample, Settings, Start, Time,
+    Call, CallInProgress, EndReason, Evidence, Exit, Fact, Observation, Relation, Sample, Settings, Start,
+    Time,
 };
 
 use self::state::State;
@@ -168,7 +169,8 @@ impl Analyzer {
                     self.timeline.note(&self.state, *at, Happening::Probes { attached: *attached }, listener);
                 }
             }
-            Fact::Probes { .. } | Fact::Exit(_) => {}
+            Fact::Probes { .. } => {}
+            Fact::Exit(exit) => self.state.exited(exit),
             Fact::Predicted(predicted) => self.state.unprobed.predict(predicted),
             Fact::Gap(gap) => {
                 self.reach(gap.at, None, listener)?;
@@ -231,12 +233,15 @@ impl Analyzer {
         state.close_step(at, call, sample, listener);
         if state.range.counting {
             self.timeline.close_step(state, listener);
-            if let Some(cause) = self.history.close_step(state) {
+            let news =
+                self.history.close_step((state.spans.whole.from, at), state.signs(), &state.forecast());
+            state.starved = self.history.is_starved();
+            if let Some(cause) = news {
                 let predicted = cause == Cause::PrefetchWaste && state.known.predicts();
                 self.timeline.note(state, at, Happening::Cause { cause, predicted }, listener);
             }
             if state.range.options.interval.is_some_and(|length| state.spans.interval_is_due(at, length)) {
-                listener.interval(&figures::close_interval(state, self.history.now(state)));
+                listener.interval(&figures::close_interval(state, self.history.now(|| state.signs())));
             }
         }
     }
@@ -268,6 +273,9 @@ impl Analyzer {
         if self.state.range.end.is_some() {
             return;
         }
+        if reason == EndReason::TargetExit && !self.state.exits.is_told() && self.state.known.sight().state {
+            self.state.exited(&Exit::default());
+        }
         self.state.classifier.finish();
         self.wind_up();
         let stopwatch = &self.state.stopwatch;
@@ -277,7 +285,7 @@ impl Analyzer {
         self.state.blame.break_off();
         self.state.range.end = Some(reason);
         if self.state.range.counting && self.state.range.options.interval.is_some() {
-            let diagnosis = self.history.now(&self.state);
+            let diagnosis = self.history.now(|| self.state.signs());
             listener.interval(&figures::close_interval(&mut self.state, diagnosis));
         }
     }

@@ -5,10 +5,11 @@ use evidence::{EndReason, Evidence, RecoveryPrefetch, SECOND, Settings};
 use pg::wait_event;
 
 use super::state::State;
-use crate::findings::{Blocked, Finding, Limit, Queued, Verdict};
-use crate::path::backlog::Forecast;
+use crate::findings::Forecast;
+use crate::findings::{Blocked, Finding, Limit, Queued, Upstream, Verdict};
 use crate::path::stopwatch::Activity;
-use crate::prefetch::verdict::{self, Context, REAL_BACKLOG};
+use crate::prefetch::verdict::{self, Context};
+use crate::signs::REAL_BACKLOG;
 use crate::spans::RECENT;
 use crate::totals::{Counts, Totals};
 
@@ -18,6 +19,12 @@ const NOW: u64 = 2 * SECOND;
 impl State {
     pub fn forecast(&self) -> Forecast {
         let mut forecast = Forecast { unprobed: self.unprobed.is_off(), ..self.lag.forecast(&self.spans) };
+        if self.starved && forecast.lag.upstream.is_level() {
+            let lag = &mut forecast.lag;
+            lag.upstream = Upstream::Doubted;
+            lag.unreceived_bytes.take_if(|bytes| *bytes == 0);
+            lag.behind_bytes.take_if(|bytes| *bytes == 0);
+        }
         self.tracker.add_to(&mut forecast, self.lag.fresh(), self.range.step_start);
         forecast
     }
@@ -28,7 +35,7 @@ impl State {
 
     /// `None` once the startup process has exited. A hold counts only while it lasts.
     pub fn limit_now(&self) -> Option<Limit> {
-        if self.range.end == Some(EndReason::TargetExit) {
+        if self.range.end == Some(EndReason::TargetExit) || self.down {
             return None;
         }
         let (mut lately, latest) = (self.spans.recent(NOW), &self.spans.latest);

@@ -1,27 +1,31 @@
 //! Sums up the evidence at the end of the latest step. It changes nothing.
 
 use evidence::units::{per_second, seconds, share};
-use evidence::{Evidence, Lsn, RecoveryTarget, Redo, Relation, SECOND, Storage, Suspect, Time, WalPage};
+use evidence::{
+    Evidence, Lsn, RecoveryTarget, Redo, Relation, Role, SECOND, Storage, Suspect, Time, WalPage,
+};
 use pg::{wait_event, wal};
 
 use super::state::State;
-use crate::findings::{
-    ArchiveSigns, Busiest, Finding, Limit, NamedSuspect, PrefetchPart, ReplaySigns, Shares, Signs,
-    StreamSigns,
-};
-use crate::path::LASTING;
+use crate::findings::{Finding, Limit};
 use crate::path::pressure::MEMORY_WINDOW;
 use crate::prefetch::relations::Measure;
+use crate::signs::{
+    Activity, ArchiveSigns, Busiest, LASTING, NOTABLE, NamedSuspect, PrefetchPart, REAL_BACKLOG, ReplaySigns,
+    Shares, Signs, StreamSigns,
+};
 use crate::totals::{Chore, Totals};
 
 /// Shares of time are of this much,
-pub(crate) const WINDOW: u64 = 3 * SECOND;
+const WINDOW: u64 = 3 * SECOND;
 /// and that of `restore_command` of this much, because one run may take seconds.
 const ARCHIVE_WINDOW: u64 = 6 * SECOND;
 /// Where the backlog is not known, replay is behind once it has been busy for this many seconds.
 const BUSY: f64 = 1.9;
 /// Reads that take this many seconds to serve hold up whatever comes after them.
 const QUEUED: f64 = 1.0;
+/// Disk reads of at most so many bytes on average have had no readahead.
+const ONE_BY_ONE: u64 = 16 << 10;
 /// The next record begins at most so many bytes after the end of the last.
 const PAGE_HEADER: u64 = 40;
 
@@ -31,17 +35,59 @@ impl State {
         // Without probes, only the server's memory tells work from waiting.
         let blind = self.unprobed.is_off()
             && [Evidence::WaitEvents, Evidence::ReplayPosition].into_iter().all(|it| self.known.lacking(it));
-        let archive = self.archive_signs(at);
+        let (archive, stream) = (self.archive_signs(at), self.stream_signs(at));
+        let processes = self.tracker.processes.signs(self.known.start.server.major);
+        let mut replay = self.replay_signs(at, &archive);
+        let startup = processes.iter().find(|it| it.role == Role::Startup);
+        // Whatever replay seems to wait for, WAL that it leaves lying is a lag.
+        if stream.works
+            && replay.overdue >= LASTING
+            && !replay.behind
+            && !self.lacks_end_of_record(at, startup)
+        {
+            let starves = startup.is_some_and(|it| it.queued >= NOTABLE);
+            replay
+                .limit
+                .iter_mut()
+                .filter(|it| **it == Limit::Nothing)
+                .for_each(|it| *it = if starves { Limit::Cpu } else { Limit::Unknown });
+            replay.behind = true;
+        }
         Signs {
             seen: self.known.sight().state && self.lag.walreceiver().is_some() && !blind,
             unprobed: self.unprobed.is_off(),
             traced: seconds(at.since(self.tracker.began)),
             setup: self.known.setup.clone(),
             lag: self.forecast().lag,
-            stream: self.stream_signs(at),
-            replay: self.replay_signs(at, &archive),
+            stream,
+            replay,
             archive,
+            processes,
+            cpu_takers: self.tracker.takers.of_cpu(at),
+            disk_takers: self.tracker.takers.of_disk(at),
+            logins: self.lag.fresh().and_then(|sample| sample.logins),
+            exit: self.exits.signs(),
+            down: self.down,
+            control: self.control,
+            limit_changed: self.devices.changed.is_some_and(|then| at.since(then) < WINDOW),
         }
+    }
+
+    /// Whether what waits may be the start of a record whose end has yet to come.
+    fn lacks_end_of_record(&self, at: Time, startup: Option<&Activity>) -> bool {
+        let Some(sample) = self.lag.fresh() else { return true };
+        let ahead =
+            self.tracker.look(at).filter(|look| look.replayed == sample.replayed).map(|look| &look.ahead);
+        let pages = 2 * u64::from(self.known.start.server.sizes.wal_page_bytes);
+        let could_run = startup.is_none_or(|it| it.halt().is_none() && it.queued < NOTABLE);
+        could_run
+            && match (ahead, sample.received) {
+                (Some(evidence::WalAhead { stop: Some(stop), .. }), Some(received)) => {
+                    received.since(*stop) <= pages
+                }
+                (Some(ahead), _) if ahead.bytes > 0 => false,
+                _ => self.lag.backlog() < Some(REAL_BACKLOG) && self.tracker.unreplayed.arrivals() <= 2,
+            }
     }
 
     fn stream_signs(&self, at: Time) -> StreamSigns {
@@ -57,6 +103,9 @@ impl State {
             state: self.lag.walreceiver(),
             dry: age(tracker.arrived.map(|(_, since)| since)),
             idle: age(tracker.wrote),
+            asked: self.lag.announcements.answer(at).is_some(),
+            from_itself: self.lag.fresh().is_some_and(|sample| sample.streams_from_itself),
+            next_timeline: look.and_then(|look| look.next_timeline),
             fork: look.and_then(|look| look.fork),
             free_bytes,
             full: free_bytes.is_some_and(|free| free < server.sizes.wal_segment_bytes.into()),
@@ -93,6 +142,7 @@ impl State {
         };
         let named = |process: &Suspect| NamedSuspect {
             wait_event: wait_event::name(process.wait_event, server.major).map(|name| name.event),
+            transaction_seconds: process.transaction_began.map(|began| seconds(at.since(began))),
             process: process.clone(),
         };
         let prefetch = self.prefetch_part(limit);
@@ -120,6 +170,16 @@ impl State {
             still: seconds(at.since(tracker.standing.map_or(tracker.began, |(_, since)| since))),
             bytes_per_second: recent.replayed_bytes.and_then(|bytes| per_second(bytes, recent.nanos)),
             prefetch,
+            overdue: tracker.unreplayed.seconds(at),
+            busy,
+            prefetch_could_help: matches!(self.judge_lately(), Finding::SwitchedOff | Finding::NoConcurrency)
+                && self.known.settings.direct_io != Some(true)
+                && !self.devices.capped()
+                && recent
+                    .blocks
+                    .disk_bytes
+                    .checked_div(recent.blocks.disk_reads)
+                    .is_some_and(|each| each <= ONE_BY_ONE),
             predicted: self.known.predicts(),
             wasteful: wasteful.map(|relation| (relation, self.known.name_of(relation))),
             shares: shares(&recent),

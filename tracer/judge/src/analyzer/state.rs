@@ -1,8 +1,8 @@
 //! Holds the parts that count and measure, and hands each call and each step to them.
 
 use evidence::{
-    BlockId, Call, CallInProgress, Fork, Gap, Lsn, Object, Operation, Sample, Settings, Start, Time,
-    Walreceiver,
+    BlockId, Call, CallInProgress, ControlState, Exit, Fork, Gap, Lsn, Object, Operation, Role, Sample,
+    Settings, Start, Time, Walreceiver,
 };
 
 use super::latency::Latencies;
@@ -13,17 +13,22 @@ use crate::path::Tracker;
 use crate::path::backlog::Lag;
 use crate::path::device::Load;
 use crate::path::devices::Devices;
+use crate::path::exits::Exits;
 use crate::path::stopwatch::{Activity, SLOW_NANOS, Stopwatch};
 use crate::prefetch::classify::Classifier;
 use crate::prefetch::relations::{Relations, disk_reads};
 use crate::prefetch::rereads::Rereads;
 use crate::prefetch::unprobed::Unprobed;
-use crate::prefetch::verdict::{self, REAL_BACKLOG};
+use crate::prefetch::verdict;
 use crate::range::{Options, Range};
+use crate::signs::REAL_BACKLOG;
 use crate::spans::Spans;
-use crate::totals::Totals;
+use crate::totals::{Budget, Totals};
 use crate::workload::blame::Blame;
 use crate::workload::jobs::Cost;
+
+/// The signal by which a PANIC ends its process.
+const SIGABRT: u8 = 6;
 
 pub struct State {
     pub known: Known,
@@ -39,6 +44,13 @@ pub struct State {
     pub tracker: Tracker,
     pub blame: Blame,
     pub unprobed: Unprobed,
+    pub(crate) exits: Exits,
+    /// Whether this trace waits for a server that is down,
+    pub down: bool,
+    /// and what `pg_control` has said since the last startup process ended.
+    pub control: Option<ControlState>,
+    /// Whether the diagnosis in force is that WAL does not arrive.
+    pub starved: bool,
     rereads: Rereads,
 }
 
@@ -60,6 +72,10 @@ impl State {
             tracker: Tracker::new(start),
             blame: Blame::default(),
             unprobed: Unprobed::default(),
+            exits: Exits::default(),
+            down: false,
+            control: None,
+            starved: false,
             rereads: Rereads::default(),
         }
     }
@@ -76,6 +92,23 @@ impl State {
         self.devices.restart();
         self.blame.lose_time();
         (self.tracker, self.rereads) = (Tracker::new(start), Rereads::default());
+        (self.down, self.starved) = (start.server.pid.is_none() && self.exits.is_told(), false);
+        if start.server.pid.is_some() {
+            self.exits.runs(start.at);
+        }
+    }
+
+    /// The startup process has ended.
+    pub fn exited(&mut self, exit: &Exit) {
+        let of_receiver =
+            exit.killed.is_some_and(|it| it.role == Some(Role::Walreceiver) && it.signal == SIGABRT);
+        let panic = self.tracker.stream.failure.as_ref().filter(|_| of_receiver).map(|it| it.text.clone());
+        self.exits.exited(
+            exit,
+            self.tracker.fatal.clone().or(panic),
+            self.tracker.standing.map(|(lsn, _)| lsn),
+        );
+        self.control = exit.control;
     }
 
     fn renew_classifier(&mut self) {
@@ -259,6 +292,14 @@ impl State {
         sample: Option<&Sample>,
         listener: &mut impl Listener,
     ) {
+        if let Some(sample) = sample {
+            self.down = sample.down.is_some();
+            self.control = sample.down.or(self.control);
+            self.tracker.processes.follow(at, &sample.processes);
+        }
+        if !self.exits.is_told() {
+            self.exits.runs(at);
+        }
         let unprobed = self.unprobed.is_off();
         if unprobed {
             self.stopwatch.glimpsed_in(call);
@@ -280,6 +321,14 @@ impl State {
             && backlog.zip(step.replayed_bytes).is_some_and(|(waiting, replayed)| replayed >= waiting)
             && self.lag.backlog().is_some_and(|bytes| bytes < REAL_BACKLOG);
         self.stopwatch.close_step(at, sample, kept_up || self.lag.backlog() == Some(0), unprobed, &mut step);
+        let activities = self.tracker.processes.signs(self.known.start.server.major);
+        // Without WAL to replay, a process that is runnable has only been woken by its timer.
+        let has_work =
+            |it: &&crate::signs::Activity| it.halt().is_some() || !kept_up && self.lag.backlog() != Some(0);
+        Stopwatch::correct(activities.iter().find(|it| it.role == Role::Startup).filter(has_work), &mut step);
+        if self.down {
+            step.budget = Budget::default();
+        }
         step.probed_busy_nanos = if unprobed { 0 } else { step.budget.busy() };
         if self.known.predicts() {
             self.unprobed.weigh(&mut step);
@@ -287,7 +336,8 @@ impl State {
         }
         step.prefetching_nanos = if step.prefetches() > 0 { step.nanos } else { 0 };
         self.devices.close_step(sample, self.known.may_prefetch(), &mut step);
-        if !(kept_up && step.budget.held() == 0) && verdict::is_behind(&step, backlog.max(self.lag.backlog()))
+        if !(self.down || kept_up && step.budget.held() == 0)
+            && verdict::is_behind(&step, backlog.max(self.lag.backlog()))
         {
             (step.behind, step.behind_nanos) = (step.budget, step.nanos);
         }

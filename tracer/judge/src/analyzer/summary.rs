@@ -9,11 +9,11 @@ use pg::wal;
 use super::figures::{block_figures, figures, if_waits_known, prediction};
 use super::state::State;
 use crate::diagnosis::History;
+use crate::findings::Forecast;
 use crate::findings::{
     self, Class, Ending, Event, Finding, Findings, Grounds, Happening, Limit, RecordType, RelationFigures,
     Server, Summary, Trend, Verdict,
 };
-use crate::path::backlog::Forecast;
 use crate::prefetch::verdict::{self, converted};
 use crate::spans::{Phase, RECENT, Span};
 use crate::totals::{Counts, Totals};
@@ -53,9 +53,11 @@ pub(super) fn findings(state: &State, history: &History, mut events: Vec<Event>)
     let classed = [Class::FpiCovered, Class::InitCovered, Class::Repeat, Class::Unused];
     let (relations, other_relations) = relations(state);
     let (jobs, iops) = state.blame.costs.report(state);
+    let signs = state.signs();
+    let diagnosis = history.summary(&signs);
     let mut summary = Summary {
         clock: start.clock,
-        impact: history.impact(state),
+        impact: history.impact(&diagnosis, &forecast, whole.from, start.clock),
         source: start.source,
         end_reason: state.range.end.unwrap_or(EndReason::EndOfInput),
         figures: figures(state, whole, finding.verdict(), &forecast),
@@ -92,7 +94,7 @@ pub(super) fn findings(state: &State, history: &History, mut events: Vec<Event>)
     let now = summary.phases.last().map_or(&summary.figures, |phase| &phase.figures).verdict;
     let ending = Ending {
         limit: state.limit_now().map(if_certain),
-        signs: state.signs(),
+        signs,
         too_short,
         verdict: now,
         suspect: now == Verdict::Inconclusive && verdict::is_suspect(&state.spans.phase.span.totals.blocks),
@@ -105,7 +107,7 @@ pub(super) fn findings(state: &State, history: &History, mut events: Vec<Event>)
     let (grounds, lacks) = (grounds(state, evidence), state.known.lacks.clone());
     Some(Findings {
         summary,
-        diagnosis: history.summary(state),
+        diagnosis,
         finding,
         grounds,
         ending,

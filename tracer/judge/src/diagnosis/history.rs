@@ -3,24 +3,31 @@
 use std::collections::BTreeMap;
 
 use evidence::units::{seconds, timestamp};
-use evidence::{Clock, EndReason, SECOND, Time};
+use evidence::{Clock, SECOND, Time};
 
+use super::choose::diagnose;
 use super::impact::Worst;
-use super::rules;
-use crate::analyzer::signs::WINDOW;
-use crate::analyzer::state::State;
-use crate::findings::{Cause, Diagnosis, Doubt, Impact, Limit, Spell, Stage};
-use crate::path::LASTING;
+use crate::causes::Cause;
+use crate::findings::Forecast;
+use crate::findings::{Diagnosis, Impact, Spell};
+use crate::signs::{LASTING, Signs};
+use crate::vocabulary::{Doubt, Limit, Place};
 
 /// Bounds the spells kept: the first half of this many, and the latest half.
 const MOST_SPELLS: usize = 200;
-/// A cause that is named within this time of a doubt also explains the time of that doubt.
+/// A cause that is named within this time also explains the trouble without a name that came before it.
 const EXPLAINED: u64 = 10 * SECOND;
+/// Trouble that had no name, and has passed, is reported if it lasted so many seconds.
+const UNNAMED_LASTING: f64 = 3.0;
+/// Without a sample for this long, the last diagnosis no longer shows how things stand.
+const STALE: u64 = 3 * SECOND;
 
 #[derive(Default)]
 pub(crate) struct History {
     /// The diagnosis in force.
     held: Option<Diagnosis>,
+    /// When a sample last bore on it.
+    sampled: Time,
     /// The cause that the latest step showed, and since when the steps have shown another than that in force.
     latest: Option<(Cause, Option<Time>)>,
     /// The last diagnosis of each cause that has been in force, with all its time.
@@ -32,99 +39,112 @@ pub(crate) struct History {
 }
 
 impl History {
-    /// Another trace of the same server follows.
+    /// Another trace of the same server follows. A failure goes on until that shows otherwise.
     pub(crate) fn resume(&mut self) {
-        (self.held, self.latest, self.announced) = Default::default();
+        if self.cause() != Some(Cause::ReplayFails) {
+            (self.held, self.latest, self.announced) = Default::default();
+        }
         self.worst.resume();
     }
 
-    /// Looks at the step that has just ended. Returns a cause that the timeline should note.
-    pub(crate) fn close_step(&mut self, state: &State) -> Option<Cause> {
-        let at = state.range.step_start;
-        // What is left of a process that has exited says nothing new.
-        let fresh = rules::diagnose(state.signs());
-        let is_blind = fresh.doubt == Some(Doubt::Unseen) || state.lag.fresh().is_none();
-        if self.held.is_none() || !is_blind {
-            self.weigh(at, fresh, state);
+    /// Looks at the step that has ended `at`, in a trace that counts from `began`. Returns a cause that the timeline
+    /// should note.
+    pub(crate) fn close_step(
+        &mut self,
+        (began, at): (Time, Time),
+        signs: Signs,
+        forecast: &Forecast,
+    ) -> Option<Cause> {
+        let fresh = diagnose(signs);
+        if fresh.doubt != Some(Doubt::Unseen) {
+            self.sampled = at;
         }
-        let held = self.held.as_mut()?;
-        let spell = self.spells.last_mut()?;
+        if self.held.is_none() || fresh.doubt != Some(Doubt::Unseen) || at.since(self.sampled) > STALE {
+            self.weigh((began, at), fresh);
+        }
+        let (held, spell) = self.held.as_mut().zip(self.spells.last_mut())?;
         let length = seconds(at.since(spell.to.max(spell.from)));
         (spell.to, spell.seconds) = (at, spell.seconds + length);
         spell.behind_bytes = spell.behind_bytes.max(held.signs.lag.behind_bytes);
         spell.backlog_bytes = spell.backlog_bytes.max(held.signs.replay.backlog_bytes);
         spell.lag_seconds = spell.lag_seconds.into_iter().chain(held.signs.lag.seconds).reduce(f64::max);
-        held.seconds = self.past.get(&held.cause).map_or(0.0, |past| past.seconds) + length;
-        // Just after a limit has changed, the signs have the new limit and the waits under the old.
-        let is_mixed = state.devices.changed.is_some_and(|then| at.since(then) < WINDOW);
-        match self.past.get_mut(&held.cause).filter(|_| is_mixed) {
-            Some(past) => past.seconds = held.seconds,
-            None => drop(self.past.insert(held.cause, held.clone())),
-        }
         spell.lagging |= held.is_lagging();
-        self.worst.follow(held, state);
+        held.seconds = self.past.get(&held.cause).map_or(0.0, |past| past.seconds) + length;
+        match self.past.get_mut(&held.cause) {
+            // Just after a limit has changed, the signs have the new limit and the waits under the old.
+            Some(past) if held.signs.limit_changed => past.seconds = held.seconds,
+            // A mere doubt is no trouble to look back on.
+            _ if held.doubt.is_some() => {}
+            _ => drop(self.past.insert(held.cause, held.clone())),
+        }
+        self.worst.follow(at, held, forecast);
 
         // Nobody needs to hear that a standby is well, unless it was not.
-        let is_news = match (self.announced, held.cause.stage()) {
-            (announced, Stage::None) => announced.is_some_and(|cause| cause.stage() != Stage::None),
-            (_, Stage::Unknown) => held.is_lagging() && at.since(spell.from) >= EXPLAINED,
+        let is_news = match held.cause {
+            cause if cause.is_healthy() => self.announced.is_some_and(|earlier| !earlier.is_healthy()),
+            Cause::Unknown => held.is_lagging() && at.since(spell.from) >= EXPLAINED,
             _ => true,
         };
         (is_news && self.announced.replace(held.cause) != Some(held.cause)).then_some(held.cause)
     }
 
-    fn weigh(&mut self, at: Time, fresh: Diagnosis, state: &State) {
-        let held = self.held.as_ref().map(|held| held.cause);
-        let differs_since =
-            (held != Some(fresh.cause)).then(|| self.latest.and_then(|(_, since)| since).unwrap_or(at));
+    fn weigh(&mut self, (began, at): (Time, Time), fresh: Diagnosis) {
+        let is_same =
+            self.held.as_ref().is_some_and(|held| (held.cause, held.doubt) == (fresh.cause, fresh.doubt));
+        let differs_since = (!is_same).then(|| self.latest.and_then(|(_, since)| since).unwrap_or(at));
         let is_steady = self.latest.is_some_and(|(cause, _)| cause == fresh.cause);
         self.latest = Some((fresh.cause, differs_since));
         let Some(since) = differs_since else { return self.held = Some(fresh) };
-        // The rules have waited already for what they find after a time without trouble.
-        let is_abrupt = |it: &Diagnosis| it.signs.replay.limit == Some(Limit::Pause);
-        let at_once = is_abrupt(&fresh)
-            || self
-                .held
-                .as_ref()
-                .is_none_or(|held| is_abrupt(held) || !held.cause.is_trouble() && fresh.doubt.is_none());
-        if at_once || is_steady && seconds(at.since(since)) >= LASTING {
-            self.begin_spell(since, &fresh, state);
+        // Health ends at once: the signs have waited already. So does a state that begins and ends in an instant.
+        let is_abrupt = |it: &Diagnosis| {
+            it.signs.replay.limit == Some(Limit::Pause)
+                || it.place == Some(Place::Exit)
+                || it.cause == Cause::ProcessStopped
+        };
+        let gives_way = |held: &Diagnosis| {
+            is_abrupt(held) || !held.is_lagging() || held.cause == Cause::Unknown && fresh.cause.is_trouble()
+        };
+        if is_abrupt(&fresh)
+            || self.held.as_ref().is_none_or(gives_way)
+            || is_steady && seconds(at.since(since)) >= LASTING
+        {
+            self.begin_spell(if self.held.is_none() { began } else { since }, &fresh);
             (self.latest, self.held) = (Some((fresh.cause, None)), Some(fresh));
         }
     }
 
-    fn begin_spell(&mut self, since: Time, fresh: &Diagnosis, state: &State) {
-        let mut from =
-            if self.held.is_none() { state.tracker.began.max(state.spans.whole.from) } else { since };
+    fn begin_spell(&mut self, mut from: Time, fresh: &Diagnosis) {
         let was_waiting = self.held.as_ref().is_some_and(|held| {
-            held.doubt == Some(Doubt::TooEarly) || held.doubt.is_some() && fresh.cause.is_trouble()
+            let is_explained = fresh.cause.is_trouble() && fresh.place != Some(Place::Exit);
+            held.doubt == Some(Doubt::TooEarly) || held.cause == Cause::Unknown && is_explained
         });
-        if let Some(doubt) = self.spells.pop_if(|last| was_waiting && last.to.since(last.from) < EXPLAINED) {
-            from = doubt.from;
-            self.past.entry(Cause::Unknown).and_modify(|past| past.seconds -= doubt.seconds);
+        let mut give_back = |cause, taken: f64| {
+            self.past.entry(cause).and_modify(|past| past.seconds = (past.seconds - taken).max(0.0));
+        };
+        if let Some(unnamed) = self.spells.pop_if(|last| was_waiting && last.to.since(last.from) < EXPLAINED)
+        {
+            from = unnamed.from;
+            give_back(Cause::Unknown, if unnamed.lagging { unnamed.seconds } else { 0.0 });
         } else if let Some(last) = self.spells.last_mut().filter(|_| self.held.is_some()) {
             // A lag has lasted a while by the time that it counts as one.
-            let unnoticed = if last.stage == Stage::None && fresh.signs.replay.behind {
-                (LASTING * 1e9) as u64
-            } else {
-                0
-            };
+            let unnoticed =
+                if last.cause.is_healthy() && fresh.signs.replay.behind { (LASTING * 1e9) as u64 } else { 0 };
             from = Time(from.0.saturating_sub(unnoticed)).clamp(last.from, last.to.max(last.from));
             let taken = seconds(last.to.since(from));
             (last.to, last.seconds) = (from, (last.seconds - taken).max(0.0));
-            self.past.entry(last.cause).and_modify(|past| past.seconds = (past.seconds - taken).max(0.0));
+            give_back(last.cause, taken);
         }
         if self.spells.len() == MOST_SPELLS {
             self.spells.remove(MOST_SPELLS / 2);
         }
-        let (cause, stage) = (fresh.cause, fresh.cause.stage());
-        let (start, lagging, behind_bytes, backlog_bytes, lag_seconds) = Default::default();
+        let (start, lagging, seconds, behind_bytes, backlog_bytes, lag_seconds) = Default::default();
+        let (cause, stage) = (fresh.cause, fresh.stage);
         self.spells.push(Spell {
             from,
             to: from,
             start,
             lagging,
-            seconds: 0.0,
+            seconds,
             stage,
             cause,
             behind_bytes,
@@ -138,51 +158,74 @@ impl History {
         self.held.as_ref().map(|diagnosis| diagnosis.cause)
     }
 
-    pub(crate) fn now(&self, state: &State) -> Diagnosis {
-        self.held.clone().unwrap_or_else(|| rules::diagnose(state.signs()))
+    /// Whether WAL fails to reach the standby, so that an empty backlog is no all-clear.
+    pub(crate) fn is_starved(&self) -> bool {
+        self.held.as_ref().is_some_and(|held| held.place == Some(Place::Supply))
     }
 
-    /// What holds the server back at the end. If nothing that has a name does, what did for the longest.
-    pub(crate) fn summary(&self, state: &State) -> Diagnosis {
-        let mut now = self.now(state);
-        let has_passed = self.latest.is_some_and(|(cause, _)| cause.stage() == Stage::None)
-            && now.cause.stage() != Stage::None;
-        now.ongoing = !has_passed && state.range.end != Some(EndReason::TargetExit);
-        let troubles = self.past.values().filter(|past| past.cause.is_trouble() && past.seconds >= LASTING);
-        let longest = troubles.max_by(|one, other| one.seconds.total_cmp(&other.seconds));
-        let lasts = now.cause.is_trouble()
-            || self.spells.last().is_some_and(|it| now.is_lagging() && it.to.since(it.from) >= EXPLAINED);
-        let mut chosen = match longest {
-            Some(longest) if !(now.ongoing && lasts) => Diagnosis { ongoing: false, ..longest.clone() },
-            _ => now,
+    /// The diagnosis in force, or else that of `signs`.
+    pub(crate) fn now(&self, signs: impl FnOnce() -> Signs) -> Diagnosis {
+        self.held.clone().unwrap_or_else(|| diagnose(signs()))
+    }
+
+    /// What holds the server back at the end. If nothing does, what did for the longest.
+    pub(crate) fn summary(&self, signs: &Signs) -> Diagnosis {
+        let mut now = self.now(|| signs.clone());
+        now.ongoing = !now.is_lagging() || self.latest.is_none_or(|(cause, _)| !cause.is_healthy());
+        let has_lasted = |past: &&Diagnosis| match past.cause {
+            Cause::ReplayFails => true,
+            // The time in which the server was down says nothing of why it lagged.
+            _ if past.place == Some(Place::Exit) => false,
+            Cause::Unknown => past.seconds >= UNNAMED_LASTING,
+            cause => cause.is_trouble() && past.seconds >= LASTING,
         };
-        // A name may have come since.
-        if let Some(busiest) = &mut chosen.signs.replay.busiest {
-            busiest.name = state.known.name_of(busiest.relation);
+        let weight = |it: &Diagnosis| (it.cause == Cause::ReplayFails, it.cause.is_trouble());
+        let troubles = self.past.values().filter(has_lasted);
+        let longest = troubles
+            .max_by(|one, other| weight(one).cmp(&weight(other)).then(one.seconds.total_cmp(&other.seconds)));
+        // Trouble that has only just lost its name is likely the end of the named one.
+        let is_new =
+            now.cause == Cause::Unknown && self.spells.last().is_none_or(|it| it.seconds < UNNAMED_LASTING);
+        let was_stopped = now.place == Some(Place::Exit) && now.cause != Cause::ReplayFails;
+        match longest {
+            Some(longest)
+                if !now.ongoing
+                    || !now.is_lagging()
+                    || was_stopped
+                    || is_new && longest.cause.is_trouble() && self.follows(longest.cause) =>
+            {
+                Diagnosis { ongoing: false, exit: now.exit.or(longest.exit), ..longest.clone() }
+            }
+            _ => now,
         }
-        if chosen.cause == Cause::PrefetchWaste {
-            let top = state.by_relation.ranked().first().map(|entry| entry.relation);
-            let top = top.or_else(|| state.unprobed.relations().max().map(|(_, relation)| relation));
-            let relation = chosen.signs.replay.wasteful.as_ref().map(|(relation, _)| *relation).or(top);
-            chosen.signs.replay.wasteful = relation.map(|relation| (relation, state.known.name_of(relation)));
-        }
-        chosen
     }
 
-    pub(crate) fn impact(&self, state: &State) -> Option<Impact> {
+    /// Whether the spell before the last had this cause.
+    fn follows(&self, cause: Cause) -> bool {
+        self.spells.iter().nth_back(1).is_some_and(|spell| spell.cause == cause)
+    }
+
+    /// `summary` is that of a trace that counts from `began`.
+    pub(crate) fn impact(
+        &self,
+        summary: &Diagnosis,
+        forecast: &Forecast,
+        began: Time,
+        clock: Clock,
+    ) -> Option<Impact> {
         let lagging = || self.spells.iter().filter(|spell| spell.lagging && spell.to > spell.from);
-        let (from, to, clock) = (lagging().next()?.from, lagging().next_back()?.to, state.known.start.clock);
-        let summary = self.summary(state);
-        let seconds = lagging().map(|spell| spell.seconds).sum();
+        let (from, to) = (lagging().next()?.from, lagging().next_back()?.to);
+        let (seconds, ongoing) =
+            (lagging().map(|spell| spell.seconds).sum(), summary.ongoing && summary.is_lagging());
         (seconds >= LASTING || summary.is_lagging()).then(|| Impact {
             from,
             to,
             start: timestamp(from, clock, 3),
             end: timestamp(to, clock, 3),
             seconds,
-            began_earlier: from <= state.spans.whole.from,
-            ongoing: summary.ongoing && summary.is_lagging(),
-            ..self.worst.at_end(state, summary.ongoing && summary.is_lagging())
+            began_earlier: from <= began,
+            ongoing,
+            ..self.worst.at_end(ongoing.then_some(&summary.signs), forecast)
         })
     }
 

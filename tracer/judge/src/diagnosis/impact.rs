@@ -1,14 +1,15 @@
 //! Keeps the worst that a lag has come to.
 
 use evidence::units::seconds;
-use evidence::{SECOND, Time, Walreceiver};
+use evidence::{Time, Walreceiver};
 
-use crate::analyzer::state::State;
-use crate::findings::{Cause, Diagnosis, Impact, Trend};
-use crate::prefetch::verdict::REAL_BACKLOG;
+use crate::findings::Forecast;
+use crate::findings::{Diagnosis, Impact};
+use crate::signs::{REAL_BACKLOG, Signs};
+use crate::vocabulary::{Trend, Upstream};
 
-/// A forecast counts once replay has been at work for this long. Before, it goes by the first burst.
-const SETTLED: u64 = 2 * SECOND;
+/// What a dropped connection would cost counts once replay has been at work for so many seconds.
+const SETTLED: f64 = 2.0;
 
 #[derive(Default)]
 pub(super) struct Worst {
@@ -26,15 +27,15 @@ impl Worst {
     }
 
     /// Looks at the step that has just ended.
-    pub(super) fn follow(&mut self, held: &Diagnosis, state: &State) {
-        let (at, stream, impact) = (state.range.step_start, &held.signs.stream, &mut self.impact);
-        let is_down = stream.wanted
-            && state.lag.walreceiver().is_some_and(|it| it != Walreceiver::Streaming || !stream.works);
+    pub(super) fn follow(&mut self, at: Time, held: &Diagnosis, forecast: &Forecast) {
+        let (Signs { stream, replay, .. }, impact) = (&held.signs, &mut self.impact);
+        let streams = forecast.walreceiver.map(|it| it == Walreceiver::Streaming);
+        let is_down = stream.wanted && streams.is_some_and(|streams| !streams || !stream.works);
         self.down_since = is_down.then(|| self.down_since.unwrap_or(at));
-        let forecast = state.forecast();
         let [behind, backlog] = [forecast.lag.behind_bytes, forecast.backlog];
         let earlier = if behind.max(backlog) < Some(REAL_BACKLOG) { [None; 2] } else { self.rising };
         self.rising = [behind.max(earlier[0]), backlog.max(earlier[1])];
+        impact.confirms_nothing = false;
         if !held.is_lagging() {
             return;
         }
@@ -44,17 +45,20 @@ impl Worst {
         impact.behind_bytes = impact.behind_bytes.max(self.rising[0]);
         impact.backlog_bytes = impact.backlog_bytes.max(self.rising[1]);
         raise(&mut impact.lag_seconds, forecast.lag.seconds);
+        let is_cut = matches!(forecast.lag.upstream, Upstream::Silent(_)) || stream.overdue > stream.dry;
         let unconfirmed = match self.down_since {
             // A walreceiver that streams after an error may confirm WAL. Its time counts only once it has failed too.
-            Some(_) if state.lag.walreceiver() == Some(Walreceiver::Streaming) => 0.0,
+            Some(_) if streams == Some(true) => 0.0,
             Some(since) => seconds(at.since(since)),
-            None if held.cause == Cause::SilentLink => stream.dry,
-            None => stream.overdue,
+            // One that is merely late confirms some WAL all the time.
+            None if is_cut => stream.dry,
+            None => stream.overdue.min(stream.dry),
         };
+        impact.confirms_nothing = unconfirmed >= 1.0 && Some(unconfirmed) >= impact.commits_hung_seconds;
         raise(&mut impact.commits_hung_seconds, Some(unconfirmed).filter(|&it| it >= 1.0));
-        if stream.wanted && state.tracker.busy_nanos >= SETTLED {
+        if stream.wanted && replay.busy >= SETTLED {
             // No walreceiver would have started before the oldest WAL here was replayed.
-            let waited = Some(state.tracker.unreplayed.seconds(at)).filter(|_| !is_down);
+            let waited = Some(replay.overdue).filter(|_| !is_down);
             if waited > impact.commits_would_hang_seconds {
                 impact.commits_would_hang_seconds = waited;
                 impact.forecast_is_lower_bound = forecast.restores_ahead != Some(0);
@@ -63,12 +67,10 @@ impl Worst {
         }
     }
 
-    /// Only the last forecast counts. What has become of the earlier ones is known.
-    pub(super) fn at_end(&self, state: &State, ongoing: bool) -> Impact {
-        let (forecast, mut impact) = (state.forecast(), self.impact.clone());
-        let applies = ongoing
-            && state.tracker.busy_nanos >= SETTLED
-            && forecast.walreceiver == Some(Walreceiver::Streaming);
+    /// Only the last forecast counts, and only if the lag is `ongoing`. What became of the earlier ones is known.
+    pub(super) fn at_end(&self, ongoing: Option<&Signs>, forecast: &Forecast) -> Impact {
+        let mut impact = self.impact.clone();
+        let applies = ongoing.is_some_and(|signs| signs.replay.busy >= SETTLED && signs.stream.works);
         if applies && forecast.drain_seconds > impact.commits_would_hang_seconds {
             (impact.commits_would_hang_seconds, impact.would_hang_is_forecast) =
                 (forecast.drain_seconds, true);

@@ -3,10 +3,10 @@
 use evidence::{Pause, RecoveryPrefetch, Server, Walreceiver};
 use serde::Serialize;
 
-use super::causes::Cure;
-use super::commands::{configure, names_query, obstacle, psql, reload};
-use super::{diagnosis, lag, notes, remedies};
-use crate::findings::{Cause, Findings, Limit, Stage, Summary, Upstream, Verdict};
+use super::{lag, notes, unnamed};
+use crate::causes::{Advised, Remedy};
+use crate::findings::{Cause, Findings, Limit, Place, Signs, Summary, Upstream, Verdict};
+use crate::words::commands::{configure, names_query, obstacle, psql, reload};
 
 /// How many of the top relations the query for names covers.
 const QUERIED_RELATIONS: usize = 5;
@@ -43,55 +43,62 @@ pub fn advice(findings: &Findings) -> Vec<Advice> {
         .ending
         .queued
         .map(|it| advise(Topic::Limit, format!("Replay has {}.", notes::queued(it)), []));
-    let prevention = findings.diagnosis.cause.row().prevention.map(|text| advise(Topic::Prevent, text, []));
+    let prevention = findings.diagnosis.cause.rule().prevention.map(|text| advise(Topic::Prevent, text, []));
     let others = [names(&findings.summary), primary(findings), queued, limit(findings), prevention];
     others.into_iter().flatten().chain(prefetch(findings)).collect()
 }
 
-fn limit(findings: &Findings) -> Option<Advice> {
-    let earlier = findings.summary.figures.limited_by;
-    let (diagnosis, ending) = (&findings.diagnosis, &findings.ending);
-    let cure = |cause: Cause, signs| match cause.row().remedy {
-        Cure::None => None,
-        Cure::Always(text) => Some((text.to_owned(), Vec::new())),
-        Cure::Depends(remedy) => Some(remedy(findings, signs)),
+fn remedy(cause: Cause, signs: &Signs, server: &Server) -> Option<Advised> {
+    let advised = match cause.rule().remedy {
+        Remedy::None => return None,
+        Remedy::Always(text) => Advised::text(text),
+        Remedy::Depends(remedy) => remedy(signs, server),
     };
+    let setting = (cause.rule().culprit)(signs).setting.filter(|_| signs.replay.pause.is_none());
+    let obstacle = setting.and_then(|setting| obstacle(server, &setting));
+    Some(Advised { text: Vec::from_iter([advised.text].into_iter().chain(obstacle)).join(" "), ..advised })
+}
+
+fn limit(findings: &Findings) -> Option<Advice> {
+    let (diagnosis, ending, earlier) =
+        (&findings.diagnosis, &findings.ending, findings.summary.figures.limited_by);
     let was_held = diagnosis.signs.replay.limit.is_some_and(|limit| Limit::HOLDS.contains(&limit));
-    let holds = diagnosis.ongoing
-        && diagnosis.is_lagging()
-        && (!was_held || diagnosis.signs.replay.limit == ending.limit);
-    let (text, commands) = match ending.limit {
-        None => {
-            let text = "The startup process has exited: recovery has ended, or the server has stopped. Its log says which.";
-            (text.to_owned(), Vec::new())
-        }
-        _ if holds && diagnosis.cause == Cause::Unknown => (remedies::next(diagnosis)?, Vec::new()),
+    let is_current =
+        diagnosis.place == Some(Place::Exit) || !was_held || diagnosis.signs.replay.limit == ending.limit;
+    let holds =
+        diagnosis.is_lagging() && is_current && (diagnosis.ongoing || diagnosis.cause == Cause::ReplayFails);
+    let next =
+        || unnamed::explain(diagnosis).next.filter(|_| diagnosis.cause == Cause::Unknown).map(Advised::text);
+    let Advised { text, commands } = match ending.limit {
+        _ if holds && diagnosis.cause == Cause::Unknown => next()?,
         _ if holds && diagnosis.cause != Cause::PrefetchWaste => {
-            let (text, commands) = cure(diagnosis.cause, &diagnosis.signs)?;
-            let setting = diagnosis::culprit(diagnosis.cause, &diagnosis.signs)
-                .setting
-                .filter(|_| diagnosis.signs.replay.pause.is_none());
-            let obstacle = setting.and_then(|setting| obstacle(&findings.server, &setting));
-            (Vec::from_iter([text].into_iter().chain(obstacle)).join(" "), commands)
+            remedy(diagnosis.cause, &diagnosis.signs, &findings.server)?
         }
-        // The comparison of the phases says as much.
-        Some(Limit::Nothing) if findings.ending.cleared_in_seconds.is_some() => return None,
-        // It has a fix of its own.
-        Some(Limit::Nothing) if diagnosis.cause == Cause::PrefetchWaste => return None,
-        Some(Limit::Nothing) if !matches!(earlier, Limit::Nothing | Limit::Unknown) => (
-            format!(
+        None if diagnosis.exit.is_some() || ending.signs.down => return None,
+        None => Advised::text(
+            "The startup process has exited: recovery has ended, or the server has stopped. Its log says which.",
+        ),
+        // The comparison of the phases says as much, and prefetch has a fix of its own.
+        Some(Limit::Nothing)
+            if ending.cleared_in_seconds.is_some() || diagnosis.cause == Cause::PrefetchWaste =>
+        {
+            return None;
+        }
+        Some(Limit::Nothing) if !matches!(earlier, Limit::Nothing | Limit::Unknown) => {
+            Advised::text(format!(
                 "None is needed now: replay was limited by {} only earlier in the trace.",
                 earlier.words().phrase
-            ),
-            Vec::new(),
-        ),
-        Some(Limit::Unknown) => (
-            remedies::next(diagnosis).or(ending.too_short.then(|| remedies::TRACE_LONGER.to_owned()))?,
-            Vec::new(),
-        ),
+            ))
+        }
+        Some(Limit::Unknown) => next().or(ending.too_short.then(|| Advised::text(unnamed::TRACE_LONGER)))?,
         // A burst of work needs no remedy.
-        Some(Limit::Cpu | Limit::Disk) if diagnosis.cause.stage() == Stage::None => return None,
-        Some(now) => cure(now.words().cause, &ending.signs)?,
+        Some(Limit::Cpu | Limit::Disk) if diagnosis.cause.is_healthy() => return None,
+        Some(Limit::Disk) if ending.signs.replay.prefetch == crate::signs::PrefetchPart::Slows => {
+            Advised::text(
+                "Replay waits for the disk. Stop prefetch's needless reads before you buy more IOPS.",
+            )
+        }
+        Some(now) => remedy(now.words().cause, &ending.signs, &findings.server)?,
     };
     Some(advise(Topic::Limit, text, commands))
 }
@@ -213,6 +220,9 @@ fn primary(findings: &Findings) -> Option<Advice> {
             (Walreceiver::Streaming, Upstream::Silent(_)) => say(
                 "The walreceiver is up, but hears nothing. If the link is dead and this standby is synchronous, commits \
                  on the primary hang. The walreceiver connects anew after wal_receiver_timeout.",
+            ),
+            (Walreceiver::Streaming, Upstream::Doubted) => say(
+                "The walreceiver is up, but WAL does not arrive. If this standby is synchronous, commits on the primary wait for it.",
             ),
             (Walreceiver::Streaming, _) if figures.replay.restore_commands_ahead > Some(0) => {
                 say("The walreceiver is up. If it drops, a new one starts once restore_command has run.")

@@ -1,52 +1,59 @@
 //! Writes the first line of a report.
 
+use evidence::Ending;
 use evidence::units::{duration, least_bytes, percent, share};
 
 use super::unprobed::{BY_PREDICTION, is_predicted};
 use super::{diagnosis, lag};
-use crate::findings::{Cause, Doubt, Finding, Findings, Harm, Limit, Upstream, Verdict};
+use crate::findings::{Cause, Finding, Findings, Harm, Limit, Place, Upstream, Verdict};
 
 pub fn headline(findings: &Findings) -> String {
-    let headline = plain(findings);
-    let judges = headline.contains("refetch ") || headline.ends_with("by prefetch");
-    headline + if judges && is_predicted(&findings.summary.figures) { BY_PREDICTION } else { "" }
+    let (found, figures) = (&findings.diagnosis, &findings.summary.figures);
+    let is_quiet =
+        matches!(figures.verdict, Verdict::Idle | Verdict::Off) || findings.finding == Finding::Unprobed;
+    let is_all = match found.cause {
+        Cause::ReplayFails => true,
+        Cause::NoWrites => is_quiet && figures.limited_by == Limit::Nothing,
+        Cause::PrefetchWaste => false,
+        _ if found.place == Some(Place::Exit) || !found.ongoing => figures.verdict != Verdict::Harmful,
+        _ => found.is_lagging(),
+    };
+    let (headline, tells_exit) = match outcome_of_change(findings) {
+        Some(outcome) => (outcome, false),
+        None if is_all => (diagnosis::title(found), found.place == Some(Place::Exit)),
+        None => (with_prefetch(findings), false),
+    };
+    headline
+        + match found.exit.filter(|_| !tells_exit) {
+            Some(Ending::Promoted) => "; then recovery ended, and the server is now a primary",
+            Some(Ending::ShutDown) => "; then the server was shut down",
+            _ => "",
+        }
 }
 
-fn plain(findings: &Findings) -> String {
-    if let Some(outcome) = outcome_of_change(findings) {
-        return outcome;
-    }
-    // The sentences below weigh prefetch, and the cases in which little is known.
-    let found = &findings.diagnosis;
-    let is_plain = match found.doubt {
-        Some(doubt) => found.ongoing && !matches!(doubt, Doubt::Unseen | Doubt::TooEarly),
-        None if found.cause == Cause::NoWrites => {
-            found.ongoing
-                && (matches!(findings.summary.figures.verdict, Verdict::Idle | Verdict::Off)
-                    || findings.finding == Finding::Unprobed)
-                && findings.summary.figures.limited_by == Limit::Nothing
-        }
-        None if !found.ongoing && findings.summary.figures.verdict == Verdict::Harmful => false,
-        None => found.cause.is_trouble() && found.cause != Cause::PrefetchWaste,
-    };
-    if is_plain {
-        return diagnosis::title(found);
-    }
+/// Marks a sentence on prefetch that rests on the model.
+fn judged(findings: &Findings, sentence: String) -> String {
+    sentence + if is_predicted(&findings.summary.figures) { BY_PREDICTION } else { "" }
+}
+
+/// What replay does, and what part prefetch has in that.
+fn with_prefetch(findings: &Findings) -> String {
     let (limit, summary) = (findings.summary.figures.limited_by, &findings.summary);
     let Some(replay) = replay(findings) else {
-        return match (findings.finding, summary.figures.verdict) {
+        let sentence = match (findings.finding, summary.figures.verdict) {
             (Finding::Harm(harm), _) => format!("Prefetch {}", waste(harm)),
-            (Finding::TooShort, _) => "The trace was too short to judge".to_owned(),
+            (Finding::TooShort, _) => return "The trace was too short to judge".to_owned(),
             (_, Verdict::Inconclusive) => without_verdict(findings),
             (_, Verdict::Off) => "Prefetch is off".to_owned(),
             (_, Verdict::Idle) => "Prefetch had nothing to fetch".to_owned(),
             _ => "Prefetch does no harm".to_owned(),
         };
+        return judged(findings, sentence);
     };
     let (upstream, at_rest) =
         (summary.figures.lag.upstream, findings.ending.limit.is_none_or(|now| now == Limit::Nothing));
     let (free, level) = (at_rest && limit == Limit::Nothing, upstream.is_level());
-    match (findings.finding, summary.figures.verdict) {
+    let sentence = match (findings.finding, summary.figures.verdict) {
         (Finding::Harm(harm), _) => match summary.hurts_now {
             Some(true) if findings.ending.limit.is_some_and(|now| harm.adds_to(now)) => {
                 "Prefetch is slowing replay".to_owned()
@@ -66,7 +73,7 @@ fn plain(findings: &Findings) -> String {
         (Finding::EarlierReads, _) if free && level && findings.ending.earlier_reads => {
             "The disk is busy with earlier reads; prefetch could not be judged".to_owned()
         }
-        (Finding::Unprobed, _) if free && level => replay,
+        (Finding::Unprobed, _) if free && level => return replay,
         (_, Verdict::Inconclusive) => format!("{replay}; prefetch could not be judged"),
         (_, Verdict::Off) => format!("{replay}; prefetch is off"),
         (_, Verdict::Helpful) => format!("{replay}, and prefetch helps"),
@@ -74,7 +81,8 @@ fn plain(findings: &Findings) -> String {
         _ if free && level => format!("{replay}, and prefetch does no harm"),
         _ if free || at_rest && upstream.starves() => format!("{replay}; prefetch is not the cause"),
         _ => format!("{replay}, not by prefetch"),
-    }
+    };
+    judged(findings, sentence)
 }
 
 /// What came of the last change of a setting, if anything.
@@ -85,8 +93,9 @@ fn outcome_of_change(findings: &Findings) -> Option<String> {
     let found = &findings.diagnosis;
     if held
         || found.ongoing
-            && found.cause.is_trouble()
-            && !matches!(findings.ending.limit, Some(Limit::Disk | Limit::Cpu))
+            && found.is_lagging()
+            && !(found.place == Some(Place::Replay)
+                && matches!(findings.ending.limit, Some(Limit::Disk | Limit::Cpu)))
         || after.figures.verdict == Verdict::Harmful
         || matches!(after.figures.lag.upstream, Upstream::Ahead(_))
     {
@@ -104,7 +113,7 @@ fn outcome_of_change(findings: &Findings) -> Option<String> {
         });
     }
     (before.figures.verdict == Verdict::Harmful && after.figures.verdict.clears())
-        .then(|| format!("Prefetch was harmful until {change}"))
+        .then(|| judged(findings, format!("Prefetch was harmful until {change}")))
 }
 
 /// What replay does, in the tense that fits the end of the trace. `None` if that is not known.
@@ -118,7 +127,7 @@ fn replay(findings: &Findings) -> Option<String> {
         }
         (Some(now), _) if named(&now) => format!("Replay is limited by {}", now.words().phrase),
         (Some(Limit::Nothing), whole) if starved || whole == Limit::Nothing => {
-            out_of_wal(figures.lag.upstream)
+            out_of_wal(figures.lag.upstream, findings.diagnosis.doubt.is_none())
         }
         (_, whole) if named(&whole) => format!("Replay was limited by {}", whole.words().phrase),
         (None, Limit::Nothing) => "Replay waited for WAL until the startup process exited".to_owned(),
@@ -126,16 +135,18 @@ fn replay(findings: &Findings) -> Option<String> {
     })
 }
 
-fn out_of_wal(upstream: Upstream) -> String {
+fn out_of_wal(upstream: Upstream, is_proved: bool) -> String {
     match upstream {
-        Upstream::Level => "Replay keeps up".to_owned(),
-        Upstream::Quiet(_) => "Replay has applied all that the primary has sent".to_owned(),
+        Upstream::Level if is_proved => "Replay keeps up".to_owned(),
+        Upstream::Level | Upstream::Quiet(_) => "Replay has applied all that the primary has sent".to_owned(),
         Upstream::Silent(seconds) => format!("The primary has sent nothing for {}", duration(seconds)),
         Upstream::Ahead(more) => {
             format!("At least {} of the primary's WAL has not arrived", least_bytes(more as f64))
         }
         Upstream::CutOff => "Replay waits for WAL, and the walreceiver is not streaming".to_owned(),
-        Upstream::NoPrimary | Upstream::Unknown => "Replay waits for WAL, and may be behind".to_owned(),
+        Upstream::NoPrimary | Upstream::Doubted | Upstream::Unknown => {
+            "Replay waits for WAL, and may be behind".to_owned()
+        }
         Upstream::Local => "Replay waits for WAL".to_owned(),
     }
 }

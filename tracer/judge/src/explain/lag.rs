@@ -89,7 +89,7 @@ pub fn lag(figures: &Figures, why: &str) -> String {
             "The primary's last message came {} ago, so the link may be dead.",
             duration(seconds)
         )),
-        Upstream::CutOff | Upstream::NoPrimary | Upstream::Unknown if drained => {
+        Upstream::CutOff | Upstream::Doubted | Upstream::NoPrimary | Upstream::Unknown if drained => {
             Some("How far the primary is ahead is not known.".to_owned())
         }
         _ => None,

@@ -76,23 +76,6 @@ impl Serialize for Causes {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::explain::causes::tests::{first_cells, page};
-
-    #[test]
-    fn the_docs_have_every_limit_and_no_other() {
-        let (classes, json, watch) = (page("classes.md"), page("json.md"), page("watch.md"));
-        let mut words = Limit::ALL.map(|limit| format!("`{}`", limit.word()));
-        words.sort();
-        let section =
-            classes.split("\n## ").find(|section| section.starts_with("What limits replay")).unwrap();
-        let mut defined = first_cells(section).split_off(1);
-        defined.sort_unstable();
-        assert_eq!(defined, words);
-        for label in Limit::ALL.map(|limit| format!("`{}`", limit.words().label)) {
-            assert!(json.contains(&label) && watch.contains(&label), "{label}");
-        }
-    }
-
     #[test]
     fn each_cause_keeps_its_key_in_the_json() {
         let json = serde_json::to_string(&Causes([1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0])).unwrap();

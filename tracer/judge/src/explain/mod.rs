@@ -2,8 +2,6 @@
 
 mod advice;
 pub mod assessment;
-mod causes;
-mod commands;
 mod diagnosis;
 mod headline;
 pub mod jobs;
@@ -11,15 +9,12 @@ mod lag;
 mod limits;
 mod missing;
 mod notes;
-mod of_replay;
-mod of_upstream;
 mod reasons;
-mod remedies;
 mod situation;
+mod unnamed;
 pub mod unprobed;
 
 pub use self::advice::{Advice, Topic, advice};
-pub use self::commands::names_query;
 pub use self::diagnosis::Explanation;
 pub use self::headline::headline;
 pub use self::lag::lag;
@@ -27,3 +22,4 @@ pub use self::missing::{Lack, Missing, missing};
 pub use self::notes::{Change, Note};
 pub use self::reasons::reasons;
 pub use self::situation::{progress, situation};
+pub use crate::words::commands::names_query;

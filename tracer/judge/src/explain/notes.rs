@@ -84,7 +84,7 @@ impl Note {
                 (Change::ProbesOff, "the probes are off, after a calm spell".to_owned())
             }
             Happening::Cause { cause, predicted } => {
-                let mut title = cause.row().title.to_owned() + if *predicted { BY_PREDICTION } else { "" };
+                let mut title = cause.rule().title.to_owned() + if *predicted { BY_PREDICTION } else { "" };
                 if !title.starts_with("WAL") {
                     title[..1].make_ascii_lowercase();
                 }
@@ -100,9 +100,9 @@ impl Note {
                 Change::OutOfWal,
                 format!("replay has run out of WAL, and the primary is {} ahead", bytes(*more as f64)),
             ),
-            Happening::Drained(Upstream::CutOff | Upstream::NoPrimary | Upstream::Silent(_)) => {
-                (Change::OutOfWal, "replay has run out of WAL, and none is streaming in".to_owned())
-            }
+            Happening::Drained(
+                Upstream::CutOff | Upstream::NoPrimary | Upstream::Silent(_) | Upstream::Doubted,
+            ) => (Change::OutOfWal, "replay has run out of WAL, and none is streaming in".to_owned()),
             Happening::Drained(_) => (Change::CaughtUp, "replay has cleared its backlog".to_owned()),
             Happening::ReadsQueued(reads) => (Change::ReadsQueued, queued(*reads)),
             Happening::WalreceiverDown(replay) => {

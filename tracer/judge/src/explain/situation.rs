@@ -4,11 +4,18 @@ use evidence::units::{bytes, duration, least_bytes, least_duration, percent, sha
 use evidence::{SECOND, Time};
 
 use super::diagnosis::{Explanation, HELD_RECEIVER};
-use crate::findings::{Cause, Findings, Goal, Impact, Limit, Progress, Stage, Summary, Verdict};
+use crate::findings::{Cause, Findings, Goal, Impact, Limit, Place, Progress, Stage, Summary, Verdict};
+use crate::signs::REAL_BACKLOG;
 
 /// The paragraph that follows the headline.
 pub fn situation(findings: &Findings, explanation: &Explanation) -> Vec<String> {
     let Some(impact) = &findings.summary.impact else { return Vec::new() };
+    // A server that is down or takes no logins need not be behind.
+    if matches!(findings.diagnosis.place, Some(Place::Exit | Place::Logins | Place::Beside))
+        && impact.behind_bytes.max(impact.backlog_bytes) < Some(REAL_BACKLOG)
+    {
+        return Vec::new();
+    }
     let held = explanation.holds_walreceiver.then(|| HELD_RECEIVER.to_owned());
     let prefetch = prefetch(findings).map(str::to_owned);
     [Some(extent(impact, findings)), commits(impact), held, prefetch].into_iter().flatten().collect()
@@ -32,7 +39,7 @@ fn extent(impact: &Impact, findings: &Findings) -> String {
             format!(", by up to {}{age} (measured)", size(behind))
         }
         (_, Some(backlog)) => format!(", by at least {}{least_age} (measured)", least_bytes(backlog as f64)),
-        _ if findings.diagnosis.cause.stage() == Stage::Start => String::new(),
+        _ if findings.diagnosis.stage == Stage::Start => String::new(),
         _ => ". How far behind the primary it got is not known".to_owned(),
     };
     let state = match (is_standby, impact.ongoing) {
@@ -66,12 +73,9 @@ fn moment(at: Time, summary: &Summary) -> String {
 
 /// A standby cannot tell whether commits need it.
 fn commits(impact: &Impact) -> Option<String> {
-    let silent = impact.commits_hung_seconds.map(|it| {
-        format!(
-            "It confirmed no WAL for at least {} (measured). Synchronous commits waited for that only if no other \
-             standby could take its place.",
-            least_duration(it)
-        )
+    let silent = impact.commits_hung_seconds.map(least_duration).map(|time| match impact.ongoing && impact.confirms_nothing {
+        true => format!("It has confirmed no WAL for at least {time} (measured). Synchronous commits hang now, unless another standby can take its place."),
+        false => format!("It confirmed no WAL for at least {time} (measured). Synchronous commits waited for that only if no other standby could take its place."),
     });
     let would = impact.commits_would_hang_seconds.filter(|&it| it >= 1.0);
     let more =
@@ -98,14 +102,18 @@ fn prefetch(findings: &Findings) -> Option<&'static str> {
     let idle = signs.replay.limit == Some(Limit::Nothing);
     let predicted = super::unprobed::is_predicted(&findings.summary.figures);
     let is_prefetch = |cause: &Cause| matches!(cause, Cause::PrefetchWaste | Cause::DoubleFetch);
-    let is_work = diagnosis.cause.stage() == Stage::Replay
-        && matches!(signs.replay.limit, Some(Limit::Disk | Limit::Cpu));
+    let is_work =
+        diagnosis.stage == Stage::Replay && matches!(signs.replay.limit, Some(Limit::Disk | Limit::Cpu));
     match findings.summary.figures.verdict {
         _ if diagnosis.also.iter().chain([&diagnosis.cause]).any(is_prefetch) => None,
         _ if idle && !signs.stream.works && diagnosis.ongoing => {
             Some("Replay is idle; prefetch is not involved.")
         }
-        _ if diagnosis.cause == Cause::Unknown || diagnosis.cause.stage() == Stage::None => None,
+        _ if matches!(diagnosis.cause, Cause::Unknown | Cause::ReplayFails | Cause::ServerDown)
+            || diagnosis.stage == Stage::None =>
+        {
+            None
+        }
         Verdict::Harmful if predicted => {
             Some("By prediction, prefetch is wasteful too, but it is not the cause.")
         }

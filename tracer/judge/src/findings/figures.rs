@@ -1,10 +1,9 @@
 //! The figures that a summary, a phase and an interval all have. `None` is what could not be measured.
 
-use evidence::archiver::Failure;
 use evidence::{Time, Walreceiver};
 use serde::Serialize;
 
-use super::{Class, Limit, Progress, Trend, Upstream, Verdict};
+use super::{Class, Lag, Limit, Progress, Trend, Verdict};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Figures {
@@ -195,24 +194,6 @@ impl Replay {
     pub fn is_drained(&self) -> bool {
         self.starved || self.trend == Some(Trend::CaughtUp)
     }
-}
-
-/// How far the standby is from its primary at the end of the span, by the primary's latest message.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Lag {
-    pub behind_bytes: Option<u64>,
-    pub unreceived_bytes: Option<u64>,
-    /// The age of the oldest commit that is not yet replayed.
-    pub seconds: Option<f64>,
-    /// That of the last one that is.
-    pub last_commit_seconds: Option<f64>,
-    pub last_heard_seconds: Option<f64>,
-    /// What the server last said of why no WAL comes, for as long as none does.
-    pub last_error: Option<String>,
-    /// What the last run of `restore_command` says of the archive, if it failed.
-    pub restore_failure: Option<Failure>,
-    #[serde(skip)]
-    pub upstream: Upstream,
 }
 
 /// Where the startup process's time went.

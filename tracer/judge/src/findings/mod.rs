@@ -3,17 +3,19 @@
 mod diagnosis;
 mod events;
 mod figures;
+mod forecast;
 mod jobs;
 mod summary;
-mod words;
 
 pub use self::diagnosis::*;
 pub use self::events::*;
 pub use self::figures::*;
+pub(crate) use self::forecast::Forecast;
 pub use self::jobs::*;
 pub use self::summary::*;
-pub use self::words::*;
-use evidence;
+pub use crate::causes::{Cause, Culprit};
+pub use crate::signs::Signs;
+pub use crate::vocabulary::*;
 use evidence::Evidence;
 
 /// The result of an analysis.

@@ -6,7 +6,8 @@ use evidence::{Clock, EndReason, Pid, Relation, Settings, Source};
 use serde::Serialize;
 
 use super::{
-    Conversion, Diagnosis, Fadvise, Figures, Impact, Iops, JobFigures, Kind, RelationDisk, Spell, Workload,
+    Conversion, Diagnosis, Fadvise, Figures, Impact, Iops, JobFigures, Kind, ReadLimit, RelationDisk, Spell,
+    Workload,
 };
 
 /// All that a report has besides its sentences.
@@ -111,13 +112,6 @@ impl Device {
     pub fn iops_cap(&self) -> Option<u64> {
         if let Some(ReadLimit::Reads(limit)) = self.tighter_limit { Some(limit) } else { None }
     }
-}
-
-/// What a cgroup lets through in a second.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum ReadLimit {
-    Reads(u64),
-    Bytes(u64),
 }
 
 /// A call that has not returned for a second or more, and is not a wait for WAL.

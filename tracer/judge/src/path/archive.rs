@@ -6,7 +6,7 @@ use evidence::archiver::{self, Failure};
 use evidence::units::seconds;
 use evidence::{Child, Lsn, Message, Outcome, Restore, SECOND, Sizes, Time, WalPage};
 
-use crate::findings::{ArchiveSigns, FailedRestore};
+use crate::signs::{ArchiveSigns, FailedRestore};
 
 /// Bounds the fetches kept,
 const MOST_FETCHES: usize = 32;

@@ -6,28 +6,14 @@ use evidence::{Lsn, Redo, SECOND, Sample, Sizes, Time, Walreceiver};
 use super::restore_time::Restores;
 use super::speed::Speed;
 use super::upstream::Announcements;
-use crate::findings::{self, Limit, Trend};
+use crate::findings::{self, Forecast, Limit, Trend};
 use crate::known::Known;
-use crate::prefetch::verdict::REAL_BACKLOG;
+use crate::signs::REAL_BACKLOG;
 use crate::spans::{RECENT, Spans};
 use crate::totals::Totals;
 
-/// The backlog, and what will become of it.
-#[derive(Clone, Debug, Default)]
-pub struct Forecast {
-    pub backlog: Option<u64>,
-    pub trend: Option<Trend>,
-    pub replay_rate: Option<f64>,
-    pub arrival_rate: Option<f64>,
-    pub drain_seconds: Option<f64>,
-    pub catch_up_seconds: Option<f64>,
-    pub restores_ahead: Option<u64>,
-    pub restore_seconds: Option<f64>,
-    pub walreceiver: Option<Walreceiver>,
-    pub lag: findings::Lag,
-    pub progress: Option<findings::Progress>,
-    pub unprobed: bool,
-}
+/// The trend is what the backlog did in this much time.
+const LATELY: u64 = 3 * SECOND;
 
 #[derive(Default)]
 pub struct Lag {
@@ -143,6 +129,23 @@ impl Lag {
         }
     }
 
+    /// Averages may still hold a burst that is over. Where they deny what the backlog has just done, that counts.
+    fn follow_positions(forecast: &mut Forecast, spans: &Spans) {
+        let rates = |span: Totals| {
+            let rate = |bytes: Option<u64>| per_second(bytes?, span.nanos);
+            rate(span.replayed_bytes).zip(rate(span.received_bytes))
+        };
+        let Some((replayed, arrived)) = rates(spans.recent(LATELY)) else { return };
+        let has_grown = rates(spans.recent(RECENT)).is_some_and(|(replayed, arrived)| arrived > replayed);
+        let is_denied = match forecast.replay_rate > forecast.arrival_rate {
+            true => has_grown && arrived > replayed,
+            false => replayed > arrived,
+        };
+        if is_denied {
+            (forecast.replay_rate, forecast.arrival_rate) = (Some(replayed), Some(arrived));
+        }
+    }
+
     pub fn forecast(&self, spans: &Spans) -> Forecast {
         let (latest, recent) = (&spans.latest, spans.recent(RECENT));
         let mut forecast = Forecast {
@@ -178,6 +181,7 @@ impl Lag {
             let streaming = forecast.walreceiver == Some(Walreceiver::Streaming);
             let by_archive = forecast.drain_seconds.filter(|_| !streaming && restoring > Some(0.0));
             forecast.replay_rate = by_archive.map(|seconds| backlog as f64 / seconds).or(rate);
+            Self::follow_positions(&mut forecast, spans);
             let net = forecast.replay_rate.unwrap_or(0.0) - forecast.arrival_rate.unwrap_or(0.0);
             forecast.catch_up_seconds = (net > 0.0).then(|| backlog as f64 / net);
             forecast.trend = Some(if net > 0.0 { Trend::Shrinking } else { Trend::Growing });

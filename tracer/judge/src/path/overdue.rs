@@ -26,6 +26,11 @@ impl Overdue {
         }
     }
 
+    /// In how many steps WAL has come since the oldest.
+    pub fn arrivals(&self) -> usize {
+        self.marks.len()
+    }
+
     /// The oldest has waited at least this long.
     pub fn seconds(&self, at: Time) -> f64 {
         self.marks.front().map_or(0.0, |(since, _)| seconds(at.since(*since)))

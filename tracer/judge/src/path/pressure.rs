@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use evidence::units::share;
 use evidence::{CpuQuota, MemoryLimit, SECOND, Sample, Time};
 
-use crate::findings::MemorySigns;
+use crate::signs::MemorySigns;
 use crate::totals::Totals;
 
 /// The quota is judged on this much time,

@@ -8,6 +8,7 @@ use evidence::{Call, CallInProgress, CpuTimes, Glimpse, Operation, Sample, Sysca
 use pg::wait_event;
 
 use crate::findings::{Limit, SyscallTime, WaitTime};
+use crate::signs;
 use crate::totals::{Budget, Chore, Totals};
 
 /// Without CPU times, a file call that takes this long is taken to have waited for the disk.
@@ -303,6 +304,24 @@ impl Stopwatch {
             budget[Limit::Unknown] = step.nanos - budget[Limit::Cpu];
         }
         step.budget = budget;
+    }
+
+    /// A call's name and wait event say what it would wait for, and the process's state may know better.
+    pub fn correct(activity: Option<&signs::Activity>, step: &mut Totals) {
+        let budget = &mut step.budget;
+        if activity.is_some_and(|it| it.halt().is_some()) {
+            [Limit::Nothing, Limit::Disk, Limit::RestoreCommand]
+                .into_iter()
+                .for_each(|it| budget.rebook(it, Limit::Unknown));
+        } else if activity.is_some_and(signs::Activity::waits_off_disk) {
+            budget.rebook(Limit::Disk, Limit::Unknown);
+        } else if activity.is_some_and(|it| it.last.state == 'R' && it.queued >= signs::MOST) {
+            // It has been woken, and is in its call until it gets a CPU.
+            [Limit::Nothing, Limit::Disk, Limit::Unknown]
+                .into_iter()
+                .for_each(|it| budget.rebook(it, Limit::Cpu));
+            budget.asleep = 0;
+        }
     }
 
     /// Counts the CPU time since the last reading, and returns the step's share of it.

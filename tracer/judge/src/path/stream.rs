@@ -3,10 +3,11 @@
 use std::collections::VecDeque;
 
 use evidence::units::{per_second, seconds, share};
-use evidence::{Lsn, Message, Occupation, SECOND, Sample, Time, Walreceiver};
+use evidence::{Lsn, Occupation, SECOND, Sample, Time, Walreceiver};
 
+use super::clocks::Clocks;
 use super::overdue::Overdue;
-use crate::findings::{Repeated, StreamSigns};
+use crate::signs::{LASTING, Said, StreamSigns};
 
 /// Shares and rates are of this much time.
 const WINDOW: u64 = 4 * SECOND;
@@ -26,28 +27,32 @@ pub struct Stream {
     streaming_since: Option<Time>,
     occupation: Option<(Occupation, Time)>,
     pub unreceived: Overdue,
-    pub failure: Option<Repeated>,
-}
-
-impl Repeated {
-    /// Adds a message to those before it, if it says the same.
-    pub fn after(earlier: Option<Self>, message: &Message) -> Self {
-        let times = earlier.filter(|it| it.message.phrases == message.phrases).map_or(0, |it| it.times);
-        Self { message: message.clone(), times: times + 1 }
-    }
+    /// The WAL that SQL has shown on the primary, and that no message has announced.
+    unannounced: Overdue,
+    /// When the last message came, if the upstream had then sent all that it had.
+    level_at: Option<Time>,
+    pub(crate) clocks: Clocks,
+    pub failure: Option<Said>,
 }
 
 impl Stream {
-    pub fn follow(&mut self, at: Time, sample: &Sample) {
+    /// `asked` is the primary's end of WAL by SQL.
+    pub fn follow(&mut self, at: Time, sample: &Sample, asked: Option<Lsn>) {
         let streams = sample.walreceiver == Some(Walreceiver::Streaming);
         self.streaming_since = streams.then(|| self.streaming_since.unwrap_or(at));
         if let Some(since) = self.streaming_since {
-            self.failure.take_if(|it| at.since(since.max(it.message.at)) >= RECOVERED);
+            self.failure.take_if(|it| at.since(since.max(it.at)) >= RECOVERED);
         }
         let same = self.occupation.filter(|(earlier, _)| Some(*earlier) == sample.receiver_in);
         self.occupation = same.or(sample.receiver_in.map(|occupation| (occupation, at)));
         let ends = sample.received.zip(sample.primary.map(|message| message.wal_end));
-        self.unreceived.follow(at, ends.map(|(received, announced)| (announced, received)));
+        self.unreceived.follow(
+            at,
+            ends.map(|(received, announced)| (announced.max(asked.unwrap_or_default()), received)),
+        );
+        self.unannounced.follow(at, asked.zip(ends.map(|(received, announced)| announced.max(received))));
+        self.level_at =
+            sample.primary.filter(|it| Some(it.wal_end) <= sample.received).map(|it| it.received_at);
         self.moments.retain(|moment| at.since(moment.at) < WINDOW);
         self.moments.push_back(Moment { at, occupation: sample.receiver_in, ends });
     }
@@ -68,7 +73,16 @@ impl Stream {
                 per_second(end(after).since(end(before)), now.since(then))
             })
         };
+        let (delay, clock_ahead, unannounced) =
+            (self.clocks.delay(at), self.clocks.ahead(), self.unannounced.seconds(at));
+        let is_prompt = delay.is_none() && clock_ahead.is_none_or(|ahead| ahead > 0.0);
+        let has_denied = self.level_at.is_some_and(|heard| unannounced - seconds(at.since(heard)) >= LASTING);
         StreamSigns {
+            unannounced: is_prompt && has_denied,
+            stale_commits: self.clocks.stale_commits(),
+            may_lag: self.clocks.is_suspect(),
+            delay,
+            clock_ahead,
             works: self.streaming_since.is_some() && self.failure.is_none(),
             overdue,
             bytes_per_second: rate(|(received, _)| received),

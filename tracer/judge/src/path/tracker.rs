@@ -7,17 +7,20 @@ use evidence::{
     Look, Lsn, Message, Outcome, RecordKind, Relation, Restore, SECOND, Sample, Speaker, Start, Time,
     WalAhead, WalPage, Walreceiver,
 };
-use pg::phrases::{self, Meaning};
+use pg::phrases::Meaning;
 
-use super::LASTING;
 use super::archive::Archive;
-use super::backlog::{Forecast, Lag};
+use super::backlog::Lag;
 use super::overdue::Overdue;
 use super::pressure::Pressure;
+use super::processes::Processes;
 use super::progress::Recovery;
 use super::stream::Stream;
-use crate::findings::{Repeated, Upstream};
+use super::takers::Takers;
+use crate::findings::Forecast;
+use crate::findings::Upstream;
 use crate::known::Known;
+use crate::signs::{LASTING, Said};
 use crate::spans::Spans;
 use crate::totals::{Chore, Totals};
 
@@ -36,6 +39,8 @@ pub struct Tracker {
     pub stream: Stream,
     pub archive: Archive,
     pub pressure: Pressure,
+    pub(crate) processes: Processes,
+    pub(crate) takers: Takers,
     recovery: Recovery,
     pub unreplayed: Overdue,
     /// Where replay is, and since when.
@@ -52,9 +57,11 @@ pub struct Tracker {
     pub busy_nanos: u64,
     /// Whether it has copied files since it last moved.
     pub copied: bool,
-    pub complaint: Option<Repeated>,
+    pub complaint: Option<Said>,
     /// Its last word of a timeline that it cannot follow, since it last moved.
-    pub diverged: Option<Repeated>,
+    pub diverged: Option<Said>,
+    /// The error that ends it.
+    pub fatal: Option<String>,
     look: Option<(Time, Box<Look>)>,
     samples: VecDeque<WalAhead>,
 }
@@ -65,13 +72,17 @@ impl Tracker {
     }
 
     pub fn hear(&mut self, message: &Message) {
-        let place = match (message.speaker, phrases::meaning(&message.phrases)) {
+        let said = Said::of(message);
+        if said.speaker == Speaker::Startup && said.failure {
+            self.fatal = Some(said.text.clone());
+        }
+        let place = match (said.speaker, said.meaning) {
             (Speaker::Command, _) => return self.archive.message = Some(message.clone()),
             (Speaker::Walreceiver, _) => &mut self.stream.failure,
             (Speaker::Startup, Some(Meaning::Diverged)) => &mut self.diverged,
             (Speaker::Startup, _) => &mut self.complaint,
         };
-        *place = Some(Repeated::after(place.take(), message));
+        *place = Some(said.after(place.take()));
     }
 
     pub fn close_step(
@@ -90,9 +101,12 @@ impl Tracker {
         if step.probed_nanos() == 0 {
             self.infer_fetch(at, sample, known);
         }
+        // A commit that has waited on this side says nothing of the upstream.
+        let is_level = self.unreplayed.seconds(at).max(self.stream.unreceived.seconds(at)) < LASTING / 2.0;
+        self.stream.clocks.follow(at, sample.primary, sample.last_commit, is_level);
         self.follow_replay(at, sample);
         self.follow_writes(at, sample);
-        self.stream.follow(at, sample);
+        self.stream.follow(at, sample, lag.announcements.answer(at));
         self.pressure.follow(at, sample);
         self.archive.follow(sample.child.as_ref());
         if sample.walreceiver == Some(Walreceiver::Streaming) && self.stream.failure.is_none() {
@@ -101,6 +115,9 @@ impl Tracker {
         }
         if let Some(look) = &sample.look {
             self.archive.measure(at, look.fetched_bytes);
+            if let Some(usage) = &look.usage {
+                self.takers.learn(at, usage);
+            }
             self.recovery.pace.learn(&look.milestones);
             self.recovery.bounds = look.bounds.or(self.recovery.bounds);
             if self.look(at).is_none() {
@@ -140,7 +157,7 @@ impl Tracker {
         };
         // A complaint comes just after the last record before it has been replayed.
         let (_, since) = self.standing.replace((replayed, at)).unwrap_or((replayed, self.began));
-        let is_old = |it: &mut Repeated| it.message.at < since || at.since(it.message.at) > SECOND;
+        let is_old = |it: &mut Said| it.at < since || at.since(it.at) > SECOND;
         self.complaint.take_if(is_old);
         self.diverged.take_if(is_old);
         self.copied = false;
@@ -159,7 +176,10 @@ impl Tracker {
         let committed = if sample.redo.is_some() { commit.is_some() } else { grown > 0 };
         if is_first {
             let heard = sample.primary.map(|message| message.received_at);
-            self.wrote = Some(sample.last_commit.into_iter().chain(heard).fold(at, Time::min));
+            let ahead = self.stream.clocks.ahead().unwrap_or(0.0);
+            let committed =
+                sample.last_commit.map(|time| Time(time.0.saturating_add_signed((-ahead * 1e9) as i64)));
+            self.wrote = Some(committed.into_iter().chain(heard).fold(at, Time::min));
         } else if committed || grown >= IDLE_BYTES {
             self.wrote = Some(at);
         }
@@ -195,13 +215,16 @@ impl Tracker {
     /// Adds the ages, the last error and the progress. `sample` is the last one, if it is fresh.
     pub fn add_to(&self, forecast: &mut Forecast, sample: Option<&Sample>, at: Time) {
         let failure = self.stream.failure.as_ref().or(self.diverged.as_ref());
-        let complaint = self.complaint.as_ref().filter(|it| it.message.failure || self.is_damaged(at));
-        let said = failure.or(complaint).map(|it| it.message.text.clone());
+        let complaint = self.complaint.as_ref().filter(|it| it.failure || self.is_damaged(at));
+        let said = failure.or(complaint).map(|it| it.text.clone());
         forecast.lag.last_error = said.or_else(|| self.archive.last_error());
         forecast.lag.restore_failure = self.archive.failure();
         forecast.progress.clone_from(&self.recovery.progress);
         let Some(sample) = sample else { return };
-        let age = |time: Time| seconds(at.since(time));
+        let ahead = self.stream.clocks.ahead();
+        let there = Time(at.0.saturating_add_signed((ahead.unwrap_or(0.0) * 1e9) as i64));
+        let age = |time: Time| seconds(there.since(time));
+        forecast.lag.clock_ahead_seconds = ahead;
         forecast.lag.last_commit_seconds = sample.last_commit.map(age);
         let unreplayed = if self.busy_nanos > 0 { self.unreplayed.seconds(at) } else { 0.0 };
         let waited = unreplayed.max(self.stream.unreceived.seconds(at));
@@ -211,8 +234,10 @@ impl Tracker {
         let is_level =
             matches!(forecast.lag.upstream, Upstream::Level | Upstream::Quiet(_) | Upstream::Ahead(_));
         // What was waiting when the trace began may be of any age.
-        let is_young = waited < LASTING && (waited < age(self.began) || forecast.lag.behind_bytes == Some(0));
+        let is_young = waited < LASTING
+            && (waited < seconds(at.since(self.began)) || forecast.lag.behind_bytes == Some(0));
         forecast.lag.seconds = match next {
+            _ if let Some(stale) = self.stream.clocks.stale_commits() => Some(stale + waited),
             _ if forecast.lag.behind_bytes == Some(0)
                 && !matches!(forecast.lag.upstream, Upstream::Silent(_)) =>
             {

@@ -5,9 +5,9 @@ use evidence::{Lsn, SECOND, Sample, Time, Walreceiver};
 
 use crate::findings::{Lag, Upstream};
 use crate::known::Known;
+use crate::signs::REAL_BACKLOG;
 
-/// The primary is ahead if so many bytes have not arrived, or if any have not after [`IN_TRANSIT`].
-const FAR_AHEAD: u64 = 1 << 20;
+/// The primary is ahead if much has not arrived, or if any has not after this long.
 const IN_TRANSIT: u64 = SECOND;
 /// A message older than this does not show how things stand.
 const STALE: u64 = 5 * SECOND;
@@ -28,8 +28,13 @@ pub struct Announcements {
 }
 
 impl Announcements {
+    /// The last answer of SQL, if it still holds.
+    pub fn answer(&self, at: Time) -> Option<Lsn> {
+        self.asked.filter(|(then, _)| at.since(*then) <= ASKED_FOR).map(|(_, lsn)| lsn)
+    }
+
     pub fn lag(&mut self, at: Time, sample: &Sample, known: &Known) -> Lag {
-        let asked = self.asked.filter(|(then, _)| at.since(*then) <= ASKED_FOR).map(|(_, lsn)| lsn);
+        let asked = self.answer(at);
         let Some((message, received)) = sample.primary.zip(sample.received) else {
             *self = Self { asked: self.asked, ..Self::default() };
             let upstream = match (sample.walreceiver, known.has_primary()) {
@@ -46,7 +51,7 @@ impl Announcements {
         if let Some((_, due)) = self.next.take_if(|(since, _)| at.since(*since) >= IN_TRANSIT) {
             self.due = due;
         }
-        self.next.get_or_insert((at, message.wal_end));
+        self.next.get_or_insert((at, message.wal_end.max(asked.unwrap_or_default())));
         let wal_end = message.wal_end.max(self.due).max(received).max(asked.unwrap_or_default());
         let timeout =
             u64::from(known.setup.wal_receiver_timeout.unwrap_or(DEFAULT_TIMEOUT_MILLIS)) * (SECOND / 1000);
@@ -56,7 +61,7 @@ impl Announcements {
             unreceived_bytes: Some(unreceived),
             last_heard_seconds: Some(seconds(silence)),
             upstream: match () {
-                () if unreceived >= FAR_AHEAD || received < self.due => Upstream::Ahead(unreceived),
+                () if unreceived >= REAL_BACKLOG || received < self.due => Upstream::Ahead(unreceived),
                 () if timeout > 0 && silence > timeout / 2 + ANSWER.min(timeout / 4) => {
                     Upstream::Silent(seconds(silence))
                 }

@@ -9,6 +9,7 @@ use super::classify::Fate;
 use super::readahead::{PageCache, Readahead, Stream};
 use super::runs::Runs;
 use super::verdict::converted;
+use crate::findings::Class;
 use crate::totals::Counts;
 
 /// Bounds memory, at about 5 MiB. When it is reached, the less active half is merged into [`Relations::rest`].
@@ -210,5 +211,22 @@ fn count_disk(counts: &mut Counts, call: &Call, reads: u64, readahead: Option<Re
             counts.disk_bytes += u64::from(bytes);
             counts.unmodelled += u64::from(bytes > 0 && readahead.is_none());
         }
+    }
+}
+
+impl Counts {
+    #[inline]
+    pub fn decide(&mut self, fate: &Fate) {
+        let bytes = u64::from(fate.call.disk_bytes.unwrap_or(0));
+        self.classes[fate.class as usize] += 1;
+        if fate.redundant {
+            self.redundant += 1;
+            self.redundant_nanos = self.redundant_nanos.saturating_add(fate.call.nanos);
+        }
+        if fate.wasted {
+            self.wasted_reads += 1;
+            self.wasted_bytes += bytes;
+        }
+        self.used_reads += u64::from(fate.class == Class::Used && bytes > 0);
     }
 }

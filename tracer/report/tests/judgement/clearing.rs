@@ -104,7 +104,7 @@ fn reads_from_before_the_trace_keep_prefetch_from_being_cleared() {
         script.wait(11, WAL_STREAM, backlog / 11, 0);
         let report = script.report();
         assert_eq!(report.figures.verdict, verdict, "{limit:?} {served:?} {wait:?}");
-        let cleared = ["no harm", "not by prefetch", "looks idle", "is not the cause"]
+        let cleared = ["no harm", "not by prefetch", "nothing new", "is not the cause"]
             .iter()
             .any(|it| words(&report).contains(it));
         assert_eq!(cleared, verdict == Verdict::Idle, "{}", report.headline);

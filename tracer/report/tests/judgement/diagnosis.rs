@@ -48,9 +48,13 @@ fn the_error_of_the_walreceiver_decides_and_an_unknown_one_is_only_quoted() {
         (connect("fe_sendauth: no password supplied"), Cause::LoginRefused),
         (connect("FATAL:  could not write init file: No space left on device"), Cause::Unknown),
         ("ERROR:  can no longer access replication slot \"a\"".to_owned(), Cause::SlotMissing),
-        ("ERROR:  replication slot \"a\" is active for PID 7".to_owned(), Cause::Unknown),
+        ("ERROR:  replication slot \"a\" is active for PID 7".to_owned(), Cause::SlotInUse),
         ("terminating walreceiver due to timeout".to_owned(), Cause::SilentLink),
-        ("database system identifier differs between the primary and standby".to_owned(), Cause::Unknown),
+        (
+            "database system identifier differs between the primary and standby".to_owned(),
+            Cause::WrongPrimary,
+        ),
+        ("could not send data to WAL stream: out of memory".to_owned(), Cause::Unknown),
     ] {
         let mut script = cut_off(true);
         // Both are part of every attempt.

@@ -1,11 +1,15 @@
 //! Each cause of a lag, on a real server. The trace has to name it without SQL, and so has its recording.
 
 mod archive;
+mod exits;
+mod processes;
 mod recovery;
 mod replay;
+mod sources;
 mod stream;
 
 use std::fs;
+use std::process::{Child, Command, Stdio};
 
 use anyhow::Result;
 use serde_json::Value;
@@ -32,6 +36,39 @@ fn filler(mebibytes: u32) -> String {
     format!(
         "select count(pg_logical_emit_message(true, 'x', repeat('x', 8000))) from generate_series(1, {mebibytes} * 130)"
     )
+}
+
+fn reconfigure(pair: &Pair, settings: Settings) -> Result<()> {
+    pair.standby.configure(settings)?;
+    pair.standby.reload()
+}
+
+/// A process that runs until this is dropped.
+struct Running(Child);
+
+impl Running {
+    fn start(command: &mut Command) -> Result<Self> {
+        Ok(Self(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?))
+    }
+
+    /// Runs a statement on the primary twenty times a second.
+    fn writer(pair: &Pair, statement: &str) -> Result<Self> {
+        let script = pair.root().join("writer.sql");
+        fs::write(&script, format!("{statement};\n"))?;
+        Self::start(
+            pair.primary
+                .client("pgbench")
+                .args(["--no-vacuum", "--time=900", "--rate=20", "--file"])
+                .arg(script),
+        )
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
 }
 
 /// A recorded trace of the standby.
@@ -80,7 +117,10 @@ impl Found {
     fn of(pair: &Pair, traced: Traced, cause: &str) -> Result<Self> {
         let (summary, recording) = (traced.summary(), pair.root().join("case.fadvise"));
         assert_eq!(summary["diagnosis"]["cause"], cause, "{summary}");
-        assert_eq!(traced.status, Some(if summary["diagnosis"]["stage"] == "none" { 0 } else { 3 }));
+        assert_eq!(
+            traced.status,
+            Some(if ["none", "no_writes", "promoted"].contains(&cause) { 0 } else { 3 })
+        );
         assert_eq!(report(&recording, &["--format=json"])?.summary(), summary);
         println!("{}", report(&recording, &[])?.stdout);
         let kept = format!("{}/tests/data/causes/{cause}.fadvise", env!("CARGO_MANIFEST_DIR"));

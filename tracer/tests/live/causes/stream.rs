@@ -4,18 +4,12 @@ use std::fs;
 use std::process::Command;
 
 use anyhow::Result;
-use rustix::process::Signal;
-use xtask::cluster::{Link, Pair, Settings, Shutdown};
+use xtask::cluster::{Link, Pair, Shutdown};
 use xtask::process::{Run, wait_for};
 use xtask::versions::{ALL, each, one};
 
-use super::{Case, EAGER, SWITCH, UPDATE, diagnose, filler, small_pair};
-use crate::support::{postgres, real, signal};
-
-fn reconfigure(pair: &Pair, settings: Settings) -> Result<()> {
-    pair.standby.configure(settings)?;
-    pair.standby.reload()
-}
+use super::{Case, EAGER, SWITCH, UPDATE, diagnose, filler, reconfigure, small_pair};
+use crate::support::{postgres, real};
 
 fn lose_segments(pair: &Pair) -> Result<()> {
     pair.standby.stop(Shutdown::Fast)?;
@@ -221,12 +215,9 @@ fn a_slow_link_a_dead_one_and_an_idle_primary_are_told_apart() -> Result<()> {
 }
 
 #[test]
-fn full_a_connection_that_hangs_and_a_stopped_walreceiver_are_not_mistaken() -> Result<()> {
+fn full_a_connection_that_hangs_is_named() -> Result<()> {
     let pair = small_pair(postgres(17)?, &[])?;
-    let (case, receiver) = (Case::open(&pair)?, pair.standby.walreceiver_pid()?);
-    signal(receiver, Signal::STOP)?;
-    case.await_with("unknown", |it| it["evidence"].to_string().contains("is stopped"))?;
-    signal(receiver, Signal::CONT)?;
+    let case = Case::open(&pair)?;
     let link = Link::new(&pair)?;
     link.set_rate(0);
     reconfigure(&pair, &[("primary_conninfo", &link.conninfo)])?;

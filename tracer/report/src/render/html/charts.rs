@@ -103,7 +103,7 @@ impl Charts<'_> {
         let spells = || self.report.spells.iter().filter(|spell| spell.stage != Stage::None);
         let mut chart = Chart::default();
         for stage in Stage::ALL {
-            let seen = |cause: &Cause| cause.stage() == stage && spells().any(|spell| spell.cause == *cause);
+            let seen = |cause: &Cause| spells().any(|spell| (spell.stage, spell.cause) == (stage, *cause));
             let causes = Vec::from_iter(Cause::ALL.into_iter().filter(seen).map(Cause::word)).join(", ");
             chart.keys.extend(
                 (!causes.is_empty())

@@ -1,5 +1,9 @@
 //! The fixed vocabulary of a report. Each word is part of the JSON and of the metrics, and stays.
 
+use std::fmt;
+
+use evidence::archiver::Failure;
+use evidence::units::{bytes, count};
 use serde::{Serialize, Serializer};
 
 /// Declares an enum whose variants are written as the given words.
@@ -65,7 +69,7 @@ impl Verdict {
     }
 }
 
-/// What replay's time goes to. `explain::causes` has the words for each.
+/// What replay's time goes to. `explain::limits` has the words for each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Limit {
     Disk,
@@ -112,46 +116,27 @@ words! {
     }
 }
 
-/// Declares [`Cause`], with the stage of each.
-macro_rules! causes {
-    ($($stage:ident: $($cause:ident = $word:literal),*;)*) => {
-        words! {
-            /// The root cause of a lag. `explain::causes` has the sentences for each.
-            Cause { $($($cause = $word,)*)* }
-        }
-
-        impl Cause {
-            pub fn stage(self) -> Stage {
-                match self { $($(Self::$cause)|* => Stage::$stage,)* }
-            }
-        }
-    };
-}
-
-causes! {
-    None: None = "none", NoWrites = "no_writes";
-    Stream: PrimaryUnreachable = "primary_unreachable", LoginRefused = "login_refused", SlotMissing = "slot_missing",
-        WalRemoved = "wal_removed", TimelineDiverged = "timeline_diverged", SlowTransfer = "slow_transfer",
-        SilentLink = "silent_link";
-    Receive: SlowWalDisk = "slow_wal_disk", DiskFull = "disk_full";
-    Archive: RestoreSlow = "restore_slow", RestoreFailing = "restore_failing", RestoreHung = "restore_hung",
-        DoubleFetch = "double_fetch";
-    Replay: InvalidWal = "invalid_wal", PrefetchWaste = "prefetch_waste", DiskReads = "disk_reads",
-        DiskWrites = "disk_writes", MemoryLimit = "memory_limit", Cpu = "cpu", CpuQuota = "cpu_quota",
-        RecoveryConflict = "recovery_conflict", WaitingForProcess = "waiting_for_process",
-        WaitingForCheckpointer = "waiting_for_checkpointer", CopyingDatabase = "copying_database",
-        ApplyDelay = "apply_delay", Pause = "pause", ParameterMismatch = "parameter_mismatch",
-        RecoveryTarget = "recovery_target";
-    Start: SyncingFiles = "syncing_files", RemovingFiles = "removing_files", BackupNotEnded = "backup_not_ended";
-    Finish: FinalCheckpoint = "final_checkpoint", RecoveryEndCommand = "recovery_end_command";
-    Unknown: Unknown = "unknown";
-}
-
-impl Cause {
-    /// Whether it names something that holds the server back.
-    pub fn is_trouble(self) -> bool {
-        !matches!(self.stage(), Stage::None | Stage::Unknown)
+words! {
+    /// Where trouble lies, whether or not its cause has a name.
+    Place {
+        /// The startup process is gone.
+        Exit = "server",
+        /// WAL waits for replay.
+        Replay = "unreplayed",
+        /// WAL does not arrive, or does so too slowly.
+        Supply = "unreceived",
+        Logins = "logins",
+        /// A process that replay will need cannot run, although no queue shows that yet.
+        Beside = "beside",
     }
+}
+
+/// Why health is not proved, although no trouble is seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Doubt {
+    /// The source does not show the server's state.
+    Unseen,
+    TooEarly,
 }
 
 /// Where a recovery is going.
@@ -198,6 +183,8 @@ pub enum Upstream {
     Silent(f64),
     /// It has said that it has so many bytes more.
     Ahead(u64),
+    /// Its last message says that it has no more, but the diagnosis shows that WAL does not arrive.
+    Doubted,
     /// The standby is set to stream, and does not.
     CutOff,
     /// It is not set to stream.
@@ -216,6 +203,42 @@ impl Upstream {
 
     /// Whether WAL is kept from the standby, or may well be.
     pub fn starves(self) -> bool {
-        matches!(self, Self::Ahead(_) | Self::Silent(_) | Self::CutOff | Self::NoPrimary)
+        matches!(self, Self::Ahead(_) | Self::Silent(_) | Self::Doubted | Self::CutOff | Self::NoPrimary)
+    }
+}
+
+/// How far the standby is from its primary at the end of the span, by the primary's latest message.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Lag {
+    pub behind_bytes: Option<u64>,
+    pub unreceived_bytes: Option<u64>,
+    /// The age of the oldest commit that is not yet replayed.
+    pub seconds: Option<f64>,
+    /// That of the last one that is.
+    pub last_commit_seconds: Option<f64>,
+    pub last_heard_seconds: Option<f64>,
+    /// What the server last said of why no WAL comes, for as long as none does.
+    pub last_error: Option<String>,
+    /// What the last run of `restore_command` says of the archive, if it failed.
+    pub restore_failure: Option<Failure>,
+    /// By how much the upstream's clock is ahead of this host's, if they differ by seconds. The ages here allow for that.
+    pub clock_ahead_seconds: Option<f64>,
+    #[serde(skip)]
+    pub upstream: Upstream,
+}
+
+/// What a cgroup lets through in a second.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ReadLimit {
+    Reads(u64),
+    Bytes(u64),
+}
+
+impl fmt::Display for ReadLimit {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match *self {
+            Self::Reads(limit) => write!(out, "{} reads a second", count(limit)),
+            Self::Bytes(limit) => write!(out, "{}/s", bytes(limit as f64)),
+        }
     }
 }

@@ -27,7 +27,7 @@ fn program(server: &Server, name: &str) -> String {
 
 /// Runs `statements`, which hold nothing that a shell would expand. `None` without a socket, since psql's default may
 /// lead to another server.
-pub(super) fn psql(server: &Server, statements: &[&str]) -> Option<String> {
+pub(crate) fn psql(server: &Server, statements: &[&str]) -> Option<String> {
     let (folder, port) = server.socket_directory.as_ref().zip(server.port)?;
     let mut command = format!("{} -X -h {} -p {port}", program(server, "psql"), shell(folder));
     if server.owner.as_ref().is_some_and(|owner| owner != "postgres") {
@@ -37,7 +37,7 @@ pub(super) fn psql(server: &Server, statements: &[&str]) -> Option<String> {
 }
 
 /// Why neither a line in `postgresql.auto.conf` nor `ALTER SYSTEM` would change a setting.
-pub(super) fn obstacle(server: &Server, setting: &str) -> Option<String> {
+pub(crate) fn obstacle(server: &Server, setting: &str) -> Option<String> {
     if server.command_line.iter().any(|fixed| fixed == setting) {
         Some(format!(
             "{setting} is set on the server's command line, which overrides its files and which pg_ctl restart keeps. \
@@ -51,13 +51,13 @@ pub(super) fn obstacle(server: &Server, setting: &str) -> Option<String> {
 }
 
 /// Appends `name=value` lines to `postgresql.auto.conf`, whose last line may lack its end. It needs no login.
-pub(super) fn configure(server: &Server, lines: &[String]) -> Option<String> {
+pub(crate) fn configure(server: &Server, lines: &[String]) -> Option<String> {
     let file = shell(&format!("{}/postgresql.auto.conf", server.data_directory.as_ref()?));
     let lines = Vec::from_iter(lines.iter().map(|line| shell(line))).join(" ");
     Some(format!("printf '\\n%s\\n' {lines} | {} tee -a {file}", as_owner(server)))
 }
 
-pub(super) fn reload(server: &Server) -> Option<String> {
+pub(crate) fn reload(server: &Server) -> Option<String> {
     Some(format!("{} reload -D {}", program(server, "pg_ctl"), shell(server.data_directory.as_ref()?)))
 }
 

@@ -1,0 +1,86 @@
+//! A signal or a debugger has stopped the startup process, the walreceiver, the checkpointer or the postmaster, or
+//! its cgroup is frozen. The stage is that of the process.
+//!
+//! What to do: Find out who stopped it. Then let it go on with the printed command, or thaw its cgroup.
+
+use evidence::{Role, Server};
+
+use super::Cause;
+use super::rule::{Advised, Culprit, Fit, Remedy, Rule};
+use crate::signs::{Halt, LASTING, Signs};
+use crate::vocabulary::{Place, Stage};
+use crate::words::{process, replay};
+
+pub(super) const RULE: Rule = Rule {
+    stage: Stage::Replay,
+    title: "A process on the WAL's way is stopped",
+    particular: |signs| {
+        halted(signs).map(|it| {
+            format!("{} is {}", process::name(it.role), if it.last.frozen { "frozen" } else { "stopped" })
+        })
+    },
+    phrase: "a process that was stopped",
+    fit,
+    refines: &[
+        Cause::SilentLink,
+        Cause::SlowTransfer,
+        Cause::SlowWalDisk,
+        Cause::PrimaryUnreachable,
+        Cause::ProcessBlocked,
+    ],
+    evidence,
+    remedy: Remedy::Depends(remedy),
+    culprit: |signs| Culprit { pid: halted(signs).map(|it| it.pid), ..Culprit::default() },
+    ..Rule::BASE
+};
+
+fn fit(signs: &Signs) -> Option<Fit> {
+    Some(match halted(signs)?.role {
+        Role::Startup => Fit::whole(Place::Replay),
+        Role::Walreceiver => Fit::whole(Place::Supply).at(Stage::Receive),
+        // It may hold what replay waits for, and only the postmaster starts a walreceiver.
+        Role::Checkpointer if signs.replay.behind && signs.replay.still >= LASTING => {
+            Fit::part(Place::Replay, 0.2)
+        }
+        Role::Checkpointer => Fit::whole(Place::Beside),
+        Role::Postmaster if signs.is_cut_off() && signs.stream.wanted => {
+            Fit::whole(Place::Supply).at(Stage::Stream)
+        }
+        Role::Postmaster => Fit::whole(Place::Logins).at(Stage::Start),
+    })
+}
+
+fn evidence(signs: &Signs) -> Vec<String> {
+    let all =
+        signs.processes.iter().filter(|it| it.halt().is_some()).map(|it| process::activity(signs, it.role));
+    let effect = match halted(signs).map(|it| it.role) {
+        Some(Role::Startup) => replay::queue(signs),
+        Some(Role::Walreceiver) => Some("No WAL is received or confirmed meanwhile.".to_owned()),
+        Some(Role::Checkpointer) => Some(
+            "No restartpoint is made meanwhile, so pg_wal grows, and replay may have to wait.".to_owned(),
+        ),
+        Some(Role::Postmaster) => {
+            Some("The server takes no login meanwhile, and starts no walreceiver.".to_owned())
+        }
+        None => None,
+    };
+    all.chain([effect]).flatten().collect()
+}
+
+fn remedy(signs: &Signs, _: &Server) -> Advised {
+    let with = |halt| signs.processes.iter().filter(move |it| it.halt() == Some(halt)).map(|it| it.pid);
+    if with(Halt::Frozen).next().is_some() {
+        return Advised::text(
+            "Find out what froze it, such as a snapshot or docker pause, and have that thaw it: docker unpause, or \
+         systemctl thaw. A signal does not wake it.",
+        );
+    }
+    Advised::wake(with(Halt::Stopped)).unwrap_or_else(|| {
+    Advised::text("A debugger holds it: TracerPid in its /proc/PID/status names that. Have the debugger detach. Do not use kill -9: that restarts the whole server.")
+})
+}
+
+/// The one that matters most.
+fn halted(signs: &Signs) -> Option<&crate::signs::Activity> {
+    signs.processes.iter().filter(|it| it.halt().is_some()).min_by_key(|it| it.role)
+}

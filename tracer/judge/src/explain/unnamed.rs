@@ -1,0 +1,143 @@
+//! Puts trouble that has no name into words: the queue, what the process that drains it does, and the last error.
+
+use evidence::{Logins, Occupation, Role};
+
+use crate::findings::{Culprit, Diagnosis};
+use crate::signs::{PrefetchPart, Signs};
+use crate::vocabulary::{Doubt, Limit, Place};
+use crate::words::{millis, process, replay, sentences, stream};
+
+pub(super) const TRACE_LONGER: &str = "Trace for 10 seconds or more.";
+
+pub(super) struct Unnamed {
+    /// Without a full stop.
+    pub(super) title: &'static str,
+    pub(super) evidence: Vec<String>,
+    /// What to look at next.
+    pub(super) next: Option<String>,
+}
+
+pub(super) fn explain(Diagnosis { place, doubt, signs, .. }: &Diagnosis) -> Unnamed {
+    let plain = |title, evidence: &str, next: Option<&str>| Unnamed {
+        title,
+        evidence: vec![evidence.to_owned()],
+        next: next.map(str::to_owned),
+    };
+    match (place, doubt) {
+        (Some(Place::Replay), _) => of_replay(signs),
+        (Some(Place::Supply), _) => of_supply(signs),
+        (Some(Place::Exit), _) => Unnamed {
+            title: "The startup process has exited, and why is not known",
+            evidence: sentences([
+                Some("Recovery has ended, or the server has stopped.".to_owned()),
+                process::control(signs),
+            ]),
+            next: Some("The server's log says which.".to_owned()),
+        },
+        (Some(Place::Logins), _) if signs.logins == Some(Logins::Closing) => plain(
+            "This standby takes no logins, because it is shutting down",
+            "A shutdown has begun, and has not ended.",
+            Some(
+                "A smart shutdown waits for every session to end. The server's log says which kind this is.",
+            ),
+        ),
+        (Some(Place::Logins | Place::Beside), _) => plain(
+            "This standby takes no logins yet",
+            "It has replayed all the WAL that is here, and still is not consistent or has no list of the primary's running transactions.",
+            Some(
+                "A CHECKPOINT on the primary writes such a list. The server's log says what the standby waits for.",
+            ),
+        ),
+        (None, Some(Doubt::TooEarly)) => plain(
+            "It is too early to tell whether the standby lags",
+            "It takes a few seconds to tell a lag from a burst of work, and to see WAL arrive.",
+            Some(TRACE_LONGER),
+        ),
+        (None, _) => plain(
+            "Whether the standby lags could not be seen",
+            "The trace does not show enough of the server's state.",
+            None,
+        ),
+    }
+}
+
+/// The process that should drain the queue.
+pub(super) fn culprit(Diagnosis { place, signs, .. }: &Diagnosis) -> Culprit {
+    let drains = match place {
+        Some(Place::Replay) => signs.activity(Role::Startup),
+        Some(Place::Supply) => signs.activity(Role::Walreceiver),
+        _ => None,
+    };
+    Culprit { pid: drains.map(|it| it.pid), ..Culprit::default() }
+}
+
+fn of_replay(signs: &Signs) -> Unnamed {
+    let (title, next) = match signs.replay.prefetch {
+        PrefetchPart::Suspected if signs.replay.limit == Some(Limit::Disk) => (
+            "Replay waits behind earlier disk reads, which may be prefetch's",
+            "Replay waits for the disk, perhaps behind prefetch's earlier reads. Trace for longer before you change anything.",
+        ),
+        PrefetchPart::Unjudged if signs.replay.limit == Some(Limit::Disk) => (
+            "Replay waits for the disk, and only the probes can tell why",
+            "Trace with the probes, or see whether recovery_prefetch=off helps.",
+        ),
+        _ => (
+            "Replay is held back, and the cause has no name here",
+            "Start from what the startup process is doing, and see the server's log for the same moment.",
+        ),
+    };
+    let error = signs.replay.complaint.as_ref().filter(|it| it.failure).map(stream::quote);
+    let evidence = [
+        sentences([replay::queue(signs)]),
+        replay::time(signs),
+        process::chain(signs, Role::Startup),
+        sentences([process::awaited(signs), error]),
+    ];
+    Unnamed { title, evidence: evidence.concat(), next: Some(next.to_owned()) }
+}
+
+fn of_supply(signs: &Signs) -> Unnamed {
+    let (it, say) = (&signs.stream, |text: &str| vec![text.to_owned()]);
+    let in_log = "The server's log says why no WAL comes.";
+    let (evidence, next) = match () {
+        () if it.works => {
+            let doing = it.occupation.filter(|_| signs.activity(Role::Walreceiver).is_none()).map(
+                |(occupation, _)| match occupation {
+                    Occupation::Stopped => "The walreceiver is stopped, by a signal or a debugger.",
+                    Occupation::Listening => "The walreceiver waits on its socket.",
+                    _ => "The walreceiver waits neither for its socket nor for the disk.",
+                },
+            );
+            let queue = sentences([stream::queue(signs), doing.map(str::to_owned), stream::rates(signs)]);
+            let next = "Start from what the walreceiver is doing. If it waits on its socket, look at the link and the primary's walsender.";
+            (
+                [queue, process::chain(signs, Role::Walreceiver), stream::silence(signs)].concat(),
+                next.to_owned(),
+            )
+        }
+        () if it.failure.is_some() => (
+            stream::failure(signs),
+            "Go by the walreceiver's error, and see the primary's log for the same moment.".to_owned(),
+        ),
+        () if !it.wanted => (say("Replay waits for WAL from the archive."), in_log.to_owned()),
+        () if signs.activity(Role::Walreceiver).is_some() => (
+            [say("The walreceiver runs, and does not stream."), process::chain(signs, Role::Walreceiver)]
+                .concat(),
+            in_log.to_owned(),
+        ),
+        () if signs.unprobed => {
+            (say("No walreceiver streams. Without the probes, its errors are not heard."), in_log.to_owned())
+        }
+        () => {
+            let retry = signs
+                .setup
+                .wal_retrieve_retry_interval
+                .map_or(String::new(), |retry| format!(": it makes one every {}", millis(retry)));
+            (
+                say("No walreceiver streams, and none has given an error during the trace."),
+                format!("{in_log} Or trace until its next attempt{retry}."),
+            )
+        }
+    };
+    Unnamed { title: "WAL does not arrive, and the cause has no name here", evidence, next: Some(next) }
+}

@@ -1,0 +1,21 @@
+//! The backlog, and what will become of it.
+
+use evidence::Walreceiver;
+
+use super::{Lag, Progress, Trend};
+
+#[derive(Clone, Debug, Default)]
+pub struct Forecast {
+    pub backlog: Option<u64>,
+    pub trend: Option<Trend>,
+    pub replay_rate: Option<f64>,
+    pub arrival_rate: Option<f64>,
+    pub drain_seconds: Option<f64>,
+    pub catch_up_seconds: Option<f64>,
+    pub restores_ahead: Option<u64>,
+    pub restore_seconds: Option<f64>,
+    pub walreceiver: Option<Walreceiver>,
+    pub lag: Lag,
+    pub progress: Option<Progress>,
+    pub unprobed: bool,
+}
