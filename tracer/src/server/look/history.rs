@@ -1,4 +1,4 @@
-//! Tells from the timelines' history files whether replay has gone past a fork.
+//! Tells from the timelines' history files where later timelines leave that of replay.
 
 use evidence::{TimelineFork, WalPage};
 
@@ -8,8 +8,18 @@ use crate::server::segments::later_timelines;
 
 /// The newest timeline that the server knows of, if replay cannot change to it.
 pub(super) fn fork(root: &Root, replayed: WalPage) -> Option<TimelineFork> {
-    let timeline = later_timelines(root, replayed.timeline).last()?;
+    let newest = later_timelines(root, replayed.timeline).last()?;
+    read(root, newest, replayed).filter(|fork| fork.at < Some(replayed.lsn))
+}
+
+/// The newest timeline that goes on from where replay is, or from further on.
+pub(super) fn next_timeline(root: &Root, replayed: WalPage) -> Option<TimelineFork> {
+    let forks =
+        later_timelines(root, replayed.timeline).filter_map(|timeline| read(root, timeline, replayed));
+    forks.filter(|fork| fork.at >= Some(replayed.lsn)).last()
+}
+
+fn read(root: &Root, timeline: u32, replayed: WalPage) -> Option<TimelineFork> {
     let history = Lineage::read(timeline, root.file(format!("pg_wal/{timeline:08X}.history")).ok()?).ok()?;
-    let at = history.leaves(replayed.timeline);
-    (at < Some(replayed.lsn)).then_some(TimelineFork { timeline, at })
+    Some(TimelineFork { timeline, at: history.leaves(replayed.timeline) })
 }
