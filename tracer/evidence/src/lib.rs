@@ -15,6 +15,7 @@ pub mod logs;
 mod look;
 pub mod messages;
 mod observation;
+mod outflow;
 mod process;
 pub mod quote;
 pub mod recording;
@@ -33,6 +34,7 @@ pub use pg::{
 pub use self::call::*;
 pub use self::look::*;
 pub use self::observation::*;
+pub use self::outflow::*;
 pub use self::process::*;
 pub use self::said::*;
 pub use self::setup::*;

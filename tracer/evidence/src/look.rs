@@ -66,7 +66,7 @@ pub struct MemoryLimit {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Look {
-    /// Where replay was.
+    /// Where replay was. On a primary, where the WAL begins that the waiting commits are behind.
     pub replayed: Option<Lsn>,
     pub ahead: WalAhead,
     /// In a recovery that is not yet consistent, those that a survey of the WAL to come has found since the last look.
@@ -108,6 +108,9 @@ pub struct WalAhead {
     pub bytes: u64,
     /// What takes the most of that.
     pub parts: Vec<WalPart>,
+    /// The transaction with the most of that, and its bytes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub transaction: Option<(u32, u64)>,
 }
 
 /// The work in the WAL from the start of a survey up to a position.

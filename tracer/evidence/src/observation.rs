@@ -40,6 +40,8 @@ pub enum Fact {
     Storage(Storage),
     Message(Message),
     Restore(Restore),
+    /// A run of `archive_command` that failed. It is heard only while the archiver is in trouble.
+    Archive(Restore),
     /// The end of the primary's WAL, as SQL has just given it.
     PrimaryEnd {
         at: Time,

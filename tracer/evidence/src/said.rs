@@ -25,7 +25,7 @@ pub enum Speaker {
     Command,
 }
 
-/// One run of `restore_command` for a segment.
+/// One run of `restore_command`, or of `archive_command`, for a segment.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Restore {
     /// When it ended.

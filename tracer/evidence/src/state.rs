@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Child, ControlState, CpuQuota, Fork, Logins, Look, Lsn, MemoryLimit, Object, Occupation, Pid,
+    Child, ControlState, CpuQuota, Fork, Logins, Look, Lsn, MemoryLimit, Object, Occupation, Outflow, Pid,
     ProcessState, Redo, Relation, Sizes, Syscall, Time, WaitEvent,
 };
 
@@ -34,6 +34,9 @@ pub struct Server {
     pub takes_logins: Option<bool>,
     /// A primary that is recovering from a crash, not a standby.
     pub crash_recovery: bool,
+    /// A primary that has finished its recovery. Its `pid` is the postmaster's.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub primary: bool,
     /// Whether `primary_conninfo` was set when the trace began.
     pub has_primary: Option<bool>,
     /// Whether it runs in another mount namespace than the tracer.
@@ -214,6 +217,9 @@ pub struct Sample {
     pub child: Option<Child>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub logins: Option<Logins>,
+    /// In each sample of a primary. A standby's has one while it has a slot, an archiver or a standby of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outflow: Option<Box<Outflow>>,
     /// Whether the walreceiver's connection leads to this same server.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub streams_from_itself: bool,

@@ -169,7 +169,7 @@ impl Analyzer {
                     self.timeline.note(&self.state, *at, Happening::Probes { attached: *attached }, listener);
                 }
             }
-            Fact::Probes { .. } => {}
+            Fact::Probes { .. } | Fact::Archive(_) => {}
             Fact::Exit(exit) => self.state.exited(exit),
             Fact::Predicted(predicted) => self.state.unprobed.predict(predicted),
             Fact::Gap(gap) => {
