@@ -29,7 +29,7 @@ spec:
         - operator: Exists
       containers:
         - name: watch
-          image: localhost/fadvise-trace:0.1.0
+          image: localhost/fadvise-trace:0.2.0
           # The image must be on the node. If you push it to a registry, name it above and make this IfNotPresent.
           imagePullPolicy: Never
           command: [fadvise-trace, watch]
