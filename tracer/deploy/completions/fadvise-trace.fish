@@ -54,7 +54,7 @@ html\t''"
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand report" -l from -d 'Begin here: 2026-10-20T04:32:00Z, 04:32 (UTC), or +5m from the start' -r
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand report" -l to -d 'End here, written as for --from' -r
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand report" -s o -l output -d 'Write the report to this file' -r -F
-complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand report" -l wal-dir -d 'For a log: a pg_wal or an archive that holds the WAL replayed' -r -F
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand report" -l wal-dir -d 'For a log: a `pg_wal` or an archive that holds the WAL replayed' -r -F
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand report" -l fds -d 'For a log without paths: the output of `ls -l /proc/PID/fd`' -r -F
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand report" -l standby -d 'For a folder with several standbys: only the one with this data directory' -r
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand report" -l verbose -d 'In text, print all, and not only what fits one screen'
@@ -64,15 +64,15 @@ json\t''
 markdown\t''
 html\t''"
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand compare" -s o -l output -d 'Write the comparison to this file' -r -F
-complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand compare" -l wal-dir -d 'For two logs: a pg_wal or an archive that holds the WAL replayed. Once for both, or once for each' -r -F
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand compare" -l wal-dir -d 'For two logs: a `pg_wal` or an archive that holds the WAL replayed. Once for both, or once for each' -r -F
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand compare" -l standby -d 'For folders with several standbys: the one with this data directory. Once for both, or once for each' -r
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand compare" -s h -l help -d 'Print help'
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -s D -d 'A data directory, for its WAL, its settings and its table names' -r -F
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -l restore-command -d 'Fetch each segment with this command, in which %f is its name and %p is where to put it' -r
-complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -l dsn -d 'Ask this server through pg_walinspect, best the primary' -r
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -l dsn -d 'Ask this server through `pg_walinspect`, best the primary' -r
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -l from -d 'Begin here: 2026-10-20T04:00:00Z, 04:00 (UTC), +5m from the start, an LSN, or a segment\'s name' -r
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -l to -d 'End here, written as for --from' -r
-complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -l set -d 'A setting of the standby, as in postgresql.conf, such as shared_buffers=16GB' -r
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -l set -d 'A setting of the standby, as in postgresql.conf, such as `shared_buffers=16GB`' -r
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -l iops -d 'The reads a second that the standby\'s disk allows, to predict how far it falls behind' -r
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -l readahead -d 'The readahead of the standby\'s disk [default: that under the data directory, else 128kB]' -r
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -l page-cache -d 'The memory that the standby has for its page cache, such as 48GB [default: from its settings]' -r
