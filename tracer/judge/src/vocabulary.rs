@@ -4,7 +4,7 @@ use std::fmt;
 
 use evidence::archiver::Failure;
 use evidence::units::{bytes, count};
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
 /// Declares an enum whose variants are written as the given words.
 macro_rules! words {
@@ -21,13 +21,15 @@ macro_rules! words {
             }
         }
 
-        impl Serialize for $name {
-            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 serializer.serialize_str(self.word())
             }
         }
     };
 }
+
+pub(crate) use words;
 
 words! {
     /// What became of a prefetch call.
@@ -113,6 +115,10 @@ words! {
         Start = "start",
         Finish = "finish",
         Unknown = "unknown",
+        /// These three lie on the way out of a server.
+        Commit = "commit",
+        Send = "send",
+        Retain = "retain",
     }
 }
 
@@ -128,6 +134,22 @@ words! {
         Logins = "logins",
         /// A process that replay will need cannot run, although no queue shows that yet.
         Beside = "beside",
+        /// Commits wait for standbys.
+        Commits = "commits",
+        /// WAL piles up in `pg_wal`.
+        Retained = "retained",
+        /// A standby of this primary lags.
+        Standbys = "standbys",
+    }
+}
+
+words! {
+    /// What a server is at the time of a trace.
+    ServerRole {
+        Standby = "standby",
+        Primary = "primary",
+        /// A primary that is recovering from a crash.
+        Recovering = "recovering",
     }
 }
 

@@ -46,7 +46,7 @@ impl Report {
             diagnosis,
             version: env!("CARGO_PKG_VERSION"),
             headline: explain::headline(&findings),
-            reasons: explain::reasons(&findings),
+            reasons: if findings.server.primary { Vec::new() } else { explain::reasons(&findings) },
             advice: explain::advice(&findings),
             missing: explain::missing(&findings),
             timeline: findings.events.iter().map(Note::of).collect(),

@@ -1,4 +1,4 @@
-//! Writes the metrics in Prometheus's text format. `docs/watch.md` lists them: their names and labels stay.
+//! Writes the metrics in Prometheus's text format. `docs/metrics.md` lists them: their names and labels stay.
 
 use std::fmt::Write;
 

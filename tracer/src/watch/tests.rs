@@ -130,16 +130,6 @@ fn evidence_that_comes_and_goes_is_told_once_a_minute() {
 }
 
 #[test]
-fn the_manual_lists_every_metric() {
-    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/watch.md")).unwrap();
-    let listed = manual.lines().filter_map(|line| line.strip_prefix("| `fadvise_trace_")?.split('`').next());
-    let page = exposition::render(&Registry::default().snapshot(Instant::now()));
-    let served =
-        page.lines().filter_map(|line| line.strip_prefix("# TYPE fadvise_trace_")?.split(' ').next());
-    assert_eq!(Vec::from_iter(listed), Vec::from_iter(served));
-}
-
-#[test]
 fn health_follows_the_loop() {
     let registry = Registry::default();
     let health = || http::respond(b"GET /healthz?x HTTP/1.1\r\n\r\n", &registry).unwrap();

@@ -64,6 +64,7 @@ pub(super) fn figures(state: &State, span: &Span, verdict: Verdict, forecast: &F
         lag: forecast.lag.clone(),
         progress: forecast.progress.clone(),
         walreceiver: forecast.walreceiver,
+        primary: state.outflow(),
         time: start.timed.then(|| time_spent(totals, state.known.sight().true_times, seen)),
     }
 }

@@ -169,7 +169,8 @@ impl Analyzer {
                     self.timeline.note(&self.state, *at, Happening::Probes { attached: *attached }, listener);
                 }
             }
-            Fact::Probes { .. } | Fact::Archive(_) => {}
+            Fact::Probes { .. } => {}
+            Fact::Archive(run) => self.state.tracker.retention.failure = Some(run.clone()),
             Fact::Exit(exit) => self.state.exited(exit),
             Fact::Predicted(predicted) => self.state.unprobed.predict(predicted),
             Fact::Gap(gap) => {

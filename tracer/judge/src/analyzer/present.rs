@@ -35,7 +35,7 @@ impl State {
 
     /// `None` once the startup process has exited. A hold counts only while it lasts.
     pub fn limit_now(&self) -> Option<Limit> {
-        if self.range.end == Some(EndReason::TargetExit) || self.down {
+        if self.range.end == Some(EndReason::TargetExit) || !self.replays() {
             return None;
         }
         let (mut lately, latest) = (self.spans.recent(NOW), &self.spans.latest);
@@ -61,6 +61,9 @@ impl State {
     }
 
     pub fn judge(&self, totals: &Totals, settings: Settings) -> Finding {
+        if self.known.start.server.primary && totals.prefetches() == 0 {
+            return Finding::Idle;
+        }
         let context = Context {
             settings,
             major: self.known.start.server.major,

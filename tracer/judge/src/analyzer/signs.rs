@@ -1,15 +1,14 @@
 //! Sums up the evidence at the end of the latest step. It changes nothing.
 
 use evidence::units::{per_second, seconds, share};
-use evidence::{
-    Evidence, Lsn, RecoveryTarget, Redo, Relation, Role, SECOND, Storage, Suspect, Time, WalPage,
-};
-use pg::{wait_event, wal};
+use evidence::{Evidence, Lsn, RecoveryTarget, Redo, Relation, Role, SECOND, Storage, Time, WalPage};
+use pg::wal;
 
 use super::state::State;
 use crate::findings::{Finding, Limit};
 use crate::path::pressure::MEMORY_WINDOW;
 use crate::prefetch::relations::Measure;
+use crate::signs::outflow::{Commits, Job, Outflow};
 use crate::signs::{
     Activity, ArchiveSigns, Busiest, LASTING, NOTABLE, NamedSuspect, PrefetchPart, REAL_BACKLOG, ReplaySigns,
     Shares, Signs, StreamSigns,
@@ -38,6 +37,7 @@ impl State {
         let (archive, stream) = (self.archive_signs(at), self.stream_signs(at));
         let processes = self.tracker.processes.signs(self.known.start.server.major);
         let mut replay = self.replay_signs(at, &archive);
+        let (primary, outflow) = (self.known.start.server.primary, self.outflow());
         let startup = processes.iter().find(|it| it.role == Role::Startup);
         // Whatever replay seems to wait for, WAL that it leaves lying is a lag.
         if stream.works
@@ -54,7 +54,13 @@ impl State {
             replay.behind = true;
         }
         Signs {
-            seen: self.known.sight().state && self.lag.walreceiver().is_some() && !blind,
+            seen: if primary {
+                outflow.is_some()
+            } else {
+                self.known.sight().state && self.lag.walreceiver().is_some() && !blind
+            },
+            primary,
+            outflow,
             unprobed: self.unprobed.is_off(),
             traced: seconds(at.since(self.tracker.began)),
             setup: self.known.setup.clone(),
@@ -71,6 +77,34 @@ impl State {
             control: self.control,
             limit_changed: self.devices.changed.is_some_and(|then| at.since(then) < WINDOW),
         }
+    }
+
+    /// How the WAL leaves this server.
+    pub fn outflow(&self) -> Option<Outflow> {
+        let (at, tracker, server) = (self.range.step_start, &self.tracker, &self.known.start.server);
+        let seen = self.lag.fresh()?.outflow.as_ref()?;
+        let (slots, archive, wal) = tracker.retention.signs(at, seen.wal_end, server.primary, &server.sizes);
+        let job = |commits: &Commits| {
+            let (relation, share, kind) = tracker.look(at).and(tracker.busiest(&self.known))?;
+            let (relation, record_type) =
+                (self.known.name_of(relation), wal::record_name(kind, server.major));
+            (commits.queued_bytes >= Some(REAL_BACKLOG)).then(|| Job {
+                relation,
+                record_type,
+                xid: tracker.busiest_transaction(),
+                share,
+            })
+        };
+        let commits =
+            tracker.senders.commits(at, seen).map(|commits| Commits { job: job(&commits), ..commits });
+        Some(Outflow {
+            commits,
+            quorum: seen.quorum.clone(),
+            standbys: tracker.senders.standbys(at, seen, server.major),
+            slots,
+            archive,
+            wal,
+        })
     }
 
     /// Whether what waits may be the start of a record whose end has yet to come.
@@ -95,7 +129,9 @@ impl State {
         let age = |since: Option<Time>| seconds(at.since(since.unwrap_or(tracker.began)));
         let storage = self.devices.storage([Storage::WAL, Relation::DEFAULT_TABLESPACE]);
         let free_bytes = look.and_then(|look| look.free_bytes);
-        let is_standby = !server.crash_recovery && self.known.setup.target != Some(RecoveryTarget::EndOfWal);
+        let is_standby = !server.crash_recovery
+            && !server.primary
+            && self.known.setup.target != Some(RecoveryTarget::EndOfWal);
         let mut signs = tracker.stream.signs(at);
         signs.failure = signs.failure.or(tracker.diverged.clone().filter(|_| !signs.works));
         StreamSigns {
@@ -140,11 +176,7 @@ impl State {
                 busy >= if limit.is_some_and(|limit| Limit::HOLDS.contains(&limit)) { LASTING } else { BUSY }
             }
         };
-        let named = |process: &Suspect| NamedSuspect {
-            wait_event: wait_event::name(process.wait_event, server.major).map(|name| name.event),
-            transaction_seconds: process.transaction_began.map(|began| seconds(at.since(began))),
-            process: process.clone(),
-        };
+        let named = |process| NamedSuspect::of(process, at, server.major);
         let prefetch = self.prefetch_part(limit);
         let costs = |measure| self.known.by_table(self.by_relation.lately(measure)).into_iter().max();
         let wasteful = (prefetch == PrefetchPart::Slows)

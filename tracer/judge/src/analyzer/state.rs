@@ -98,7 +98,12 @@ impl State {
         }
     }
 
-    /// The startup process has ended.
+    /// Whether the trace is of a startup process.
+    pub fn replays(&self) -> bool {
+        !self.down && !self.known.start.server.primary
+    }
+
+    /// The startup process, or a primary, has ended.
     pub fn exited(&mut self, exit: &Exit) {
         let of_receiver =
             exit.killed.is_some_and(|it| it.role == Some(Role::Walreceiver) && it.signal == SIGABRT);
@@ -107,6 +112,7 @@ impl State {
             exit,
             self.tracker.fatal.clone().or(panic),
             self.tracker.standing.map(|(lsn, _)| lsn),
+            self.known.start.server.primary,
         );
         self.control = exit.control;
     }
@@ -326,7 +332,7 @@ impl State {
         let has_work =
             |it: &&crate::signs::Activity| it.halt().is_some() || !kept_up && self.lag.backlog() != Some(0);
         Stopwatch::correct(activities.iter().find(|it| it.role == Role::Startup).filter(has_work), &mut step);
-        if self.down {
+        if !self.replays() {
             step.budget = Budget::default();
         }
         step.probed_busy_nanos = if unprobed { 0 } else { step.budget.busy() };
@@ -336,7 +342,8 @@ impl State {
         }
         step.prefetching_nanos = if step.prefetches() > 0 { step.nanos } else { 0 };
         self.devices.close_step(sample, self.known.may_prefetch(), &mut step);
-        if !(self.down || kept_up && step.budget.held() == 0)
+        if self.replays()
+            && !(kept_up && step.budget.held() == 0)
             && verdict::is_behind(&step, backlog.max(self.lag.backlog()))
         {
             (step.behind, step.behind_nanos) = (step.budget, step.nanos);

@@ -12,7 +12,7 @@ use crate::diagnosis::History;
 use crate::findings::Forecast;
 use crate::findings::{
     self, Class, Ending, Event, Finding, Findings, Grounds, Happening, Limit, RecordType, RelationFigures,
-    Server, Summary, Trend, Verdict,
+    Server, ServerRole, Summary, Trend, Verdict,
 };
 use crate::prefetch::verdict::{self, converted};
 use crate::spans::{Phase, RECENT, Span};
@@ -66,6 +66,12 @@ pub(super) fn findings(state: &State, history: &History, mut events: Vec<Event>)
             .redundant
             .saturating_sub(classed.map(|it| blocks.class(it)).iter().sum()),
         server: Server {
+            role: match server {
+                evidence::Server { primary: true, .. } => ServerRole::Primary,
+                evidence::Server { crash_recovery: true, .. } => ServerRole::Recovering,
+                _ => ServerRole::Standby,
+            },
+            system_identifier: server.system_identifier.map(|it| it.to_string()),
             version: server.version.clone().or(server.major.map(|major| major.to_string())),
             pid: server.pid,
             data_directory: server.data_directory.clone(),

@@ -34,7 +34,7 @@ fn evidence(signs: &Signs) -> Vec<String> {
     let needs = signs.replay.open_backup.map(|start| {
     format!(
         "pg_control requires the end of the backup that began at {start}. Replay has all of the primary's WAL, and \
-         that has no such record."
+         no record in it ends that backup."
     )
 });
     sentences([needs])

@@ -52,6 +52,6 @@ fn remedy(signs: &Signs, _: &Server) -> Advised {
         .filter(|it| it.share >= MOST)
         .map_or(String::new(), |it| format!(" for {}", it.name));
     Advised::text(format!(
-        "Replay is one process, and it is using a whole core. Write less WAL on the primary{busiest}, or use a faster core."
+        "Replay is one process, and it cannot use more than one core. Write less WAL on the primary{busiest}, or use a faster core."
     ))
 }

@@ -4,7 +4,7 @@
 
 use evidence::Redo;
 
-use super::rule::{Culprit, Fit, Remedy, Rule};
+use super::rule::{Advised, Culprit, Fit, Remedy, Rule};
 use crate::signs::{NOTABLE, Signs};
 use crate::vocabulary::{Place, Stage};
 use crate::words::process;
@@ -15,9 +15,10 @@ pub(super) const RULE: Rule = Rule {
     phrase: "the closing checkpoint",
     fit,
     evidence: process::checkpointer,
-    remedy: Remedy::Always(
-        "Let it finish: a restart would begin redo again. A higher limit on writes makes it quicker.",
-    ),
+    remedy: Remedy::Depends(|signs, _| {
+        let text = "Let it finish: a restart would begin redo again. More writes or CPU for the checkpointer make it quicker.";
+        Advised::wake_checkpointer(signs).unwrap_or_else(|| Advised::text(text))
+    }),
     culprit: Culprit::awaited,
     ..Rule::BASE
 };

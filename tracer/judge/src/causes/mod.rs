@@ -3,7 +3,11 @@
 //! No test depends on another, or on the order here, which is only that of the manual.
 
 mod apply_delay;
+mod archiver_failing;
+mod archiver_hung;
+mod archiver_slow;
 mod backup_not_ended;
+mod checkpoint_late;
 mod copying_database;
 mod cpu;
 mod cpu_quota;
@@ -15,6 +19,7 @@ mod final_checkpoint;
 mod invalid_wal;
 mod login_refused;
 mod memory_limit;
+mod no_sync_standby;
 mod no_wal_source;
 mod no_writes;
 mod none;
@@ -38,9 +43,12 @@ mod server_down;
 mod silent_link;
 mod slot_in_use;
 mod slot_missing;
+mod slot_retains_wal;
 mod slow_transfer;
 mod slow_wal_disk;
 mod snapshot_pending;
+mod standby_behind;
+mod sync_standby_behind;
 mod syncing_files;
 #[cfg(test)]
 mod tests;
@@ -125,6 +133,14 @@ causes! {
     BackupNotEnded = backup_not_ended,
     FinalCheckpoint = final_checkpoint,
     RecoveryEndCommand = recovery_end_command,
+    NoSyncStandby = no_sync_standby,
+    SyncStandbyBehind = sync_standby_behind,
+    StandbyBehind = standby_behind,
+    SlotRetainsWal = slot_retains_wal,
+    ArchiverFailing = archiver_failing,
+    ArchiverHung = archiver_hung,
+    ArchiverSlow = archiver_slow,
+    CheckpointLate = checkpoint_late,
     Unknown = unknown,
 }
 

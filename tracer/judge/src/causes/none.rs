@@ -7,12 +7,23 @@
 
 use super::rule::Rule;
 use crate::vocabulary::Stage;
-use crate::words::stream;
+use crate::words::{outflow, stream};
 
 pub(super) const RULE: Rule = Rule {
     stage: Stage::None,
     title: "Replay keeps up",
     phrase: "nothing",
-    evidence: stream::level,
+    particular: |signs| {
+        signs
+            .primary
+            .then(|| "No commit waits for long, no standby is behind, and WAL is recycled".to_owned())
+    },
+    evidence: |signs| {
+        if signs.primary {
+            outflow::of(signs, |it| vec![outflow::connected(it)])
+        } else {
+            stream::level(signs)
+        }
+    },
     ..Rule::BASE
 };

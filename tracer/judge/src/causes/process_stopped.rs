@@ -56,6 +56,12 @@ fn evidence(signs: &Signs) -> Vec<String> {
     let effect = match halted(signs).map(|it| it.role) {
         Some(Role::Startup) => replay::queue(signs),
         Some(Role::Walreceiver) => Some("No WAL is received or confirmed meanwhile.".to_owned()),
+        Some(Role::Checkpointer) if signs.primary => {
+            Some("No checkpoint is made meanwhile, so pg_wal grows.".to_owned())
+        }
+        Some(Role::Postmaster) if signs.primary => {
+            Some("The server takes no login meanwhile, not even a standby's.".to_owned())
+        }
         Some(Role::Checkpointer) => Some(
             "No restartpoint is made meanwhile, so pg_wal grows, and replay may have to wait.".to_owned(),
         ),

@@ -40,7 +40,7 @@ fn evidence(signs: &Signs) -> Vec<String> {
     Some(true) => streaming.map(|it| format!("This WAL was streamed, and {it}.")),
     Some(false) => archive.map(|it| format!("This WAL was not streamed to replay, and {it}.")),
     None => streaming.zip(archive).map(|(streaming, archive)| {
-        format!("If replay took up this segment before the walreceiver went, {streaming}. If it did so later, {archive}.")
+        format!("One of two limits applies, by whether replay began this segment while a walreceiver streamed. If it did, {streaming}. If not, {archive}.")
     }),
 };
     sentences([replay::waited(signs), process::awaited(signs), delay])

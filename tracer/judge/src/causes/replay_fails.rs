@@ -23,8 +23,9 @@ pub(super) const RULE: Rule = Rule {
     },
     phrase: "the failure of replay",
     fit: |signs| {
-        Fit::whole(Place::Exit)
-            .only_if(signs.exit.as_ref().is_some_and(|exit| exit.ending == Some(Ending::Failed)))
+        Fit::whole(Place::Exit).only_if(
+            signs.exit.as_ref().is_some_and(|exit| exit.ending == Some(Ending::Failed) && !exit.of_primary),
+        )
     },
     refines: &[Cause::ServerDown],
     evidence,

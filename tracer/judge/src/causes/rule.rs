@@ -1,10 +1,11 @@
 //! What each cause says of itself.
 
-use evidence::{Pid, Server};
+use evidence::{Pid, Role, Server};
 use serde::Serialize;
 
 use super::Cause;
-use crate::signs::Signs;
+use crate::signs::outflow::{Archiving, Standby};
+use crate::signs::{Halt, NamedSuspect, Signs};
 use crate::vocabulary::{Place, Stage};
 use crate::words::commands;
 
@@ -64,6 +65,12 @@ impl Fit {
         Self { place: Some(place), share, stage: None }
     }
 
+    /// For an archiver that is in this state.
+    pub(super) fn of_archiver(signs: &Signs, state: Archiving) -> Option<Self> {
+        let outflow = signs.outflow.as_ref().filter(|it| it.archiving() == Some(state))?;
+        Some(Self::part(Place::Retained, outflow.share_of("archiver")))
+    }
+
     pub(super) fn at(self, stage: Stage) -> Self {
         Self { stage: Some(stage), ..self }
     }
@@ -102,6 +109,13 @@ impl Advised {
         }
     }
 
+    pub(super) fn wake_checkpointer(signs: &Signs) -> Option<Self> {
+        let is_stopped = |it: &&NamedSuspect| it.process.state == 'T' && it.process.certain;
+        let seen =
+            signs.activity(Role::Checkpointer).filter(|it| it.halt() == Some(Halt::Stopped)).map(|it| it.pid);
+        Self::wake(seen.or(signs.replay.processes.iter().find(is_stopped).map(|it| it.process.pid)))
+    }
+
     /// For processes that a signal has stopped, if there are any.
     pub(super) fn wake(stopped: impl IntoIterator<Item = Pid>) -> Option<Self> {
         let commands = Vec::from_iter(stopped.into_iter().map(|pid| format!("kill -CONT {pid}")));
@@ -119,6 +133,8 @@ pub struct Culprit {
     pub segment: Option<String>,
     pub setting: Option<String>,
     pub slot: Option<String>,
+    /// By its `application_name`.
+    pub standby: Option<String>,
     /// In the data directory, unless it is absolute.
     pub path: Option<String>,
 }
@@ -126,6 +142,24 @@ pub struct Culprit {
 impl Culprit {
     pub(super) fn setting(name: &str) -> Self {
         Self { setting: Some(name.to_owned()), ..Self::default() }
+    }
+
+    pub(super) fn standby(it: Option<&Standby>) -> Self {
+        Self {
+            standby: it.map(|it| it.name.clone()),
+            pid: it.filter(|it| it.stopped).map(|it| it.pid),
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn archiver(signs: &Signs) -> Self {
+        let Some(it) = signs.archiver() else { return Self::default() };
+        let pid = if it.stopped { it.pid } else { it.child.as_ref().map(|child| child.pid) };
+        Self {
+            pid: pid.filter(|_| it.state == Archiving::Hung),
+            segment: it.oldest_segment.clone(),
+            ..Self::setting("archive_command")
+        }
     }
 
     /// The relation with most of the WAL.

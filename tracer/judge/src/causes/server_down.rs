@@ -13,7 +13,11 @@ use crate::words::{process, sentences};
 pub(super) const RULE: Rule = Rule {
     stage: Stage::Replay,
     title: "The server is down",
-    particular: |signs| (!signs.down).then(|| "The server was shut down".to_owned()),
+    particular: |signs| {
+        (!signs.down).then(|| {
+            if has_crashed(signs) { "The primary has crashed" } else { "The server was shut down" }.to_owned()
+        })
+    },
     phrase: "a server that was down",
     fit,
     evidence,
@@ -25,16 +29,22 @@ pub(super) const RULE: Rule = Rule {
 };
 
 fn fit(signs: &Signs) -> Option<Fit> {
-    let was_shut_down = signs.exit.as_ref().is_some_and(|exit| exit.ending == Some(Ending::ShutDown));
-    Fit::whole(Place::Exit).only_if(was_shut_down || signs.down)
+    Fit::whole(Place::Exit).only_if(was_shut_down(signs) || has_crashed(signs) || signs.down)
+}
+
+fn was_shut_down(signs: &Signs) -> bool {
+    signs.exit.as_ref().is_some_and(|exit| exit.ending == Some(Ending::ShutDown))
+}
+
+fn has_crashed(signs: &Signs) -> bool {
+    signs.exit.as_ref().is_some_and(|exit| exit.of_primary && exit.ending == Some(Ending::Failed))
 }
 
 fn evidence(signs: &Signs) -> Vec<String> {
-    let was_shut_down = signs.exit.as_ref().is_some_and(|exit| exit.ending == Some(Ending::ShutDown));
-    let state = if was_shut_down {
-        "It was shut down during the trace."
-    } else {
-        "No server runs in this data directory."
+    let state = match () {
+        () if has_crashed(signs) => "One of its processes died during the trace, and took the others along.",
+        () if was_shut_down(signs) => "It was shut down during the trace.",
+        () => "No server runs in this data directory.",
     };
     sentences([Some(state.to_owned()), process::control(signs)])
 }

@@ -2,10 +2,10 @@
 //!
 //! What to do: Raise the disk's limit on writes, or wait.
 
-use evidence::{Role, Server};
+use evidence::Server;
 
 use super::rule::{Advised, Culprit, Fit, Remedy, Rule};
-use crate::signs::{Halt, NOTABLE, Signs};
+use crate::signs::{NOTABLE, Signs};
 use crate::vocabulary::{Limit, Place, Stage};
 use crate::words::process;
 
@@ -26,8 +26,7 @@ fn fit(signs: &Signs) -> Option<Fit> {
 }
 
 fn remedy(signs: &Signs, _: &Server) -> Advised {
-    let stopped = signs.activity(Role::Checkpointer).filter(|it| it.halt() == Some(Halt::Stopped));
-    Advised::wake(stopped.map(|it| it.pid)).unwrap_or_else(|| {
+    Advised::wake_checkpointer(signs).unwrap_or_else(|| {
     Advised::text(
         "Replay goes on when the checkpointer has emptied its queue, which it does between its writes and syncs. \
          Give it what it is short of: as a rule, a higher limit on writes, or less other load on the disk.",

@@ -12,8 +12,7 @@ pub(crate) fn diagnose(signs: Signs) -> Diagnosis {
 
 /// The order of `causes` changes nothing.
 pub(super) fn among(causes: &[Cause], signs: Signs) -> Diagnosis {
-    // What is left of a process that has exited says nothing of the queues.
-    let is_visible = |fit: &Fit| signs.is_running() && signs.seen || fit.place == Some(Place::Exit);
+    let is_visible = |fit: &Fit| locate::is_visible(fit.place.unwrap_or(Place::Replay), &signs);
     let fitting =
         causes.iter().filter_map(|&cause| Some((cause, (cause.rule().fit)(&signs).filter(is_visible)?)));
     let mut fits = Vec::from_iter(fitting);

@@ -56,10 +56,10 @@ impl History {
         forecast: &Forecast,
     ) -> Option<Cause> {
         let fresh = diagnose(signs);
-        if fresh.doubt != Some(Doubt::Unseen) {
+        if fresh.signs.seen || fresh.place.is_some() {
             self.sampled = at;
         }
-        if self.held.is_none() || fresh.doubt != Some(Doubt::Unseen) || at.since(self.sampled) > STALE {
+        if self.held.is_none() || self.sampled == at || at.since(self.sampled) > STALE {
             self.weigh((began, at), fresh);
         }
         let (held, spell) = self.held.as_mut().zip(self.spells.last_mut())?;

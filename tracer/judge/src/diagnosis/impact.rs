@@ -45,6 +45,14 @@ impl Worst {
         impact.behind_bytes = impact.behind_bytes.max(self.rising[0]);
         impact.backlog_bytes = impact.backlog_bytes.max(self.rising[1]);
         raise(&mut impact.lag_seconds, forecast.lag.seconds);
+        if let Some(outflow) = held.signs.outflow.as_ref().filter(|_| held.signs.primary) {
+            impact.behind_bytes =
+                impact.behind_bytes.max(outflow.standbys().iter().filter_map(|it| it.behind_bytes).max());
+            return raise(
+                &mut impact.commits_hung_seconds,
+                outflow.commits.as_ref().filter(|_| outflow.commits_hang()).map(|it| it.longest_seconds),
+            );
+        }
         let is_cut = matches!(forecast.lag.upstream, Upstream::Silent(_)) || stream.overdue > stream.dry;
         let unconfirmed = match self.down_since {
             // A walreceiver that streams after an error may confirm WAL. Its time counts only once it has failed too.

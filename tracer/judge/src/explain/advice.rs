@@ -63,8 +63,9 @@ fn limit(findings: &Findings) -> Option<Advice> {
     let (diagnosis, ending, earlier) =
         (&findings.diagnosis, &findings.ending, findings.summary.figures.limited_by);
     let was_held = diagnosis.signs.replay.limit.is_some_and(|limit| Limit::HOLDS.contains(&limit));
-    let is_current =
-        diagnosis.place == Some(Place::Exit) || !was_held || diagnosis.signs.replay.limit == ending.limit;
+    let is_current = matches!(diagnosis.place, Some(Place::Exit | Place::Retained))
+        || !was_held
+        || diagnosis.signs.replay.limit == ending.limit;
     let holds =
         diagnosis.is_lagging() && is_current && (diagnosis.ongoing || diagnosis.cause == Cause::ReplayFails);
     let next =
@@ -74,6 +75,7 @@ fn limit(findings: &Findings) -> Option<Advice> {
         _ if holds && diagnosis.cause != Cause::PrefetchWaste => {
             remedy(diagnosis.cause, &diagnosis.signs, &findings.server)?
         }
+        None if findings.server.primary => next().filter(|_| diagnosis.doubt.is_some())?,
         None if diagnosis.exit.is_some() || ending.signs.down => return None,
         None => Advised::text(
             "The startup process has exited: recovery has ended, or the server has stopped. Its log says which.",
@@ -242,7 +244,7 @@ fn primary(findings: &Findings) -> Option<Advice> {
     };
     // A pause over a setting ends only with a restart.
     let must_restart = matches!(findings.ending.signs.replay.pause, Some(Pause::SettingsTooLow(_)));
-    let restart = if must_restart { "" } else { " Do not restart it." };
+    let restart = if must_restart { "" } else { " Do not restart the standby." };
     let text = format!(
         "{state} If this standby is synchronous, commits on the primary hang that long.{restart} The lasting remedy is \
          a second standby with quorum commit: synchronous_standby_names = 'ANY 1 (a, b)'. Check with this SQL on the \

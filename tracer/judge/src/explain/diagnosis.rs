@@ -40,7 +40,11 @@ impl Explanation {
         };
         if !diagnosis.also.is_empty() {
             let others = Vec::from_iter(diagnosis.also.iter().map(|other| other.rule().phrase));
-            evidence.push(format!("It is also held back by {}.", others.join(", and by ")));
+            evidence.push(if signs.primary {
+                format!("There is also trouble from {}.", others.join(", and from "))
+            } else {
+                format!("It is also held back by {}.", others.join(", and by "))
+            });
         }
         evidence
             .extend(archive::failed_run(signs).filter(|_| diagnosis.also.contains(&Cause::RestoreFailing)));
@@ -79,7 +83,13 @@ pub(super) fn title(diagnosis: &Diagnosis) -> String {
     match diagnosis.cause {
         Cause::ReplayFails if !diagnosis.ongoing => "Replay failed, and the server was restarted".to_owned(),
         _ if !diagnosis.ongoing => {
-            format!("Replay was held back by {} for {}", rule.phrase, duration(diagnosis.seconds))
+            let effect = match diagnosis.place {
+                Some(Place::Commits) => "Commits were held up",
+                Some(Place::Retained) => "WAL was kept",
+                _ if diagnosis.signs.primary => "Replication was held back",
+                _ => "Replay was held back",
+            };
+            format!("{effect} by {} for {}", rule.phrase, duration(diagnosis.seconds))
         }
         Cause::Unknown => unnamed::explain(diagnosis).title.to_owned(),
         _ => (rule.particular)(&diagnosis.signs).unwrap_or_else(|| rule.title.to_owned()),

@@ -13,6 +13,7 @@ pub fn headline(findings: &Findings) -> String {
         matches!(figures.verdict, Verdict::Idle | Verdict::Off) || findings.finding == Finding::Unprobed;
     let is_all = match found.cause {
         Cause::ReplayFails => true,
+        _ if findings.server.primary => true,
         Cause::NoWrites => is_quiet && figures.limited_by == Limit::Nothing,
         Cause::PrefetchWaste => false,
         _ if found.place == Some(Place::Exit) || !found.ongoing => figures.verdict != Verdict::Harmful,

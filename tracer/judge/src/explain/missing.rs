@@ -23,6 +23,7 @@ pub enum Lack {
     WalreceiverLatency,
     Jobs,
     Iops,
+    Primary,
     #[serde(untagged)]
     Evidence(Evidence),
 }
@@ -37,6 +38,21 @@ pub fn missing(findings: &Findings) -> Vec<Missing> {
     let mut add = |what, reason: &str| missing.push(Missing { what, reason: reason.to_owned() });
     if !findings.timed {
         add(Lack::Evidence(Evidence::Input), "The log has no durations. Capture with strace -ttt -T.");
+    }
+    if findings.server.primary {
+        let parts = summary.figures.primary.iter().flat_map(|it| {
+            [
+                ("The waiting commits", it.commits.is_none()),
+                ("synchronous_standby_names", it.quorum.is_none()),
+                ("The walsenders", it.standbys.is_none()),
+                ("The slots", it.slots.is_none()),
+                ("pg_wal", it.wal.bytes.is_none()),
+            ]
+        });
+        parts.filter(|(_, lacks)| *lacks).for_each(|(part, _)| {
+            add(Lack::Primary, &format!("{part} could not be read, or did not pass the checks."));
+        });
+        return missing;
     }
     super::unprobed::lack(summary).into_iter().for_each(|reason| add(Lack::Calls, &reason));
     super::jobs::lacks(summary).into_iter().for_each(|(what, reason)| add(what, reason));

@@ -23,3 +23,4 @@ pub use self::notes::{Change, Note};
 pub use self::reasons::reasons;
 pub use self::situation::{progress, situation};
 pub use crate::words::commands::names_query;
+pub use crate::words::outflow;

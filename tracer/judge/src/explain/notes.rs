@@ -71,9 +71,9 @@ impl Note {
             }
             Happening::Cause { cause: cause @ (Cause::None | Cause::NoWrites | Cause::Unknown), .. } => {
                 let state = if *cause == Cause::Unknown {
-                    "the standby lags, and the cause is not known"
+                    "there is trouble, and its cause has no name here"
                 } else {
-                    "nothing holds the standby back"
+                    "the trouble has passed"
                 };
                 (Change::Cause, format!("{state} ({})", cause.word()))
             }

@@ -6,9 +6,14 @@ use evidence::{SECOND, Time};
 use super::diagnosis::{Explanation, HELD_RECEIVER};
 use crate::findings::{Cause, Findings, Goal, Impact, Limit, Place, Progress, Stage, Summary, Verdict};
 use crate::signs::REAL_BACKLOG;
+use crate::words::outflow;
 
 /// The paragraph that follows the headline.
 pub fn situation(findings: &Findings, explanation: &Explanation) -> Vec<String> {
+    let found = &findings.diagnosis;
+    if found.signs.primary || found.place == Some(Place::Retained) {
+        return of_outflow(findings);
+    }
     let Some(impact) = &findings.summary.impact else { return Vec::new() };
     // A server that is down or takes no logins need not be behind.
     if matches!(findings.diagnosis.place, Some(Place::Exit | Place::Logins | Place::Beside))
@@ -19,6 +24,21 @@ pub fn situation(findings: &Findings, explanation: &Explanation) -> Vec<String> 
     let held = explanation.holds_walreceiver.then(|| HELD_RECEIVER.to_owned());
     let prefetch = prefetch(findings).map(str::to_owned);
     [Some(extent(impact, findings)), commits(impact), held, prefetch].into_iter().flatten().collect()
+}
+
+/// What waits, and how long is left.
+fn of_outflow(Findings { summary, .. }: &Findings) -> Vec<String> {
+    let now = summary.figures.primary.as_ref();
+    let hanging =
+        now.filter(|it| it.commits_hang() || it.lacks_standbys()).map(outflow::commits).unwrap_or_default();
+    let earlier = summary.impact.as_ref().filter(|_| hanging.is_empty()).and_then(|impact| {
+        let (from, to) = (moment(impact.from, summary), moment(impact.to, summary));
+        Some(format!(
+            "Between {from} and {to} UTC, a commit hung for at least {} (measured).",
+            least_duration(impact.commits_hung_seconds?)
+        ))
+    });
+    hanging.into_iter().chain(earlier).chain(now.and_then(outflow::time_left)).collect()
 }
 
 /// How far behind, from when to when.

@@ -5,7 +5,7 @@ use evidence::{Logins, Occupation, Role};
 use crate::findings::{Culprit, Diagnosis};
 use crate::signs::{PrefetchPart, Signs};
 use crate::vocabulary::{Doubt, Limit, Place};
-use crate::words::{millis, process, replay, sentences, stream};
+use crate::words::{millis, outflow, process, replay, sentences, stream};
 
 pub(super) const TRACE_LONGER: &str = "Trace for 10 seconds or more.";
 
@@ -26,8 +26,21 @@ pub(super) fn explain(Diagnosis { place, doubt, signs, .. }: &Diagnosis) -> Unna
     match (place, doubt) {
         (Some(Place::Replay), _) => of_replay(signs),
         (Some(Place::Supply), _) => of_supply(signs),
+        (Some(Place::Commits), _) => Unnamed {
+            title: "Commits hang, and no standby is seen to hold them up",
+            evidence: outflow::of(signs, |it| vec![outflow::connected(it)]),
+            next: Some(format!("See the server's log, and whether a walsender is stuck. {}", outflow::NO_QUORUM)),
+        },
+        (Some(Place::Retained | Place::Standbys), _) => Unnamed {
+            title: "WAL piles up in pg_wal",
+            evidence: outflow::of(signs, |it| sentences([outflow::kept(it), it.archive.as_ref().and_then(outflow::unarchived), it.archive.as_ref().and_then(outflow::running)])),
+            next: Some("Enlarge the disk of pg_wal, or make what keeps the most keep less. Never remove files from pg_wal by hand.".to_owned()),
+        },
+        (None, Some(Doubt::TooEarly)) if signs.primary => plain("It is too early to tell whether this primary is well", "It takes a few seconds to tell a queue that stands from a burst of work.", Some(TRACE_LONGER)),
+        (None, _) if signs.primary => plain("Whether this primary is well could not be seen", "No trouble was seen, but its commits, walsenders, slots or pg_wal could not all be read.", None),
+        (Some(Place::Logins), _) if signs.primary => plain("This primary takes no logins", "A shutdown has begun, and has not ended.", Some("It waits for sessions, standbys or the archiver. The server's log says which.")),
         (Some(Place::Exit), _) => Unnamed {
-            title: "The startup process has exited, and why is not known",
+            title: if signs.primary { "The server has stopped, and why is not known" } else { "The startup process has exited, and why is not known" },
             evidence: sentences([
                 Some("Recovery has ended, or the server has stopped.".to_owned()),
                 process::control(signs),

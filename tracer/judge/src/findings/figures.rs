@@ -3,7 +3,7 @@
 use evidence::{Time, Walreceiver};
 use serde::Serialize;
 
-use super::{Class, Lag, Limit, Progress, Trend, Verdict};
+use super::{Class, Lag, Limit, Progress, Trend, Verdict, outflow};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Figures {
@@ -31,6 +31,8 @@ pub struct Figures {
     pub lag: Lag,
     pub progress: Option<Progress>,
     pub walreceiver: Option<Walreceiver>,
+    /// At the end of the span.
+    pub primary: Option<outflow::Outflow>,
     pub time: Option<TimeSpent>,
 }
 

@@ -14,7 +14,7 @@ pub(crate) use self::forecast::Forecast;
 pub use self::jobs::*;
 pub use self::summary::*;
 pub use crate::causes::{Cause, Culprit};
-pub use crate::signs::Signs;
+pub use crate::signs::{Signs, outflow};
 pub use crate::vocabulary::*;
 use evidence::Evidence;
 

@@ -6,8 +6,8 @@ use evidence::{Clock, EndReason, Pid, Relation, Settings, Source};
 use serde::Serialize;
 
 use super::{
-    Conversion, Diagnosis, Fadvise, Figures, Impact, Iops, JobFigures, Kind, ReadLimit, RelationDisk, Spell,
-    Workload,
+    Conversion, Diagnosis, Fadvise, Figures, Impact, Iops, JobFigures, Kind, ReadLimit, RelationDisk,
+    ServerRole, Spell, Workload,
 };
 
 /// All that a report has besides its sentences.
@@ -77,6 +77,9 @@ pub struct Phase {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Server {
+    pub role: ServerRole,
+    /// As text, since it has more digits than JSON's readers keep.
+    pub system_identifier: Option<String>,
     pub version: Option<String>,
     pub pid: Option<Pid>,
     pub data_directory: Option<String>,

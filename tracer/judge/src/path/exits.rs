@@ -17,7 +17,13 @@ pub(crate) struct Exits {
 
 impl Exits {
     /// `error` is the process's last message of a failure, and `position` is how far it had come.
-    pub(crate) fn exited(&mut self, exit: &Exit, error: Option<String>, position: Option<Lsn>) {
+    pub(crate) fn exited(
+        &mut self,
+        exit: &Exit,
+        error: Option<String>,
+        position: Option<Lsn>,
+        of_primary: bool,
+    ) {
         let ending = exit.ending.or(error.as_ref().map(|_| Ending::Failed));
         // One that dies at once may be gone before it is heard.
         let earlier =
@@ -26,7 +32,14 @@ impl Exits {
         let (earlier_error, earlier_position) = earlier.map(|it| (it.error, it.position)).unwrap_or_default();
         self.failures += u64::from(ending == Some(Ending::Failed));
         let (error, position) = (error.or(earlier_error), position.max(earlier_position));
-        self.last = Some(ExitSigns { ending, killed: exit.killed, error, position, failures: self.failures });
+        self.last = Some(ExitSigns {
+            ending,
+            of_primary,
+            killed: exit.killed,
+            error,
+            position,
+            failures: self.failures,
+        });
         self.successor = None;
     }
 
@@ -38,7 +51,9 @@ impl Exits {
     /// A startup process runs at this moment.
     pub(crate) fn runs(&mut self, at: Time) {
         let since = *self.successor.get_or_insert(at);
-        self.last.take_if(|last| last.ending != Some(Ending::Failed) || at.since(since) >= SURVIVED);
+        self.last.take_if(|last| {
+            last.ending != Some(Ending::Failed) || last.of_primary || at.since(since) >= SURVIVED
+        });
     }
 
     pub(crate) fn signs(&self) -> Option<ExitSigns> {

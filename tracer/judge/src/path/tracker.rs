@@ -15,6 +15,8 @@ use super::overdue::Overdue;
 use super::pressure::Pressure;
 use super::processes::Processes;
 use super::progress::Recovery;
+use super::retention::Retention;
+use super::senders::Senders;
 use super::stream::Stream;
 use super::takers::Takers;
 use crate::findings::Forecast;
@@ -41,6 +43,8 @@ pub struct Tracker {
     pub pressure: Pressure,
     pub(crate) processes: Processes,
     pub(crate) takers: Takers,
+    pub(crate) senders: Senders,
+    pub(crate) retention: Retention,
     recovery: Recovery,
     pub unreplayed: Overdue,
     /// Where replay is, and since when.
@@ -108,6 +112,10 @@ impl Tracker {
         self.follow_writes(at, sample);
         self.stream.follow(at, sample, lag.announcements.answer(at));
         self.pressure.follow(at, sample);
+        if let Some(outflow) = &sample.outflow {
+            self.senders.follow(at, outflow);
+            self.retention.follow(at, outflow, &known.start.server.sizes);
+        }
         self.archive.follow(sample.child.as_ref());
         if sample.walreceiver == Some(Walreceiver::Streaming) && self.stream.failure.is_none() {
             self.archive.forget_failure();
@@ -210,6 +218,12 @@ impl Tracker {
         let (bytes, relation, kinds) = totals.max()?;
         let (kind, _) = kinds.iter().max_by_key(|(_, bytes)| **bytes)?;
         Some((*relation, share(bytes, total(&mut self.samples.iter().map(|sample| sample.bytes)))?, *kind))
+    }
+
+    /// The transaction that has most of the last sample of the WAL, if one has.
+    pub fn busiest_transaction(&self) -> Option<u32> {
+        let sample = self.samples.back()?;
+        sample.transaction.filter(|(_, bytes)| *bytes > sample.bytes / 2).map(|(xid, _)| xid)
     }
 
     /// Adds the ages, the last error and the progress. `sample` is the last one, if it is fresh.

@@ -1,5 +1,6 @@
 //! All that a diagnosis looks at, for one moment. Times are in seconds, and shares are of the last few.
 
+pub mod outflow;
 mod process;
 mod reading;
 
@@ -34,6 +35,10 @@ pub struct Signs {
     pub stream: StreamSigns,
     pub archive: ArchiveSigns,
     pub replay: ReplaySigns,
+    /// Whether the server is a primary. Then nothing above applies.
+    pub primary: bool,
+    /// A primary has it, and so has a standby with a slot, an archiver or a standby of its own.
+    pub outflow: Option<outflow::Outflow>,
     pub processes: Vec<Activity>,
     /// Who takes the CPUs and the disk that those are short of, the one that takes most first.
     pub cpu_takers: Vec<Share>,

@@ -1,6 +1,7 @@
 //! What the processes on the WAL's way do, and whom they wait for.
 
-use evidence::{Ending, FileKind, Killed, Lsn, Neighbour, Pid, ProcessState, Role, Suspect};
+use evidence::units::seconds;
+use evidence::{Ending, FileKind, Killed, Lsn, Neighbour, Pid, ProcessState, Role, Suspect, Time};
 
 /// A call that has not returned for so many seconds is blocked.
 const BLOCKED: f64 = 1.9;
@@ -73,9 +74,21 @@ pub struct NamedSuspect {
     pub transaction_seconds: Option<f64>,
 }
 
+impl NamedSuspect {
+    pub(crate) fn of(process: &Suspect, at: Time, major: Option<u32>) -> Self {
+        Self {
+            wait_event: pg::wait_event::name(process.wait_event, major).map(|name| name.event),
+            transaction_seconds: process.transaction_began.map(|began| seconds(at.since(began))),
+            process: process.clone(),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct ExitSigns {
     pub ending: Option<Ending>,
+    /// Whether it was a primary's postmaster that ended, and no startup process.
+    pub of_primary: bool,
     pub killed: Option<Killed>,
     pub error: Option<String>,
     /// How far replay had come.

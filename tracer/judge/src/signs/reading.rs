@@ -155,6 +155,10 @@ impl Signs {
             && self.replay.limit != Some(Limit::Disk)
     }
 
+    pub(crate) fn archiver(&self) -> Option<&super::outflow::Archive> {
+        self.outflow.as_ref()?.archive.as_ref()
+    }
+
     pub(crate) fn activity(&self, role: Role) -> Option<&Activity> {
         self.processes.iter().find(|process| process.role == role)
     }

@@ -31,8 +31,8 @@ pub(crate) fn failed_run(signs: &Signs) -> Option<String> {
 /// Any command of the startup process that has not ended.
 pub(crate) fn running(signs: &Signs) -> Vec<String> {
     let child = signs.archive.child.as_ref().map(|child| {
-        let place =
-            archiver::program(&child.program).map_or(String::new(), |name| format!(", and is in {name}"));
+        let place = archiver::program(&child.program)
+            .map_or(String::new(), |name| format!(", and is running the program {name}"));
         format!("The command, process {}, has run for {}{place}.", child.pid, duration(seconds(child.nanos)))
     });
     sentences([

@@ -2,6 +2,7 @@
 
 pub(crate) mod archive;
 pub(crate) mod commands;
+pub mod outflow;
 pub(crate) mod process;
 pub(crate) mod replay;
 pub(crate) mod stream;

@@ -125,7 +125,7 @@ pub(crate) fn checkpointer(signs: &Signs) -> Vec<String> {
 }
 
 /// It has nothing of the session's query.
-fn session(it: &NamedSuspect) -> String {
+pub(crate) fn session(it: &NamedSuspect) -> String {
     let process = &it.process;
     let details = [
         process.application.as_ref().map(|name| format!("application {name}")),

@@ -46,13 +46,13 @@ pub(crate) fn failure(signs: &Signs) -> Vec<String> {
 }
 
 pub(crate) fn slot(signs: &Signs) -> Vec<String> {
-    let name = signs.setup.primary_slot_name.as_ref().map(|name| format!("primary_slot_name is {name}."));
+    let name = signs.setup.primary_slot_name.as_ref().map(|name| format!("primary_slot_name is \"{name}\"."));
     [failure(signs), sentences([name])].concat()
 }
 
 pub(crate) fn rates(signs: &Signs) -> Option<String> {
     let (arrived, written) = signs.stream.bytes_per_second.zip(signs.stream.primary_bytes_per_second)?;
-    (arrived > 0.0).then(|| {
+    (arrived > 0.0 && written > arrived).then(|| {
         format!("WAL arrived at {}/s, while the primary wrote {}/s.", bytes(arrived), bytes(written))
     })
 }
