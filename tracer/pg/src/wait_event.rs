@@ -13,10 +13,83 @@ pub struct Name {
     pub event: &'static str,
 }
 
+/// The waits that mean something for replication, whatever each version calls them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// Replay waits for the walreceiver to flush more.
+    WalStream,
+    /// No source has WAL, and replay waits before it tries them again.
+    RetrieveRetry,
+    ApplyDelay,
+    Pause,
+    RestoreCommand,
+    RecoveryEndCommand,
+    /// Any heavyweight lock.
+    Lock,
+    /// Others have a buffer pinned.
+    BufferPin,
+    SnapshotConflict,
+    TablespaceConflict,
+    /// Every process has to acknowledge a signal.
+    Barrier,
+    /// The checkpointer has to take a request, or to make a checkpoint.
+    Checkpointer,
+    /// Another process is reading or writing the buffer.
+    BufferIo,
+    CopyFile,
+    /// The lock that is held while `pg_control` is written and synced.
+    ControlFileLock,
+    /// A session waits for its client's next statement.
+    ClientRead,
+    ReceiverConnect,
+    /// The walreceiver streams, and waits for more.
+    ReceiverMain,
+    /// The walreceiver waits for its upstream's answer, or to be told where to start.
+    ReceiverOther,
+    Other,
+}
+
+impl Wait {
+    /// Whether replay has nothing to apply.
+    pub fn is_for_wal(self) -> bool {
+        matches!(self, Self::WalStream | Self::RetrieveRetry)
+    }
+
+    /// Whether it is a recovery conflict, if the startup process waits so.
+    pub fn is_conflict(self) -> bool {
+        matches!(self, Self::Lock | Self::BufferPin | Self::SnapshotConflict | Self::TablespaceConflict)
+    }
+}
+
 impl Name {
-    /// Whether it waits for others to unpin a buffer, under either of the names that this has had.
+    pub fn wait(self) -> Wait {
+        match self.event {
+            _ if self.class == "Lock" => Wait::Lock,
+            "RecoveryWalStream" => Wait::WalStream,
+            "RecoveryRetrieveRetryInterval" => Wait::RetrieveRetry,
+            "RecoveryApplyDelay" => Wait::ApplyDelay,
+            "RecoveryPause" => Wait::Pause,
+            "RestoreCommand" => Wait::RestoreCommand,
+            "RecoveryEndCommand" => Wait::RecoveryEndCommand,
+            "BufferPin" | "BufferCleanup" => Wait::BufferPin,
+            "RecoveryConflictSnapshot" => Wait::SnapshotConflict,
+            "RecoveryConflictTablespace" => Wait::TablespaceConflict,
+            "ProcSignalBarrier" => Wait::Barrier,
+            "RegisterSyncRequest" | "CheckpointStart" | "CheckpointDone" => Wait::Checkpointer,
+            "BufferIO" | "BufferIo" => Wait::BufferIo,
+            "CopyFileCopy" | "CopyFileRead" | "CopyFileWrite" => Wait::CopyFile,
+            "ControlFile" => Wait::ControlFileLock,
+            "ClientRead" => Wait::ClientRead,
+            "LibPQWalReceiverConnect" | "LibpqwalreceiverConnect" => Wait::ReceiverConnect,
+            "WalReceiverMain" => Wait::ReceiverMain,
+            "LibPQWalReceiverReceive" | "LibpqwalreceiverReceive" => Wait::ReceiverOther,
+            event if event.starts_with("WalReceiver") => Wait::ReceiverOther,
+            _ => Wait::Other,
+        }
+    }
+
     pub fn is_buffer_pin(self) -> bool {
-        matches!(self.event, "BufferPin" | "BufferCleanup")
+        self.wait() == Wait::BufferPin
     }
 }
 

@@ -1,12 +1,13 @@
 //! Finds a process's cgroups, v1 or v2, and the limits that they put on its disks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
+use std::fs::File;
 use std::path::{Component, Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use evidence::Pid;
 
-use super::mounts::Mount;
+use super::mounts::{Mount, View};
 use super::root::Root;
 
 /// Bounds the cgroups of one level that are searched for a process.
@@ -15,8 +16,35 @@ const MOST_SEARCHED: usize = 4096;
 /// Where the last search in each mount ended. Those of one server all end there, so it is tried first.
 static FOUND: Mutex<BTreeMap<PathBuf, PathBuf>> = Mutex::new(BTreeMap::new());
 
-/// The mounts and the files of a process, through which cgroups may be visible.
-pub(super) type View<'a> = (&'a [Mount], &'a Root);
+/// One cgroup's folder.
+#[derive(Clone)]
+pub(super) struct Cgroup {
+    folder: PathBuf,
+    root: Arc<Root>,
+}
+
+impl Cgroup {
+    pub(super) fn open(&self, name: &str) -> Option<File> {
+        self.root.file(self.folder.join(name)).ok()
+    }
+
+    /// Empty if it has no such file.
+    pub(super) fn text(&self, name: &str) -> String {
+        self.root.text(self.folder.join(name)).unwrap_or_default()
+    }
+
+    /// The processes in it and below it.
+    pub(super) fn members(&self) -> HashSet<Pid> {
+        let (mut unseen, mut members) = (vec![self.folder.clone()], HashSet::new());
+        for _ in 0..MOST_SEARCHED {
+            let Some(folder) = unseen.pop() else { break };
+            let pids = self.root.text(folder.join("cgroup.procs")).unwrap_or_default();
+            members.extend(pids.lines().filter_map(|pid| pid.parse().ok().map(Pid)));
+            unseen.extend(self.root.folders(&folder));
+        }
+        members
+    }
+}
 
 /// One line of a cgroup's limits.
 #[derive(Debug, PartialEq, Eq)]
@@ -35,23 +63,23 @@ pub(super) enum Direction {
 
 /// A process's cgroup for one controller, and those above it, as far as they can be seen.
 #[derive(Default)]
-pub(super) struct Lineage<'a> {
+pub(super) struct Lineage {
     pub version_1: bool,
     /// Its own comes first.
-    pub folders: Vec<(PathBuf, &'a Root)>,
+    pub cgroups: Vec<Cgroup>,
     /// Whether no other can limit it.
     pub whole: bool,
 }
 
-impl<'a> Lineage<'a> {
-    /// `membership` is the process's `/proc/PID/cgroup`, and `controller` a name in cgroup v1.
-    pub(super) fn of(pid: Pid, membership: &str, controller: &str, views: &[View<'a>]) -> Self {
+impl Lineage {
+    /// `membership` is the process's `/proc/PID/cgroup`, and `controller` a name in cgroup v1, or empty for v2.
+    pub(super) fn of(pid: Pid, membership: &str, controller: &str, views: &[View]) -> Self {
         // Without a hierarchy that has the controller, nothing limits it.
         let Some((version_1, path)) = cgroup_for(controller, membership) else {
             return Self { whole: true, ..Self::default() };
         };
         let mut lineage = Self { version_1, ..Self::default() };
-        for &(mounts, root) in views {
+        for (mounts, root) in views {
             let hierarchies = mounts.iter().filter(|mount| match mount.filesystem.as_str() {
                 "cgroup" => version_1 && mount.options.iter().any(|option| option == controller),
                 filesystem => !version_1 && filesystem == "cgroup2",
@@ -59,7 +87,7 @@ impl<'a> Lineage<'a> {
             for mount in hierarchies {
                 let Some(folder) = locate(pid, path, mount, root) else { continue };
                 let within = folder.ancestors().take_while(|folder| folder.starts_with(&mount.point));
-                lineage.folders.extend(within.map(|folder| (folder.to_owned(), root)));
+                lineage.cgroups.extend(within.map(|it| Cgroup { folder: it.to_owned(), root: root.clone() }));
                 // Only the top of the hierarchy lacks this file. A container's mount begins further down.
                 if version_1 || root.handle(mount.point.join("cgroup.events")).is_err() {
                     return Self { whole: true, ..lineage };
@@ -69,20 +97,19 @@ impl<'a> Lineage<'a> {
         lineage
     }
 
-    /// The limits on disks, if the controller is `blkio`.
-    pub(super) fn limits(&self, direction: Direction) -> Vec<Limit> {
-        let read =
-            |(folder, root): &(PathBuf, &Root), name: &str| root.text(folder.join(name)).unwrap_or_default();
+    /// The limits on disks, each with the cgroup that has it, if the controller is `blkio`.
+    pub(super) fn limits(&self, direction: Direction) -> Vec<(Limit, &Cgroup)> {
         let verb = ["read", "write"][direction as usize];
-        match self.folders.first() {
-            // Here a limit does not pass down to the cgroups below.
-            Some(own) if self.version_1 => {
-                let [iops, bytes] =
-                    ["iops", "bps"].map(|unit| read(own, &format!("blkio.throttle.{verb}_{unit}_device")));
-                parse_throttle(&iops, &bytes)
+        let of = |cgroup: &Cgroup| {
+            let throttle = |unit| cgroup.text(&format!("blkio.throttle.{verb}_{unit}_device"));
+            match self.version_1 {
+                true => parse_throttle(&throttle("iops"), &throttle("bps")),
+                false => parse_io_max(&cgroup.text("io.max"), direction),
             }
-            _ => self.folders.iter().flat_map(|it| parse_io_max(&read(it, "io.max"), direction)).collect(),
-        }
+        };
+        // In v1 a limit does not pass down to the cgroups below.
+        let binding = self.cgroups.iter().take(if self.version_1 { 1 } else { usize::MAX });
+        binding.flat_map(|cgroup| of(cgroup).into_iter().map(move |limit| (limit, cgroup))).collect()
     }
 }
 

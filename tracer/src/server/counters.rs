@@ -4,8 +4,10 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use evidence::{CpuTimes, DeviceCounters, SECOND};
+use procfs_core::FromRead;
+use procfs_core::process::Schedstat;
 
-use super::process::{Process, Stat};
+use super::process::{Process, Stat, nanos_of_ticks};
 
 /// The kernel counts a block device's traffic in these, whatever its real sector size.
 const SECTOR_BYTES: u64 = 512;
@@ -15,6 +17,10 @@ pub(super) fn reread<T>(file: &File, parse: impl FnOnce(&str) -> Option<T>) -> O
     let mut bytes = [0; 4096];
     let length = file.read_at(&mut bytes, 0).ok()?;
     parse(&String::from_utf8_lossy(&bytes[..length]))
+}
+
+pub(super) fn reread_as<T: FromRead>(file: &File) -> Option<T> {
+    reread(file, |text| T::from_read(text.as_bytes()).ok())
 }
 
 /// The CPU time of one process.
@@ -28,38 +34,30 @@ impl Cpu {
         Self { stat: process.file("stat").ok(), schedstat: process.file("schedstat").ok() }
     }
 
+    pub(super) fn stat(&self) -> Option<Stat> {
+        reread(self.stat.as_ref()?, Stat::parse)
+    }
+
     pub(super) fn times(&self) -> Option<CpuTimes> {
-        let stat = reread(self.stat.as_ref()?, Stat::parse)?;
-        let tick = SECOND / rustix::param::clock_ticks_per_second();
-        let (user, kernel) = (stat.user.saturating_mul(tick), stat.kernel.saturating_mul(tick));
-        let (running, waiting) =
-            self.schedstat.as_ref().and_then(|file| reread(file, parse_schedstat)).unzip();
-        Some(CpuTimes { user, kernel, running: running.unwrap_or(user.saturating_add(kernel)), waiting })
+        Some(self.times_with(&self.stat()?))
+    }
+
+    pub(super) fn times_with(&self, stat: &Stat) -> CpuTimes {
+        let (user, kernel) = (nanos_of_ticks(stat.user), nanos_of_ticks(stat.kernel));
+        // A kernel that does not count them shows no time slices.
+        let exact = self.schedstat.as_ref().and_then(reread_as::<Schedstat>).filter(|it| it.pcount > 0);
+        let (running, waiting) = exact.map(|it| (it.sum_exec_runtime, it.run_delay)).unzip();
+        CpuTimes { user, kernel, running: running.unwrap_or(user.saturating_add(kernel)), waiting }
     }
 }
 
-/// The bytes that a task has asked of storage, from its `io`.
-pub(super) fn parse_read_bytes(text: &str) -> Option<u64> {
-    text.lines().find_map(|line| line.strip_prefix("read_bytes: ")?.parse().ok())
-}
-
-/// The nanoseconds running and waiting for a CPU. A kernel that does not count them shows no time slices.
-pub(super) fn parse_schedstat(text: &str) -> Option<(u64, u64)> {
-    let [running, waiting, slices] = numbers(text)?;
-    (slices > 0).then_some((running, waiting))
-}
-
 pub(super) fn parse_device(device: &str, text: &str) -> Option<DeviceCounters> {
-    let [reads, _merged, sectors, millis] = numbers(text)?;
+    let mut numbers = text.split_ascii_whitespace().map(|word| word.parse::<u64>().ok());
+    let (reads, sectors, millis) = (numbers.next()??, numbers.nth(1)??, numbers.next()??);
     Some(DeviceCounters {
         device: device.to_owned(),
         reads,
         bytes: sectors.checked_mul(SECTOR_BYTES)?,
         read_nanos: millis.checked_mul(SECOND / 1000),
     })
-}
-
-fn numbers<const N: usize>(text: &str) -> Option<[u64; N]> {
-    let numbers = text.split_ascii_whitespace().take(N).map(|word| word.parse().ok());
-    numbers.collect::<Option<Vec<_>>>()?.try_into().ok()
 }

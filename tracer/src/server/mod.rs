@@ -1,12 +1,16 @@
 //! Finds a recovering server and inspects it from outside: no SQL, no write, no signal, no ptrace attach.
 
+mod background;
 mod buffers;
 mod census;
 mod cgroup;
+mod connection;
 mod counters;
 mod describe;
+mod ease;
 mod files;
 mod find;
+mod freezer;
 mod holds;
 mod local;
 mod look;
@@ -14,11 +18,14 @@ mod memory;
 mod messages;
 mod missing;
 mod mounts;
+mod neighbours;
+mod open_file;
 mod process;
 mod program;
 mod quotas;
 mod reading;
 mod receiver;
+mod roles;
 mod root;
 mod sample;
 mod segments;
@@ -27,6 +34,7 @@ mod storage;
 #[cfg(test)]
 mod tests;
 mod title;
+mod watched;
 
 use std::fs::File;
 use std::io;
@@ -34,26 +42,28 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use counters::Cpu;
-use evidence::{Lsn, Object, Pid, Server, Settings, Setup, Storage, WaitEvent};
-use look::Looker;
+use ease::Progress;
+use evidence::{Object, Pid, Server, Settings, Setup, Storage, WaitEvent};
+use look::Looks;
 use memory::Memory;
 use pg::DIRECT_IO_SINCE;
 use process::Process;
 use program::Program;
-use receiver::{LocalEnd, Receiver};
+use receiver::Receiver;
+use roles::Roles;
 use root::Root;
-use rustix::process::PidfdFlags;
+use segments::LocalEnd;
 use storage::Survey;
 
 pub(crate) use buffers::Buffers;
 pub(crate) use census::startup_processes;
+pub(crate) use ease::Ease;
 pub(crate) use find::{Choice, PRIVILEGES, data_directory_of, find};
 pub(crate) use local::*;
 pub(crate) use messages::Catalogs;
 pub(crate) use process::has_exited;
-pub(crate) use sample::Ease;
 pub(crate) use segments::Segments;
 pub(crate) use storage::has_large_folios;
 
@@ -77,8 +87,8 @@ impl Identity {
 
 /// A startup process and its server.
 pub(crate) struct Target {
-    process: Process,
-    postmaster: Process,
+    process: Arc<Process>,
+    postmaster: Arc<Process>,
     pidfd: OwnedFd,
     identity: Identity,
     root: Arc<Root>,
@@ -96,11 +106,9 @@ pub(crate) struct Target {
     survey: Survey,
     receiver: Receiver,
     local_end: LocalEnd,
-    looker: Looker,
-    /// The end of the WAL that was known at the last sample.
-    due: Option<Lsn>,
-    /// Where replay was when it was last seen to wait for WAL.
-    waited_at: Option<Lsn>,
+    roles: Roles,
+    looks: Looks,
+    progress: Progress,
     /// As of the last sample.
     pub ease: Ease,
 }
@@ -119,24 +127,24 @@ impl Target {
             "/proc belongs to another pid namespace than this process: mount its own, as \
              `unshare --mount-proc` does"
         );
-        let raw = i32::try_from(pid.0).ok().and_then(rustix::process::Pid::from_raw).context("not a pid")?;
         // The reads that follow succeed only if the process still lives, so the pidfd is of the same one.
-        let pidfd =
-            rustix::process::pidfd_open(raw, PidfdFlags::empty()).map_err(|errno| refusal(errno.into()))?;
+        let pidfd = process.pidfd().map_err(refusal)?;
         let root = Arc::new(Root::of(&process).map_err(refusal)?);
         let program = Program::of(&process);
         let version = program.as_ref().ok().and_then(Program::version);
         let major = version.as_deref().and_then(program::major_of).or_else(|| files::major_version(&root));
         let memory = program.and_then(|program| Memory::open(&process, &program, major));
         let server = Server { major, version, ..describe::server(&process, &root, memory.as_ref().ok()) };
+        let (postmaster, process) = (Arc::new(process.parent().map_err(refusal)?), Arc::new(process));
+        let views = mounts::views(&process, &root).into();
         Ok(Self {
-            looker: Looker::new(&process, &root, memory.as_ref().ok(), major, server.sizes),
-            due: None,
-            waited_at: None,
+            looks: Looks::new(&process, &root, &views, memory.as_ref().ok(), major, server.sizes),
+            roles: Roles::new(&process, &postmaster, views, memory.as_ref().ok()),
+            progress: Progress::default(),
             ease: Ease::Strained,
             io: process.file(&format!("task/{pid}/io")).ok(),
             syscall: process.file("syscall").ok(),
-            postmaster: process.parent().map_err(refusal)?,
+            postmaster,
             pidfd,
             identity: process.identity().map_err(refusal)?,
             server,

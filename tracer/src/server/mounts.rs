@@ -2,8 +2,15 @@
 
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use evidence::Pid;
 
 use super::process::Process;
+use super::root::Root;
+
+/// The mounts and the files that one process sees.
+pub(super) type View = (Vec<Mount>, Arc<Root>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Mount {
@@ -35,6 +42,11 @@ impl Mount {
         })
     }
 
+    /// The writable layer of an overlay, in the namespace of whoever mounted it.
+    pub(super) fn upper_layer(&self) -> Option<&str> {
+        self.options.iter().find_map(|option| option.strip_prefix("upperdir="))
+    }
+
     /// Where this mount shows a path that starts at the top of its file system.
     pub(super) fn shows(&self, path: &Path) -> Option<PathBuf> {
         let rest = path.strip_prefix(&self.root).ok().filter(|rest| !rest.starts_with(".."))?;
@@ -46,10 +58,23 @@ pub(super) fn of(process: &Process) -> Vec<Mount> {
     process.text("mountinfo").unwrap_or_default().lines().filter_map(Mount::parse).collect()
 }
 
+/// The process's own view comes first. A container sees only part of the mounts and cgroups, and the tracer or init
+/// may see the rest.
+pub(super) fn views(process: &Process, root: &Arc<Root>) -> Vec<View> {
+    let place = |process: &Process| process.inode("ns/mnt").ok().zip(process.inode("root").ok());
+    let (mut seen, mut views) = (vec![place(process)], vec![(of(process), root.clone())]);
+    for other in [Process::own(), Process::open(Pid(1))].into_iter().flatten() {
+        if !seen.contains(&place(&other)) {
+            seen.push(place(&other));
+            views.extend(Root::of(&other).map(|root| (of(&other), Arc::new(root))));
+        }
+    }
+    views
+}
+
 /// The mount that a handle was opened through.
 pub(super) fn holding<'a>(mounts: &'a [Mount], handle: &OwnedFd) -> Option<&'a Mount> {
-    let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", handle.as_raw_fd())).ok()?;
-    let id: u64 = info.lines().find_map(|line| line.strip_prefix("mnt_id:"))?.trim().parse().ok()?;
+    let id = Process::own().ok()?.descriptor_info(handle.as_raw_fd(), "mnt_id", 10)?;
     mounts.iter().find(|mount| mount.id == id)
 }
 

@@ -8,9 +8,11 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 
-use evidence::{Pid, Syscall};
+use evidence::{Pid, SECOND, Syscall};
+use procfs_core::FromRead;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{AtFlags, Dir, Mode, OFlags};
+use rustix::process::PidfdFlags;
 
 use super::Identity;
 
@@ -92,7 +94,7 @@ impl Process {
     }
 
     /// The newest first, unless pids have wrapped around.
-    pub(crate) fn children(&self) -> impl Iterator<Item = Self> {
+    pub(crate) fn children(&self) -> impl DoubleEndedIterator<Item = Self> {
         all().rev().filter(|process| process.stat().is_ok_and(|stat| stat.parent == self.pid))
     }
 
@@ -111,8 +113,13 @@ impl Process {
 
     /// Each open descriptor, with its path.
     pub(crate) fn descriptors(&self) -> io::Result<Vec<(i32, PathBuf)>> {
+        self.first_descriptors(usize::MAX)
+    }
+
+    /// The same for the lowest few. It touches none of the files, so no file system can hold it up.
+    pub(super) fn first_descriptors(&self, most: usize) -> io::Result<Vec<(i32, PathBuf)>> {
         let mut open = Vec::new();
-        for entry in Dir::new(self.file("fd")?)? {
+        for entry in Dir::new(self.file("fd")?)?.take(most) {
             let Ok(number) = entry?.file_name().to_string_lossy().parse() else { continue };
             match self.link(&format!("fd/{number}")) {
                 Ok(path) => open.push((number, path)),
@@ -122,6 +129,21 @@ impl Process {
         }
         Ok(open)
     }
+
+    /// One line of a descriptor's `fdinfo`, such as `flags`, which is octal.
+    pub(super) fn descriptor_info(&self, descriptor: i32, key: &str, radix: u32) -> Option<u64> {
+        let info = self.text(&format!("fdinfo/{descriptor}")).ok()?;
+        let value = info.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
+        u64::from_str_radix(value.trim(), radix).ok()
+    }
+
+    pub(super) fn pidfd(&self) -> io::Result<OwnedFd> {
+        Ok(rustix::process::pidfd_open(raw(self.pid).ok_or(io::ErrorKind::NotFound)?, PidfdFlags::empty())?)
+    }
+}
+
+pub(super) fn raw(pid: Pid) -> Option<rustix::process::Pid> {
+    rustix::process::Pid::from_raw(pid.0.try_into().ok()?)
 }
 
 pub(crate) fn has_exited(pidfd: impl AsFd) -> bool {
@@ -147,24 +169,41 @@ pub(crate) struct Stat {
     pub parent: Pid,
     pub user: u64,
     pub kernel: u64,
+    /// What the children that it has waited for took, in either mode.
+    pub children: u64,
     /// Since the boot.
     pub began: u64,
+    /// The CPU that it last ran on, if it has only one thread.
+    pub processor: Option<usize>,
 }
 
 impl Stat {
     pub(crate) fn parse(text: &str) -> Option<Self> {
-        let (comm, rest) = text.split_once('(')?.1.rsplit_once(')')?;
-        let mut fields = rest.split_ascii_whitespace();
-        let (state, parent) = (fields.next()?.chars().next()?, Pid(fields.next()?.parse().ok()?));
-        let (user, kernel) = (fields.nth(9)?.parse().ok()?, fields.next()?.parse().ok()?);
-        let began = fields.nth(6).and_then(|ticks| ticks.parse().ok()).unwrap_or(0);
-        Some(Self { comm: comm.to_owned(), state, parent, user, kernel, began })
+        let stat = procfs_core::process::Stat::from_read(text.as_bytes()).ok()?;
+        Some(Self {
+            state: stat.state,
+            parent: Pid(stat.ppid as u32),
+            user: stat.utime,
+            kernel: stat.stime,
+            children: stat.cutime.saturating_add(stat.cstime) as u64,
+            began: stat.starttime,
+            processor: stat.processor.filter(|_| stat.num_threads == 1).map(|number| number as usize),
+            comm: stat.comm,
+        })
     }
+}
+
+pub(super) fn nanos_of_ticks(ticks: u64) -> u64 {
+    ticks.saturating_mul(SECOND / rustix::param::clock_ticks_per_second())
 }
 
 /// The call that `/proc/PID/syscall` shows.
 pub(super) fn syscall_in(text: &str) -> Option<Syscall> {
-    Some(Syscall::named(syscalls::Sysno::new(parse_syscall(text)?.0.into())?.name()))
+    syscall_numbered(parse_syscall(text)?.0)
+}
+
+pub(super) fn syscall_numbered(number: u16) -> Option<Syscall> {
+    Some(Syscall::named(syscalls::Sysno::new(number.into())?.name()))
 }
 
 /// Reads `/proc/PID/syscall`, which has no arguments while the process runs or is outside a call.

@@ -20,24 +20,24 @@ pub(super) struct Quotas {
 
 impl Quotas {
     pub(super) fn of(cpu: &Lineage, memory: &Lineage) -> Self {
-        let cpu_quotas = cpu.folders.iter().filter_map(|(folder, root)| {
-            let read = |name| root.text(folder.join(name)).ok();
+        let cpu_quotas = cpu.cgroups.iter().filter_map(|cgroup| {
             let quota = match cpu.version_1 {
-                true => {
-                    parse_cpu_max(&format!("{} {}", read("cpu.cfs_quota_us")?, read("cpu.cfs_period_us")?))
-                }
-                false => parse_cpu_max(&read("cpu.max")?),
+                true => cgroup.text("cpu.cfs_quota_us") + &cgroup.text("cpu.cfs_period_us"),
+                false => cgroup.text("cpu.max"),
             };
-            Some((quota?, root.file(folder.join("cpu.stat")).ok()?))
+            parse_cpu_max(&quota).zip(cgroup.open("cpu.stat"))
         });
         let (limits, usage) = match memory.version_1 {
             true => (&["memory.limit_in_bytes"][..], "memory.usage_in_bytes"),
             false => (&["memory.max", "memory.high"][..], "memory.current"),
         };
-        let memory_limits = memory.folders.iter().filter_map(|(folder, root)| {
-            let limits = limits.iter().filter_map(|name| number(&root.text(folder.join(name)).ok()?));
-            let open = |name| root.file(folder.join(name)).ok();
-            Some((limits.min().filter(|&bytes| bytes < UNLIMITED_BYTES)?, open(usage)?, open("memory.stat")?))
+        let memory_limits = memory.cgroups.iter().filter_map(|cgroup| {
+            let limit = limits.iter().filter_map(|name| number(&cgroup.text(name))).min();
+            Some((
+                limit.filter(|&bytes| bytes < UNLIMITED_BYTES)?,
+                cgroup.open(usage)?,
+                cgroup.open("memory.stat")?,
+            ))
         });
         Self { cpu: cpu_quotas.collect(), memory: memory_limits.collect() }
     }
@@ -83,6 +83,6 @@ fn number(text: &str) -> Option<u64> {
     text.trim().parse().ok()
 }
 
-fn counter(text: &str, name: &str) -> Option<u64> {
+pub(super) fn counter(text: &str, name: &str) -> Option<u64> {
     text.lines().find_map(|line| number(line.strip_prefix(name)?.strip_prefix(' ')?))
 }

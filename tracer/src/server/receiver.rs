@@ -1,20 +1,19 @@
-//! Follows the walreceiver, and how far the WAL on the standby reaches.
+//! Follows the walreceiver.
 
-use std::thread::JoinHandle;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use evidence::{File, Lsn, Occupation, Operation, PrimaryMessage, WalPage, Walreceiver};
+use evidence::{File, Lsn, Occupation, Operation, PrimaryMessage, Walreceiver};
+use pg::wait_event::{self, Name, Wait};
 
-use super::Identity;
+use super::background::Background;
 use super::memory::{Memory, WalRcv};
 use super::process::{Process, syscall_in};
-use super::segments::Segments;
 use super::title::Role;
+use super::{Identity, connection};
 
 /// Bounds how often all processes are listed to look for a walreceiver that shared memory does not announce.
 const LIST_EVERY: Duration = Duration::from_secs(1);
-/// Bounds how often `pg_wal` is searched for its end, which may read from disk.
-const SEARCH_EVERY: Duration = Duration::from_secs(5);
 
 /// The walreceiver of one server, across its restarts.
 #[derive(Default)]
@@ -28,15 +27,33 @@ pub(super) struct Receiver {
 }
 
 struct Running {
-    process: Process,
+    process: Arc<Process>,
     identity: Identity,
     memory: Option<Memory>,
     connected: bool,
+    /// Whether its connection leads to its own server, once that has been checked.
+    loops: Option<bool>,
+    check: Background<bool>,
 }
 
 impl Receiver {
     pub(super) fn identity(&self) -> Option<Identity> {
         self.running.as_ref().map(|running| running.identity)
+    }
+
+    pub(super) fn process(&self) -> Option<&Arc<Process>> {
+        self.running.as_ref().map(|running| &running.process)
+    }
+
+    /// Whether the walreceiver is connected to a walsender of its own server.
+    pub(super) fn streams_from_itself(&mut self) -> bool {
+        let Some(running) = self.running.as_mut().filter(|running| running.connected) else { return false };
+        running.loops = running.loops.or_else(|| running.check.finished());
+        if running.check.is_due(Duration::MAX) {
+            let process = running.process.clone();
+            running.check.start(move || connection::leads_to_own_server(&process).unwrap_or(false));
+        }
+        running.loops == Some(true)
     }
 
     /// The state of the walreceiver, and the position that one last reported.
@@ -62,13 +79,13 @@ impl Receiver {
     pub(super) fn occupation(&self, major: Option<u32>) -> Option<Occupation> {
         let running = self.running.as_ref()?;
         let call = || syscall_in(&running.process.text("syscall").ok()?);
-        let wait = running.waits_in(major).unwrap_or("").to_ascii_lowercase();
+        let wait = running.waits_in(major);
         Some(match running.process.stat().ok()?.state {
             'T' | 't' => Occupation::Stopped,
-            _ if wait == "libpqwalreceiverconnect" => Occupation::Connecting,
+            _ if wait == Some(Wait::ReceiverConnect) => Occupation::Connecting,
             'R' => Occupation::Running,
             'D' => Occupation::Writing,
-            _ if wait.contains("walreceiver") => Occupation::Listening,
+            _ if matches!(wait, Some(Wait::ReceiverMain | Wait::ReceiverOther)) => Occupation::Listening,
             // NFS and FUSE sleep like a socket.
             _ if matches!(call().map(Operation::of), Some(Operation::Write | Operation::Sync)) => {
                 Occupation::Writing
@@ -116,55 +133,30 @@ impl Running {
         };
         is_walreceiver.then(|| {
             let memory = memory.and_then(|memory| memory.of_sibling(&process));
-            Self { process, identity, memory, connected: false }
+            Self {
+                process: process.into(),
+                identity,
+                memory,
+                connected: false,
+                loops: None,
+                check: Background::default(),
+            }
         })
     }
 
-    fn waits_in(&self, major: Option<u32>) -> Option<&'static str> {
-        Some(pg::wait_event::name(self.memory.as_ref()?.wait_event()?, major)?.event)
+    fn waits_in(&self, major: Option<u32>) -> Option<Wait> {
+        wait_event::name(self.memory.as_ref()?.wait_event()?, major).map(Name::wait)
     }
 
     /// For a title without a position: the walreceiver waits for WAL, or has written some.
     fn is_past_connecting(&self, major: Option<u32>) -> bool {
         let is_wal = |path: &str| matches!(File::at(path, |_| None), Some(File::Wal { .. }));
-        self.waits_in(major) == Some("WalReceiverMain")
+        self.waits_in(major) == Some(Wait::ReceiverMain)
             || self
                 .process
                 .descriptors()
                 .into_iter()
                 .flatten()
                 .any(|(_, path)| is_wal(&path.to_string_lossy()))
-    }
-}
-
-/// The end of the WAL that is already in `pg_wal`, for when no walreceiver says. The disk may be starved, so
-/// the search runs on a thread of its own.
-#[derive(Default)]
-pub(super) struct LocalEnd {
-    search: Option<JoinHandle<Option<Lsn>>>,
-    /// When the last search began, and where replay was.
-    began: Option<(Instant, Lsn)>,
-    found: Option<Lsn>,
-}
-
-impl LocalEnd {
-    /// `None` until a search has ended, and once replay has passed what it found by more than the last page.
-    pub(super) fn sample(
-        &mut self,
-        replayed: WalPage,
-        page_bytes: u32,
-        segments: impl FnOnce() -> Segments,
-    ) -> Option<Lsn> {
-        if let Some(search) = self.search.take_if(|search| search.is_finished()) {
-            self.found = search.join().ok().flatten();
-        }
-        let end = self.found.filter(|&end| replayed.lsn.since(end) <= u64::from(page_bytes));
-        let due = self.began.is_none_or(|(at, from)| from != replayed.lsn && at.elapsed() >= SEARCH_EVERY);
-        if end.is_none() && self.search.is_none() && due {
-            let mut segments = segments();
-            self.began = Some((Instant::now(), replayed.lsn));
-            self.search = std::thread::Builder::new().spawn(move || segments.end(replayed)).ok();
-        }
-        end.map(|end| end.max(replayed.lsn))
     }
 }

@@ -1,31 +1,21 @@
 //! Reads the state of a server at one moment.
 
-use evidence::{Glimpse, Lsn, Redo, Sample, WaitEvent, WalPage, Walreceiver};
-use pg::wait_event;
+use evidence::{Glimpse, Lsn, Sample, WaitEvent, WalPage, Walreceiver};
+use pg::wait_event::{self, Name, Wait};
+use procfs_core::process::Io;
 
-use super::counters::{parse_read_bytes, reread};
+use super::counters::{reread, reread_as};
 use super::look::Occasion;
 use super::memory::{Memory, Position};
 use super::process::syscall_in;
 use super::title::Role;
-use super::{LocalEnd, Segments, Target, holds};
-
-/// Whether a server needs watching.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Ease {
-    /// It keeps up, or waits as it was told to: for its delay, or for an archive's next segment.
-    Calm,
-    /// WAL has waited since the sample before, or may have.
-    Strained,
-    /// It is set to stream, and does not.
-    CutOff,
-}
+use super::{LocalEnd, Target, holds};
 
 impl Target {
     /// What the startup process has asked of storage since it began, where that counts.
     pub(crate) fn read_bytes(&self) -> Option<u64> {
         let is_charged = self.survey.volumes.iter().all(|volume| volume.charged);
-        reread(self.io.as_ref().filter(|_| is_charged)?, parse_read_bytes)
+        reread_as::<Io>(self.io.as_ref().filter(|_| is_charged)?).map(|io| io.read_bytes)
     }
 
     /// What it does at this instant. `None` if it was seen to move on, or cannot be seen.
@@ -53,67 +43,55 @@ impl Target {
                 reported.map(|reported| reported.max(replayed.map_or(reported, |it| it.lsn)))
             }
         };
-        let primary = self.receiver.message().filter(|_| streams);
         let waits_in = wait_event::name(self.wait_event(), self.server.major);
-        let (event, conflict) = (
-            waits_in.map(|name| name.event),
-            reread(&self.title, Role::of) == Some(Role::Startup { conflict: true }),
-        );
-
-        let due = std::mem::replace(&mut self.due, received.max(primary.map(|it| it.wal_end)));
-        let is_level = event == Some("RecoveryWalStream") && due <= received;
-        let keeps_up =
-            streams && redo != Some(Redo::Inconsistent) && (is_level || replayed.map(|it| it.lsn) >= due);
-        if matches!(event, Some("RecoveryWalStream" | "RecoveryRetrieveRetryInterval")) {
-            self.waited_at = replayed.map(|it| it.lsn);
-        }
-        self.ease = match () {
-            () if keeps_up || streams && event == Some("RecoveryApplyDelay") => Ease::Calm,
-            () if streams => Ease::Strained,
-            () if self.setup().has_primary != Some(false) => Ease::CutOff,
-            () if event == Some("RecoveryApplyDelay") => Ease::Calm,
-            () if replayed.is_some_and(|it| Some(it.lsn) == self.waited_at) => Ease::Calm,
-            () => Ease::Strained,
-        };
-        let occasion = Occasion {
-            position,
-            streamed: received.filter(|_| streams),
-            has_backlog: received > replayed.map(|it| it.lsn),
-            waits_in,
-            conflict,
-        };
-        let look = self.looker.turn((!keeps_up).then_some(occasion));
-        let quotas = (!keeps_up).then_some(&self.survey.quotas);
-
-        let (cpu, memory) = (self.cpu.times(), self.memory());
-        let restores = memory.and_then(Memory::restores);
-        Sample {
+        let wait = waits_in.map(Name::wait);
+        let streams_from_itself = self.receiver.streams_from_itself();
+        let (cpu, memory) = (self.cpu.times(), self.memory.as_ref().ok());
+        let mut sample = Sample {
             cpu,
             replayed: replayed.map(|replayed| replayed.lsn),
             received,
             // The walreceiver of a process that has exited is not down: it is no longer of interest.
             walreceiver: cpu.map(|_| state),
             streamed: reported.filter(|_| !streams),
-            conflict,
+            conflict: reread(&self.title, Role::of) == Some(Role::Startup { conflict: true }),
             devices: self.survey.counters(),
-            primary,
-            restores,
-            restore_waits_for_disk: (event == Some("RestoreCommand"))
+            primary: self.receiver.message().filter(|_| streams),
+            restores: memory.and_then(Memory::restores),
+            restore_waits_for_disk: (wait == Some(Wait::RestoreCommand))
                 .then(|| holds::children_wait_for_disk(&self.process))
                 .flatten(),
-            pause: memory
-                .filter(|_| event == Some("RecoveryPause"))
-                .and_then(|it| holds::pause(it, &self.root)),
+            pause: memory.filter(|_| wait == Some(Wait::Pause)).and_then(|it| holds::pause(it, &self.root)),
             redo,
             timeline: replayed.map(|replayed| replayed.timeline),
             last_commit: position.and_then(|it| it.last_commit),
             receiver_in: self.receiver.occupation(self.server.major),
             child: (!streams).then(|| holds::child(&self.process, &self.server.sizes)).flatten(),
-            cpu_quota: quotas.and_then(super::quotas::Quotas::cpu),
-            memory_limit: quotas.and_then(super::quotas::Quotas::memory),
-            look,
+            streams_from_itself,
+            look: self.looks.finished(),
             ..Sample::default()
+        };
+
+        let keeps_up = self.progress.keeps_up(&sample);
+        self.roles.set_walreceiver(self.receiver.process(), memory);
+        sample.processes = self.roles.sample(keeps_up, sample.primary, memory);
+        let has_primary = || memory.and_then(|it| it.setup().has_primary) != Some(false);
+        self.ease = self.progress.ease(&sample, keeps_up, wait, self.roles.is_held_up(), has_primary);
+
+        if !keeps_up || !sample.processes.is_empty() || wait == Some(Wait::Pause) {
+            let occasion = Occasion {
+                position,
+                streamed: received.filter(|_| streams),
+                has_backlog: received > sample.replayed,
+                waits_in,
+                conflict: sample.conflict,
+            };
+            let command_waits = sample.restore_waits_for_disk == Some(true);
+            self.looks.ask(occasion, self.roles.shortage(command_waits, &self.survey.devices));
+            let quotas = &self.survey.quotas;
+            (sample.cpu_quota, sample.memory_limit) = (quotas.cpu(), quotas.memory());
         }
+        sample
     }
 
     fn position(&self) -> Option<Position> {
@@ -125,10 +103,8 @@ impl Target {
     }
 
     fn end_of_local_wal(&mut self, replayed: WalPage) -> Option<Lsn> {
-        let sizes = self.server.sizes;
-        let end = self
-            .local_end
-            .sample(replayed, sizes.wal_page_bytes, || Segments::new(self.root.clone(), sizes))?;
+        let (sizes, segments) = (self.server.sizes, self.segments());
+        let end = self.local_end.sample(replayed, segments)?;
         // The segment just restored says nothing of how much more the archive holds.
         let restored = end.since(replayed.lsn) <= u64::from(sizes.wal_segment_bytes)
             && self.memory().and_then(Memory::restores) == Some(true);

@@ -4,10 +4,12 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use evidence::{Lsn, Sizes, WalPage};
 use rustix::fs::Advice;
 
+use super::background::Background;
 use super::files::field;
 use super::root::Root;
 
@@ -15,6 +17,8 @@ use super::root::Root;
 const LATER_TIMELINES: u32 = 8;
 /// The most that is read at a time. Replay reads the same pages.
 const PIECE_BYTES: u64 = 1 << 20;
+/// Bounds how often `pg_wal` is searched for its end, which may read from disk.
+const SEARCH_EVERY: Duration = Duration::from_secs(5);
 
 /// The server's WAL, with at most one file open.
 pub(crate) struct Segments {
@@ -106,6 +110,28 @@ impl pg::wal::Segments for Segments {
             self.open = Some((name, file));
         }
         Ok(length)
+    }
+}
+
+/// The end of the WAL that is already in `pg_wal`, for when no walreceiver says.
+#[derive(Default)]
+pub(super) struct LocalEnd {
+    search: Background<Option<Lsn>>,
+    /// Where replay was when the last search began.
+    from: Option<Lsn>,
+    found: Option<Lsn>,
+}
+
+impl LocalEnd {
+    /// `None` until a search has ended, and once replay has passed what it found by more than the last page.
+    pub(super) fn sample(&mut self, replayed: WalPage, mut segments: Segments) -> Option<Lsn> {
+        self.found = self.search.finished().unwrap_or(self.found);
+        let end = self.found.filter(|&end| replayed.lsn.since(end) <= segments.sizes.wal_page_bytes.into());
+        if end.is_none() && self.from != Some(replayed.lsn) && self.search.is_due(SEARCH_EVERY) {
+            self.from = Some(replayed.lsn);
+            self.search.start(move || segments.end(replayed));
+        }
+        end.map(|end| end.max(replayed.lsn))
     }
 }
 

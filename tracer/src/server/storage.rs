@@ -4,12 +4,13 @@ use std::fs::{self, File};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use evidence::{DeviceCounters, Pid, Relation, Storage};
+use evidence::{DeviceCounters, Relation, Storage};
 
-use super::cgroup::{self, Direction, Limit, Lineage};
+use super::cgroup::{Cgroup, Direction, Limit, Lineage};
 use super::counters::{parse_device, reread};
-use super::mounts::{self, Mount};
+use super::mounts::{self, Mount, View};
 use super::process::Process;
 use super::quotas::Quotas;
 use super::root::{Root, filesystem_magic};
@@ -34,6 +35,8 @@ pub(super) struct Survey {
     /// Whether the server's cgroup could be found, with all above it that can limit it.
     pub sees_cgroup: bool,
     pub quotas: Quotas,
+    /// The `major:minor` of each file system, and of the disks under it.
+    pub devices: Vec<String>,
     counters: Vec<(String, File)>,
 }
 
@@ -44,23 +47,8 @@ pub(super) struct Volume {
 }
 
 impl Survey {
-    pub(super) fn take(process: &Process, root: &Root) -> Self {
-        // A container sees only part of the mounts and cgroups. The tracer or init may see the rest.
-        let others = [Process::own(), Process::open(Pid(1))].into_iter().flatten();
-        let mut seen = vec![process.inode("ns/mnt").ok().zip(process.inode("root").ok())];
-        let others: Vec<_> = others
-            .filter(|other| {
-                let view = other.inode("ns/mnt").ok().zip(other.inode("root").ok());
-                let new = !seen.contains(&view);
-                seen.push(view);
-                new
-            })
-            .filter_map(|other| Some((mounts::of(&other), Root::of(&other).ok()?)))
-            .collect();
-        let own_mounts = mounts::of(process);
-        let mut views = vec![(&own_mounts[..], root)];
-        views.extend(others.iter().map(|(mounts, root)| (&mounts[..], root)));
-
+    pub(super) fn take(process: &Process, root: &Arc<Root>) -> Self {
+        let views = mounts::views(process, root);
         let membership = process.text("cgroup");
         let [disks, cpu, memory] = ["blkio", "cpu", "memory"].map(|controller| {
             Lineage::of(process.pid, membership.as_deref().unwrap_or(""), controller, &views)
@@ -80,13 +68,7 @@ impl Survey {
         survey
     }
 
-    fn add(
-        &mut self,
-        tablespace: u32,
-        folder: OwnedFd,
-        views: &[cgroup::View<'_>],
-        limits: &[Vec<Limit>; 2],
-    ) {
+    fn add(&mut self, tablespace: u32, folder: OwnedFd, views: &[View], limits: &[Vec<(Limit, &Cgroup)>; 2]) {
         let mount_of =
             |folder: &OwnedFd| views.iter().find_map(|(mounts, _)| mounts::holding(mounts, folder));
         let top = mount_of(&folder);
@@ -105,10 +87,13 @@ impl Survey {
         let bdi = bdi.unwrap_or_else(|| Path::new("/sys/class/bdi").join(&number));
         let kibibytes = line(&bdi.join("read_ahead_kb")).and_then(|size| size.parse::<u32>().ok());
 
-        let stack = std::iter::successors(disk.clone(), |disk| only_slave(disk)).take(STACKED_DEVICES);
-        let stack: Vec<String> = stack.filter_map(|disk| line(&disk.join("dev"))).collect();
+        let stack = numbers_under(disk.clone());
+        self.devices.extend(stack.iter().cloned().chain(mount.map(|mount| mount.device.clone())));
         let limits = |direction: Direction| {
-            limits[direction as usize].iter().filter(|limit| stack.contains(&limit.device))
+            limits[direction as usize]
+                .iter()
+                .map(|(limit, _)| limit)
+                .filter(|limit| stack.contains(&limit.device))
         };
         let device = disk.as_ref().and_then(|disk| Some(disk.file_name()?.to_str()?.to_owned()));
         if let Some((disk, device)) = disk.zip(device.clone())
@@ -152,8 +137,8 @@ fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
 
 /// The writable layer of an overlay. Its path is in the namespace of whoever mounted it, so a folder counts
 /// only if its file system has the size that the overlay reports.
-fn upper_layer(mount: &Mount, folder: &OwnedFd, views: &[cgroup::View<'_>]) -> Option<OwnedFd> {
-    let path = mount.options.iter().find_map(|option| option.strip_prefix("upperdir="))?;
+fn upper_layer(mount: &Mount, folder: &OwnedFd, views: &[View]) -> Option<OwnedFd> {
+    let path = mount.upper_layer()?;
     let blocks = |folder: &OwnedFd| rustix::fs::fstatfs(folder).ok().map(|stat| stat.f_blocks);
     views.iter().filter_map(|(_, root)| root.handle(path).ok()).find(|upper| blocks(upper) == blocks(folder))
 }
@@ -171,12 +156,18 @@ fn btrfs(source: &str) -> Option<(PathBuf, PathBuf)> {
 }
 
 /// The folder in `/sys` of a disk, given its own or one of its partitions'. Limits are on whole disks.
-fn whole_disk(device: &Path) -> Option<PathBuf> {
+pub(super) fn whole_disk(device: &Path) -> Option<PathBuf> {
     let mut folder = fs::canonicalize(device).ok()?;
     if folder.join("partition").exists() {
         folder.pop();
     }
     Some(folder)
+}
+
+/// The `major:minor` of a disk, and of each that it lies on alone.
+pub(super) fn numbers_under(disk: Option<PathBuf>) -> Vec<String> {
+    let stack = std::iter::successors(disk, |disk| only_slave(disk)).take(STACKED_DEVICES);
+    stack.filter_map(|disk| line(&disk.join("dev"))).collect()
 }
 
 /// The disk under a device-mapper or RAID device, if there is just one: then its limits bound all reads.

@@ -17,26 +17,31 @@ const MOST_PARTS: usize = 6;
 /// While replay stands still, the WAL is read again on every so many looks.
 const LOOKS_WHILE_STILL: u32 = 3;
 
-pub(super) struct Ahead {
+pub(in crate::server) struct Ahead {
     segments: Segments,
     sizes: Sizes,
     /// The last result, with where replay was and how many looks ago.
     last: Option<(WalPage, u32, WalAhead)>,
+    /// Where the WAL ended at the last look.
+    end: Lsn,
     commit: Option<(Lsn, Time)>,
     /// The search for a commit, and the page that it needs next.
     search: Option<(Scanner, Lsn)>,
 }
 
 impl Ahead {
-    pub(super) fn new(segments: Segments, sizes: Sizes) -> Self {
-        Self { segments, sizes, last: None, commit: None, search: None }
+    pub(in crate::server) fn new(segments: Segments, sizes: Sizes) -> Self {
+        Self { segments, sizes, last: None, end: Lsn(0), commit: None, search: None }
     }
 
-    /// Replay has applied all before `from`. Nothing is read from `end` on.
-    pub(super) fn look(&mut self, from: WalPage, end: Option<Lsn>) -> WalAhead {
+    /// Replay has applied all before `from`. A record that reaches beyond `end` counts as incomplete.
+    pub(in crate::server) fn look(&mut self, from: WalPage, end: Option<Lsn>) -> WalAhead {
         let end = end.unwrap_or(Lsn(u64::MAX));
         self.commit.take_if(|(lsn, _)| *lsn < from.lsn);
-        let kept = self.last.take().filter(|(at, age, _)| *at == from && *age < LOOKS_WHILE_STILL);
+        let has_grown = std::mem::replace(&mut self.end, end) != end;
+        let kept = self.last.take().filter(|(at, age, ahead)| {
+            *at == from && *age < LOOKS_WHILE_STILL && !(has_grown && ahead.stop.is_some())
+        });
         let (age, mut ahead) = match kept {
             Some((_, age, ahead)) => (age + 1, WalAhead { bytes: 0, parts: Vec::new(), ..ahead }),
             None => (1, self.sample(from, end)),
@@ -53,7 +58,7 @@ impl Ahead {
         let (mut scanner, mut commit) = (Scanner::new(self.sizes), None);
         let mut next = Lsn(from.lsn.0 - from.lsn.0 % u64::from(self.sizes.wal_page_bytes));
         let mut count = |ahead: &mut WalAhead, record: &Record| {
-            if record.start < from.lsn {
+            if record.start < from.lsn || record.end > end {
                 return;
             }
             let relation = record.blocks.first().map(|it| it.block.relation);

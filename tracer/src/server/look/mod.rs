@@ -2,24 +2,31 @@
 
 mod ahead;
 mod history;
-mod survey;
+mod milestones;
+mod next_timeline;
+mod rivals;
 mod suspects;
+mod usage;
 
-use std::sync::Arc;
-use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use evidence::{Look, Lsn, Redo, Sizes};
 use pg::wait_event::Name;
 
-use self::ahead::Ahead;
-use self::survey::Survey;
+pub(super) use self::ahead::Ahead;
+use self::milestones::Milestones;
 use self::suspects::Suspects;
+use self::usage::Meter;
+use super::background::Background;
 use super::files::Control;
 use super::memory::{Memory, Position};
+use super::mounts::View;
 use super::process::Process;
 use super::root::Root;
 use super::segments::Segments;
+
+pub(super) use self::rivals::Shortage;
 
 /// Bounds how often it looks.
 const EVERY: Duration = Duration::from_millis(900);
@@ -37,61 +44,61 @@ pub(super) struct Occasion {
     pub conflict: bool,
 }
 
-pub(super) struct Looker {
-    idle: Option<Scout>,
-    busy: Option<JoinHandle<(Scout, Look)>>,
-    began: Option<Instant>,
+/// Takes one look after another.
+pub(super) struct Looks {
+    inspector: Arc<Mutex<Inspector>>,
+    work: Background<Option<Look>>,
 }
 
-struct Scout {
-    startup: Process,
+/// What one look leaves for the next.
+struct Inspector {
+    startup: Arc<Process>,
     root: Arc<Root>,
     sizes: Sizes,
     ahead: Ahead,
-    survey: Survey,
+    milestones: Milestones,
+    meter: Meter,
     suspects: Option<Suspects>,
 }
 
-impl Looker {
+impl Looks {
     pub(super) fn new(
-        startup: &Process,
+        startup: &Arc<Process>,
         root: &Arc<Root>,
+        views: &Arc<[View]>,
         memory: Option<&Memory>,
         major: Option<u32>,
         sizes: Sizes,
     ) -> Self {
-        let scout = startup.try_clone().ok().map(|startup| Scout {
+        let inspector = Inspector {
             ahead: Ahead::new(Segments::new(root.clone(), sizes), sizes),
-            suspects: memory.and_then(|memory| Suspects::new(&startup, memory, major)),
-            survey: Survey::default(),
+            suspects: memory.and_then(|memory| Suspects::new(startup, memory, major)),
+            milestones: Milestones::default(),
+            meter: Meter::new(views.clone()),
             sizes,
             root: root.clone(),
-            startup,
-        });
-        Self { idle: scout, busy: None, began: None }
+            startup: startup.clone(),
+        };
+        Self { inspector: Arc::new(Mutex::new(inspector)), work: Background::default() }
     }
 
-    /// Gives a look that has ended since the last call. With an occasion, it begins another if one is due.
-    pub(super) fn turn(&mut self, occasion: Option<Occasion>) -> Option<Box<Look>> {
-        let ended = self.busy.take_if(|busy| busy.is_finished()).and_then(|busy| busy.join().ok());
-        let (scout, look) = ended.unzip();
-        self.idle = self.idle.take().or(scout);
-        if let Some(occasion) = occasion.filter(|_| self.began.is_none_or(|at| at.elapsed() >= EVERY))
-            && let Some(mut scout) = self.idle.take()
-        {
-            self.began = Some(Instant::now());
-            let work = move || {
-                let look = scout.look(occasion);
-                (scout, look)
-            };
-            self.busy = std::thread::Builder::new().name("look".to_owned()).spawn(work).ok();
+    /// A look that has ended since the last call.
+    pub(super) fn finished(&mut self) -> Option<Box<Look>> {
+        self.work.finished().flatten().map(Box::new)
+    }
+
+    /// Begins another if one is due.
+    pub(super) fn ask(&mut self, occasion: Occasion, shortage: Option<Shortage>) {
+        if self.work.is_due(EVERY) {
+            let inspector = self.inspector.clone();
+            self.work.start(move || Some(inspector.lock().ok()?.look(occasion, shortage)));
         }
-        look.map(Box::new)
     }
 }
 
-impl Scout {
-    fn look(&mut self, occasion: Occasion) -> Look {
+impl Inspector {
+    fn look(&mut self, occasion: Occasion, shortage: Option<Shortage>) -> Look {
+        let usage = shortage.and_then(|shortage| self.meter.measure(&shortage));
         let (redo, replayed) = occasion.position.map(|it| (it.redo, it.replayed)).unzip();
         let (replayed, cut_off) = (replayed.flatten(), occasion.streamed.is_none());
         let redoing = replayed.filter(|_| redo != Some(Redo::Done));
@@ -99,11 +106,11 @@ impl Scout {
         let processes = self.suspects.as_mut().map(|suspects| suspects.find(occasion, ahead.database));
         // The WAL of an archive comes one segment at a time.
         let recovering = replayed.filter(|_| redo == Some(Redo::Inconsistent) && occasion.has_backlog);
-        let milestones = recovering.map(|from| self.survey.go_on(from, &mut self.ahead, self.sizes));
+        let milestones = recovering.map(|from| self.milestones.go_on(from, &mut self.ahead, self.sizes));
         let size_of = |path| Some(rustix::fs::fstat(self.root.handle(path).ok()?).ok()?.st_size as u64);
         Look {
-            next_timeline: None,
-            usage: None,
+            next_timeline: redoing.and_then(|replayed| next_timeline::after(&self.root, replayed)),
+            usage,
             replayed: replayed.map(|replayed| replayed.lsn),
             ahead,
             milestones: milestones.unwrap_or_default(),

@@ -25,8 +25,8 @@ fn seen(membership: &str, root: &str, shown: &str) -> Result<(Vec<u64>, bool)> {
     }
     let line = format!("1 1 0:9 {root} {} rw - cgroup2 cgroup2 rw", folder.path().join(shown).display());
     let (mounts, root) = (Vec::from_iter(Mount::parse(&line)), Root::of(&Process::own()?)?);
-    let lineage = Lineage::of(Pid(7), membership, "blkio", &[(&mounts, &root)]);
-    Ok((lineage.limits(Direction::Read).iter().filter_map(|limit| limit.iops).collect(), lineage.whole))
+    let lineage = Lineage::of(Pid(7), membership, "blkio", &[(mounts, root.into())]);
+    Ok((lineage.limits(Direction::Read).iter().filter_map(|(limit, _)| limit.iops).collect(), lineage.whole))
 }
 
 #[test]

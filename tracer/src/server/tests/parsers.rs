@@ -2,15 +2,15 @@
 
 use std::path::Path;
 
-use evidence::{Bounds, Lsn, Pid, Sizes};
+use evidence::{Bounds, Lsn, Sizes};
 use proptest::prelude::*;
 
 use crate::server::cgroup::{Direction, Limit, cgroup_for, parse_io_max, parse_throttle};
-use crate::server::counters::{parse_device, parse_read_bytes, parse_schedstat};
+use crate::server::counters::parse_device;
 use crate::server::files::{Control, inner_uid, parse_lock_file, user_name};
 use crate::server::find::configuration_folders;
 use crate::server::mounts::Mount;
-use crate::server::process::{Stat, parse_syscall};
+use crate::server::process::parse_syscall;
 use crate::server::quotas::parse_cpu_max;
 use crate::server::segments::last_of_run;
 use crate::server::storage::charges_nfs;
@@ -122,12 +122,7 @@ proptest! {
     }
 
     #[test]
-    fn counters_are_read_whatever_the_process_is_called(comm in "[() 0-9S\n]{0,15}", parent: u32, user: u64, kernel: u32) {
-        let stat = format!("9 ({comm}) S {parent} 9 9 0 -1 64 1 2 3 4 {user} {kernel} 5 6 20 0 1 0 77\n");
-        prop_assert_eq!(Stat::parse(&stat), Some(Stat { comm, state: 'S', parent: Pid(parent), user, kernel: kernel.into(), began: 77 }));
-        prop_assert_eq!(parse_schedstat(&format!("{user} {kernel} 1\n")), Some((user, kernel.into())));
-        prop_assert_eq!(parse_schedstat("0 0 0\n"), None);
-        prop_assert_eq!(parse_read_bytes(&format!("rchar: 1\nread_bytes: {user}\nwrite_bytes: 2\n")), Some(user));
+    fn a_disk_and_a_call_are_read(user: u64, kernel: u32) {
         let device = parse_device("sda", &format!("  {user}  1 {kernel} 2")).filter(|read| read.read_nanos == Some(2_000_000)).map(|read| (read.reads, read.bytes));
         prop_assert_eq!(device, Some((user, u64::from(kernel) * 512)));
         prop_assert_eq!(parse_syscall(&format!("17 0x3 {user:#x} 0x2000 0x0 0x1 0x2 0x3 0x4\n")), Some((17, [3, user, 8192, 0])));
@@ -153,8 +148,8 @@ proptest! {
     #[test]
     fn no_text_upsets_a_parser(text in r"(postgres: |startup| - |\\|0x|[0-9]{1,21}|[ :()/=,é\n\x00-]){0,24}") {
         let _ = (parse_lock_file(&text), user_name(&text, 1), inner_uid(&text, 1), parse_syscall(&text));
-        let _ = (parse_io_max(&text, Direction::Read), parse_cpu_max(&text), parse_throttle(&text, &text), cgroup_for("blkio", &text), Stat::parse(&text));
-        let _ = (parse_schedstat(&text), parse_read_bytes(&text), parse_device("", &text), Mount::parse(&text));
+        let _ = (parse_io_max(&text, Direction::Read), parse_cpu_max(&text), parse_throttle(&text, &text), cgroup_for("blkio", &text));
+        let _ = (parse_device("", &text), Mount::parse(&text));
         prop_assert_eq!(Title::parse(&text).is_some(), text.starts_with("postgres: "));
     }
 }

@@ -14,7 +14,7 @@ use crate::server::storage::Survey;
 /// Runs `script`, which mounts `mnt`, and surveys a process that works there. Also returns the mount's source.
 fn survey(script: &str) -> Result<(Survey, String)> {
     let script = format!("{{ {script}; }} >&2; cd mnt; findmnt -nvo SOURCE .; exec cat");
-    inspect(&script, |process| Ok(Survey::take(process, &Root::of(process)?)))
+    inspect(&script, |process| Ok(Survey::take(process, &Root::of(process)?.into())))
 }
 
 /// Looks at a shell once it has printed a line, and returns that too. The shell is to end with its input.

@@ -3,8 +3,10 @@
 mod contained;
 mod filesystems;
 mod finding;
+mod processes;
 mod sessions;
 mod state;
+mod usage;
 mod wait_events;
 
 use anyhow::{Context, Result};
@@ -55,4 +57,13 @@ fn make_fifo(path: &std::path::Path) -> Result<()> {
     use rustix::fs::{CWD, Mode, chmod, mkfifoat};
     mkfifoat(CWD, path, Mode::empty())?;
     Ok(chmod(path, Mode::from_raw_mode(0o666))?)
+}
+
+/// A process that ends with the test.
+struct Running(std::process::Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = (self.0.kill(), self.0.wait());
+    }
 }

@@ -20,7 +20,7 @@ const MOST_MILESTONES: usize = 128;
 const BITS: usize = 1 << 25;
 
 #[derive(Default)]
-pub(super) struct Survey {
+pub(super) struct Milestones {
     /// With the page that it needs next.
     scanner: Option<(Scanner, Lsn)>,
     seen: Vec<u64>,
@@ -28,7 +28,7 @@ pub(super) struct Survey {
     began: Option<Instant>,
 }
 
-impl Survey {
+impl Milestones {
     /// Replay has applied all before `from`.
     pub(super) fn go_on(&mut self, from: WalPage, wal: &mut Ahead, sizes: Sizes) -> Vec<Milestone> {
         if self.began.is_some_and(|at| at.elapsed() < EVERY) {
