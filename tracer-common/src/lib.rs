@@ -87,9 +87,13 @@ pub mod speaker {
     pub const WALRECEIVER: u8 = 1;
     /// A descendant of the startup process.
     pub const COMMAND: u8 = 2;
+    /// The postmaster, which has reaped its startup process. The text is that pid and its wait status.
+    pub const STARTUP_REAPED: u8 = 3;
+    /// The same for any other child that a signal has killed.
+    pub const KILLED_REAPED: u8 = 4;
 }
 
-/// One write to the log.
+/// One write to the log, or the end of a process.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Message {
@@ -97,8 +101,8 @@ pub struct Message {
     pub at: u64,
     /// How many bytes were written. `text` has the first of them.
     pub length: u32,
-    /// The [`Slot::generation`] of `slot`.
-    pub generation: u16,
+    /// The [`Family::server`] of `slot`.
+    pub server: u16,
     /// The slot of the process itself, or else of its server's startup process.
     pub slot: u8,
     /// The [`speaker`].
@@ -212,6 +216,30 @@ pub struct Remembered {
 
 const _: () = assert!(core::mem::offset_of!(Slot, remembered) == 64);
 
+/// The postmaster above a startup process. It outlasts that process, so that the next is heard from its first word.
+///
+/// Its pids are those of the slot's pid namespace, and its addresses hold for all of the postmaster's children.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Family {
+    /// Where shared memory has the walreceiver's pid, or 0.
+    pub walreceiver_address: u64,
+    /// The address of `MyBackendType`, or 0.
+    pub type_address: u64,
+    /// The postmaster's [`Slot::registers`] while it is in `wait4`, or 0.
+    pub reaper: u64,
+    /// Where that call puts the status.
+    pub status_address: u64,
+    /// `B_STARTUP`.
+    pub startup_type: u32,
+    /// Its pid, or 0 to listen to none of its children.
+    pub postmaster: u32,
+    /// The pid of its startup process, or 0.
+    pub startup: u32,
+    /// Counts the servers that have had this slot.
+    pub server: u16,
+}
+
 /// One followed process. User space fills it in, and sets `tid` or `wanted_pid` last.
 ///
 /// What every call needs is in the first cache line.
@@ -269,10 +297,8 @@ pub struct Slot {
     pub namespace_device: u64,
     /// The inode of that namespace.
     pub namespace_inode: u64,
-    /// The address at which the server's shared memory has the walreceiver's pid, or 0.
-    pub walreceiver_address: u64,
-    /// The postmaster's pid in that namespace, or 0 to listen to none of its children.
-    pub postmaster: u32,
+    /// Only that of a startup process's slot is in use.
+    pub family: Family,
 }
 
 /// The memory that the probes and the tracer both map.

@@ -10,7 +10,7 @@ const POSIX_FADV_WILLNEED: u32 = 3;
 
 /// `call` is the kind of the call with this `number`.
 #[inline(always)]
-pub fn enter(
+pub(super) fn enter(
     slot: &mut Slot,
     layout: &Layout,
     number: u64,
@@ -39,7 +39,7 @@ pub fn enter(
 }
 
 #[inline(always)]
-pub fn exit(context: &RawTracePointContext, index: u8, slot: &mut Slot, layout: &Layout) {
+pub(super) fn exit(context: &RawTracePointContext, index: u8, slot: &mut Slot, layout: &Layout) {
     // SAFETY: the helper takes no argument.
     let end = unsafe { bpf_ktime_get_ns() };
     if slot.kind == kind::WAIT {

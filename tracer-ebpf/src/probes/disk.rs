@@ -5,7 +5,7 @@ use aya_ebpf::helpers::generated::bpf_get_current_task;
 use fadvise_trace_common::{Layout, Slot, kind};
 
 #[inline(always)]
-pub fn begin(slot: &mut Slot, layout: &Layout) {
+pub(super) fn begin(slot: &mut Slot, layout: &Layout) {
     (slot.metered, slot.splits) = (0, 0);
     if slot.bypasses_cache != 0 && reads(slot.kind) {
         meter(slot, layout);
@@ -15,7 +15,7 @@ pub fn begin(slot: &mut Slot, layout: &Layout) {
 /// A page is added before it is read, so a call that adds none needs no look at `read_bytes`. This also counts
 /// the pieces of a read: readahead submits what it has whenever it meets a page that is cached already.
 #[inline(always)]
-pub fn page_added(slot: &mut Slot, layout: &Layout) {
+pub(super) fn page_added(slot: &mut Slot, layout: &Layout) {
     if slot.metered == 0 && reads(slot.kind) {
         meter(slot, layout);
     } else if slot.kind == kind::READ {
@@ -27,7 +27,7 @@ pub fn page_added(slot: &mut Slot, layout: &Layout) {
 
 /// What the call in progress has submitted.
 #[inline(always)]
-pub fn bytes(slot: &Slot, layout: &Layout) -> u32 {
+pub(super) fn bytes(slot: &Slot, layout: &Layout) -> u32 {
     if slot.metered != 0 { read_bytes(layout).wrapping_sub(slot.read_bytes) as u32 } else { 0 }
 }
 

@@ -1,6 +1,6 @@
 //! Copies what the startup process, its commands and the walreceiver write to the log.
 
-use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
+use aya_ebpf::bindings::{BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::{bpf_ktime_get_ns, bpf_probe_read_user, generated};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::RingBuf;
@@ -21,7 +21,7 @@ static MESSAGES: RingBuf = RingBuf::with_byte_size(MESSAGE_RING_BYTES, 0);
 
 /// Any process on the host has begun a close, or a call of one of the kinds from [`kind::DUPLICATE`] on.
 #[inline(always)]
-pub fn enter(call: u8, [fd, address, length, flags]: [u64; 4]) {
+pub(super) fn enter(call: u8, [fd, address, length, flags]: [u64; 4]) {
     let (fd, duplicate) = (fd as u32, address as u32);
     let to_output = fd == STANDARD_OUTPUT;
     // A shell carries out `>&2` in this way.
@@ -52,7 +52,7 @@ pub fn enter(call: u8, [fd, address, length, flags]: [u64; 4]) {
 }
 
 #[inline(always)]
-fn copy(Member { generation, slot, speaker, .. }: Member, address: u64, length: u64) {
+fn copy(Member { server, slot, speaker, .. }: Member, address: u64, length: u64) {
     let Some(mut entry) = MESSAGES.reserve::<Message>(0) else { return };
     let message = entry.as_mut_ptr();
     let kept = opaque(&length).min(MESSAGE_BYTES as u64);
@@ -60,14 +60,31 @@ fn copy(Member { generation, slot, speaker, .. }: Member, address: u64, length: 
     // faulting.
     let failed = unsafe {
         ((*message).at, (*message).length) = (bpf_ktime_get_ns(), length.min(u32::MAX.into()) as u32);
-        ((*message).generation, (*message).slot, (*message).speaker) = (generation, slot, speaker);
+        ((*message).server, (*message).slot, (*message).speaker) = (server, slot, speaker);
         generated::bpf_probe_read_user((&raw mut (*message).text).cast(), kept as u32, address as *const _)
     };
-    if failed == 0 { entry.submit(BPF_RB_NO_WAKEUP.into()) } else { entry.discard(BPF_RB_NO_WAKEUP.into()) }
+    // These may be its last words.
+    let wake = if speaker == speaker::STARTUP { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+    if failed == 0 { entry.submit(wake.into()) } else { entry.discard(BPF_RB_NO_WAKEUP.into()) }
+}
+
+/// Tells the pid and the wait status of a child that has ended.
+#[inline(always)]
+pub(super) fn reaped(Member { server, slot, speaker, .. }: Member, end: [u32; 2]) {
+    let Some(mut entry) = MESSAGES.reserve::<Message>(0) else { return };
+    let message = entry.as_mut_ptr();
+    // SAFETY: `message` points to a whole reserved `Message`, whose text is aligned to 8 bytes.
+    #[expect(clippy::cast_ptr_alignment, reason = "the text follows a header of 16 bytes")]
+    unsafe {
+        ((*message).at, (*message).length) = (bpf_ktime_get_ns(), size_of_val(&end) as u32);
+        ((*message).server, (*message).slot, (*message).speaker) = (server, slot, speaker);
+        (&raw mut (*message).text).cast::<[u32; 2]>().write(end);
+    }
+    entry.submit(BPF_RB_FORCE_WAKEUP.into());
 }
 
 #[inline(always)]
-fn read<T>(address: u64) -> Option<T> {
+pub(super) fn read<T>(address: u64) -> Option<T> {
     // SAFETY: the helper checks the address, and fails instead of faulting. Only integers are read.
     unsafe { bpf_probe_read_user(address as *const T) }.ok()
 }

@@ -49,8 +49,10 @@ fn sys_enter(context: RawTracePointContext) -> u32 {
 #[raw_tracepoint]
 fn sys_exit(context: RawTracePointContext) -> u32 {
     let found = process::shared().and_then(|shared| process::calling(shared, context.arg(0)));
-    if let Some((index, slot, layout)) = found.filter(|(_, slot, _)| slot.start != 0) {
-        call::exit(&context, index, slot, layout);
+    match found {
+        Some((index, slot, layout)) if slot.start != 0 => call::exit(&context, index, slot, layout),
+        Some(_) => {}
+        None => family::waited(context.arg(0), context.arg(1)),
     }
     0
 }
@@ -87,6 +89,8 @@ fn enter(registers: u64, number: u64, arguments: impl Fn(&Layout) -> [u64; 4]) {
     let call = if index < kinds.len() { opaque(&kinds[opaque(&index) % kinds.len()]) } else { kind::OTHER };
     if call >= kind::DUPLICATE || call == kind::CLOSE {
         message::enter(call, arguments(&shared.layout));
+    } else if call == kind::WAIT {
+        family::waits(registers, arguments(&shared.layout)[1]);
     }
     if let Some((_, slot, layout)) = process::calling(shared, registers) {
         call::enter(slot, layout, number, call, || arguments(layout));

@@ -13,17 +13,17 @@ use super::opaque;
 static SHARED: Array<Shared> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 #[inline(always)]
-pub fn shared() -> Option<&'static mut Shared> {
+pub(super) fn shared() -> Option<&'static mut Shared> {
     // SAFETY: the map's one value lives as long as the programs do. Only its own process writes to a slot.
     Some(unsafe { &mut *SHARED.get_ptr_mut(0)? })
 }
 
 /// A followed process: its slot's index, the slot, and what is needed to fill it in.
-pub type Found<'a> = (u8, &'a mut Slot, &'a Layout);
+pub(super) type Found<'a> = (u8, &'a mut Slot, &'a Layout);
 
 /// The first slot in use that is `wanted`.
 #[inline(always)]
-pub fn find(shared: &mut Shared, wanted: impl Fn(&Slot) -> bool) -> Option<Found<'_>> {
+pub(super) fn find(shared: &mut Shared, wanted: impl Fn(&Slot) -> bool) -> Option<Found<'_>> {
     // Left to itself, the compiler may count from before the map's start, which the verifier refuses.
     let mut in_use = (0..SLOTS).take_while(|&index| index < shared.slots_in_use as usize);
     let index = in_use.find(|index| wanted(&shared.slots[opaque(index) % SLOTS]))?;
@@ -32,7 +32,7 @@ pub fn find(shared: &mut Shared, wanted: impl Fn(&Slot) -> bool) -> Option<Found
 
 /// The slot of the process whose system call has these registers, if it is followed.
 #[inline(always)]
-pub fn calling(shared: &mut Shared, registers: u64) -> Option<Found<'_>> {
+pub(super) fn calling(shared: &mut Shared, registers: u64) -> Option<Found<'_>> {
     if shared.searching != 0 {
         meet(shared, registers);
     }
@@ -44,7 +44,7 @@ pub fn calling(shared: &mut Shared, registers: u64) -> Option<Found<'_>> {
 
 /// The current process's slot, if it is followed.
 #[inline(always)]
-pub fn current() -> Option<Found<'static>> {
+pub(super) fn current() -> Option<Found<'static>> {
     let (shared, tid) = (shared()?, bpf_get_current_pid_tgid() as u32);
     if shared.tids[tid as usize % BUCKETS] == 0 || tid == 0 {
         return None;
@@ -70,14 +70,14 @@ fn meet(shared: &mut Shared, registers: u64) {
 
 /// The current process's pid if its own pid namespace is the slot's, or else 0.
 #[inline(always)]
-pub fn inner_pid(slot: &Slot) -> u32 {
+pub(super) fn inner_pid(slot: &Slot) -> u32 {
     let mut ids = bpf_pidns_info { pid: 0, tgid: 0 };
     // SAFETY: `ids` has the size given. For a task of another namespace the helper fails and zeroes it.
     unsafe {
         bpf_get_ns_current_pid_tgid(
             slot.namespace_device,
             slot.namespace_inode,
-            &mut ids,
+            &raw mut ids,
             size_of::<bpf_pidns_info>() as u32,
         );
     }

@@ -15,7 +15,7 @@ static EVENTS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 
 /// Adds an event to the slot's stage, and sends them all if it cannot wait.
 #[inline(always)]
-pub fn stage(context: &RawTracePointContext, slot: &mut Slot, event: Event) {
+pub(super) fn stage(context: &RawTracePointContext, slot: &mut Slot, event: Event) {
     let staged = usize::from(slot.staged) % STAGED;
     slot.stage[staged] = Event { seal: event.checksum(), ..event };
     let wakes = event.serial.is_multiple_of(WAKE_EVERY);

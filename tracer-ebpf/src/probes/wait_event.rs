@@ -7,7 +7,7 @@ use aya_ebpf::helpers::bpf_probe_read_user;
 use fadvise_trace_common::{REMEMBERED, Remembered, Slot, kind};
 
 #[inline(always)]
-pub fn of_call(slot: &mut Slot) -> u32 {
+pub(super) fn of_call(slot: &mut Slot) -> u32 {
     let remembered = &mut slot.remembered[slot.fd as usize % REMEMBERED];
     let transfers = matches!(slot.kind, kind::PREFETCH | kind::READ | kind::WRITE);
     if slot.kind == kind::CLOSE || transfers && remembered.fd != slot.fd {

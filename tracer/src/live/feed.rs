@@ -4,10 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::Duration;
 
 use evidence::{EndReason, File, Sample};
-use fadvise_trace_common::Event;
+use fadvise_trace_common::{Event, speaker};
 
+use super::deaths::Reaped;
 use super::log::Words;
 use super::losses::Losses;
 use super::sequence::{Place, Sequence};
@@ -17,6 +19,8 @@ use crate::probe::{Follow, Progress, clock};
 const BATCH: usize = 2048;
 /// Bounds the bytes that wait for a slow worker. Beyond it, events are lost as if the ring were full.
 const QUEUE_BYTES: usize = 7 << 20;
+/// The last words of a startup process have this much room beyond that.
+const RESERVE_BYTES: usize = 512 << 10;
 
 /// What an open was for.
 #[derive(Clone, Copy)]
@@ -37,9 +41,11 @@ pub(super) struct Batch {
 }
 
 /// The state of the startup process once the events before it are in.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Mark {
     pub stamp: u64,
+    /// That of the process's events. `None` while no process is attached.
+    pub generation: Option<u16>,
     pub progress: Option<Progress>,
     /// How far its events have come. The worker has not had all of them if the last batch was dropped.
     pub place: Place,
@@ -47,9 +53,16 @@ pub(super) struct Mark {
     pub receiver_lost: u64,
 }
 
+impl Mark {
+    pub(super) fn at(stamp: u64) -> Self {
+        Self { stamp, ..Self::default() }
+    }
+}
+
 pub(super) enum Message {
     Batch(Batch),
     Words(Words),
+    Reaped(Reaped),
     Tick(Mark),
     End(Mark, EndReason),
 }
@@ -73,26 +86,21 @@ pub(super) struct Messages {
 }
 
 impl Messages {
-    /// `None` if the feed is gone.
-    pub(super) fn next(&self) -> Option<Message> {
-        self.receiver.recv().ok().inspect(|message| _ = self.queued_bytes.fetch_sub(message.bytes(), Relaxed))
+    /// `None` if none comes in time, or the feed is gone.
+    pub(super) fn next(&self, patience: Duration) -> Option<Message> {
+        self.receiver
+            .recv_timeout(patience)
+            .ok()
+            .inspect(|message| _ = self.queued_bytes.fetch_sub(message.bytes(), Relaxed))
     }
-}
-
-/// What a feed is made of.
-#[derive(Clone)]
-pub(super) struct Sources {
-    pub startup: Arc<Follow>,
-    pub receiver: Arc<Follow>,
-    /// That of `receiver` before this trace.
-    pub old_receiver_generation: u16,
-    /// Asks for a sample.
-    pub ticks: Sender<u64>,
 }
 
 /// The sending end. It never waits.
 pub(super) struct Feed {
-    sources: Sources,
+    startup: Arc<Follow>,
+    receiver: Arc<Follow>,
+    /// The generation of the attached process, and where to ask for a sample of it.
+    attached: Option<(u16, Sender<u64>)>,
     pub slots: [u8; 2],
     sender: Sender<Message>,
     queued_bytes: Arc<AtomicUsize>,
@@ -106,27 +114,41 @@ pub(super) struct Feed {
 }
 
 impl Feed {
-    /// The startup process's slot must have been started.
-    pub(super) fn new(sources: Sources) -> (Self, Messages) {
-        let ((sender, receiver), queued_bytes) = (channel(), Arc::<AtomicUsize>::default());
-        let messages = Messages { receiver, queued_bytes: queued_bytes.clone() };
+    pub(super) fn new(startup: Arc<Follow>, receiver: Arc<Follow>) -> (Self, Messages) {
+        let ((sender, taken), queued_bytes) = (channel(), Arc::<AtomicUsize>::default());
+        let messages = Messages { receiver: taken, queued_bytes: queued_bytes.clone() };
         let feed = Self {
-            slots: [sources.startup.index(), sources.receiver.index()],
+            slots: [startup.index(), receiver.index()],
             sender,
             queued_bytes,
             batch: Batch::default(),
-            sequence: Sequence::new(sources.startup.generation()),
-            losses: Losses::new(sources.old_receiver_generation),
+            sequence: Sequence::new(startup.generation()),
+            losses: Losses::new(receiver.generation()),
             refused: 0,
             receiver_refused: None,
-            sources,
+            attached: None,
+            startup,
+            receiver,
         };
         (feed, messages)
     }
 
+    pub(super) fn attach(&mut self, generation: u16, ticks: Sender<u64>) {
+        (self.attached, self.losses.lost) = (Some((generation, ticks)), 0);
+    }
+
+    /// The worker may give the slot to a new startup process at any time.
+    #[inline]
+    fn renew(&mut self, generation: u16) {
+        if generation != self.sequence.generation && generation == self.startup.generation() {
+            (self.sequence, self.refused) = (Sequence::new(generation), 0);
+        }
+    }
+
     pub(super) fn before_drain(&mut self) {
-        let Sources { startup, receiver, .. } = &self.sources;
-        self.refused = startup.refused();
+        self.renew(self.startup.generation());
+        self.refused = self.startup.refused();
+        let receiver = &self.receiver;
         // The worker may give the slot to a new walreceiver at any time.
         let read = (receiver.generation(), receiver.refused());
         self.receiver_refused = Some(read).filter(|(generation, _)| *generation == receiver.generation());
@@ -137,9 +159,10 @@ impl Feed {
     pub(super) fn push(&mut self, row: &[Event], path: Option<&str>) {
         let of_startup = row.first().is_some_and(|event| event.slot == self.slots[0]);
         let new = if of_startup {
+            self.renew(row[0].generation);
             self.sequence.sent(row)
         } else {
-            self.losses.sent(row, self.sources.receiver.generation());
+            self.losses.sent(row, self.receiver.generation());
             row
         };
         self.add(new, path);
@@ -147,21 +170,25 @@ impl Feed {
 
     /// Takes the events that the startup process has not sent, and hands all over.
     pub(super) fn after_drain(&mut self) {
-        let staged = self.sequence.left_behind(self.sources.startup.staged(), self.refused);
+        let staged = self.sequence.left_behind(self.startup.staged(), self.refused);
         self.add(&staged, None);
         if let Some((generation, refused)) = self.receiver_refused {
-            self.losses.reach(generation, refused, self.sources.receiver.generation());
+            self.losses.reach(generation, refused, self.receiver.generation());
         }
         self.flush();
     }
 
-    /// Takes a message from the probes, if it is this server's. It gives way to the events.
+    /// Takes a message from the probes, if it is this server's. It gives way to the events, unless it may tell why
+    /// replay ends.
     pub(super) fn pass_on(&self, message: &fadvise_trace_common::Message) {
-        let Sources { startup, receiver, .. } = &self.sources;
-        let is_ours = [startup, receiver].iter().any(|it| it.index() == message.slot)
-            && (message.slot != startup.index() || message.generation == startup.generation());
-        if is_ours && self.queued_bytes.load(Relaxed) < QUEUE_BYTES / 2 {
-            self.send(Message::Words(Words::of(message)));
+        let is_ours = message.slot == self.slots[1]
+            || message.slot == self.slots[0] && message.server == self.startup.server();
+        let can_wait = [speaker::WALRECEIVER, speaker::COMMAND].contains(&message.speaker);
+        let room = if can_wait { QUEUE_BYTES / 2 } else { QUEUE_BYTES + RESERVE_BYTES };
+        if is_ours && self.queued_bytes.load(Relaxed) < room {
+            self.send(
+                Reaped::of(message).map_or_else(|| Message::Words(Words::of(message)), Message::Reaped),
+            );
         }
     }
 
@@ -207,9 +234,11 @@ impl Feed {
 
     /// Also asks for the sample that goes with it.
     fn mark(&self) -> Mark {
-        let (progress, stamp) = (self.sources.startup.progress(), clock::now());
-        let _ = self.sources.ticks.send(stamp);
-        Mark { progress, stamp, place: self.sequence.place, receiver_lost: self.losses.lost }
+        let (progress, stamp) = (self.startup.progress(), clock::now());
+        let Some((generation, ticks)) = &self.attached else { return Mark::at(stamp) };
+        let _ = ticks.send(stamp);
+        let (place, receiver_lost) = (self.sequence.place, self.losses.lost);
+        Mark { stamp, generation: Some(*generation), progress, place, receiver_lost }
     }
 
     /// A worker that is too far behind for a tick does without it.
@@ -220,8 +249,10 @@ impl Feed {
     }
 
     /// Stops following the process.
-    pub(super) fn end(self, reason: EndReason) {
-        self.send(Message::End(self.mark(), reason));
-        self.sources.startup.stop();
+    pub(super) fn end(&mut self, reason: EndReason) {
+        let mark = self.mark();
+        self.attached = None;
+        self.startup.stop();
+        self.send(Message::End(mark, reason));
     }
 }

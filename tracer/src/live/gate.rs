@@ -53,8 +53,8 @@ impl Gate {
         }
     }
 
-    /// Some trouble shows only in the diagnosis, such as a silent link.
-    pub(super) fn diagnosed(&mut self, now: u64, cause: Cause) {
+    /// The diagnosis is that the server lags, for a known cause or not. One that is meant to is no trouble.
+    pub(super) fn lags(&mut self, now: u64, cause: Cause) {
         match cause {
             Cause::RestoreFailing if self.listened.is_some_and(|then| now - then < LISTEN_EVERY) => {}
             Cause::RestoreFailing => {
@@ -62,8 +62,7 @@ impl Gate {
                 self.trouble(now);
             }
             Cause::ApplyDelay => {}
-            _ if cause.is_trouble() => self.trouble(now),
-            _ => {}
+            _ => self.trouble(now),
         }
     }
 
@@ -130,13 +129,13 @@ mod tests {
         let open_seconds = |cause| {
             let mut gate = Gate::default();
             let is_open = |second: &u64| {
-                gate.diagnosed(second * SECOND, cause);
+                gate.lags(second * SECOND, cause);
                 gate.is_open(second * SECOND)
             };
             (0..7200).filter(is_open).count()
         };
-        let causes = [Cause::NoWrites, Cause::ApplyDelay, Cause::RestoreFailing, Cause::SilentLink];
-        assert_eq!(causes.map(open_seconds), [0, 0, 60, 7200]);
+        let causes = [Cause::Unknown, Cause::ApplyDelay, Cause::RestoreFailing, Cause::SilentLink];
+        assert_eq!(causes.map(open_seconds), [7200, 0, 60, 7200]);
     }
 
     proptest! {

@@ -7,7 +7,7 @@ use evidence::{Message, SECOND, Speaker, Time, archiver};
 use fadvise_trace_common::{MESSAGE_BYTES, speaker};
 use pg::phrases::{self, Meaning};
 
-use crate::server::{Catalogs, Target};
+use crate::server::Catalogs;
 
 /// Bounds the writes of the server itself that wait for a tick, and so those that a recording gets.
 const MOST_ENTRIES: usize = 16;
@@ -39,6 +39,7 @@ impl Words {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Log {
     entries: VecDeque<Words>,
     /// What commands have written since the last run ended.
@@ -50,12 +51,22 @@ pub(super) struct Log {
     /// Until a message needs them.
     catalogs: Option<Catalogs>,
     translations: Translations,
+    /// Whether the startup process has told of a failure, which it does not survive.
+    complaint: bool,
 }
 
 impl Log {
-    pub(super) fn new(target: &Target) -> Self {
-        let (entries, pieces, news, secrets, translations) = Default::default();
-        Self { entries, pieces, news, secrets, catalogs: Some(target.catalogs()), translations }
+    /// They keep the server's file system in use. What has been learned from them stays.
+    pub(super) fn set_catalogs(&mut self, catalogs: Option<Catalogs>) {
+        self.catalogs = catalogs;
+    }
+
+    pub(super) fn has_complaint(&self) -> bool {
+        self.complaint
+    }
+
+    pub(super) fn forget_complaint(&mut self) {
+        self.complaint = false;
     }
 
     pub(super) fn hear(&mut self, words: Words) {
@@ -96,6 +107,7 @@ impl Log {
         let entries = std::mem::take(&mut self.entries);
         let mut messages =
             Vec::from_iter(entries.iter().filter_map(|words| self.message(words, date(words.stamp))));
+        self.complaint |= messages.iter().any(|it| it.failure && it.speaker == Speaker::Startup);
         messages.dedup_by(|next, first| next.text == first.text && next.at.since(first.at) < ECHO);
         if std::mem::take(&mut self.news)
             && let Some((text, last)) = self.reasons(self.pieces.len()).zip(self.pieces.back())

@@ -1,5 +1,7 @@
 //! The one live loop: drains the ring, and feeds a worker for each server that is being traced.
 
+mod absence;
+mod deaths;
 mod descriptors;
 mod feed;
 mod gate;
@@ -7,21 +9,22 @@ mod log;
 mod losses;
 mod modeller;
 mod observer;
-mod opening;
 mod probing;
 mod restores;
 mod sampler;
 mod sequence;
 mod signals;
+mod stream;
+mod surroundings;
 mod ticks;
 mod translate;
 mod unprobed;
 mod worker;
 
 use std::future::poll_fn;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Context as Waking, Poll};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -30,25 +33,21 @@ use fadvise_trace_common::SLOTS;
 use report::Report;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-use tokio::runtime::{Handle, Runtime};
-use tokio::sync::oneshot;
+use tokio::runtime::Runtime;
+use tokio::sync::{mpsc, oneshot};
 
-use self::feed::Sources;
-use self::observer::Observer;
-use self::opening::{Opening, Trace};
+use self::feed::Feed;
 use self::probing::Probing;
-use self::sampler::Sampler;
 use self::ticks::Ticks;
-use self::worker::Worker;
-use crate::names::Lookup;
-use crate::probe::{Probes, clock};
+use self::worker::{Attached, Supplies, Worker};
+use crate::probe::Probes;
 use crate::recorder::Recorder;
-use crate::server::Target;
+use crate::server::Subject;
 use crate::sql::{Login, PrimaryEnd};
 
 pub(crate) use self::probing::Mode;
 pub(crate) use self::signals::Signals;
-pub(crate) use self::worker::Audience;
+pub(crate) use self::stream::{Audience, matters_while_down, waiting_for};
 
 const NO_RESOURCES: &str =
     "out of memory, threads or open files. Raise this process's limits. The kernel said";
@@ -62,131 +61,154 @@ pub(crate) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     result
 }
 
-/// Gives a trace's report once it has ended and its recording is safe.
-pub(crate) type Outcome = oneshot::Receiver<Report>;
+/// Gives the report on a server once it is followed no more, and its recording is safe.
+pub(crate) type Outcome = oneshot::Receiver<Result<Report>>;
 
 /// One set of probes, and the servers that it follows.
 pub(crate) struct Tracer {
     probes: Probes,
     mode: Mode,
-    ring: Option<AsyncFd<OwnedFd>>,
-    openings: Vec<Opening>,
-    traces: Vec<Trace>,
+    rings: Vec<AsyncFd<OwnedFd>>,
+    servers: Vec<Followed>,
     ticks: Ticks,
     interval: Duration,
     /// The primary, if the user has named it.
     login: Option<Login>,
 }
 
+/// This thread's side of a worker.
+struct Followed {
+    feed: Feed,
+    begun: mpsc::UnboundedReceiver<Option<Attached>>,
+    has_begun: bool,
+    /// Of the startup process that is attached.
+    exit: Option<AsyncFd<OwnedFd>>,
+}
+
+enum Change {
+    Exited,
+    Began(Option<Attached>),
+    WorkerEnded,
+}
+
+impl Followed {
+    fn change(&mut self, waking: &mut Waking<'_>) -> Poll<Change> {
+        if self.exit.as_ref().is_some_and(|exit| exit.poll_read_ready(waking).is_ready()) {
+            return Poll::Ready(Change::Exited);
+        }
+        self.begun.poll_recv(waking).map(|begun| begun.map_or(Change::WorkerEnded, Change::Began))
+    }
+}
+
 impl Tracer {
     pub(crate) fn new(probes: Probes, mode: Mode, interval: Duration, login: Option<Login>) -> Result<Self> {
-        let ring = probes.ring().map(readable).transpose().context(NO_RESOURCES)?;
-        let (openings, traces, ticks) = (Vec::new(), Vec::new(), Ticks::new(interval));
-        Ok(Self { probes, mode, ring, openings, traces, ticks, interval, login })
+        let rings = probes.rings().map(readable).collect::<Result<_, _>>().context(NO_RESOURCES)?;
+        Ok(Self { probes, mode, rings, servers: Vec::new(), ticks: Ticks::new(interval), interval, login })
     }
 
-    /// Begins to trace a server. It ends when the startup process exits, or with [`Self::finish`].
+    /// Begins to follow a server, for as long as the audience wants or until [`Self::finish`].
     ///
     /// It touches no file: the server's own thread has the probes follow it, and then tells the audience.
-    pub(crate) fn attach(
+    pub(crate) fn follow(
         &mut self,
-        target: Target,
+        subject: Subject,
         recorder: Option<Recorder>,
         audience: impl Audience,
     ) -> Result<Outcome> {
         let probes = &self.probes;
         let (startup, receiver) = (probes.slot().map(Arc::new).zip(probes.slot().map(Arc::new)))
             .with_context(|| format!("one tracer follows at most {} servers: start another", SLOTS / 2))?;
-        let exit = readable(target.pidfd()).context(NO_RESOURCES)?;
-        let (sampler, ticks) = Sampler::start(target, self.mode, self.ticks.pace()).context(NO_RESOURCES)?;
-        let old_receiver_generation = receiver.generation();
-        let sources =
-            Sources { startup: startup.clone(), receiver: receiver.clone(), old_receiver_generation, ticks };
-        let probing = Probing::new(self.mode, startup, receiver, probes.switch.clone())?;
-        let (opening, handover) = Opening::new(sources, exit);
-        let (login, runtime) = (self.login.clone(), Handle::current());
-        let (blind_to_disk, interval) = (probes.blind_to_disk.clone(), self.interval.as_nanos() as u64);
-        let (done, outcome) = oneshot::channel();
-        let work = move || {
-            let target = sampler.target();
-            let primary = login.map(|login| PrimaryEnd::start(&runtime, &login, target.server()));
-            let lookup = Lookup::start(target.data_directory());
-            drop(target);
-            let observer = Observer::new(sampler, probing, blind_to_disk);
-            let (began, messages) = (clock::now(), handover.started());
-            let worker = Worker::open(observer, interval, recorder, (lookup, primary), audience);
-            worker.run(&messages.recv().ok()?, began).map(|report| drop(done.send(report)))
+        let (feed, messages) = Feed::new(startup.clone(), receiver.clone());
+        let probing = Probing::new(self.mode, startup, receiver, probes)?;
+        let ((tell, begun), (done, outcome)) = (mpsc::unbounded_channel(), oneshot::channel());
+        let supplies = Supplies {
+            messages,
+            begun: tell,
+            pace: self.ticks.pace(),
+            interval: self.interval.as_nanos() as u64,
+            primary: self.login.as_ref().map(|login| PrimaryEnd::start(login, &subject.server)),
         };
+        let work = move || drop(done.send(Worker::run(subject, (probing, supplies), recorder, audience)));
         std::thread::Builder::new().name("follow".to_owned()).spawn(work).context(NO_RESOURCES)?;
-        self.openings.push(opening);
+        self.servers.push(Followed { feed, begun, has_begun: false, exit: None });
         self.probes.rest();
         Ok(outcome)
     }
 
-    /// Whether some server's thread has yet to begin its trace.
+    /// Whether some server's thread has yet to begin its first trace.
     pub(crate) fn is_attaching(&self) -> bool {
-        !self.openings.is_empty()
+        self.servers.iter().any(|server| !server.has_begun)
     }
 
     /// Waits for the next thing to do, and does it. Nothing is lost if the wait is cancelled.
     pub(crate) async fn turn(&mut self) {
-        let exited = poll_fn(|context| {
-            let exited = self.traces.iter().position(|trace| trace.exit.poll_read_ready(context).is_ready());
-            exited.map_or(Poll::Pending, Poll::Ready)
+        let changed = poll_fn(|waking| {
+            let mut changes = self.servers.iter_mut().map(|server| server.change(waking)).enumerate();
+            let first = changes.find(|(_, change)| change.is_ready());
+            first.map_or(Poll::Pending, |(index, change)| change.map(|change| (index, change)))
         });
-        let started = poll_fn(|context| {
-            let started = self.openings.iter_mut().position(|opening| opening.has_started(context));
-            started.map_or(Poll::Pending, Poll::Ready)
+        let woken = poll_fn(|waking| {
+            let is_ready =
+                |ring: &AsyncFd<_>| ring.poll_read_ready(waking).map_ok(|mut it| it.clear_ready()).is_ready();
+            if self.rings.iter().any(is_ready) { Poll::Ready(()) } else { Poll::Pending }
         });
         tokio::select! {
             biased;
-            index = exited => self.end(index, EndReason::TargetExit),
-            index = started => {
-                if self.traces.is_empty() {
-                    self.ticks.reset();
-                }
-                self.traces.push(self.openings.remove(index).into_trace());
-            }
+            (index, change) = changed => self.heed(index, change),
             () = self.ticks.tick() => self.tick(),
-            Some(mut ready) = async { self.ring.as_ref()?.readable().await.ok() } => {
-                ready.clear_ready();
-                self.drain();
-            }
+            () = woken => self.drain(),
         }
     }
 
     /// Ends every trace, and unloads the probes.
     pub(crate) fn finish(mut self, reason: EndReason) {
-        self.traces.extend(self.openings.drain(..).map(Opening::into_trace));
-        while !self.traces.is_empty() {
-            self.end(0, reason);
+        self.drain();
+        self.servers.iter_mut().for_each(|server| server.feed.end(reason));
+    }
+
+    fn heed(&mut self, index: usize, change: Change) {
+        match change {
+            Change::Exited => {
+                self.drain();
+                self.servers[index].exit = None;
+                self.servers[index].feed.end(EndReason::TargetExit);
+            }
+            Change::Began(attached) => {
+                if self.servers.len() == 1 {
+                    self.ticks.reset();
+                }
+                let server = &mut self.servers[index];
+                server.has_begun = true;
+                if let Some(Attached { pidfd, generation, ticks }) = attached {
+                    server.feed.attach(generation, ticks);
+                    server.exit = readable(pidfd.as_fd()).ok();
+                    // Its exit would go unnoticed. A worker whose feed is gone gives up, and says so.
+                    if server.exit.is_none() {
+                        self.servers.remove(index);
+                    }
+                }
+            }
+            Change::WorkerEnded => drop(self.servers.remove(index)),
         }
     }
 
     fn tick(&mut self) {
         self.drain();
-        self.traces.iter().for_each(|trace| trace.feed.tick());
+        self.servers.iter().for_each(|server| server.feed.tick());
         self.probes.rest();
     }
 
-    fn end(&mut self, index: usize, reason: EndReason) {
-        self.drain();
-        self.traces.remove(index).feed.end(reason);
-    }
-
     fn drain(&mut self) {
-        self.traces.iter_mut().for_each(|trace| trace.feed.before_drain());
+        self.servers.iter_mut().for_each(|server| server.feed.before_drain());
         self.probes.drain(|row, path| {
             let Some(first) = row.first() else { return };
-            if let Some(trace) = self.traces.iter_mut().find(|trace| trace.feed.slots.contains(&first.slot)) {
-                trace.feed.push(row, path);
-            } else if let Some(feed) = self.openings.iter_mut().find_map(|opening| opening.feed_for(first)) {
-                feed.push(row, path);
+            if let Some(server) = self.servers.iter_mut().find(|it| it.feed.slots.contains(&first.slot)) {
+                server.feed.push(row, path);
             }
         });
-        self.traces.iter_mut().for_each(|trace| trace.feed.after_drain());
+        self.servers.iter_mut().for_each(|server| server.feed.after_drain());
         // A command's words come before its end, so they are all here by the tick that follows it.
-        self.probes.hear(|message| self.traces.iter().for_each(|trace| trace.feed.pass_on(message)));
+        self.probes.hear(|message| self.servers.iter().for_each(|server| server.feed.pass_on(message)));
         self.probes.tidy();
     }
 }

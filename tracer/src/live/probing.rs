@@ -1,10 +1,11 @@
-//! Has the probes follow one server's startup process and walreceiver, and lets go of them again.
+//! Has the probes follow one server's startup process, walreceiver and postmaster, and lets go of them again.
 
 use std::sync::Arc;
 
 use anyhow::Result;
 
-use crate::probe::{Follow, Hold, Role, Switch};
+use crate::output::say;
+use crate::probe::{Follow, Hold, Probes, Role, Switch};
 use crate::server::{Identity, Target};
 
 /// When the probes are on.
@@ -28,11 +29,15 @@ impl Mode {
 
 pub(super) struct Probing {
     pub mode: Mode,
+    /// Why the probes cannot see disk reads, if they cannot.
+    pub blind_to_disk: Option<String>,
     startup: Arc<Follow>,
     receiver: Arc<Follow>,
     followed_receiver: Option<Identity>,
     switch: Switch,
     hold: Option<Hold>,
+    /// Whether the last try to attach the programs failed.
+    refused: bool,
 }
 
 impl Probing {
@@ -41,10 +46,20 @@ impl Probing {
         mode: Mode,
         startup: Arc<Follow>,
         receiver: Arc<Follow>,
-        switch: Switch,
+        probes: &Probes,
     ) -> Result<Self> {
+        let (switch, blind_to_disk) = (probes.switch.clone(), probes.blind_to_disk.clone());
         let hold = (mode == Mode::Always).then(|| switch.hold()).transpose()?;
-        Ok(Self { mode, startup, receiver, followed_receiver: None, switch, hold })
+        Ok(Self {
+            mode,
+            blind_to_disk,
+            startup,
+            receiver,
+            followed_receiver: None,
+            switch,
+            hold,
+            refused: false,
+        })
     }
 
     /// Returns the slot and the generation of the startup process's events.
@@ -62,25 +77,72 @@ impl Probing {
         self.hold.is_some()
     }
 
-    pub(super) fn begin(&mut self, target: &Target) -> Result<()> {
-        self.hold = Some(self.switch.hold()?);
+    /// Returns whether the programs are attached.
+    fn attach(&mut self) -> bool {
+        if self.hold.is_none() {
+            let hold = self.switch.hold();
+            if let (Err(error), false) = (&hold, std::mem::replace(&mut self.refused, hold.is_err())) {
+                say(&format!("warning: the probes stay off for now: {error:#}"));
+            }
+            self.hold = hold.ok();
+        }
+        self.is_on()
+    }
+
+    /// Returns whether the probes are on.
+    pub(super) fn begin(&mut self, target: &Target) -> bool {
         // Without the programs, nothing has let go of a process that has exited, and its pid may be another's.
-        if target.is_gone() {
-            return Ok(());
+        if !self.attach() || target.is_gone() {
+            return self.is_on();
         }
         self.find_wait_event(target);
         self.startup.resume(target.identity(), target.blocked_in().map(|call| (call, target.wait_event())));
-        if let Some((postmaster, address)) = target.family() {
-            self.startup.listen(postmaster, address);
+        if let Some((inner_pid, address)) = target.family() {
+            self.startup.listen(Identity { inner_pid, ..target.identity() });
+            self.startup.name_startup(target.identity());
+            self.startup.recognise_walreceiver(address);
         }
         self.follow_receiver(target);
-        Ok(())
+        true
+    }
+
+    /// Stops following the processes, and still listens for the next ones.
+    pub(super) fn let_go(&mut self) {
+        self.startup.stop();
+        self.receiver.stop();
+        self.followed_receiver = None;
     }
 
     pub(super) fn end(&mut self) {
-        self.startup.stop();
-        self.receiver.stop();
-        (self.followed_receiver, self.hold) = (None, None);
+        self.let_go();
+        self.hold = None;
+    }
+
+    /// Has the programs attached, or not, while no process is followed.
+    pub(super) fn stand_by(&mut self, wanted: bool) {
+        if !wanted {
+            self.end();
+        } else if self.mode != Mode::Never && !self.refused {
+            self.attach();
+        }
+    }
+
+    /// Aims the probes at a new postmaster.
+    pub(super) fn listen(&self, postmaster: Identity) {
+        self.stop_listening();
+        self.startup.listen(postmaster);
+    }
+
+    pub(super) fn recognise_startup(&self, mark: (u64, u32)) {
+        self.startup.recognise_startup(mark);
+    }
+
+    pub(super) fn name_startup(&self, process: Identity) {
+        self.startup.name_startup(process);
+    }
+
+    pub(super) fn stop_listening(&self) {
+        self.startup.stop_listening();
     }
 
     /// The address moves just after the process starts.

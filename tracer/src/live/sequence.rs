@@ -25,7 +25,7 @@ impl Place {
 
 /// Lets each event pass once, in the order in which they were made.
 pub(super) struct Sequence {
-    generation: u16,
+    pub generation: u16,
     /// After the last that passed.
     pub place: Place,
 }

@@ -38,10 +38,9 @@ impl Ticks {
         self.last = self.origin;
     }
 
-    /// For a server that is not yet at rest.
+    /// One that is at rest.
     pub(super) fn pace(&self) -> Pace {
-        self.shared.restless.fetch_add(1, Relaxed);
-        Pace { shared: self.shared.clone(), at_rest: false }
+        Pace { shared: self.shared.clone(), at_rest: true }
     }
 
     /// Nothing is lost if the wait is cancelled. Ticks that were missed are left out.
@@ -64,6 +63,12 @@ pub(super) struct Pace {
 }
 
 impl Pace {
+    /// For a server that is not yet at rest.
+    pub(super) fn another(&self) -> Self {
+        self.shared.restless.fetch_add(1, Relaxed);
+        Self { shared: self.shared.clone(), at_rest: false }
+    }
+
     pub(super) fn tick_now(&self) {
         self.shared.alarm.notify_one();
     }

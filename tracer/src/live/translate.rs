@@ -25,7 +25,7 @@ pub(super) struct Translator {
     pub calendar: Calendar,
     sizes: Sizes,
     /// The slot and the generation of the startup process's events.
-    startup: (u8, u16),
+    pub startup: (u8, u16),
     /// When the probes came on, or [`OFF`]. Earlier events only keep the descriptors up to date.
     pub began: u64,
     descriptors: Descriptors,
@@ -42,9 +42,14 @@ pub(super) struct Translator {
 
 impl Translator {
     /// It gives nothing until [`Self::resume`].
-    pub(super) fn new(target: &Target, startup: (u8, u16), probes_see_disk: bool) -> Self {
+    pub(super) fn new(
+        target: &Target,
+        startup: (u8, u16),
+        probes_see_disk: bool,
+        calendar: Calendar,
+    ) -> Self {
         Self {
-            calendar: Calendar::new(),
+            calendar,
             sizes: target.server().sizes,
             startup,
             began: OFF,

@@ -1,17 +1,32 @@
 //! Follows one server on a thread of its own, where a starved disk delays nothing else.
+//!
+//! It emits a trace for each startup process, and one for each wait between them.
 
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::os::fd::OwnedFd;
+use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
-use evidence::{Fact, Observation};
-use judge::{Analyzer, Listener};
+use anyhow::{Context, Result};
+use evidence::{Clock, ControlState, EndReason, Ending, Fact, Server, Source, Start, Time};
+use judge::Analyzer;
 use report::Report;
+use tokio::sync::mpsc::UnboundedSender;
 
-use super::feed::{Message, Messages};
+use super::NO_RESOURCES;
+use super::absence::Arrival;
+use super::deaths::Deaths;
+use super::feed::{Mark, Message, Messages};
+use super::log::Log;
 use super::observer::Observer;
-use super::probing::Mode;
+use super::probing::{Mode, Probing};
+use super::sampler::Sampler;
+use super::stream::{Audience, Stream, warn};
+use super::ticks::Pace;
 use crate::names::Lookup;
-use crate::output::say;
+use crate::probe::clock::{self, Calendar};
 use crate::recorder::Recorder;
+use crate::server::{Postmaster, Subject, Target};
 use crate::sql::PrimaryEnd;
 
 /// How many of the busiest relations get a name.
@@ -21,155 +36,255 @@ const NAMING_TICKS: u64 = 4;
 /// How long the summary waits for names that are on their way.
 const NAMING_GRACE: Duration = Duration::from_millis(250);
 
-/// Hears of a live trace's results.
-pub(crate) trait Audience: Listener + Send + 'static {
-    /// The trace has begun, with this state. `names` says how names are looked up.
-    fn begin(&mut self, _opening: &Report, _mode: Mode, _names: Option<&str>) {}
-    /// All that is known for now has been said.
-    fn flush(&mut self) {}
+/// A startup process that the probes now follow, for the thread that drains the ring.
+pub(super) struct Attached {
+    /// Becomes readable when it exits.
+    pub pidfd: OwnedFd,
+    /// That of its events.
+    pub generation: u16,
+    /// Asks for a sample.
+    pub ticks: Sender<u64>,
 }
 
-/// Where observations go.
-struct Sink<A> {
-    analyzer: Analyzer,
-    recorder: Option<Recorder>,
-    audience: A,
-    primary: Option<PrimaryEnd>,
-    /// Whether a fact may have brought up a relation.
-    sighted: bool,
-}
-
-impl<A: Audience> Sink<A> {
-    #[inline]
-    fn emit(&mut self, observation: &Observation) {
-        if let Some(recorder) = &mut self.recorder {
-            recorder.write(observation);
-        }
-        if let Observation::Fact(fact) = observation {
-            self.follow_state(fact);
-        }
-        // A live analysis has no range to end.
-        let _ = self.analyzer.observe(observation, &mut self.audience);
-    }
-
-    #[cold]
-    fn follow_state(&mut self, fact: &Fact) {
-        match fact {
-            Fact::Predicted(predicted) => self.sighted |= predicted.relation.is_some(),
-            Fact::Tick(tick) => {
-                self.sighted |= tick.sample.iter().flat_map(|it| &it.look).any(|look| look.ahead.bytes > 0);
-                self.primary.iter().zip(&tick.sample).for_each(|(primary, sample)| primary.follow(sample));
-            }
-            _ => {}
-        }
-    }
+/// What that thread gives a worker.
+pub(super) struct Supplies {
+    pub messages: Messages,
+    /// Hears of each trace that begins.
+    pub begun: UnboundedSender<Option<Attached>>,
+    pub pace: Pace,
+    pub interval: u64,
+    pub primary: Option<PrimaryEnd>,
 }
 
 pub(super) struct Worker<A> {
-    observer: Observer,
-    sink: Sink<A>,
-    lookup: Lookup,
+    pub stream: Stream<A>,
+    pub probing: Probing,
+    pub log: Log,
+    /// As it was last seen.
+    pub server: Server,
+    pub control: Option<ControlState>,
+    pub postmaster: Option<Postmaster>,
+    pub deaths: Deaths,
+    /// Whether the tracer has told it to end.
+    pub is_stopped: bool,
+    supplies: Supplies,
+    calendar: Calendar,
+    /// The stamp at which the present trace began. `None` before the first.
+    began: Option<u64>,
 }
 
 impl<A: Audience> Worker<A> {
-    pub(super) fn open(
-        mut observer: Observer,
-        interval: u64,
-        mut recorder: Option<Recorder>,
-        (lookup, primary): (Lookup, Option<PrimaryEnd>),
+    /// Works until the server is followed no more, and its recording is safe.
+    pub(super) fn run(
+        Subject { server, running, directory }: Subject,
+        (probing, supplies): (Probing, Supplies),
+        recorder: Option<Recorder>,
         audience: A,
-    ) -> Self {
-        let start = observer.start();
+    ) -> Result<Report> {
         let analyzer =
-            Analyzer::new(&start, judge::Options { interval: Some(interval), ..Default::default() });
-        if let Some(recorder) = &mut recorder {
-            recorder.write(&Fact::Start(start).into());
+            Analyzer::new(&start(server.clone(), Time(0), probing.mode), judge::Options::default());
+        let mut worker = Self {
+            stream: Stream { analyzer, recorder, audience, sighted: false },
+            probing,
+            log: Log::default(),
+            server,
+            control: None,
+            postmaster: None,
+            deaths: Deaths::default(),
+            is_stopped: false,
+            supplies,
+            calendar: Calendar::new(),
+            began: None,
+        };
+        let mut arrival = running.map(|(target, postmaster)| {
+            worker.adopt(postmaster);
+            Arrival::Running(Box::new(target))
+        });
+        loop {
+            let ending = match (arrival.take(), &directory) {
+                (Some(Arrival::Running(target)), _) => worker.trace(*target)?,
+                (Some(Arrival::Gone), _) => Continue(worker.tell_short_life()),
+                (None, Some(directory)) if let Continue(next) = worker.await_server(directory) => {
+                    arrival = Some(next);
+                    continue;
+                }
+                (None, _) => break,
+            };
+            if worker.is_stopped
+                || !ending.continue_value().is_some_and(|it| worker.stream.audience.outlasts(it))
+            {
+                break;
+            }
         }
-        let mut sink = Sink { analyzer, recorder, audience, primary, sighted: false };
-        observer.open(&mut |observation| sink.emit(observation));
-        if let Some(opening) = sink.analyzer.findings().map(Report::of) {
-            sink.audience.begin(&opening, observer.mode(), Some(Lookup::SOURCE));
-        }
-        Self { observer, sink, lookup }
+        // The recording's disk may stall, and our open files would keep the server's from being unmounted.
+        let mut stream = { worker }.stream;
+        warn(stream.recorder.take().and_then(Recorder::finish));
+        stream.report().context("the trace ended without a summary")
     }
 
-    /// Works until the trace ends. `None` if it was abandoned. The observer was made by `began`.
-    pub(super) fn run(mut self, messages: &Messages, began: u64) -> Option<Report> {
-        let (mut ticks, mut named_at, mut active) = (0u64, None::<u64>, false);
+    /// Traces one startup process, and gives its ending. It breaks if the tracer has ended first.
+    fn trace(&mut self, target: Target) -> Result<ControlFlow<(), Option<Ending>>> {
+        let pidfd = target.pidfd().try_clone_to_owned().context(NO_RESOURCES)?;
+        let mut lookup = Lookup::start(target.data_directory());
+        self.server = target.server().clone();
+        self.log.set_catalogs(Some(target.catalogs()));
+        let (sampler, ticks) =
+            Sampler::start(target, self.probing.mode, self.supplies.pace.another()).context(NO_RESOURCES)?;
+        let mut observer = Observer::new(sampler, &mut self.probing, self.calendar);
+        let (generation, made) = (observer.generation(), clock::now());
+        self.announce(Some(Attached { pidfd, generation, ticks }));
+        self.begin(self.server.clone(), observer.began());
+        observer.open(&mut self.probing, &mut self.log, &mut |observation| self.stream.emit(observation));
+        if let Some(opening) = self.stream.report() {
+            self.stream.audience.begin(&self.server, &opening, self.probing.mode);
+        }
+        let (mark, reason) = self.follow(&mut observer, &mut lookup)?;
+        // The tracer may have been stopped while it attached.
+        let mark = if mark.generation == Some(generation) { mark } else { Mark::at(made) };
+        self.stream.analyzer.wind_up();
+        self.tick(&mut observer, &mark);
+        self.probing.let_go();
+        let ending = (reason == EndReason::TargetExit).then(|| self.tell_exit(mark.stamp));
+        self.await_names(&mut lookup);
+        self.log.set_catalogs(None);
+        self.end(mark.stamp, reason);
+        Ok(ending.map_or(Break(()), Continue))
+    }
+
+    /// Handles messages up to the end of the trace.
+    fn follow(&mut self, observer: &mut Observer, lookup: &mut Lookup) -> Result<(Mark, EndReason)> {
+        let (mut ticks, mut named_at) = (0u64, None::<u64>);
         loop {
-            match messages.next()? {
+            match self.supplies.messages.next(Duration::MAX).context("the trace was abandoned")? {
                 Message::Batch(batch) => {
-                    self.observer.batch(&batch, &mut |observation| self.sink.emit(observation));
-                    active = true;
+                    observer.batch(&batch, &mut |observation| self.stream.emit(observation));
+                    self.stream.sighted = true;
                 }
-                Message::Words(words) => self.observer.hear(words),
-                Message::Tick(mark) => {
-                    self.take_names();
-                    if let Some(lsn) = self.sink.primary.as_mut().and_then(PrimaryEnd::poll) {
-                        self.sink.emit(&Fact::PrimaryEnd { at: self.observer.date(mark.stamp), lsn }.into());
+                Message::Tick(mark) if mark.generation == Some(observer.generation()) => {
+                    self.take_names(lookup);
+                    self.tick(observer, &mark);
+                    if self.probing.mode == Mode::Auto {
+                        let trouble = self.stream.trouble();
+                        let emit = &mut |observation: &_| self.stream.emit(observation);
+                        observer.switch_probes(&mut self.probing, mark.stamp, trouble, emit);
                     }
-                    self.observer.tick(&mark, &mut |observation| self.sink.emit(observation));
-                    let cause = self.sink.analyzer.cause();
-                    self.observer
-                        .heed_gate(mark.stamp, cause, &mut |observation| self.sink.emit(observation));
-                    (ticks, active) = (ticks + 1, active | std::mem::take(&mut self.sink.sighted));
-                    if active && named_at.is_none_or(|then| ticks - then >= NAMING_TICKS) {
-                        (named_at, active) = (self.want_names().then_some(ticks), false);
+                    ticks += 1;
+                    if self.stream.sighted && named_at.is_none_or(|then| ticks - then >= NAMING_TICKS) {
+                        (named_at, self.stream.sighted) = (self.want_names(lookup).then_some(ticks), false);
                     }
-                    warn(self.sink.primary.as_mut().and_then(PrimaryEnd::warning));
-                    warn(self.sink.recorder.as_mut().and_then(Recorder::warning));
-                    self.sink.audience.flush();
+                    self.stream.flush();
                 }
-                Message::End(mut mark, reason) => {
-                    // The tracer was stopped while it attached.
-                    if mark.stamp < began {
-                        (mark.stamp, mark.progress) = (began, None);
-                    }
-                    self.sink.analyzer.wind_up();
-                    self.observer.tick(&mark, &mut |observation| self.sink.emit(observation));
-                    self.await_names();
-                    warn(self.sink.primary.as_mut().and_then(PrimaryEnd::warning));
-                    self.sink.emit(&Fact::End { at: self.observer.date(mark.stamp), reason }.into());
-                    self.sink.audience.flush();
-                    // The recording's disk may stall, and our open files would keep the server's from being unmounted.
-                    drop((self.observer, self.lookup));
-                    warn(self.sink.recorder.and_then(Recorder::finish));
-                    return self.sink.analyzer.findings().map(Report::of);
-                }
+                Message::End(mark, reason) => return Ok((mark, reason)),
+                other => self.take_note(other),
             }
         }
     }
 
+    fn tick(&mut self, observer: &mut Observer, mark: &Mark) {
+        self.ask_primary(mark.stamp);
+        observer
+            .tick(mark, &mut self.probing, &mut self.log, &mut |observation| self.stream.emit(observation));
+        if let Some((postmaster, walreceiver)) = self.postmaster.as_mut().zip(observer.walreceiver()) {
+            postmaster.follow_walreceiver(walreceiver);
+        }
+    }
+
+    /// Makes a postmaster the one whose children are heard.
+    pub(super) fn adopt(&mut self, postmaster: Option<Postmaster>) {
+        self.deaths = Deaths::since(clock::now());
+        postmaster.iter().for_each(|postmaster| self.probing.listen(postmaster.identity()));
+        let hearing = postmaster.as_ref().filter(|_| self.probing.mode != Mode::Never);
+        if let Some(hearing) = hearing.and_then(|postmaster| postmaster.hearing(self.server.major)) {
+            self.log.confide(Some(hearing.conninfo));
+            self.probing.recognise_startup(hearing.startup);
+        }
+        self.postmaster = postmaster;
+    }
+
+    /// A message that waits, unless the startup process has been reaped. What follows that is about the next one.
+    pub(super) fn next_message(&self) -> Option<Message> {
+        (!self.deaths.has_startup()).then(|| self.supplies.messages.next(Duration::ZERO))?
+    }
+
+    /// Handles the messages that mean the same at any time, and drops the others.
+    pub(super) fn take_note(&mut self, message: Message) {
+        match (message, &self.postmaster) {
+            (Message::Words(words), _) => self.log.hear(words),
+            (Message::Reaped(reaped), Some(postmaster)) => self.deaths.note(reaped, postmaster),
+            _ => {}
+        }
+    }
+
+    /// Emits the messages that wait, dated no later than `stamp`.
+    pub(super) fn tell_messages(&mut self, stamp: u64) {
+        let (calendar, began) = (self.calendar, self.began.unwrap_or(0));
+        for message in self.log.take(|said| calendar.date(said.min(stamp).max(began))) {
+            self.stream.emit(&Fact::Message(message).into());
+        }
+    }
+
+    /// Emits the primary's latest answer from before the tick at `stamp`.
+    pub(super) fn ask_primary(&mut self, stamp: u64) {
+        let Some(primary) = &mut self.supplies.primary else { return };
+        warn(primary.warning());
+        if let Some((answered, lsn)) = primary.answer_before(stamp) {
+            self.stream.emit(&Fact::PrimaryEnd { at: self.date(answered), lsn }.into());
+        }
+    }
+
+    /// No time of a trace lies before its start.
+    pub(super) fn date(&self, stamp: u64) -> Time {
+        self.calendar.date(stamp.max(self.began.unwrap_or(0)))
+    }
+
+    pub(super) fn announce(&self, attached: Option<Attached>) {
+        let _ = self.supplies.begun.send(attached);
+    }
+
+    pub(super) fn begin(&mut self, server: Server, stamp: u64) {
+        let start = start(server, self.calendar.date(stamp), self.probing.mode);
+        if self.began.replace(stamp).is_some() {
+            return self.stream.emit(&Fact::Start(start).into());
+        }
+        let options = judge::Options { interval: Some(self.supplies.interval), ..Default::default() };
+        self.stream.analyzer = Analyzer::new(&start, options);
+        if let Some(recorder) = &mut self.stream.recorder {
+            recorder.write(&Fact::Start(start).into());
+        }
+    }
+
+    pub(super) fn end(&mut self, stamp: u64, reason: EndReason) {
+        self.stream.emit(&Fact::End { at: self.date(stamp), reason }.into());
+        self.stream.flush();
+    }
+
     /// Returns whether any relation has been seen.
-    fn want_names(&mut self) -> bool {
-        let unnamed = self.sink.analyzer.unnamed(NAMED_RELATIONS);
-        unnamed.iter().flatten().for_each(|relation| self.lookup.want(*relation));
+    fn want_names(&self, lookup: &mut Lookup) -> bool {
+        let unnamed = self.stream.analyzer.unnamed(NAMED_RELATIONS);
+        unnamed.iter().flatten().for_each(|relation| lookup.want(*relation));
         unnamed.is_some()
     }
 
-    fn take_names(&mut self) {
-        for fact in self.lookup.poll() {
-            self.sink.emit(&fact.into());
-        }
+    fn take_names(&mut self, lookup: &mut Lookup) {
+        lookup.poll().into_iter().for_each(|fact| self.stream.emit(&fact.into()));
     }
 
-    fn await_names(&mut self) {
-        self.want_names();
-        self.lookup.refresh();
+    fn await_names(&mut self, lookup: &mut Lookup) {
+        self.want_names(lookup);
+        lookup.refresh();
         let deadline = Instant::now() + NAMING_GRACE;
-        self.take_names();
-        while self.lookup.busy() && Instant::now() < deadline {
+        self.take_names(lookup);
+        while lookup.busy() && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(5));
-            self.take_names();
+            self.take_names(lookup);
         }
-        if let Some(fact) = self.lookup.finish() {
-            self.sink.emit(&fact.into());
+        if let Some(fact) = lookup.finish() {
+            self.stream.emit(&fact.into());
         }
     }
 }
 
-fn warn(warning: Option<String>) {
-    if let Some(warning) = warning {
-        say(&format!("warning: {warning}"));
-    }
+fn start(server: Server, at: Time, mode: Mode) -> Start {
+    let source = if mode == Mode::Never { Source::Sampling } else { Source::Ebpf };
+    Start { at, clock: Clock::Utc, source, timed: true, server }
 }

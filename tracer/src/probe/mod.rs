@@ -111,9 +111,9 @@ impl Probes {
         self.first_hold = None;
     }
 
-    /// Readable when the probes want the ring drained.
-    pub(crate) fn ring(&self) -> Option<BorrowedFd<'_>> {
-        self.rings.as_ref().map(|[ring, _]| ring.as_fd())
+    /// One of them is readable when the probes want the rings drained.
+    pub(crate) fn rings(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.rings.iter().flatten().map(AsFd::as_fd)
     }
 
     /// `None` when every slot is taken.

@@ -9,15 +9,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use evidence::WaitEvent;
 use fadvise_trace_common::{
-    BUCKETS, Event, Layout, REMEMBERED, Remembered, SLOTS, Shared, Slot, kind, stack_bucket,
+    BUCKETS, Event, Family, Layout, REMEMBERED, Remembered, SLOTS, Shared, Slot, kind, stack_bucket,
 };
 use rustix::mm::{MapFlags, ProtFlags};
 
 use super::clock;
-use crate::server::Identity;
-
-/// The inode of the initial pid namespace, which the kernel fixes.
-const INITIAL_NAMESPACE: u64 = 0xEFFF_FFFC;
+use crate::server::{Identity, sees_every_pid};
 
 /// Reads a field of the shared memory.
 macro_rules! get {
@@ -94,7 +91,7 @@ impl Table {
         }?;
         let table = Self {
             shared: NonNull::new(address.cast()).ok_or(io::ErrorKind::AddrNotAvailable)?,
-            global_pids: rustix::fs::stat("/proc/self/ns/pid").is_ok_and(|it| it.st_ino == INITIAL_NAMESPACE),
+            global_pids: sees_every_pid(),
             state: Mutex::new(State { taken: [false; SLOTS], untidy: false }),
         };
         set!(table, layout, layout);
@@ -110,6 +107,8 @@ impl Table {
         let mut state = self.lock();
         let index = state.taken.iter().position(|taken| !taken)?;
         state.taken[index] = true;
+        let server = get!(self, slots[index].family.server).wrapping_add(1);
+        set!(self, Family { server, ..Family::default() }, slots[index].family);
         set!(self, get!(self, slots_in_use).max(index as u32 + 1), slots_in_use);
         Some(Follow { table: self.clone(), index })
     }
@@ -173,13 +172,13 @@ impl Follow {
         let (table, index) = (&*self.table, self.index);
         let _state = table.lock();
         let generation = get!(table, slots[index].generation).wrapping_add(1);
-        let device = process.namespace_device;
         let slot = Slot {
-            namespace_device: u64::from(rustix::fs::major(device) << 20 | rustix::fs::minor(device)),
+            namespace_device: kernel_device(process),
             namespace_inode: process.namespace_inode,
             is_receiver: matches!(role, Role::Walreceiver).into(),
             bypasses_cache: 1,
             generation,
+            family: get!(table, slots[index].family),
             ..Slot::default()
         };
         set!(table, slot, slots[index]);
@@ -216,17 +215,43 @@ impl Follow {
 
     pub(crate) fn stop(&self) {
         let mut state = self.table.lock();
-        set!(self.table, 0, slots[self.index].postmaster);
         set!(self.table, 0, slots[self.index].wanted_pid);
         set!(self.table, 0, slots[self.index].tid);
         set!(self.table, 0, slots[self.index].registers);
         state.untidy = true;
     }
 
-    /// Has the probes hear each new walreceiver: the child of the `postmaster` whose pid is at `address`.
-    pub(crate) fn listen(&self, postmaster: u32, address: u64) {
-        set!(self.table, address, slots[self.index].walreceiver_address);
-        set!(self.table, postmaster, slots[self.index].postmaster);
+    /// Has the probes know the children that a postmaster makes from now on, and tell how its children end.
+    pub(crate) fn listen(&self, postmaster: Identity) {
+        set!(self.table, kernel_device(postmaster), slots[self.index].namespace_device);
+        set!(self.table, postmaster.namespace_inode, slots[self.index].namespace_inode);
+        set!(self.table, 0, slots[self.index].family.reaper);
+        set!(self.table, postmaster.inner_pid, slots[self.index].family.postmaster);
+    }
+
+    /// Among them, the startup process has `value` at `address`.
+    pub(crate) fn recognise_startup(&self, (address, value): (u64, u32)) {
+        set!(self.table, value, slots[self.index].family.startup_type);
+        set!(self.table, address, slots[self.index].family.type_address);
+    }
+
+    /// And the walreceiver's pid is at `address`.
+    pub(crate) fn recognise_walreceiver(&self, address: u64) {
+        set!(self.table, address, slots[self.index].family.walreceiver_address);
+    }
+
+    /// Its end is told even if it has said nothing.
+    pub(crate) fn name_startup(&self, process: Identity) {
+        set!(self.table, process.inner_pid, slots[self.index].family.startup);
+    }
+
+    pub(crate) fn stop_listening(&self) {
+        set!(self.table, Family { server: self.server(), ..Family::default() }, slots[self.index].family);
+    }
+
+    /// Tells this server's messages from those of the slot's last user.
+    pub(crate) fn server(&self) -> u16 {
+        get!(self.table, slots[self.index].family.server)
     }
 
     pub(crate) fn set_wait_event_address(&self, address: Option<u64>) {
@@ -275,9 +300,16 @@ impl Follow {
 impl Drop for Follow {
     fn drop(&mut self) {
         self.stop();
+        self.stop_listening();
         self.set_wait_event_address(None);
         self.table.lock().taken[self.index] = false;
     }
+}
+
+/// The device of a process's pid namespace, in the kernel's encoding.
+fn kernel_device(process: Identity) -> u64 {
+    let device = process.namespace_device;
+    u64::from(rustix::fs::major(device) << 20 | rustix::fs::minor(device))
 }
 
 #[cfg(test)]

@@ -15,6 +15,11 @@ use super::title::Role;
 /// Whether each process, by pid and inode, is a startup process, once that can no longer change.
 static SETTLED: Mutex<Option<HashMap<(Pid, u64), bool>>> = Mutex::new(None);
 
+/// Whether we are in the initial pid namespace, whose inode the kernel fixes.
+pub(crate) fn sees_every_pid() -> bool {
+    rustix::fs::stat("/proc/self/ns/pid").is_ok_and(|it| it.st_ino == 0xEFFF_FFFC)
+}
+
 /// Every startup process on the host. A repeated call looks only at the processes that are new.
 pub(crate) fn startup_processes() -> Vec<Pid> {
     let mut settled = SETTLED.lock().unwrap_or_else(PoisonError::into_inner);
@@ -70,6 +75,6 @@ pub(super) fn has_title(process: &Process) -> bool {
 }
 
 /// Checked before the title, because reading a title waits for a lock that a stuck process may hold.
-fn has_postgres_name(process: &Process) -> Option<bool> {
+pub(super) fn has_postgres_name(process: &Process) -> Option<bool> {
     process.text("comm").ok().map(|name| name.contains("postgres") || name.contains("postmaster"))
 }

@@ -1,78 +1,82 @@
 //! Reads the small files that describe a server: `pg_control`, `PG_VERSION`, `postmaster.pid` and `passwd`.
 
-use evidence::{Bounds, Lsn, Sizes};
-use pg::VERSIONS;
+use evidence::{Bounds, ControlState, SECOND, Sizes, Time};
+use pg::control::ControlFile;
 
 use super::root::Root;
 
+pub(crate) use pg::control::{CONTROL_BYTES, field};
+
 /// How often to read `pg_control`, which the server rewrites in place.
 const CONTROL_READS: usize = 3;
-/// The sizes follow this number, which moves between versions.
-const FLOAT_FORMAT: f64 = 1_234_567.0;
-/// The primary's limits begin this many bytes before it.
-const LIMITS_BEFORE_FORMAT: usize = 28;
-/// So do `minRecoveryPoint`, `backupStartPoint` and `backupEndPoint`.
-const POINTS_BEFORE_FORMAT: [usize; 3] = [72, 56, 48];
-/// The offset of the last checkpoint's redo point.
-const REDO: usize = 40;
-/// PostgreSQL keeps the control data within one sector.
-pub(crate) const CONTROL_BYTES: usize = 512;
 
-/// What `global/pg_control` says.
+/// What `pg_control` says of a server that runs.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Control {
     pub system_identifier: u64,
     pub catalog_version: u32,
     pub sizes: Sizes,
-    /// The primary's `max_connections`, `max_worker_processes`, `max_wal_senders`, `max_prepared_transactions` and
-    /// `max_locks_per_transaction`, as far as replay has come.
+    /// See [`ControlFile::primary_limits`].
     pub primary_limits: [u32; 5],
     pub bounds: Bounds,
 }
 
 impl Control {
     pub(crate) fn read(root: &Root) -> Option<Self> {
-        (0..CONTROL_READS).find_map(|_| Self::parse(&root.bytes("global/pg_control").ok()?))
+        read_control(|path| root.bytes(path).ok()).map(Self::of)
     }
 
-    /// Finds the sizes and the CRC by their values, so that a newer layout is read too.
     pub(crate) fn parse(bytes: &[u8]) -> Option<Self> {
-        let bytes = bytes.get(..CONTROL_BYTES)?;
-        let word = |at| field(bytes, at).map(u32::from_ne_bytes);
-        let format = (16..CONTROL_BYTES)
-            .step_by(8)
-            .find(|&at| field(bytes, at) == Some(FLOAT_FORMAT.to_ne_bytes()))?;
-        let (sizes, end) = VERSIONS.iter().map(|version| version.control.wal_sizes).find_map(|wal| {
-            let sizes = Sizes {
-                block_bytes: word(format + 8)?,
-                segment_blocks: word(format + 12)?,
-                wal_page_bytes: word(format + wal)?,
-                wal_segment_bytes: word(format + wal + 4)?,
-            };
-            sizes.plausible().then_some((sizes, format + wal + 8))
-        })?;
-        (end..CONTROL_BYTES).step_by(4).find(|&at| word(at) == Some(crc_fast::crc32_iscsi(&bytes[..at])))?;
-        let limits = format.checked_sub(LIMITS_BEFORE_FORMAT)?;
-        let lsn = |at| field(bytes, at).map_or(Lsn(0), |it| Lsn(u64::from_ne_bytes(it)));
-        let [least, start, end] = POINTS_BEFORE_FORMAT.map(|before| lsn(format.wrapping_sub(before)));
-        Some(Self {
-            // The backup of a standby knows its end from the start.
-            bounds: Bounds {
-                redo: lsn(REDO),
-                consistent_at: least.max(end),
-                open_backup: (start.0 != 0 && end.0 == 0).then_some(start),
-            },
-            primary_limits: std::array::from_fn(|index| word(limits + 4 * index).unwrap_or(0)),
-            system_identifier: u64::from_ne_bytes(field(bytes, 0)?),
-            catalog_version: word(12)?,
-            sizes,
-        })
+        ControlFile::parse(bytes).map(Self::of)
+    }
+
+    fn of(file: ControlFile) -> Self {
+        let ControlFile { system_identifier, catalog_version, sizes, primary_limits, .. } = file;
+        let bounds =
+            Bounds { redo: file.redo, consistent_at: file.consistent_at, open_backup: file.open_backup };
+        Self { system_identifier, catalog_version, sizes, primary_limits, bounds }
     }
 }
 
-/// The `N` bytes at an offset.
-pub(crate) fn field<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
-    bytes.get(at..)?.first_chunk().copied()
+pub(super) fn read_control(read: impl Fn(&str) -> Option<Vec<u8>>) -> Option<ControlFile> {
+    (0..CONTROL_READS).find_map(|_| ControlFile::parse(&read("global/pg_control")?))
+}
+
+pub(super) fn state_of(&ControlFile { state, written, redo, timeline, .. }: &ControlFile) -> ControlState {
+    ControlState { state, written, redo, timeline }
+}
+
+/// What `postmaster.pid` says of its postmaster, which writes it line by line.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct LockFile {
+    /// In its own pid namespace.
+    pub pid: Option<u32>,
+    pub started: Option<Time>,
+    pub status: Option<Status>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Status {
+    /// It takes logins.
+    Ready,
+    /// Somebody has asked it to shut down.
+    Stopping,
+    Other,
+}
+
+impl LockFile {
+    pub(super) fn parse(text: &str) -> Self {
+        let line = |index| text.lines().nth(index).map(str::trim);
+        Self {
+            pid: line(0).and_then(|pid| pid.parse().ok()),
+            started: line(2).and_then(|seconds| seconds.parse::<u64>().ok()?.checked_mul(SECOND)).map(Time),
+            status: line(7).map(|status| match status {
+                "ready" => Status::Ready,
+                "stopping" => Status::Stopping,
+                _ => Status::Other,
+            }),
+        }
+    }
 }
 
 pub(super) fn major_version(root: &Root) -> Option<u32> {
@@ -88,7 +92,7 @@ pub(super) fn parse_lock_file(text: &str) -> (Option<u16>, Option<String>) {
 
 /// Whether the status in `postmaster.pid` says that the server takes logins.
 pub(super) fn is_ready(lock_file: &str) -> Option<bool> {
-    lock_file.lines().nth(7).map(|status| status.trim() == "ready")
+    LockFile::parse(lock_file).status.map(|status| status == Status::Ready)
 }
 
 pub(super) fn user_name(passwd: &str, uid: u32) -> Option<String> {

@@ -138,7 +138,7 @@ fn postmaster_of(process: Process) -> Result<Process> {
     )
 }
 
-fn recovering(postmaster: &Process) -> Result<Target> {
+pub(super) fn recovering(postmaster: &Process) -> Result<Target> {
     match postmaster.children().find(|child| census::is_startup(child) == Some(true)) {
         Some(startup) => Target::of(startup),
         None => bail!(
@@ -188,7 +188,7 @@ fn postmaster_in(path: &Path) -> Result<Process> {
 }
 
 /// Whether `path`, as the tracer sees it, is the server's data directory.
-fn works_in(postmaster: &Process, path: &Path) -> bool {
+pub(super) fn works_in(postmaster: &Process, path: &Path) -> bool {
     std::fs::metadata(path)
         .is_ok_and(|folder| postmaster.inode("cwd").ok() == Some((folder.dev(), folder.ino())))
 }

@@ -1,49 +1,50 @@
-//! Asks the primary where its WAL ends, while the stream does not say. A standby gets no query.
+//! Asks the primary where its WAL ends, which the stream may fail to say. A standby gets no query.
 
 use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use evidence::{Lsn, Sample, Server};
-use tokio::sync::watch;
+use evidence::{Lsn, Server};
+use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 
 use super::login::Address;
 use super::session::{self, PATIENCE, Session};
 use super::{Login, value};
+use crate::probe::clock;
 
 /// The time between two queries,
-const EVERY: Duration = Duration::from_millis(500);
+const EVERY: Duration = Duration::from_millis(900);
 /// and between two logins that fail.
 const AFTER_FAILURE: Duration = Duration::from_secs(10);
-/// With so much WAL on its way, the primary's messages are old when they arrive.
-const FAR_AHEAD: u64 = 1 << 20;
+/// Bounds the answers that wait for a trace that is behind.
+const MOST_ANSWERS: usize = 64;
 
 /// No method blocks, and dropping it closes the connection.
 pub(crate) struct PrimaryEnd {
-    wanted: watch::Sender<bool>,
-    answers: watch::Receiver<Option<Lsn>>,
+    /// Each with the stamp of its arrival.
+    answers: mpsc::Receiver<(u64, Lsn)>,
+    /// One that came after the last tick.
+    early: Option<(u64, Lsn)>,
     warnings: watch::Receiver<Option<String>>,
     task: tokio::task::AbortHandle,
 }
 
 impl PrimaryEnd {
-    /// Logs in once at the start, so that a wrong `--dsn` shows before it is needed.
-    pub(crate) fn start(runtime: &tokio::runtime::Handle, login: &Login, standby: &Server) -> Self {
-        let ((wanted, wants), (tell, answers)) = (watch::channel(false), watch::channel(None));
-        let (warn, warnings) = watch::channel(None);
-        let task = runtime.spawn(ask(Search::new(login, standby), wants, tell, warn)).abort_handle();
-        Self { wanted, answers, warnings, task }
+    pub(crate) fn start(login: &Login, standby: &Server) -> Self {
+        let ((tell, answers), (warn, warnings)) = (mpsc::channel(MOST_ANSWERS), watch::channel(None));
+        let task = tokio::spawn(ask(Search::new(login, standby), tell, warn)).abort_handle();
+        Self { answers, early: None, warnings, task }
     }
 
-    pub(crate) fn follow(&self, sample: &Sample) {
-        let unreceived = sample.primary.zip(sample.received).map(|(it, received)| it.wal_end.since(received));
-        self.wanted.send_replace(unreceived.is_none_or(|bytes| bytes >= FAR_AHEAD));
-    }
-
-    /// An answer that has come since the last call.
-    pub(crate) fn poll(&mut self) -> Option<Lsn> {
-        self.answers.has_changed().ok()?.then(|| *self.answers.borrow_and_update())?
+    /// The latest new answer that had come by `stamp`. A later one would make the standby look behind.
+    pub(crate) fn answer_before(&mut self, stamp: u64) -> Option<(u64, Lsn)> {
+        let mut latest = None;
+        loop {
+            self.early = self.early.or_else(|| self.answers.try_recv().ok());
+            let Some(answer) = self.early.take_if(|(came, _)| *came <= stamp) else { return latest };
+            latest = Some(answer);
+        }
     }
 
     /// Why no primary can be asked, if that is news.
@@ -126,12 +127,7 @@ fn silence() -> String {
     format!("no answer within {} s of logging in. Check that --dsn names the primary", PATIENCE.as_secs())
 }
 
-async fn ask(
-    mut search: Search,
-    mut wants: watch::Receiver<bool>,
-    tell: watch::Sender<Option<Lsn>>,
-    warnings: watch::Sender<Option<String>>,
-) {
+async fn ask(mut search: Search, tell: mpsc::Sender<(u64, Lsn)>, warnings: watch::Sender<Option<String>>) {
     let warn = |reason: String| {
         warnings.send_if_modified(|last| last.replace(reason.clone()) != Some(reason));
     };
@@ -144,36 +140,24 @@ async fn ask(
             warn(silence());
             login.await
         };
-        let asked = match found {
+        match found {
             Ok(session) => {
-                let asked = keep_asking(&session, &wants, &tell).await;
+                while let Ok(lsn) = flushed(&session).await {
+                    let _ = tell.try_send((clock::now(), lsn));
+                    sleep(EVERY).await;
+                }
                 session.close().await;
-                asked.is_ok()
             }
-            Err(reason) => {
-                warn(reason);
-                false
-            }
-        };
-        sleep(if asked { EVERY } else { AFTER_FAILURE }).await;
-        if wants.wait_for(|wanted| *wanted).await.is_err() {
-            return;
+            Err(reason) => warn(reason),
         }
+        sleep(AFTER_FAILURE).await;
     }
 }
 
-async fn keep_asking(
-    session: &Session,
-    wants: &watch::Receiver<bool>,
-    tell: &watch::Sender<Option<Lsn>>,
-) -> Result<()> {
-    while *wants.borrow() {
-        // What a primary has flushed is what it would send.
-        let rows = timeout(PATIENCE, session.select("SELECT pg_current_wal_flush_lsn() - '0/0'")).await??;
-        tell.send_replace(Some(Lsn(value(rows.first(), 0)?)));
-        sleep(EVERY).await;
-    }
-    Ok(())
+/// What a primary has flushed is what it would send.
+async fn flushed(session: &Session) -> Result<Lsn> {
+    let rows = timeout(PATIENCE, session.select("SELECT pg_current_wal_flush_lsn() - '0/0'")).await??;
+    value(rows.first(), 0).map(Lsn)
 }
 
 /// Logs in to the primary once, within a few seconds. Says how, or gives the cause and the remedy.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -11,21 +12,19 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::journal::Journal;
 use super::registry::Registry;
-use crate::server::{self, Choice, Target};
+use crate::server::{self, Choice, Directory, GRACE, Subject, Target};
 
 /// How often to list the host's processes. With `GRACE`, it bounds how much of a new server's replay is missed.
 const LOOK_EVERY: Duration = Duration::from_millis(400);
 /// The same while there are servers, and none is missing. Looking is much of what a calm `watch` costs.
 const LOOK_RARELY: Duration = Duration::from_secs(1);
-/// A process is left alone for this long. It sets itself up meanwhile, and that of a healthy primary is over.
-const GRACE: Duration = Duration::from_millis(200);
 /// The wait after a failure doubles, from the first of these to the second. The first outlasts `LOOK_EVERY`.
 const RETRY: (Duration, Duration) = (Duration::from_millis(600), Duration::from_secs(30));
 /// Bounds the threads. It is several times what the probes can follow.
 const MOST_CANDIDATES: usize = 256;
 
 /// A server to attach to, and where to say how that went.
-pub(super) type Offer = (Target, oneshot::Sender<Result<()>>);
+pub(super) type Offer = (Subject, oneshot::Sender<Result<()>>);
 
 #[derive(Clone)]
 struct Discovery {
@@ -35,7 +34,8 @@ struct Discovery {
     registry: Registry,
 }
 
-/// Offers every recovering server, or only the one in `data_directory`, until it is taken.
+/// Offers every recovering server, or only the one in `data_directory`, until it is taken. That one is also
+/// offered while it is down.
 pub(super) fn start(
     data_directory: Option<PathBuf>,
     journal: Journal,
@@ -59,8 +59,11 @@ impl Discovery {
     fn search(&self) {
         // Dropping a sender tells the process's thread that the process is gone.
         let mut known = HashMap::<Pid, Sender<()>>::new();
-        let mut most = 0;
+        let (mut most, mut looking) = (0, None);
         while !self.offers.is_closed() {
+            if looking.as_ref().is_none_or(JoinHandle::is_finished) && !self.registry.has_trace() {
+                looking = self.offer_if_down();
+            }
             let pids = server::startup_processes();
             known.retain(|pid, _| pids.contains(pid));
             for pid in pids {
@@ -76,6 +79,18 @@ impl Discovery {
             most = known.len().max(most);
             std::thread::sleep(if most > 0 && known.len() == most { LOOK_RARELY } else { LOOK_EVERY });
         }
+    }
+
+    /// The directory's disk may hang.
+    fn offer_if_down(&self) -> Option<JoinHandle<()>> {
+        let (path, discovery) = (self.data_directory.clone()?, self.clone());
+        let offer = move || {
+            let down = Directory::at(&path).filter(Directory::awaits_replay).map(Subject::down);
+            if let Some(Err(error)) = down.map(|subject| discovery.hand_over(subject)) {
+                discovery.journal.say_once(format!("warning: {error:#}"));
+            }
+        };
+        std::thread::Builder::new().name("open".to_owned()).spawn(offer).ok()
     }
 
     /// Tries until the process is taken, is gone, or turns out to be another server's.
@@ -105,8 +120,15 @@ impl Discovery {
             Some(path) => server::find(&Choice::DataDirectory(path.clone()))?,
             None => Target::open(pid)?,
         };
+        if target.identity().pid != pid {
+            return Ok(());
+        }
+        self.hand_over(Subject::lasting(target, self.data_directory.as_deref()))
+    }
+
+    fn hand_over(&self, subject: Subject) -> Result<()> {
         let (answer, answered) = oneshot::channel();
-        if target.identity().pid != pid || self.offers.blocking_send((target, answer)).is_err() {
+        if self.offers.blocking_send((subject, answer)).is_err() {
             return Ok(());
         }
         answered.blocking_recv().unwrap_or(Ok(()))

@@ -9,6 +9,7 @@ mod http;
 mod journal;
 mod lacks;
 mod registry;
+mod reporter;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -19,19 +20,16 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use evidence::{EndReason, Evidence, Pid};
-use judge::Listener;
-use report::{Event, Interval, Kind, Note, Report, Verdict};
-use tokio::task::JoinSet;
+use evidence::{EndReason, Pid};
+use tokio::task::{AbortHandle, JoinSet};
 
 use self::journal::Journal;
-use self::lacks::Lacks;
-use self::registry::{Entry, Registry};
-use self::tally::Latencies;
-use crate::live::{Audience, Mode, Signals, Tracer};
+use self::registry::Registry;
+use self::reporter::Reporter;
+use crate::live::{Mode, Signals, Tracer};
 use crate::probe::Probes;
-use crate::recorder::{Folder, Health, Recorder};
-use crate::server::{self, Target};
+use crate::recorder::{Folder, Recorder};
+use crate::server::{self, Directory, Subject};
 use crate::sql::Login;
 
 /// How often the metrics are brought up to date.
@@ -60,12 +58,14 @@ pub(crate) async fn run(plan: Plan) -> Result<()> {
         journal.say(format!("listening on http://{}/metrics", listener.local_addr()?));
         http::start(listener, registry.clone())?;
     }
+    let is_chosen = plan.data_directory.is_some();
     let mut offers = discovery::start(plan.data_directory, journal.clone(), registry.clone())?;
     let mut watch = Watch {
         tracer: Tracer::new(plan.probes, plan.mode, INTERVAL, plan.login)?,
         folder: plan.folder,
         journal: journal.clone(),
         registry,
+        is_chosen,
         followed: Vec::new(),
         traces: JoinSet::new(),
     };
@@ -75,8 +75,8 @@ pub(crate) async fn run(plan: Plan) -> Result<()> {
         tokio::select! {
             biased;
             () = signals.next() => break,
-            Some(_) = watch.traces.join_next() => watch.forget_exited(),
-            Some((target, answer)) = offers.recv() => drop(answer.send(watch.attach(target))),
+            Some(_) = watch.traces.join_next() => {}
+            Some((subject, answer)) = offers.recv() => drop(answer.send(watch.follow(subject))),
             () = watch.tracer.turn() => {}
         }
         lost = watch.folder.as_ref().and_then(Folder::lost).map(str::to_owned);
@@ -101,121 +101,64 @@ struct Watch {
     folder: Option<Folder>,
     journal: Journal,
     registry: Registry,
+    /// Whether the user has named the one server.
+    is_chosen: bool,
     followed: Vec<Followed>,
-    /// Each ends when a trace has, and its recording is safe.
+    /// Each ends when a worker has, and its recording is safe.
     traces: JoinSet<()>,
 }
 
-/// A startup process that is being traced.
+/// A server that has a worker.
 struct Followed {
     label: String,
-    pid: Pid,
-    pidfd: OwnedFd,
+    /// Where that worker finds each later startup process by itself.
+    directory: Option<Directory>,
+    /// The latest of them.
+    startup: Option<(Pid, OwnedFd)>,
+    trace: AbortHandle,
 }
 
 impl Watch {
-    fn attach(&mut self, target: Target) -> Result<()> {
-        let (server, pid) = (target.server(), target.identity().pid);
+    fn follow(&mut self, subject: Subject) -> Result<()> {
+        let (server, directory) = (&subject.server, subject.directory.clone());
         let label = registry::label(server.label.as_deref().unwrap_or_default());
-        self.forget_exited();
-        if let Some(other) = self.followed.iter().find(|other| other.label == label) {
+        let pidfd = subject.running.as_ref().map(|(target, _)| target.pidfd().try_clone_to_owned());
+        let startup = server.pid.zip(pidfd.transpose().context("cannot keep a handle of the process")?);
+        self.followed.retain(|server| !server.trace.is_finished());
+        if let Some(same) =
+            self.followed.iter_mut().find(|it| directory.is_some() && it.directory == directory)
+        {
+            if startup.is_some() {
+                (same.label, same.startup) = (label, startup);
+            }
+            return Ok(());
+        }
+        let namesakes = self.followed.iter().filter(|other| other.label == label);
+        let mut running = namesakes.flat_map(|other| &other.startup).filter(|it| !server::has_exited(&it.1));
+        if let Some(((other, _), pid)) = running.next().zip(server.pid) {
             bail!(
-                "processes {} and {pid} are both called {label}, and their figures would mix. Give their \
-                 containers different host names",
-                other.pid
+                "processes {other} and {pid} are both called {label}, and their figures would mix. Give their \
+                 containers different host names"
             );
         }
-        let pidfd = target.pidfd().try_clone_to_owned().context("cannot keep a handle of the process")?;
         let recorder = self.folder.as_ref().map(|folder| folder.recorder(server)).transpose()?;
-        let recording = recorder.as_ref().map(Recorder::health);
-        let reporter = Reporter {
-            entry: self.registry.enter(&label, server.crash_recovery, recording.clone(), Instant::now())?,
-            latencies: Latencies::default(),
-            lacks: Lacks::default(),
-            recording: recording.map(|health| (health, true)),
-            journal: self.journal.clone(),
-        };
-        let outcome = self.tracer.attach(target, recorder, reporter)?;
+        let outlets = (self.registry.clone(), self.journal.clone());
+        let reporter =
+            Reporter::new(server, recorder.as_ref().map(Recorder::health), outlets, self.is_chosen)?;
+        let outcome = self.tracer.follow(subject, recorder, reporter)?;
         let (journal, name) = (self.journal.clone(), label.clone());
-        self.traces.spawn(async move {
-            let why = match outcome.await.map(|report| report.end_reason) {
-                Ok(EndReason::TargetExit) => "its startup process exited",
-                Ok(_) => "watch is ending",
-                Err(_) => "the trace failed",
+        let trace = self.traces.spawn(async move {
+            let why = match outcome.await.map(|report| report.map(|report| report.end_reason)) {
+                Ok(Ok(EndReason::TargetExit)) => "its startup process exited".to_owned(),
+                Ok(Ok(EndReason::EndOfInput)) => "it has not come back".to_owned(),
+                Ok(Ok(_)) => "watch is ending".to_owned(),
+                Ok(Err(error)) => format!("{error:#}"),
+                Err(_) => "the trace failed".to_owned(),
             };
             journal.say(format!("detached from {name}: {why}"));
         });
-        self.followed.push(Followed { label, pid, pidfd });
+        self.followed.push(Followed { label, directory, startup, trace });
         Ok(())
-    }
-
-    fn forget_exited(&mut self) {
-        self.followed.retain(|process| !server::has_exited(&process.pidfd));
-    }
-}
-
-/// Passes one trace's results on to the metrics and the journal.
-struct Reporter {
-    entry: Entry,
-    /// Those of the current interval, so that a call takes no lock.
-    latencies: Latencies,
-    lacks: Lacks,
-    /// With whether it was good in the last interval.
-    recording: Option<(Health, bool)>,
-    journal: Journal,
-}
-
-impl Listener for Reporter {
-    fn interval(&mut self, interval: &Interval) {
-        let (figures, label, now) = (&interval.figures, &self.entry.label, Instant::now());
-        let lacking = self.lacks.lacking(figures.verdict != Verdict::Off);
-        self.entry.add(
-            (figures, interval.diagnosis.cause),
-            &std::mem::take(&mut self.latencies),
-            lacking,
-            now,
-        );
-        self.lacks.news(label, now).into_iter().for_each(|line| self.journal.say(line));
-        // The recorder itself says what goes wrong.
-        if let Some((health, good)) = &mut self.recording
-            && !std::mem::replace(good, health.is_good(now))
-            && *good
-        {
-            self.journal.say(format!("{label}: the recording has resumed"));
-        }
-    }
-
-    fn missing(&mut self, evidence: Evidence, reason: Option<&str>) {
-        self.lacks.set(evidence, reason);
-    }
-
-    fn event(&mut self, event: &Event) {
-        let note = Note::of(event);
-        let time = note.time.as_deref().unwrap_or_default();
-        self.journal.say(format!("{time} {}: {}", self.entry.label, note.text));
-    }
-
-    #[inline]
-    fn latency(&mut self, kind: Kind, nanos: u64) {
-        self.latencies[kind as usize].record(nanos);
-    }
-}
-
-impl Audience for Reporter {
-    fn begin(&mut self, opening: &Report, mode: Mode, names: Option<&str>) {
-        let (label, server) = (&self.entry.label, &opening.server);
-        self.entry.open(&opening.figures);
-        let details = [
-            server.version.as_ref().map(|version| format!("PostgreSQL {version}")),
-            server.pid.map(|pid| format!("startup process {pid}")),
-            server.crash_recovery.then(|| "crash recovery".to_owned()),
-            mode.describe().map(|when| format!("probes: {when}")),
-        ];
-        self.journal
-            .say(format!("tracing {label} ({})", Vec::from_iter(details.into_iter().flatten()).join(", ")));
-        if let Some(names) = names {
-            self.journal.say_once(format!("{label}: names: {names}"));
-        }
     }
 }
 

@@ -45,6 +45,8 @@ pub(super) struct Standby {
     pub recording: Option<Health>,
     /// The number of the trace that follows it.
     pub trace: Option<u64>,
+    /// Whether that trace waits for a startup process. Then it does not count as attached.
+    is_down: bool,
     /// When it was last attached, measured or detached.
     changed: Instant,
 }
@@ -102,9 +104,21 @@ impl Registry {
         let tally = standbys.remove(label).map(|standby| standby.tally).unwrap_or_default();
         standbys.insert(
             label.to_owned(),
-            Standby { tally, latest: None, lacking: None, recording, trace: Some(*traces), changed: now },
+            Standby {
+                tally,
+                latest: None,
+                lacking: None,
+                recording,
+                trace: Some(*traces),
+                is_down: false,
+                changed: now,
+            },
         );
         Ok(Entry { label: label.to_owned(), registry: self.clone(), trace: *traces, crash_recovery })
+    }
+
+    pub(super) fn has_trace(&self) -> bool {
+        self.lock().standbys.values().any(|standby| standby.trace.is_some())
     }
 
     pub(super) fn untraced(&self) -> Untraced {
@@ -118,7 +132,9 @@ impl Registry {
             standby.latest.take_if(|_| now - standby.changed > FRESH_FOR);
             standby.trace.is_some() || now - standby.changed <= KEPT_FOR
         });
-        Snapshot { at: now, standbys: standbys.clone(), untraced: Arc::strong_count(untraced) - 1 }
+        let mut standbys = standbys.clone();
+        standbys.values_mut().filter(|it| it.is_down).for_each(|it| (it.trace, it.lacking) = (None, None));
+        Snapshot { at: now, standbys, untraced: Arc::strong_count(untraced) - 1 }
     }
 }
 
@@ -136,7 +152,29 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    pub(super) fn open(&self, opening: &Figures) {
+    /// Whether no later trace has taken its label.
+    pub(super) fn is_current(&self) -> bool {
+        self.registry.lock().standbys.get(&self.label).is_some_and(|it| it.trace == Some(self.trace))
+    }
+
+    /// Takes its series off the page at once.
+    pub(super) fn remove(self) {
+        self.registry.lock().standbys.retain(|_, standby| standby.trace != Some(self.trace));
+    }
+
+    pub(super) fn set_down(&self, is_down: bool) {
+        self.update(|standby| {
+            if standby.trace == Some(self.trace)
+                && std::mem::replace(&mut standby.is_down, is_down) != is_down
+            {
+                standby.latest = None;
+            }
+        });
+    }
+
+    pub(super) fn open(&mut self, opening: &Figures, crash_recovery: bool) {
+        self.crash_recovery = crash_recovery;
+        self.set_down(false);
         self.update(|standby| standby.tally.open(opening));
     }
 

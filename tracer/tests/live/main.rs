@@ -3,6 +3,7 @@
 mod advice;
 mod assess;
 mod causes;
+mod deaths;
 mod doctor;
 mod faults;
 mod hosts;

@@ -50,7 +50,7 @@ pub(crate) struct Server {
     /// The startup process, the postmaster, or any of its children
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
     pub pid: Option<u32>,
-    /// The server's data directory
+    /// The server's data directory; a server that is down is waited for, and one that fails is followed
     #[arg(short = 'D', value_name = "DATADIR", conflicts_with = "pid")]
     pub data_directory: Option<PathBuf>,
 }
@@ -82,7 +82,7 @@ impl Probing {
 
 #[derive(Args)]
 pub(crate) struct Sql {
-    /// The primary, to ask where its WAL ends while no stream says. A standby gets no query
+    /// The primary, to ask once a second where its WAL ends. A standby gets no query
     #[arg(long)]
     pub dsn: Option<String>,
     /// Never log in, which is the default

@@ -4,7 +4,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use evidence::{Call, EndReason, Server};
+use evidence::quote::printable;
+use evidence::{Call, ControlState, EndReason, Ending, Server};
 use judge::Listener;
 use judge::prefetch::classify::Fate;
 use report::render::text::{self, Style};
@@ -13,9 +14,10 @@ use report::{Change, Event, Interval, Note, Report, Verdict};
 
 use super::options::{FailOn, Trace, TraceFormat};
 use crate::live::{self, Audience, Mode, Signals, Tracer};
+use crate::names::Lookup;
 use crate::output::{self, Output, say};
 use crate::recorder::Recorder;
-use crate::server;
+use crate::server::Subject;
 
 const FAIL_ON_MATCHED: u8 = 3;
 /// Lines for `--events` are handed on in pieces of about this size.
@@ -30,24 +32,26 @@ pub(crate) fn run(options: &Trace) -> Result<ExitCode> {
     );
     options.probes.check_privileges()?;
     let login = options.sql.login()?;
-    let target = server::find(&options.server.choice())?;
+    let subject = Subject::find(&options.server.choice())?;
     let probes = options.probes.load(options.verbose)?;
     let output = Output::start()?;
     let style = Style { colour: output::colourful(), timeline: false, verbose: options.verbose };
     let printer = Printer {
         output: output.clone(),
         json: options.format == TraceFormat::Json,
-        events_of: options.events.then(|| target.server().clone()),
+        events_of: options.events.then(|| subject.server.clone()),
         style,
         pending: String::new(),
         notes: Vec::new(),
         columns_shown: false,
+        state: State::New,
+        header_shown: false,
     };
     live::block_on(async {
         let mut signals = Signals::catch()?;
         let mut tracer = Tracer::new(probes, options.probes.mode, options.interval, login)?;
         let recorder = options.record.as_deref().map(Recorder::create).transpose()?;
-        let mut outcome = tracer.attach(target, recorder, printer)?;
+        let mut outcome = tracer.follow(subject, recorder, printer)?;
         while tracer.is_attaching() {
             tokio::select! {
             biased;
@@ -73,7 +77,7 @@ pub(crate) fn run(options: &Trace) -> Result<ExitCode> {
                 Some(report) => report,
                 None => outcome.await,
             };
-            let report = report.context("the trace ended without a summary")?;
+            let report = report.context("the trace ended without a summary")??;
             let failed = options.fail_on.iter().any(|finding| match finding {
                 FailOn::Harmful => report.figures.verdict == Verdict::Harmful,
                 FailOn::Lagging => report.diagnosis.lagging,
@@ -107,6 +111,15 @@ struct Printer {
     /// Those of the current interval. They are printed with it.
     notes: Vec<Note>,
     columns_shown: bool,
+    header_shown: bool,
+    state: State,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    New,
+    Tracing,
+    Waiting,
 }
 
 impl Listener for Printer {
@@ -115,11 +128,12 @@ impl Listener for Printer {
         if self.json {
             return self.pending.push_str(&json::interval(interval, &notes));
         }
-        if !std::mem::replace(&mut self.columns_shown, true) {
+        let has_rates = self.state != State::Waiting;
+        if has_rates && !std::mem::replace(&mut self.columns_shown, true) {
             self.pending += progress::COLUMNS;
         }
         // Rates over the last scrap of a trace would be noise.
-        if interval.figures.seconds > Some(0.05) {
+        if has_rates && interval.figures.seconds > Some(0.05) {
             self.pending += &progress::interval(interval);
         }
         // The note of the cause says the same, and more.
@@ -128,7 +142,9 @@ impl Listener for Printer {
     }
 
     fn event(&mut self, event: &Event) {
-        self.notes.push(Note::of(event));
+        if self.json || self.state != State::Waiting || live::matters_while_down(event) {
+            self.notes.push(Note::of(event));
+        }
     }
 
     #[inline]
@@ -143,16 +159,38 @@ impl Listener for Printer {
     }
 }
 
+impl Printer {
+    /// Returns the state before.
+    fn enter(&mut self, state: State) -> State {
+        if self.state == State::New {
+            say("tracing; Ctrl-C for the summary");
+        }
+        std::mem::replace(&mut self.state, state)
+    }
+}
+
 impl Audience for Printer {
-    fn begin(&mut self, opening: &Report, mode: Mode, names: Option<&str>) {
-        if !self.json {
-            self.output.write(progress::header(opening, mode.describe(), names));
+    fn begin(&mut self, server: &Server, opening: &Report, mode: Mode) {
+        self.events_of.iter_mut().for_each(|known| known.clone_from(server));
+        let is_first = !std::mem::replace(&mut self.header_shown, true);
+        if is_first && !self.json {
+            self.output.write(progress::header(opening, mode.describe(), Some(Lookup::SOURCE)));
             self.output.settle(Duration::from_millis(100));
         }
-        say("tracing; Ctrl-C for the summary");
-        if let Some(names) = names.filter(|_| self.json) {
-            say(&format!("names: {names}"));
+        self.enter(State::Tracing);
+        if is_first && self.json {
+            say(&format!("names: {}", Lookup::SOURCE));
         }
+    }
+
+    fn down(&mut self, server: &Server, control: &ControlState) {
+        if self.enter(State::Waiting) != State::Waiting {
+            say(&printable(&live::waiting_for(server.label.as_deref().unwrap_or_default(), control)));
+        }
+    }
+
+    fn outlasts(&self, ending: Option<Ending>) -> bool {
+        matches!(ending, None | Some(Ending::Failed))
     }
 
     fn flush(&mut self) {

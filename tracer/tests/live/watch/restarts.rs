@@ -26,8 +26,7 @@ fn it_waits_attaches_and_counts_on_across_restarts() -> Result<()> {
     pair.standby.stop(Shutdown::Fast)?;
     let mut watch = host.watch(&[PROGRAM], &["-D", &pair.standby.data().to_string_lossy()])?;
     assert!(watch.address.ip().is_loopback());
-    let mut before = watch.scrape()?;
-    assert_eq!(before.sum("attached", ""), None);
+    let mut before = watch.until("a standby that is down", |it| it.sum("attached", "") == Some(0.0))?;
     wait_for("the probes to come off", 10, || Ok(hooks(watch.pid)? == 0))?;
 
     let calls = |scrape: &Scrape| scrape.sum("fadvise_calls_total", &label(&pair));
@@ -59,11 +58,8 @@ fn it_waits_attaches_and_counts_on_across_restarts() -> Result<()> {
         before = watch.until("the standby to be gone", |it| it.sum("attached", "") == Some(0.0))?;
         before.follows(&busy)?;
         wait_for("the probes to come off", 10, || Ok(hooks(watch.pid)? == 0))?;
-        for gauge in
-            ["backlog_bytes", "drain_seconds", "walreceiver_up", "verdict", "limited_by", "evidence_missing"]
-        {
-            assert_eq!(before.sum(gauge, ""), None, "{gauge}");
-        }
+        let gauges = ["backlog_bytes", "drain_seconds", "walreceiver_up", "evidence_missing"];
+        watch.until("no old figures", |it| gauges.iter().all(|gauge| it.sum(gauge, "").is_none()))?;
     }
     watch.stop(Signal::HUP)?;
     assert_eq!(watch.said("warning"), [""; 0]);
