@@ -68,6 +68,7 @@ impl Target {
             receiver_in: self.receiver.occupation(self.server.major),
             child: (!streams).then(|| holds::child(&self.process, &self.server.sizes)).flatten(),
             streams_from_itself,
+            logins: memory.and_then(|it| it.logins(&self.root)),
             look: self.looks.finished(),
             ..Sample::default()
         };

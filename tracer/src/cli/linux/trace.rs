@@ -80,7 +80,7 @@ pub(crate) fn run(options: &Trace) -> Result<ExitCode> {
             let report = report.context("the trace ended without a summary")??;
             let failed = options.fail_on.iter().any(|finding| match finding {
                 FailOn::Harmful => report.figures.verdict == Verdict::Harmful,
-                FailOn::Lagging => report.diagnosis.lagging,
+                FailOn::Lagging => !report.diagnosis.is_clear(),
             });
             let summary = match options.format {
                 TraceFormat::Json => json::summary(&report),
