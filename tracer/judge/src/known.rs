@@ -6,7 +6,7 @@ use pg::PREFETCH_SINCE;
 
 use crate::findings::SettingChange;
 use crate::prefetch::relations::MOST_RELATIONS;
-use crate::workload::jobs::Table;
+use crate::jobs::Table;
 
 /// Bounds the reasons kept for missing evidence: a damaged recording gives one for each hole.
 const MOST_LACKS: usize = 32;

@@ -1,7 +1,7 @@
 //! Turns observations into findings, and those into sentences. It does not know where they came from.
 //!
-//! `prefetch` classes the calls and gives the verdict, `workload` finds the primary's jobs, and `path` follows the WAL on
-//! its way to replay. `analyzer` feeds those, and sums them up as `signs`. From the signs alone, `diagnosis` finds where
+//! `prefetch` classes the calls and gives the verdict, `jobs` finds the primary's jobs, `blame` charges each its cost,
+//! and `path` follows the WAL on its way. `analyzer` feeds those, and sums them up as `signs`. From the signs alone, `diagnosis` finds where
 //! a standby is in trouble, and `causes` has a file for each trouble with a name. `explain` writes the report's
 //! sentences, and `predict` works from WAL alone.
 #![cfg_attr(
@@ -10,11 +10,14 @@
 )]
 
 mod analyzer;
+mod blame;
 mod causes;
 mod diagnosis;
 pub mod explain;
 pub mod findings;
+pub mod jobs;
 mod known;
+pub mod likeness;
 mod path;
 pub mod predict;
 pub mod prefetch;
@@ -24,7 +27,7 @@ mod spans;
 mod totals;
 mod vocabulary;
 mod words;
-pub mod workload;
+
 
 pub use self::analyzer::{Analyzer, Listener};
 pub use self::range::Options;

@@ -24,8 +24,8 @@ use crate::range::{Options, Range};
 use crate::signs::REAL_BACKLOG;
 use crate::spans::Spans;
 use crate::totals::{Budget, Totals};
-use crate::workload::blame::Blame;
-use crate::workload::jobs::Cost;
+use crate::blame::Blame;
+use crate::jobs::Cost;
 
 /// The signal by which a PANIC ends its process.
 const SIGABRT: u8 = 6;
@@ -330,7 +330,7 @@ impl State {
         let activities = self.tracker.processes.signs(self.known.start.server.major);
         // Without WAL to replay, a process that is runnable has only been woken by its timer.
         let has_work =
-            |it: &&crate::signs::Activity| it.halt().is_some() || !kept_up && self.lag.backlog() != Some(0);
+            |it: &&crate::signs::Activity| it.last.state != 'R' || !kept_up && self.lag.backlog() != Some(0);
         Stopwatch::correct(activities.iter().find(|it| it.role == Role::Startup).filter(has_work), &mut step);
         if !self.replays() {
             step.budget = Budget::default();

@@ -52,7 +52,8 @@ pub(super) fn findings(state: &State, history: &History, mut events: Vec<Event>)
     let (forecast, blocks, server) = (state.forecast(), &whole.totals.blocks, &start.server);
     let classed = [Class::FpiCovered, Class::InitCovered, Class::Repeat, Class::Unused];
     let (relations, other_relations) = relations(state);
-    let (jobs, iops) = state.blame.costs.report(state);
+    let cap = state.devices.report().iter().filter_map(findings::Device::iops_cap).min();
+let (jobs, iops) = state.blame.costs.report(&state.known, blocks, state.disk_visible(blocks), cap);
     let signs = state.signs();
     let diagnosis = history.summary(&signs);
     let mut summary = Summary {

@@ -6,7 +6,7 @@ use evidence::units::{amount, count, counted, date_and_time, duration, percent, 
 use super::assessment::job_title;
 use super::missing::Lack;
 use crate::findings::{Iops, JobFigures, Summary};
-use crate::workload::jobs::{Kind, Subject};
+use crate::jobs::{Kind, Subject};
 
 /// `UPDATE public.accounts`
 pub fn what(job: &Subject) -> String {

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::workload::jobs::{Job, Subject};
+use crate::jobs::{Job, Subject};
 
 /// It has the fields of a job in an assessment, and those that only a trace can measure.
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -98,7 +98,8 @@ impl Tracker {
         lag: &Lag,
         known: &Known,
     ) {
-        let is_busy = step.behind_nanos > 0 || step.nanos == 0;
+        let was_idle = seconds(self.busy_nanos) < LASTING / 2.0;
+let is_busy = step.behind_nanos > 0 || step.nanos == 0;
         self.busy_nanos = if is_busy { self.busy_nanos.saturating_add(step.nanos) } else { 0 };
         self.copied |= step.chores[Chore::Copying as usize] > 0;
         let Some(sample) = sample else { return };
@@ -106,7 +107,7 @@ impl Tracker {
             self.infer_fetch(at, sample, known);
         }
         // A commit that has waited on this side says nothing of the upstream.
-        let is_level = self.unreplayed.seconds(at).max(self.stream.unreceived.seconds(at)) < LASTING / 2.0;
+        let is_level = was_idle && self.stream.unreceived.seconds(at) < LASTING / 2.0;
         self.stream.clocks.follow(at, sample.primary, sample.last_commit, is_level);
         self.follow_replay(at, sample);
         self.follow_writes(at, sample);

@@ -6,7 +6,7 @@ use pg::wal::kinds::{
 };
 use pg::wal::{Block, Event, Record};
 
-use crate::workload::jobs::Step;
+use crate::jobs::Step;
 
 /// The sizes of PostgreSQL's `DecodedXLogRecord` without its blocks, and of a `DecodedBkpBlock`.
 const DECODED_RECORD_BYTES: u32 = 88;

@@ -11,7 +11,7 @@ use super::standby::Standby;
 use super::storage::{Reads, Storage};
 use super::variants::{ON, VARIANTS, Variants};
 use super::window::Window;
-use crate::workload::jobs::{Cost, Jobs};
+use crate::jobs::{Cost, Jobs};
 
 /// What is counted besides the disk reads.
 #[derive(Clone, Copy, Default)]

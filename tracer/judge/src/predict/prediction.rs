@@ -3,7 +3,7 @@
 use evidence::{Lsn, Relation, Time};
 
 use crate::findings::Finding;
-use crate::workload::jobs::Job;
+use crate::jobs::Job;
 
 /// One figure, for a standby with prefetch on and for one with it off.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

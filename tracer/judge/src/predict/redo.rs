@@ -7,7 +7,7 @@ use super::input::{Effect, Entry, Use};
 use super::model::Model;
 use super::variants::{OFF, ON, Variants};
 use super::window::{Decoded, Reference};
-use crate::workload::jobs::{Cost, Ending, Step};
+use crate::jobs::{Cost, Ending, Step};
 
 const FREE_SPACE_MAP: Fork = Fork(1);
 const VISIBILITY_MAP: Fork = Fork(2);

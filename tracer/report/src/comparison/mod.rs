@@ -4,7 +4,7 @@ pub(crate) mod words;
 
 use evidence::units::{MIB, bytes, count};
 use judge::explain::unprobed;
-use judge::workload::likeness::{Unlike, unlike};
+use judge::likeness::{Unlike, unlike};
 use serde::Serialize;
 
 use crate::{Device, Report};

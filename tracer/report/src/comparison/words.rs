@@ -3,7 +3,7 @@
 use evidence::Evidence;
 use evidence::units::{amount, counted, duration, percent};
 use judge::explain::Lack;
-use judge::workload::likeness::Unlike;
+use judge::likeness::Unlike;
 
 use crate::{PerGib, Report, Sides};
 

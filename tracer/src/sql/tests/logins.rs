@@ -1,7 +1,7 @@
 //! Logs in to real servers in each way, and stays away from the wrong ones.
 
 use std::fs;
-use std::net::TcpListener;
+use std::net::Ipv4Addr;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::process::Command;
@@ -134,15 +134,16 @@ fn tls_verifies_what_sslmode_asks_for_and_never_downgrades() -> Result<()> {
         issue(name, more)?;
     }
     std::os::unix::fs::chown(pair.root().join("server.key"), Some(server.data().metadata()?.uid()), None)?;
-    let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port().to_string();
-    server.configure(&[("listen_addresses", "127.0.0.1"), ("port", &port)])?;
-    admit(server, "host all reader 127.0.0.1/32 scram-sha-256\n")?;
+    // No other process has this address on loopback, so any port of it is free.
+    let (address, port) = (Ipv4Addr::from_bits(0x7f80_0000 | std::process::id()).to_string(), server.port());
+    server.configure(&[("listen_addresses", &address)])?;
+    admit(server, "host all reader 127.0.0.0/8 scram-sha-256\n")?;
     let standby = traced(server)?;
     let with = |more: &str| {
-        login(&format!("hostaddr=127.0.0.1 port={port} user=reader {more}"), &[("PGPASSWORD", PASSWORD)])
+        login(&format!("hostaddr={address} port={port} user=reader {more}"), &[("PGPASSWORD", PASSWORD)])
             .unwrap()
     };
-    assert_eq!(checked(&with(""), &standby), Ok(format!("logged in as reader on 127.0.0.1 port {port}")));
+    assert_eq!(checked(&with(""), &standby), Ok(format!("logged in as reader on {address} port {port}")));
     assert_refused(&with("sslmode=require"), &standby, "does not support TLS");
     assert_refused(&with("channel_binding=require"), &standby, "channel binding");
     assert_refused(&with("requiressl=1"), &standby, "does not support TLS");
@@ -154,12 +155,12 @@ fn tls_verifies_what_sslmode_asks_for_and_never_downgrades() -> Result<()> {
         server.configure(&[("ssl", "on"), (setting, &format!("{root}/{file}"))])?;
     }
     server.configure(&[("ssl_max_protocol_version", "TLSv1.2")])?;
-    admit(server, "hostssl all reader 127.0.0.1/32 scram-sha-256\n")?;
+    admit(server, "hostssl all reader 127.0.0.0/8 scram-sha-256\n")?;
     assert_refused(&with("ssl_min_protocol_version=TLSv1.3"), &standby, "ProtocolVersion");
     assert_refused(&with(&format!("sslcertmode=require {identity}")), &standby, "did not ask for our");
 
     server.configure(&[("ssl_max_protocol_version", ""), ("ssl_ca_file", &format!("{root}/ca.crt"))])?;
-    admit(server, "hostssl all reader 127.0.0.1/32 scram-sha-256\nhostssl all postgres 127.0.0.1/32 cert\n")?;
+    admit(server, "hostssl all reader 127.0.0.0/8 scram-sha-256\nhostssl all postgres 127.0.0.0/8 cert\n")?;
     revoke_server(pair.root())?;
     fs::set_permissions(pair.root().join("postgres.key"), fs::Permissions::from_mode(0o640))?;
     let verified = format!("sslmode=verify-ca sslrootcert={root}/ca.crt");
@@ -201,7 +202,7 @@ fn tls_verifies_what_sslmode_asks_for_and_never_downgrades() -> Result<()> {
     assert_refused(&with(&format!("{verified} sslcrldir={root}/.postgresql")), &standby, "Revoked");
     assert_refused(&with(&format!("{verified} sslcrl={root}/ca.crt")), &standby, "not in PEM");
     let at_home =
-        login(&format!("hostaddr=127.0.0.1 port={port} {verified}"), &[("HOME", &root.to_string())])?;
+        login(&format!("hostaddr={address} port={port} {verified}"), &[("HOME", &root.to_string())])?;
     assert_refused(&at_home, &standby, "Revoked");
     Ok(())
 }

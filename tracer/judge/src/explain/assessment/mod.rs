@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use crate::findings::Finding;
 use crate::predict::{Prediction, Standby};
-use crate::workload::jobs;
+use crate::jobs;
 
 pub use self::headline::{headline, headline_of_all, subtitle};
 pub use self::reasons::{advice, notes, reasons};

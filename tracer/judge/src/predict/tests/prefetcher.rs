@@ -3,7 +3,7 @@
 use super::*;
 use crate::findings::{Finding, Harm};
 use crate::predict::{Change, Counters};
-use crate::workload::jobs::Kind;
+use crate::jobs::Kind;
 
 #[test]
 fn a_change_behind_its_image_wastes_a_read_which_the_patch_saves() {

@@ -4,7 +4,7 @@ use evidence::archive::{Gap, Unread};
 use evidence::units::timestamp;
 use evidence::{Clock, Relation, Time};
 use judge::predict::{Backlog, Change, Classes, Counters, RelationFigures, Span, WhatIf};
-use judge::workload::jobs::Job;
+use judge::jobs::Job;
 use serde_json::{Value, json};
 
 use super::tables;

@@ -8,7 +8,7 @@ use evidence::{Clock, Relation};
 use judge::explain::assessment::Assumption;
 use judge::explain::jobs::what;
 use judge::predict::{Change, OnOff};
-use judge::workload::jobs::Job;
+use judge::jobs::Job;
 
 use crate::Assessment;
 use crate::render::tables::{Table, cell, size};

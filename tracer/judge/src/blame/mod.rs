@@ -11,7 +11,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use evidence::{Call, Lsn, Reference, Relation, Time, Xact, XactEvent};
 
-use super::jobs::{Cost, Step};
+use crate::jobs::{Cost, Step};
 use crate::findings::Limit;
 use crate::path::stopwatch::Activity;
 use crate::prefetch::classify::Fate;

@@ -4,7 +4,7 @@ use evidence::{BlockId, Clock, RecordKind, ReferenceFlags, RelationName, SECOND,
 use pg::wal::kinds::{HEAP, heap};
 
 use super::*;
-use crate::workload::jobs::Kind;
+use crate::jobs::Kind;
 use crate::{Analyzer, Options};
 
 const PAGE: u64 = 8192;

@@ -7,10 +7,11 @@ use evidence::{Clock, Relation, RelationName, SECOND, Sizes, Time, XactEvent};
 use pg::PREFETCH_SINCE;
 
 use super::peak::sharpen;
-use crate::analyzer::state::State;
-use crate::findings::{Device, Iops, JobFigures, Workload};
+use crate::known::Known;
+use crate::totals::Counts;
+use crate::findings::{Iops, JobFigures, Workload};
 use crate::predict::{Standby, pace};
-use crate::workload::jobs::{Cost, Ending, Job, Jobs, Step, join_partitions};
+use crate::jobs::{Cost, Ending, Job, Jobs, Step, join_partitions};
 
 /// Bounds the size of a report.
 const LISTED_JOBS: usize = 20;
@@ -134,21 +135,16 @@ impl Costs {
         jobs
     }
 
-    pub fn report(&self, state: &State) -> (Vec<JobFigures>, Iops) {
-        let limit = state.devices.report().iter().filter_map(Device::iops_cap).min();
-        let jobs = self.costliest(limit, |relation| state.known.names.get(&relation));
-        (jobs.iter().map(|job| self.job(job, state)).collect(), self.iops(limit, state))
+    /// `counts` are those of the whole trace, `visible` says whether its disk reads were seen, and `limit` is their cap.
+    pub fn report(&self, known: &Known, counts: &Counts, visible: bool, limit: Option<u64>) -> (Vec<JobFigures>, Iops) {
+        let sight = (visible, visible && (counts.unmodelled == 0 || !self.settings[0]));
+        let jobs = self.costliest(limit, |relation| known.names.get(&relation));
+        (jobs.iter().map(|job| self.job(job, known, sight)).collect(), self.iops(limit, counts.disk_reads, sight))
     }
 
-    /// Whether disk reads were seen, and whether those without prefetch are known too.
-    fn sees(&self, state: &State) -> (bool, bool) {
-        let counts = &state.spans.whole.totals.blocks;
-        let visible = state.disk_visible(counts);
-        (visible, visible && (counts.unmodelled == 0 || !self.settings[0]))
-    }
-
-    fn job(&self, job: &Job, state: &State) -> JobFigures {
-        let ((visible, modelled), cost, known) = (self.sees(state), job.cost, &state.known);
+    /// `modelled` says whether the disk reads without prefetch are known too.
+    fn job(&self, job: &Job, known: &Known, (visible, modelled): (bool, bool)) -> JobFigures {
+let cost = job.cost;
         JobFigures {
             job: *job,
             xid: job.xid,
@@ -168,10 +164,9 @@ impl Costs {
         }
     }
 
-    fn iops(&self, limit: Option<u64>, state: &State) -> Iops {
-        let ((visible, modelled), [on, off]) = (self.sees(state), self.settings);
-        let (dated, all) = (self.dated.disk_reads, state.spans.whole.totals.blocks.disk_reads);
-        let outcome = self.clock.clone().finish(self.totals());
+    fn iops(&self, limit: Option<u64>, all: u64, (visible, modelled): (bool, bool)) -> Iops {
+let ([on, off], dated) = (self.settings, self.dated.disk_reads);
+let outcome = self.clock.clone().finish(self.totals());
         let pace = outcome.map(|it| it.pace).filter(|_| visible && dated >= all / 2);
         let (with, without) = (pace.as_ref().filter(|_| on), pace.as_ref().filter(|_| modelled));
         let peak_with = with.map(|it| sharpen(it, it.peak.on, |span| span.reads.on));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::jobs::{Kind, Subject};
+use crate::jobs::{Kind, Subject};
 use crate::findings::{Summary, Workload};
 
 /// Two mixes are alike if they have so much in common.
