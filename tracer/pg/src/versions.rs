@@ -15,6 +15,7 @@ pub struct Version {
     pub buffers: Buffers,
     pub control: Control,
     pub memory: Memory,
+    pub sessions: Sessions,
     pub catalog: Layout,
     /// A line for each: `wait_event_info` in hex, the class and the event. A test writes these files.
     pub(crate) wait_events: &'static str,
@@ -60,10 +61,8 @@ pub struct Memory {
     pub walreceiver_streaming: u32,
     /// The offset of `flushedUpto` in `WalRcvData`,
     pub flushed: u64,
-    /// of `lastMsgReceiptTime`,
-    pub message_receipt: u64,
-    /// and of `latestWalEnd`.
-    pub primary_wal_end: u64,
+    /// and of `lastMsgSendTime`, which `lastMsgReceiptTime` and `latestWalEnd` follow.
+    pub message: u64,
     pub recovery: Recovery,
     /// The offset of `recoveryWakeupLatch` in that structure,
     pub latch: u64,
@@ -71,10 +70,29 @@ pub struct Memory {
     pub replayed: u64,
     /// and of `recoveryLastXTime`.
     pub last_commit: u64,
-    /// The offset of `xmin` in `PGPROC`,
+}
+
+/// Of what a session is, and what it holds.
+#[derive(Clone, Copy)]
+pub struct Sessions {
+    /// The offset of `pid` in `PGPROC`,
+    pub pid: u64,
+    /// of `xmin`,
     pub xmin: u64,
-    /// and of `lxid`.
+    /// of `lxid`,
     pub local_xid: u64,
+    /// of `waitLock`,
+    pub awaited_lock: u64,
+    /// of `myProcLocks`,
+    pub locks: u64,
+    /// and of `fpLockBits`.
+    pub fast_locks: u64,
+    /// The offset of `startupBufferPinWaitBufId` in `PROC_HDR`.
+    pub awaited_buffer: u64,
+    /// The offset of `user_name` in `Port`.
+    pub user: u64,
+    /// The `ResourceOwnerDesc` of a buffer pin. Without one, a resource owner has an array only for its pins.
+    pub pin_kind: Option<&'static str>,
 }
 
 /// The way to the structure with the state of recovery.
@@ -116,14 +134,22 @@ const V14: Version = Version {
         walreceiver_pid: 0,
         walreceiver_streaming: 2,
         flushed: 48,
-        message_receipt: 80,
-        primary_wal_end: 88,
+        message: 72,
         recovery: Recovery::Indexed("XLOG Ctl"),
         latch: 340,
         replayed: 464,
         last_commit: 496,
+    },
+    sessions: Sessions {
+        pid: 64,
         xmin: 56,
         local_xid: 60,
+        awaited_lock: 112,
+        locks: 184,
+        fast_locks: 760,
+        awaited_buffer: 116,
+        user: 336,
+        pin_kind: None,
     },
     catalog: Layout {
         map_slots: 62,
@@ -146,6 +172,7 @@ const V15: Version = Version {
         last_commit: 64,
         ..V14.memory
     },
+    sessions: Sessions { awaited_buffer: 100, ..V14.sessions },
     catalog: Layout { dattablespace: 92, ..V14.catalog },
     wait_events: include_str!("waits/15.txt"),
     ..V14
@@ -155,6 +182,7 @@ const V16: Version = Version {
     major: 16,
     wal: Wal { magic: 0xD113, ..V15.wal },
     memory: Memory { startup_type: 10, ..V15.memory },
+    sessions: Sessions { awaited_buffer: 132, ..V15.sessions },
     catalog: Layout { map_slots: 64, ..V15.catalog },
     wait_events: include_str!("waits/16.txt"),
     ..V15
@@ -168,7 +196,15 @@ const V17: Version = Version {
                 LOCK_UPDATED NEW_CID",
         ..V16.wal
     },
-    memory: Memory { startup_type: 11, local_xid: 72, ..V16.memory },
+    memory: Memory { startup_type: 11, ..V16.memory },
+    sessions: Sessions {
+        pid: 60,
+        local_xid: 72,
+        fast_locks: 768,
+        user: 328,
+        pin_kind: Some("buffer_pin_resowner_desc"),
+        ..V16.sessions
+    },
     catalog: Layout { outcomes: Slru { name: "transaction", slots: 0, number_bytes: 8 }, ..V16.catalog },
     wait_events: include_str!("waits/17.txt"),
     ..V16
@@ -178,6 +214,7 @@ const V18: Version = Version {
     major: 18,
     wal: Wal { magic: 0xD118, stats_item_bytes: 16, ..V17.wal },
     memory: Memory { startup_type: 13, walreceiver_pid: 4, ..V17.memory },
+    sessions: Sessions { awaited_buffer: 124, user: 392, ..V17.sessions },
     catalog: Layout { relpersistence: 118, relrewrite: 132, ..V17.catalog },
     wait_events: include_str!("waits/18.txt"),
     ..V17
@@ -189,12 +226,16 @@ const V19: Version = Version {
     wal: Wal { magic: 0xD122, overwrite_flag: 0x4, ..V18.wal },
     buffers: Buffers { counts_found: true, lists_free: false },
     control: Control { wal_sizes: 20 },
-    memory: Memory {
-        walreceiver_streaming: 3,
+    memory: Memory { walreceiver_streaming: 3, recovery: Recovery::Exported, ..V18.memory },
+    sessions: Sessions {
+        pid: 24,
         xmin: 64,
         local_xid: 56,
-        recovery: Recovery::Exported,
-        ..V18.memory
+        awaited_lock: 424,
+        locks: 480,
+        fast_locks: 752,
+        pin_kind: Some("buffer_resowner_desc"),
+        ..V18.sessions
     },
     catalog: Layout { data_checksum_version: 264, ..V18.catalog },
     wait_events: include_str!("waits/19.txt"),

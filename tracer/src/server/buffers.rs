@@ -12,9 +12,9 @@ use super::memory::Memory;
 
 /// The size of `BufferDescPadded`. It begins with the tag: the tablespace, the database, the file, the fork and the
 /// block. The buffer's number and its state follow.
-const DESCRIPTOR_BYTES: usize = 64;
-const TAG_BYTES: usize = 20;
-const STATE: usize = 24;
+pub(super) const DESCRIPTOR_BYTES: usize = 64;
+pub(super) const TAG_BYTES: usize = 20;
+pub(super) const STATE: usize = 24;
 /// `BM_DIRTY` and `BM_VALID`. A page stays dirty until its write has ended.
 const DIRTY_AND_VALID: u32 = 3 << 23;
 /// So many descriptors are read at a time.
@@ -57,7 +57,7 @@ impl Buffers {
         let places = [locks, starts.filter(|start| *start <= locks).max().unwrap_or(locks)];
         // Its first array follows it. That tells it from a structure whose name only ends alike.
         let is_slru = |address: u64| {
-            let array = memory.read(address, slru.slots + 8).map(u64::from_ne_bytes);
+            let array = memory.u64_at(address, slru.slots + 8);
             array.is_some_and(|array| array.wrapping_sub(address) < 1024)
         };
         Some(Self {
@@ -77,7 +77,7 @@ impl Buffers {
     /// each, and counts the messages. On another server, only the position of replay is left.
     pub(crate) fn version(&self) -> Option<u64> {
         match self.invalidations.filter(|_| self.memory.integer("standbyState") > Some(0)) {
-            Some(queue) => self.memory.read(queue, 4).map(|count| u32::from_ne_bytes(count).into()),
+            Some(queue) => self.memory.u32_at(queue, 4).map(u64::from),
             None => Some(self.memory.position(self.recovery?, self.inner_pid)?.replayed?.lsn.0),
         }
     }
@@ -126,10 +126,9 @@ impl Buffers {
 
     /// The pages of `pg_xact` that are newer than their files, by number.
     pub(crate) fn dirty_outcomes(&self) -> Option<BTreeMap<u32, Vec<u8>>> {
-        let slots = u32::from_ne_bytes(self.memory.read(self.outcomes, self.slru.slots)?);
+        let slots = self.memory.u32_at(self.outcomes, self.slru.slots)?;
         (slots <= MOST_SLOTS).then_some(())?;
-        let array =
-            |place: u64| self.memory.read(self.outcomes, self.slru.slots + 8 * place).map(u64::from_ne_bytes);
+        let array = |place: u64| self.memory.u64_at(self.outcomes, self.slru.slots + 8 * place);
         let (pages, numbers) = (array(1)?, array(4)?);
         // A write sets the state before it clears the flag, so they are read the other way round.
         let dirty = self.memory.bytes(array(3)?, slots as usize)?;
@@ -140,8 +139,7 @@ impl Buffers {
         {
             let number =
                 || self.memory.read(numbers, slot as u64 * self.slru.number_bytes).map(u32::from_le_bytes);
-            let (before, address) =
-                (number()?, u64::from_ne_bytes(self.memory.read(pages, 8 * slot as u64)?));
+            let (before, address) = (number()?, self.memory.u64_at(pages, 8 * slot as u64)?);
             // An outcome only ever appears, so a page that changes under the copy is still true.
             let page = self.memory.bytes(address, self.block_bytes)?;
             found.extend((number()? == before).then_some((before, page)));

@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
 use evidence::{
     Lsn, PrimaryMessage, RecoveryPrefetch, RecoveryTarget, Redo, SECOND, Settings, Setup, Time, WaitEvent,
@@ -14,6 +16,7 @@ use pg::{Recovery, Version};
 use super::files::field;
 use super::process::Process;
 use super::program::{Program, search};
+use super::sessions::Shutdown;
 
 /// `AT_ENTRY` in the auxiliary vector.
 const ENTRY_POINT: u64 = 9;
@@ -28,8 +31,12 @@ const POSTGRES_EPOCH: Time = Time(946_684_800 * SECOND);
 
 /// Bounds what is read of a setting's text.
 const TEXT_BYTES: usize = 8192;
+/// `RECOVERY_TARGET_TIMELINE_LATEST`.
+const LATEST_TIMELINE: u32 = 1;
+/// How often to read fields that change together, until two readings agree.
+const TRIES: usize = 4;
 
-fn timestamp(micros: u64) -> Time {
+pub(super) fn timestamp(micros: u64) -> Time {
     POSTGRES_EPOCH.plus(micros.saturating_mul(1000))
 }
 
@@ -55,8 +62,11 @@ pub(super) struct Position {
 
 pub(super) struct Memory {
     file: File,
-    addresses: HashMap<&'static str, u64>,
+    addresses: Arc<HashMap<&'static str, u64>>,
+    /// Where the variables lie that start as zero.
+    pub zeroed: Range<u64>,
     layout: Option<&'static pg::Memory>,
+    pub shutdown: Shutdown,
 }
 
 impl Memory {
@@ -69,14 +79,22 @@ impl Memory {
         let addresses = program.variables.iter().map(|(&name, at)| (name, at.wrapping_add(bias))).collect();
         Ok(Self {
             file: process.file("mem")?,
-            addresses,
+            addresses: Arc::new(addresses),
+            zeroed: program.zeroed.start.wrapping_add(bias)..program.zeroed.end.wrapping_add(bias),
+            shutdown: Shutdown::default(),
             layout: major.and_then(Version::of).map(|version| &version.memory),
         })
     }
 
     /// The memory of another child of the same postmaster, where everything has the same address.
     pub(super) fn of_sibling(&self, process: &Process) -> Option<Self> {
-        Some(Self { file: process.file("mem").ok()?, addresses: self.addresses.clone(), ..*self })
+        Some(Self {
+            file: process.file("mem").ok()?,
+            addresses: self.addresses.clone(),
+            zeroed: self.zeroed.clone(),
+            shutdown: Shutdown::default(),
+            ..*self
+        })
     }
 
     pub(super) fn read<const N: usize>(&self, base: u64, offset: u64) -> Option<[u8; N]> {
@@ -91,8 +109,27 @@ impl Memory {
         Some(bytes)
     }
 
-    fn variable<const N: usize>(&self, name: &str) -> Option<[u8; N]> {
-        self.read(*self.addresses.get(name)?, 0)
+    pub(super) fn u32_at(&self, base: u64, offset: u64) -> Option<u32> {
+        self.read(base, offset).map(u32::from_ne_bytes)
+    }
+
+    pub(super) fn u64_at(&self, base: u64, offset: u64) -> Option<u64> {
+        self.read(base, offset).map(u64::from_ne_bytes)
+    }
+
+    /// A name, of at most 64 bytes. It is read word by word, so that nothing behind it is.
+    pub(super) fn name_at(&self, address: u64) -> Option<String> {
+        let words = (0..8).map_while(|word| self.read::<8>(address, 8 * word));
+        let name = Vec::from_iter(words.flatten().take_while(|&byte| byte != 0));
+        (!name.is_empty()).then(|| String::from_utf8_lossy(&name).into_owned())
+    }
+
+    pub(super) fn address(&self, name: &str) -> Option<u64> {
+        self.addresses.get(name).copied()
+    }
+
+    pub(super) fn variable<const N: usize>(&self, name: &str) -> Option<[u8; N]> {
+        self.read(self.address(name)?, 0)
     }
 
     /// Whether the process has let go of its memory, as it does a moment before it is seen to exit.
@@ -126,7 +163,7 @@ impl Memory {
 
     /// A setting that holds the name of something, and so has at most 63 bytes.
     pub(super) fn name(&self, variable: &str) -> Option<String> {
-        Some(self.text(variable).filter(|name| !name.is_empty())?.chars().take(64).collect())
+        self.name_at(self.pointer(variable)?)
     }
 
     /// Whether replay asks `restore_command` for segments. It does not in crash recovery, nor once redo is done.
@@ -157,7 +194,7 @@ impl Memory {
         // With `recovery.signal`, the server never connects.
         let restores_only = self.is_true("InArchiveRecovery") && !self.is_true("StandbyMode");
         Setup {
-            pinned_timeline: None,
+            pinned_timeline: self.integer("recoveryTargetTimeLineGoal").map(|goal| goal != LATEST_TIMELINE),
             has_primary: self.is_set("PrimaryConnInfo").map(|set| set && !restores_only),
             primary_slot_name: self.name("PrimarySlotName"),
             wal_receiver_timeout: self.integer("wal_receiver_timeout"),
@@ -179,12 +216,6 @@ impl Memory {
         }
     }
 
-    /// The local id of a backend's transaction, and the `xmin` of its snapshot. Each is 0 if it has none.
-    pub(super) fn transaction(&self) -> Option<(u32, u32)> {
-        let field = |offset| self.read(self.pointer("MyProc")?, offset).map(u32::from_ne_bytes);
-        field(self.layout?.local_xid).zip(field(self.layout?.xmin))
-    }
-
     /// Where shared memory has the walreceiver's pid.
     pub(super) fn walreceiver_address(&self) -> Option<u64> {
         self.pointer("WalRcv")?.checked_add(self.layout?.walreceiver_pid)
@@ -195,25 +226,31 @@ impl Memory {
     }
 
     pub(super) fn wait_event(&self) -> Option<WaitEvent> {
-        Some(WaitEvent(u32::from_ne_bytes(self.read(self.wait_event_address()?, 0)?)))
+        self.u32_at(self.wait_event_address()?, 0).map(WaitEvent)
     }
 
     /// Stops well short of the connection string, which may hold a password.
     pub(super) fn walreceiver(&self) -> Option<WalRcv> {
         let (layout, shared) = (self.layout?, self.pointer("WalRcv")?);
         let pid_and_state: [u8; 8] = self.read(shared, layout.walreceiver_pid)?;
-        let word = |offset| self.read(shared, offset).map(u64::from_ne_bytes);
-        let message =
-            word(layout.primary_wal_end).zip(word(layout.message_receipt)).filter(|&(end, _)| end != 0);
         Some(WalRcv {
-            message: message.map(|(end, micros)| PrimaryMessage {
-                wal_end: Lsn(end),
-                received_at: timestamp(micros),
-                sent_at: None,
-            }),
+            message: self.message(shared, layout.message),
             inner_pid: u32::from_ne_bytes(field(&pid_and_state, 0)?),
             active: u32::from_ne_bytes(field(&pid_and_state, 4)?) == layout.walreceiver_streaming,
-            flushed: Lsn(word(layout.flushed)?),
+            flushed: Lsn(self.u64_at(shared, layout.flushed)?),
+        })
+    }
+
+    fn message(&self, shared: u64, offset: u64) -> Option<PrimaryMessage> {
+        let read = || self.read::<24>(shared, offset);
+        let steady = (0..TRIES).find_map(|_| read().filter(|fields| read() == Some(*fields)));
+        let fields = steady.or_else(read)?;
+        let [sent, received, end] = std::array::from_fn(|at| u64::from_ne_bytes(fields.as_chunks().0[at]));
+        (end != 0).then(|| PrimaryMessage {
+            wal_end: Lsn(end),
+            received_at: timestamp(received),
+            // A walreceiver that starts sets both to its own clock.
+            sent_at: (steady.is_some() && sent != received).then(|| timestamp(sent)),
         })
     }
 
@@ -246,7 +283,7 @@ impl Memory {
         let position: [u8; 12] = self.read(recovery, layout.replayed)?;
         let (lsn, timeline) =
             (u64::from_ne_bytes(field(&position, 0)?), u32::from_ne_bytes(field(&position, 8)?));
-        let last_commit = u64::from_ne_bytes(self.read(recovery, layout.last_commit)?);
+        let last_commit = self.u64_at(recovery, layout.last_commit)?;
         let is_false = |name| self.variable(name) == Some([0]);
         Some(Position {
             redo: match lsn {

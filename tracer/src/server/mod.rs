@@ -22,6 +22,7 @@ mod receiver;
 mod root;
 mod sample;
 mod segments;
+mod sessions;
 mod storage;
 #[cfg(test)]
 mod tests;

@@ -14,24 +14,41 @@ use super::process::Process;
 
 /// The variables that the tracer reads.
 const VARIABLES: &[&str] = &[
+    "AllowAlterSystem",
     "ArchiveRecoveryRequested",
     "BufferBlocks",
     "BufferDescriptors",
+    "EnableHotStandby",
+    "FastPathLockGroupsPerBackend",
     "InArchiveRecovery",
     "InRecovery",
     "MainLWLockArray",
     "MaxConnections",
+    "MyBEEntry",
+    "MyBackendId",
     "MyBackendType",
     "MyDatabaseId",
     "MyProc",
+    "MyProcNumber",
+    "MyProcPid",
+    "MyProcPort",
+    "MyStartTimestamp",
     "NBuffers",
+    "ParallelLeaderBackendId",
+    "ParallelLeaderProcNumber",
     "PostPortNumber",
     "PrimaryConnInfo",
     "PrimarySlotName",
+    "ProcGlobal",
     "ProcSignalBarrierPending",
     "StandbyMode",
+    "TopMemoryContext",
+    "TopTransactionResourceOwner",
     "WalRcv",
     "XLogRecoveryCtl",
+    "application_name",
+    "buffer_pin_resowner_desc",
+    "buffer_resowner_desc",
     "cluster_name",
     "io_direct_flags",
     "maintenance_io_concurrency",
@@ -43,12 +60,12 @@ const VARIABLES: &[&str] = &[
     "max_worker_processes",
     "my_wait_event_info",
     "reachedConsistency",
-    "AllowAlterSystem",
     "recoveryRestoreCommand",
     "recoveryTarget",
     "recoveryTargetLSN",
     "recoveryTargetName",
     "recoveryTargetTime",
+    "recoveryTargetTimeLineGoal",
     "recoveryTargetXid",
     "recovery_min_apply_delay",
     "recovery_prefetch",
@@ -73,6 +90,8 @@ pub(super) struct Program {
     pub entry: u64,
     /// Their addresses before relocation.
     pub variables: HashMap<&'static str, u64>,
+    /// Likewise, where the variables lie that start as zero, exported or not.
+    pub zeroed: Range<u64>,
     constants: Range<u64>,
 }
 
@@ -112,7 +131,10 @@ impl Program {
         let constants =
             sections.section_by_name(endian, b".rodata").and_then(|(_, data)| data.file_range(endian));
         let constants = constants.map_or(0..0, |(at, size)| at..at.saturating_add(size.min(SECTION_BYTES)));
-        Some(Self { entry: header.e_entry(endian), variables, constants, file: cache.into_inner() })
+        let zeroed = sections.section_by_name(endian, b".bss").map_or(0..0, |(_, bss)| {
+            bss.sh_addr(endian)..bss.sh_addr(endian).saturating_add(bss.sh_size(endian).min(SECTION_BYTES))
+        });
+        Some(Self { entry: header.e_entry(endian), variables, zeroed, constants, file: cache.into_inner() })
     }
 
     /// Such as `18.6` or `19beta1`.

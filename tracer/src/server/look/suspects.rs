@@ -1,126 +1,167 @@
-//! Finds the processes that replay may be waiting for, from their own memory.
+//! Finds the processes that replay waits for, and in a pause those that resuming may cancel.
+
+use std::collections::{BTreeMap, HashSet};
 
 use evidence::{Pid, Suspect};
-use pg::wait_event;
 
 use super::Occasion;
 use crate::server::memory::Memory;
 use crate::server::process::Process;
+use crate::server::sessions::{Backend, Session, Waitlist, describe, title};
 
 /// Bounds the processes that one look goes through,
 const MOST_PROCESSES: usize = 10_000;
 /// and those that it names.
-const MOST_SUSPECTS: usize = 4;
+const MOST_SUSPECTS: usize = 64;
 /// PostgreSQL asks a process to acknowledge a barrier with `SIGUSR1`.
 const BARRIER_SIGNAL: u64 = 1 << (libc::SIGUSR1 - 1);
 
 pub(super) struct Suspects {
-    startup: Pid,
+    startup: Process,
     postmaster: Process,
     /// The startup process's.
     memory: Memory,
     major: Option<u32>,
-    /// The processes that were in the way at the last look, each with its transaction.
-    earlier: Vec<(Pid, u32)>,
+    waitlist: Waitlist,
+    /// What the last look found.
+    earlier: HashSet<Found>,
 }
 
-/// Why replay waits.
-#[derive(Clone, Copy, PartialEq)]
-enum Wait {
-    Snapshot,
-    /// A lock, a buffer pin or temporary files.
-    Conflict,
-    Barrier,
-    Checkpointer,
-}
-
-struct Candidate {
-    process: Process,
-    memory: Memory,
-    transaction: u32,
-    xmin: u32,
+/// A process that is in the way, or may be.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Found {
+    pid: Pid,
+    /// The local id of its transaction, where that is what is in the way.
+    transaction: Option<u32>,
+    certain: bool,
+    /// Whether any process can be so for a moment. Then it counts only once two looks have found it.
+    may_pass: bool,
 }
 
 impl Suspects {
     pub(super) fn new(startup: &Process, memory: &Memory, major: Option<u32>) -> Option<Self> {
-        let (postmaster, memory) = (startup.parent().ok()?, memory.of_sibling(startup)?);
-        Some(Self { startup: startup.pid, postmaster, memory, major, earlier: Vec::new() })
+        Some(Self {
+            postmaster: startup.parent().ok()?,
+            memory: memory.of_sibling(startup)?,
+            startup: startup.try_clone().ok()?,
+            major,
+            waitlist: Waitlist::default(),
+            earlier: HashSet::new(),
+        })
     }
 
-    /// `database` is that of the record that replay is at. A process counts once two looks have found it in the way.
+    /// `database` is that of the record that replay is at. The oldest transaction comes first.
     pub(super) fn find(&mut self, occasion: Occasion, database: Option<u32>) -> Vec<Suspect> {
-        let earlier = std::mem::take(&mut self.earlier);
-        let wait = match occasion.waits_in.map(|name| (name.class, name.event, name.is_buffer_pin())) {
-            Some((_, "RecoveryConflictSnapshot", _)) => Wait::Snapshot,
-            Some(("Lock", ..) | (_, "RecoveryConflictTablespace", _) | (.., true)) => Wait::Conflict,
-            Some((_, "ProcSignalBarrier", _)) => Wait::Barrier,
-            Some((_, "RegisterSyncRequest" | "CheckpointStart" | "CheckpointDone", _)) => Wait::Checkpointer,
-            _ if occasion.conflict => Wait::Conflict,
-            _ => return Vec::new(),
+        let found = match occasion.waits_in.map(|name| (name.class, name.event, name.is_buffer_pin())) {
+            Some(
+                ("Lock", ..) | (_, "RecoveryConflictSnapshot" | "RecoveryConflictTablespace", _) | (.., true),
+            ) => self.in_conflict(database),
+            Some((_, "RecoveryPause", _)) => self.at_risk(),
+            Some((_, "ProcSignalBarrier", _)) => self.processes(true, |process, memory| {
+                memory.integer("ProcSignalBarrierPending") == Some(1) || ignores_signal(process)
+            }),
+            Some((_, "RegisterSyncRequest" | "CheckpointStart" | "CheckpointDone", _)) => {
+                self.processes(false, |process, _| {
+                    title(process)
+                        .is_some_and(|it| it.rsplit(": ").next().map(str::trim).is_some_and(is_checkpointer))
+                })
+            }
+            _ if occasion.conflict => self.in_conflict(database),
+            _ => Vec::new(),
         };
-        let others =
-            self.postmaster.children().filter(|child| child.pid != self.startup).take(MOST_PROCESSES);
-        let mut found = Vec::from_iter(others.filter_map(|process| self.candidate(process, wait, database)));
-        self.earlier = found.iter().map(|it| (it.process.pid, it.transaction)).collect();
-        found.retain(|it| wait == Wait::Checkpointer || earlier.contains(&(it.process.pid, it.transaction)));
-        // Transaction ids wrap around.
-        let some_xmin = found.iter().map(|it| it.xmin).max().unwrap_or(0);
-        found.sort_by_key(|it| (it.xmin == 0, it.xmin.wrapping_sub(some_xmin).cast_signed(), it.process.pid));
-        // If any snapshot in the record's database is too old, then the oldest is.
-        let first_is_certain = found.len() == 1 || wait == Wait::Snapshot && database.is_some();
-        let certain = |index| wait == Wait::Barrier || index == 0 && first_is_certain;
+        let earlier = std::mem::replace(&mut self.earlier, found.iter().copied().collect());
+        let lasting = found.into_iter().filter(|it| !it.may_pass || earlier.contains(it));
+        let mut suspects = Vec::from_iter(lasting.filter_map(|it| self.describe(it)));
+        if suspects.iter().any(|it| it.certain) {
+            suspects.retain(|it| it.certain);
+        }
+        suspects.sort_by_key(|it| (it.transaction_began.is_none(), it.transaction_began, it.pid));
+        suspects.truncate(MOST_SUSPECTS);
+        suspects
+    }
+
+    fn in_conflict(&mut self, database: Option<u32>) -> Vec<Found> {
+        let Some(startup) = Backend::of(&self.memory, self.major) else { return Vec::new() };
+        let sessions = self.sessions();
+        let (holds, may_pass): (Vec<_>, _) = if let Some(lock) = startup.awaited_lock() {
+            let holders = startup.holders(lock);
+            (sessions.iter().map(|it| Some(holders.as_ref()?.contains(&it.entry))).collect(), false)
+        } else if let Some(buffer) = startup.awaited_buffer() {
+            (sessions.iter().map(|it| self.ask(it, |backend| backend.pins(buffer))).collect(), true)
+        } else {
+            let list = self.waitlist.read(&self.startup, &self.memory, &sessions);
+            (sessions.iter().map(|it| Some(list.as_ref()?.contains(&it.transaction))).collect(), false)
+        };
+        // 0 is the database of the shared catalogs, which every backend uses.
+        let may_hold = |it: &Session| database.is_none_or(|oid| oid == 0 || oid == it.database);
+        let found = sessions.iter().zip(holds).filter(|(it, holds)| holds.unwrap_or_else(|| may_hold(it)));
+        leaders(&sessions, found.map(|(it, holds)| (it, holds.is_some())), |certain| may_pass || !certain)
+    }
+
+    fn at_risk(&self) -> Vec<Found> {
+        let sessions = self.sessions();
+        let holds = |backend: &Backend| Some(backend.has_snapshot() || backend.locks_a_relation()?);
+        let found = sessions.iter().filter(|it| self.ask(it, holds) != Some(false));
+        leaders(&sessions, found.map(|it| (it, false)), |_| false)
+    }
+
+    fn processes(&self, may_pass: bool, is_it: impl Fn(&Process, &Memory) -> bool) -> Vec<Found> {
+        let found = self.others().filter(|(process, memory)| is_it(process, memory));
         found
-            .iter()
-            .take(MOST_SUSPECTS)
-            .enumerate()
-            .filter_map(|(index, it)| it.describe(certain(index)))
+            .map(|(process, _)| Found { pid: process.pid, transaction: None, certain: true, may_pass })
             .collect()
     }
 
-    fn candidate(&self, process: Process, wait: Wait, database: Option<u32>) -> Option<Candidate> {
+    fn others(&self) -> impl Iterator<Item = (Process, Memory)> {
+        let children = self.postmaster.children().filter(|child| child.pid != self.startup.pid);
+        children
+            .take(MOST_PROCESSES)
+            .filter_map(|child| self.memory.of_sibling(&child).map(|memory| (child, memory)))
+    }
+
+    /// There may be more of them than files can be open, so none is kept open.
+    fn sessions(&self) -> Vec<Session> {
+        self.others()
+            .filter_map(|(process, memory)| Backend::of(&memory, self.major)?.session(process.pid))
+            .collect()
+    }
+
+    fn ask(&self, session: &Session, question: impl Fn(&Backend) -> Option<bool>) -> Option<bool> {
+        let memory = self.memory.of_sibling(&Process::open(session.pid).ok()?)?;
+        question(&Backend::of(&memory, self.major)?)
+    }
+
+    /// `None` if its transaction has ended meanwhile.
+    fn describe(&self, found: Found) -> Option<Suspect> {
+        let process = Process::open(found.pid).ok()?;
         let memory = self.memory.of_sibling(&process)?;
-        let (transaction, xmin) = memory.transaction().unwrap_or_default();
-        // 0 is the database of the shared catalogs, which every backend uses.
-        let same_database =
-            database.is_none_or(|oid| oid == 0 || memory.integer("MyDatabaseId") == Some(oid));
-        let waits_for_lock = || {
-            memory
-                .wait_event()
-                .and_then(|it| wait_event::name(it, self.major))
-                .is_some_and(|it| it.class == "Lock")
-        };
-        let in_the_way = match wait {
-            Wait::Snapshot => xmin != 0 && same_database,
-            Wait::Conflict => transaction != 0 && same_database && !waits_for_lock(),
-            Wait::Barrier => {
-                memory.integer("ProcSignalBarrierPending") == Some(1) || ignores_signal(&process)
-            }
-            Wait::Checkpointer => title(&process)?.split(": ").last()?.starts_with("checkpointer"),
-        };
-        in_the_way.then_some(Candidate { process, memory, transaction, xmin })
+        let transaction = || Some(Backend::of(&memory, self.major)?.session(found.pid)?.transaction.local);
+        describe(&process, &memory, self.major, found.certain)
+            .filter(|_| found.transaction.is_none() || found.transaction == transaction())
     }
 }
 
-impl Candidate {
-    fn describe(&self, certain: bool) -> Option<Suspect> {
-        Some(Suspect {
-            application: None,
-            user: None,
-            began: None,
-            transaction_began: None,
-            pid: self.process.pid,
-            inner_pid: self.process.identity().ok()?.inner_pid,
-            title: title(&self.process)?,
-            state: self.process.stat().ok()?.state,
-            wait_event: self.memory.wait_event().unwrap_or_default(),
-            certain,
-        })
+/// Names each session once, for itself and its parallel workers. Each of `found` says whether it is certain.
+fn leaders<'a>(
+    sessions: &'a [Session],
+    found: impl Iterator<Item = (&'a Session, bool)>,
+    may_pass: impl Fn(bool) -> bool,
+) -> Vec<Found> {
+    let mut leaders = BTreeMap::new();
+    for (session, certain) in found {
+        let leader =
+            session.leader.and_then(|number| sessions.iter().find(|it| it.transaction.backend == number));
+        let Session { pid, transaction, .. } = leader.unwrap_or(session);
+        *leaders.entry((*pid, Some(transaction.local))).or_default() |= certain;
     }
+    let found =
+        |((pid, transaction), certain)| Found { pid, transaction, certain, may_pass: may_pass(certain) };
+    leaders.into_iter().map(found).collect()
 }
 
-/// It has the user, the database, the client and the kind of statement, and nothing of the statement's text.
-fn title(process: &Process) -> Option<String> {
-    Some(process.text("cmdline").ok()?.split('\0').next()?.trim().chars().take(200).collect())
+/// A session's title begins with its user, who may have any name, and goes on with its database and its client.
+fn is_checkpointer(title: &str) -> bool {
+    title == "checkpointer" || title.starts_with("checkpointer performing ") && title.ends_with("point")
 }
 
 /// Whether the signal has not even reached its handler, as in a process that is stopped or waits for a disk.

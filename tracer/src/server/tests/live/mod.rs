@@ -3,6 +3,7 @@
 mod contained;
 mod filesystems;
 mod finding;
+mod sessions;
 mod state;
 mod wait_events;
 
