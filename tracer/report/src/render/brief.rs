@@ -1,18 +1,10 @@
 //! Fits a summary on one screen.
 
-use super::sections::{LEAD, Section};
+use super::section::{Label, Section};
 
 pub(super) const WIDTH: usize = 80;
 const HEIGHT: usize = 30;
 pub(super) const FOOTER: &str = "For the rest, add --verbose to a trace or to `fadvise-trace report`.\n";
-
-/// These are always shown.
-const NEEDED: [&str; 4] = [LEAD, "Evidence", "Progress", "Fix"];
-/// And these, in this order, if they fit in what is left.
-const WANTED: [&str; 15] = [
-    "Why", "Missing", "Action", "Change", "Job", "Where", "Prevent", "Prefetch", "Enough", "Undo", "Lag",
-    "Calls", "Primary", "Pattern", "Disk",
-];
 
 /// The sections that matter most, in their own order. So many lines are `taken` already. `measure` gives a section's
 /// lines and columns.
@@ -22,14 +14,14 @@ pub(super) fn choose(
     measure: impl Fn(&Section) -> (usize, usize),
 ) -> Vec<Section> {
     let (mut left, mut chosen) = (HEIGHT.saturating_sub(taken), Vec::new());
-    for label in NEEDED.into_iter().chain(WANTED).chain(["Timeline"]) {
-        let Some((lines, columns)) = sections.iter().find(|section| section.label == label).map(&measure)
-        else {
-            continue;
-        };
-        if NEEDED.contains(&label) || lines <= left && columns <= WIDTH {
+    let mut ranked = Vec::from_iter(sections.iter().filter(|section| section.label <= Label::Timeline));
+    ranked.sort_by_key(|section| section.label);
+    for section in ranked {
+        let (lines, columns) = measure(section);
+        // Up to the fix, all is shown whether it fits or not.
+        if section.label <= Label::Fix || lines <= left && columns <= WIDTH {
             left = left.saturating_sub(lines);
-            chosen.push(label);
+            chosen.push(section.label);
         }
     }
     sections.retain(|section| chosen.contains(&section.label));

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::json::{Line, line};
 use super::markdown;
 use super::outline::{DASH, Outline};
-use super::sections::{Block, LEAD, Section};
+use super::section::{Block, Label, Section, labelled, table, texts};
 use super::tables::{NONE, Table, cell, size};
 use super::text::{self, Style};
 use crate::comparison::words::differ;
@@ -17,13 +17,9 @@ pub(super) fn footer() -> String {
     format!("Made by fadvise-trace {}. {DASH}", env!("CARGO_PKG_VERSION"))
 }
 
-pub(super) fn subtitle(it: &Comparison) -> String {
+fn subtitle(it: &Comparison) -> String {
     let [before, after] = it.reports.map(|report| judge::explain::unprobed::verdict(&report.figures));
     format!("{before} before, {after} after")
-}
-
-fn table(header: &[&str], first_number: usize, rows: Vec<Vec<String>>) -> Block {
-    Block::Table(Table { header: header.iter().map(|&it| it.to_owned()).collect(), rows, first_number })
 }
 
 fn change(both: [Option<f64>; 2]) -> String {
@@ -37,7 +33,7 @@ fn change(both: [Option<f64>; 2]) -> String {
     }
 }
 
-fn figures(it: &Comparison) -> Block {
+fn figures(it: &Comparison) -> Option<Table> {
     let row = |title: &str, of: fn(&PerGib) -> Option<f64>, show: fn(f64) -> String| {
         let [before, after] = it.per_gib.map(of);
         vec![title.to_owned(), cell(before, show), cell(after, show), change([before, after])]
@@ -55,7 +51,7 @@ fn figures(it: &Comparison) -> Block {
         row("Block references", |it| it.block_references, amount),
         row("Transactions", |it| it.transactions, amount),
     ];
-    table(&["Figure (each GiB of WAL)", "Before", "After", "Change"], 1, rows)
+    Table::new(&["Figure (each GiB of WAL)", "Before", "After", "Change"], 1, rows)
 }
 
 fn side(path: &str, report: &Report) -> Vec<Block> {
@@ -72,51 +68,31 @@ fn side(path: &str, report: &Report) -> Vec<Block> {
 
 fn sections(it: &Comparison) -> Vec<Section> {
     let rows = it.differences.iter().map(|it| vec![it.name.to_owned(), it.before.clone(), it.after.clone()]);
-    let differences = match it.differences.is_empty() {
-        true => Block::Text(
-            "The settings, version, limits, verdict and cause are the same, where both are known.".into(),
-        ),
-        false => table(&["What", "Before", "After"], 3, rows.collect()),
-    };
-    let sections = [
-        ("Differs", vec![differences]),
-        ("Figures", vec![figures(it)]),
-        ("Before", side(&it.paths.before, &it.reports.before)),
-        ("After", side(&it.paths.after, &it.reports.after)),
-    ];
-    sections.map(|(label, blocks)| Section { label, blocks }).into()
-}
-
-fn warnings(it: &Comparison) -> Vec<Block> {
-    it.warnings.iter().cloned().map(Block::Text).collect()
+    let same = "The settings, version, limits, verdict and cause are the same, where both are known.";
+    let differences =
+        Table::new(&["What", "Before", "After"], 3, rows).map_or(Block::Text(same.into()), Block::Table);
+    labelled([
+        (Label::Warning, texts(it.warnings.clone())),
+        (Label::Differs, vec![differences]),
+        (Label::Figures, table(figures(it))),
+        (Label::Before, side(&it.paths.before, &it.reports.before)),
+        (Label::After, side(&it.paths.after, &it.reports.after)),
+    ])
 }
 
 pub(super) fn outline(it: &Comparison) -> Outline {
-    Outline {
-        title: it.headline.clone(),
-        facts: vec![format!("before: {}", it.paths.before), format!("after: {}", it.paths.after)],
-        reasons: warnings(it),
-        timeline: None,
-        evidence: sections(it),
-        remedy: Vec::new(),
-    }
+    let facts = vec![format!("before: {}", it.paths.before), format!("after: {}", it.paths.after)];
+    Outline::new(it.headline.clone(), (it.reports.after.figures.verdict, subtitle(it)), facts, sections(it))
 }
 
 pub fn text(it: &Comparison, style: Style) -> String {
-    let lead = Section { label: LEAD, blocks: vec![Block::Text(it.headline.clone() + ".")] };
-    let warning = Some(Section { label: "Warning", blocks: warnings(it) }).filter(|it| !it.blocks.is_empty());
-    let sections = Vec::from_iter([lead].into_iter().chain(warning).chain(sections(it)));
-    text::page(
-        "Comparison",
-        if it.warnings.is_empty() { "1" } else { "1;33" },
-        &subtitle(it),
-        &sections,
-        style,
-    )
+    let mut all = labelled([(Label::Lead, texts([it.headline.clone() + "."]))]);
+    all.extend(sections(it));
+    text::page("Comparison", if it.warnings.is_empty() { "1" } else { "1;33" }, &subtitle(it), &all, style)
 }
 
 pub fn markdown(it: &Comparison) -> String {
-    markdown::page(&outline(it), &subtitle(it)) + &format!("*{}*\n", footer())
+    markdown::page(&outline(it)) + &format!("*{}*\n", footer())
 }
 
 pub fn json(it: &Comparison) -> String {

@@ -5,7 +5,7 @@ use evidence::units::{count, counted, duration, time_of_day};
 use judge::explain::jobs;
 use judge::prefetch::verdict::SOME_READS;
 
-use super::sections::Block;
+use super::section::Block;
 use super::tables::{Table, cell, size};
 use super::text::wrap;
 use crate::{JobFigures, Lack, Report};
@@ -31,14 +31,18 @@ pub(super) fn job(report: &Report, full: bool) -> Vec<Block> {
     };
     let finding = jobs::finding(first, full);
     if full {
-        return vec![Block::Text(text), Block::Table(table(&report.jobs)), Block::Text(finding.to_owned())];
+        let table = table(&report.jobs).map(Block::Table);
+        return [Some(Block::Text(text)), table, Some(Block::Text(finding.to_owned()))]
+            .into_iter()
+            .flatten()
+            .collect();
     }
     let both = format!("{text} {finding}");
     let text = if wrap(&both, WIDTH).len() <= LINES { both } else { text };
     Vec::from_iter((report.diagnosis.lagging || read_disk(report)).then_some(Block::Text(text)))
 }
 
-fn table(all: &[JobFigures]) -> Table {
+fn table(all: &[JobFigures]) -> Option<Table> {
     let row = |job: &JobFigures| {
         let several = (job.transactions > 0).then(|| counted(job.transactions, "transaction"));
         vec![
@@ -53,11 +57,7 @@ fn table(all: &[JobFigures]) -> Table {
         ]
     };
     let header = ["Job", "xid", "Ended (UTC)", "LSN", "WAL", "Replay", "Reads", "Wasted"];
-    Table {
-        header: header.map(str::to_owned).into(),
-        rows: all.iter().take(LISTED).map(row).collect(),
-        first_number: 4,
-    }
+    Table::new(&header, 4, all.iter().take(LISTED).map(row))
 }
 
 /// It is empty if replay hardly read from disk.

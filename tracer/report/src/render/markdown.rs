@@ -3,20 +3,22 @@
 use evidence::quote::printable;
 
 use super::outline::{DASH, Outline};
-use super::sections::{self, Block, Section};
+use super::section::{Block, Section};
 use super::tables::{NONE, Table};
 use crate::Report;
 
 /// The top heading is of the second level, so that the whole fits under a document's own title.
 pub fn document(report: &Report) -> String {
     let footer = format!("*Made by fadvise-trace {}. {DASH}*\n", report.version);
-    page(&Outline::of(report, 10), &sections::subtitle(report)) + &footer
+    page(&Outline::of(report, 10)) + &footer
 }
 
 /// It ends with an empty line.
-pub(super) fn page(outline: &Outline, verdict: &str) -> String {
-    let mut parts =
-        vec![format!("## {}", escape(&outline.title)), format!("**Verdict:** {}.", escape(verdict))];
+pub(super) fn page(outline: &Outline) -> String {
+    let mut parts = vec![
+        format!("## {}", escape(&outline.title)),
+        format!("**Verdict:** {}.", escape(&outline.subtitle)),
+    ];
     parts.extend(blocks(&outline.reasons));
     parts.push(escape(&outline.facts.join(" · ")));
     parts.extend(chapter("What to do", &outline.remedy));
@@ -30,7 +32,7 @@ pub(super) fn page(outline: &Outline, verdict: &str) -> String {
 fn chapter(title: &str, sections: &[Section]) -> Vec<String> {
     let mut parts = Vec::from_iter((!sections.is_empty()).then(|| format!("### {title}")));
     for section in sections {
-        parts.push(format!("#### {}", section.label));
+        parts.push(format!("#### {}", section.label.heading()));
         parts.extend(blocks(&section.blocks));
     }
     parts

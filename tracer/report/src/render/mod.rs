@@ -11,6 +11,7 @@ pub mod json;
 pub mod markdown;
 mod outline;
 pub mod progress;
+mod section;
 mod sections;
 mod tables;
 #[cfg(test)]

@@ -1,11 +1,12 @@
-//! Arranges the summary's sections for a document, which has more room than a terminal and is read days later.
+//! Arranges sections for a document, which has more room than a terminal and is read days later.
 
 use evidence::units::{duration, time_of_day, timestamp};
 use evidence::{Clock, SECOND, Source, Time};
 
-use super::sections::{Block, LEAD, Rows, Section, sections};
+use super::section::{Block, Label, Section, labelled, table};
+use super::sections::{Rows, sections, subtitle};
 use super::tables::{Table, cell, size};
-use crate::{Cause, Report, Spell};
+use crate::{Cause, Report, Spell, Verdict};
 
 const DAY: u64 = 86_400 * SECOND;
 
@@ -14,6 +15,9 @@ pub(super) const DASH: &str = "In a table, a dash stands for what could not be m
 /// Nothing in it is escaped yet.
 pub(super) struct Outline {
     pub title: String,
+    pub verdict: Verdict,
+    /// The verdict in a line of words.
+    pub subtitle: String,
     /// What was traced, when and how.
     pub facts: Vec<String>,
     pub reasons: Vec<Block>,
@@ -26,45 +30,44 @@ pub(super) struct Outline {
 const BY_WORK: [Cause; 4] = [Cause::PrefetchWaste, Cause::DiskReads, Cause::DiskWrites, Cause::Cpu];
 
 impl Outline {
-    pub(super) fn of(report: &Report, relations: usize) -> Self {
+    pub(super) fn new(
+        title: String,
+        (verdict, subtitle): (Verdict, String),
+        facts: Vec<String>,
+        sections: Vec<Section>,
+    ) -> Self {
+        use Label::{
+            Action, Clusters, Evidence, Fix, Lead, Prefetch, Prevent, Primary, Progress, Undo, Warning,
+            WhatIf, Why,
+        };
         let (mut reasons, mut evidence, mut remedy) = (Vec::new(), Vec::new(), Vec::new());
-        for Section { label, blocks } in
-            sections(report, Rows { relations, others: 10, notes: 0, brief: false })
-        {
-            let mut section = Section { label: heading(label), blocks };
-            match label {
-                // The job at fault is part of what happened.
-                "Job" if BY_WORK.contains(&report.diagnosis.cause) => {
-                    reasons.extend(section.blocks.drain(..report.jobs.len().min(1)));
-                    evidence.push(section);
-                }
-                LEAD | "Evidence" | "Progress" | "Why" => reasons.extend(section.blocks),
-                "Action" | "Fix" | "Prevent" | "Prefetch" | "Undo" | "Primary" => remedy.push(section),
+        for section in sections {
+            match section.label {
+                Lead | Evidence | Progress | Why | Clusters | Warning => reasons.extend(section.blocks),
+                Action | Fix | Prevent | Prefetch | Undo | Primary | WhatIf => remedy.push(section),
                 _ => evidence.push(section),
             }
         }
-        let path = spells(report)
-            .map(|table| Section { label: "Where the lag lay", blocks: vec![Block::Table(table)] });
-        evidence.splice(..0, path);
-        remedy.sort_by_key(|section| section.label == heading("Primary"));
+        remedy.sort_by_key(|section| matches!(section.label, Primary | WhatIf));
+        Self { title, verdict, subtitle, facts, reasons, timeline: None, evidence, remedy }
+    }
+
+    pub(super) fn of(report: &Report, relations: usize) -> Self {
         let mut title = report.headline.clone();
         // The name of a setting keeps its case.
         if !title.split(' ').next().is_some_and(|word| word.contains('_')) {
             title.get_mut(..1).map(str::make_ascii_uppercase);
         }
-        Self { title, facts: facts(report), reasons, timeline: timeline(report), evidence, remedy }
-    }
-}
-
-fn heading(label: &'static str) -> &'static str {
-    match label {
-        "Verdict" => "Verdict on prefetch",
-        "Change" => "Before and after",
-        "Where" => "Relations",
-        "Records" => "WAL records",
-        "Missing" => "Not measured",
-        "Primary" => "Risk to the primary",
-        _ => label,
+        let mut all = labelled([(Label::Spells, table(spells(report)))]);
+        all.extend(sections(report, Rows { relations, others: 10, notes: 0, brief: false }));
+        let mut outline = Self::new(title, (report.figures.verdict, subtitle(report)), facts(report), all);
+        // The job at fault is part of what happened.
+        if BY_WORK.contains(&report.diagnosis.cause)
+            && let Some(job) = outline.evidence.iter_mut().find(|section| section.label == Label::Job)
+        {
+            outline.reasons.extend(job.blocks.drain(..report.jobs.len().min(1)));
+        }
+        Self { timeline: timeline(report), ..outline }
     }
 }
 
@@ -119,19 +122,13 @@ fn spells(report: &Report) -> Option<Table> {
             cell(spell.backlog_bytes, size),
         ]
     };
-    let header = ["From", "Stage", "Cause", "For", "Most behind", "Most to replay"].map(str::to_owned).into();
-    let rows = report.spells.iter().map(row).collect();
-    report.spells.iter().any(|spell| spell.cause.is_trouble()).then_some(Table {
-        header,
-        rows,
-        first_number: 3,
-    })
+    let header = ["From", "Stage", "Cause", "For", "Most behind", "Most to replay"];
+    Table::new(&header, 3, report.spells.iter().map(row))
+        .filter(|_| report.spells.iter().any(|spell| spell.cause.is_trouble()))
 }
 
 fn timeline(report: &Report) -> Option<Table> {
     let notes = report.timeline.iter().filter(|_| report.clock != Clock::None);
-    let rows: Vec<_> = notes.map(|note| vec![moment(note.at, report), note.text.clone()]).collect();
     let time = if report.clock == Clock::Utc { "UTC" } else { "Time" };
-    let header = vec![time.to_owned(), "What changed".to_owned()];
-    (!rows.is_empty()).then_some(Table { header, rows, first_number: 2 })
+    Table::new(&[time, "What changed"], 2, notes.map(|note| vec![moment(note.at, report), note.text.clone()]))
 }

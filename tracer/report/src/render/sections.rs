@@ -4,24 +4,9 @@ use evidence::units::{amount, count, counted, duration, percent, time_of_day};
 use evidence::{Clock, EndReason, Evidence};
 use judge::explain;
 
-use super::tables::{self, Table, cell, size};
+use super::section::{Label, Section, advised, joined, labelled, table, texts};
+use super::tables::{self, cell, size};
 use crate::{Cause, Class, Device, Kind, Lack, Limit, Report, Topic};
-
-/// The label of the paragraph that follows the headline.
-pub(super) const LEAD: &str = "";
-
-pub(super) struct Section {
-    pub label: &'static str,
-    pub blocks: Vec<Block>,
-}
-
-/// Nothing in a block is escaped yet.
-pub(super) enum Block {
-    Text(String),
-    /// To be copied, so never wrapped.
-    Command(String),
-    Table(Table),
-}
 
 /// How many rows each table, and the timeline, may have.
 #[derive(Clone, Copy)]
@@ -58,28 +43,19 @@ pub(super) fn subtitle(report: &Report) -> String {
 
 /// The sections that have something to say, from the finding to the remedy.
 pub(super) fn sections(report: &Report, rows: Rows) -> Vec<Section> {
-    let texts = |texts: Vec<String>| texts.into_iter().map(Block::Text).collect::<Vec<_>>();
-    let text = |text: Option<String>| texts(Vec::from_iter(text));
-    let table = |table: Option<Table>| Vec::from_iter(table.map(Block::Table));
     let advice = |topic: Topic| {
         let on_topic = report.advice.iter().filter(|advice| advice.topic == topic);
         // What follows the first fix is another way to the same end.
         let on_topic = on_topic.take(if rows.brief && topic == Topic::Fix { 1 } else { usize::MAX });
-        let blocks = on_topic.flat_map(|advice| {
-            [Block::Text(advice.text.clone())]
-                .into_iter()
-                .chain(advice.commands.iter().cloned().map(Block::Command))
-        });
-        blocks.collect::<Vec<_>>()
+        on_topic.flat_map(advised).collect::<Vec<_>>()
     };
-    let joined = |one: Vec<Block>, other: Vec<Block>| one.into_iter().chain(other).collect();
     let more = report.relations.len().saturating_sub(rows.relations) as u64;
     let at_least = if report.other_relations.is_some() { "over " } else { "" };
     let more = (more > 0).then(|| format!("And {at_least}{}.", counted(more, "more relation")));
     let is_prefetch = matches!(report.diagnosis.cause, Cause::PrefetchWaste | Cause::DoubleFetch);
     let (remedy, prefetch) = match is_prefetch || !report.diagnosis.lagging {
-        true => (("Fix", advice(Topic::Fix)), ("Action", advice(Topic::Limit))),
-        false => (("Fix", advice(Topic::Limit)), ("Prefetch", advice(Topic::Fix))),
+        true => ((Label::Fix, advice(Topic::Fix)), (Label::Action, advice(Topic::Limit))),
+        false => ((Label::Fix, advice(Topic::Limit)), (Label::Prefetch, advice(Topic::Fix))),
     };
     let is_waste = report.diagnosis.cause == Cause::PrefetchWaste;
     let has_evidence =
@@ -87,38 +63,33 @@ pub(super) fn sections(report: &Report, rows: Rows) -> Vec<Section> {
     let why = Some(report.reasons.join(" "));
     // A quotation ends its paragraph.
     let evidence = report.diagnosis.evidence.split_inclusive(|sentence| sentence.ends_with('"'));
-    let sections = [
-        (LEAD, text(report.situation.clone())),
-        ("Why", text(why.clone().filter(|_| is_waste))),
-        ("Evidence", texts(evidence.filter(|_| has_evidence).map(|sentences| sentences.join(" ")).collect())),
-        ("Why", text(why.clone().filter(|_| !is_waste && !report.diagnosis.lagging))),
-        ("Progress", text(report.figures.progress.as_ref().map(explain::progress))),
+    labelled([
+        (Label::Lead, texts(report.situation.clone())),
+        (Label::Why, texts(why.clone().filter(|_| is_waste))),
+        (Label::Evidence, texts(evidence.filter(|_| has_evidence).map(|sentences| sentences.join(" ")))),
+        (Label::Why, texts(why.clone().filter(|_| !is_waste && !report.diagnosis.lagging))),
+        (Label::Progress, texts(report.figures.progress.as_ref().map(explain::progress))),
         remedy,
-        ("Prevent", advice(Topic::Prevent)),
+        (Label::Prevent, advice(Topic::Prevent)),
         prefetch,
-        ("Undo", advice(Topic::Undo)),
-        ("Lag", text(Some(lag(report)))),
-        ("Primary", advice(Topic::Primary)),
-        ("Job", super::jobs::job(report, !rows.brief)),
-        ("Enough", super::jobs::enough(report, !rows.brief)),
-        ("Change", table(tables::phases(report, 3))),
-        ("Verdict", text(why.filter(|_| !is_waste && report.diagnosis.lagging))),
-        ("Timeline", texts(timeline(report, rows.notes))),
-        ("Calls", text(calls(report))),
-        ("Pattern", text(pattern(report))),
-        ("Where", joined(table(tables::relations(report, rows.relations)), text(more))),
-        ("Records", table(tables::record_types(report, rows.others))),
-        ("Time", joined(texts(time(report, rows.others)), table(tables::syscalls(report, rows.others)))),
-        ("Latency", joined(table(tables::latencies(report)), text(commits(report)))),
-        ("Disk", texts(report.devices.iter().map(|device| disk(device, report)).collect())),
-        ("Missing", texts(missing(report))),
-        ("Names", advice(Topic::Names)),
-    ];
-    sections
-        .into_iter()
-        .filter(|(_, it)| !it.is_empty())
-        .map(|(label, blocks)| Section { label, blocks })
-        .collect()
+        (Label::Undo, advice(Topic::Undo)),
+        (Label::Lag, texts(Some(lag(report)))),
+        (Label::Primary, advice(Topic::Primary)),
+        (Label::Job, super::jobs::job(report, !rows.brief)),
+        (Label::Enough, super::jobs::enough(report, !rows.brief)),
+        (Label::Change, table(tables::phases(report, 3))),
+        (Label::Verdict, texts(why.filter(|_| !is_waste && report.diagnosis.lagging))),
+        (Label::Timeline, texts(timeline(report, rows.notes))),
+        (Label::Calls, texts(calls(report))),
+        (Label::Pattern, texts(pattern(report))),
+        (Label::Where, joined(table(tables::relations(report, rows.relations)), texts(more))),
+        (Label::Records, table(tables::record_types(report, rows.others))),
+        (Label::Time, joined(texts(time(report, rows.others)), table(tables::syscalls(report, rows.others)))),
+        (Label::Latency, joined(table(tables::latencies(report)), texts(commits(report)))),
+        (Label::Disk, texts(report.devices.iter().map(|device| disk(device, report)))),
+        (Label::Missing, texts(missing(report))),
+        (Label::Names, advice(Topic::Names)),
+    ])
 }
 
 fn timeline(report: &Report, most: usize) -> Vec<String> {

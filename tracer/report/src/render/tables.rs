@@ -15,12 +15,14 @@ pub(super) struct Table {
 }
 
 impl Table {
-    fn new(
+    /// `None` without rows. Cells beyond the header are left out.
+    pub(super) fn new(
         header: &[&str],
         first_number: usize,
         rows: impl IntoIterator<Item = Vec<String>>,
     ) -> Option<Self> {
-        let (header, rows) = (header.iter().map(|&title| title.to_owned()).collect(), Vec::from_iter(rows));
+        let rows = Vec::from_iter(rows.into_iter().map(|row| row.into_iter().take(header.len()).collect()));
+        let header = header.iter().map(|&title| title.to_owned()).collect();
         (!rows.is_empty()).then_some(Self { header, rows, first_number })
     }
 }
@@ -73,9 +75,11 @@ pub(super) fn record_types(report: &Report, most: usize) -> Option<Table> {
 /// The `most` system calls that took the longest.
 pub(super) fn syscalls(report: &Report, most: usize) -> Option<Table> {
     let columns = if report.figures.time.is_some() { 3 } else { 2 };
-    let rows = report.syscalls.iter().take(most).map(|call| {
-        [call.name.to_owned(), count(call.calls), cell(call.seconds, duration)][..columns].to_vec()
-    });
+    let rows = report
+        .syscalls
+        .iter()
+        .take(most)
+        .map(|call| vec![call.name.to_owned(), count(call.calls), cell(call.seconds, duration)]);
     Table::new(&["System call", "Calls", "Time"][..columns], 1, rows)
 }
 

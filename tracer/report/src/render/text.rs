@@ -7,7 +7,8 @@ use textwrap::WordSplitter;
 use textwrap::core::display_width;
 
 use super::brief::{self, WIDTH};
-use super::sections::{self, Block, LEAD, Rows, Section};
+use super::section::{Block, Label, Section};
+use super::sections::{self, Rows};
 use super::tables::Table;
 use crate::{Report, Verdict};
 
@@ -66,12 +67,12 @@ pub(super) fn page(
     let [headline, subtitle] = [headline, format!("({subtitle})")].map(|line| wrap(&line, WIDTH).join("\n"));
     let mut out = format!("{}{between}{subtitle}\n\n", style.paint(colour, &headline));
     for section in sections {
-        if let (LEAD, [Block::Text(lead)]) = (section.label, &section.blocks[..]) {
+        if let (Label::Lead, [Block::Text(lead)]) = (section.label, &section.blocks[..]) {
             out.pop();
             out += &(wrap(&printable(lead), WIDTH).join("\n") + "\n\n");
             continue;
         }
-        let mut label = style.paint("1", &format!("{:MARGIN$}", section.label));
+        let mut label = style.paint("1", &format!("{:MARGIN$}", section.label.word()));
         for block in &section.blocks {
             let lines = match block {
                 Block::Text(text) => wrap(&printable(text), WIDTH - MARGIN),

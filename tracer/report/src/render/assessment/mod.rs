@@ -9,8 +9,8 @@ use judge::explain::assessment::{headline_of_all, subtitle};
 
 use super::markdown;
 use super::outline::Outline;
-use super::sections::{Block, Section};
-use super::tables::{Table, size};
+use super::section::{Label, Section, advised, joined, labelled, table, texts};
+use super::tables::size;
 use super::text::{self, Style};
 use crate::{Assessment, Verdict};
 
@@ -24,20 +24,9 @@ pub(super) const FOOTER: &str = concat!(
 const FEW: usize = 3;
 const MANY: usize = 20;
 
-fn texts(texts: impl IntoIterator<Item = String>) -> Vec<Block> {
-    texts.into_iter().map(Block::Text).collect()
-}
-
-fn labelled(sections: impl IntoIterator<Item = (&'static str, Vec<Block>)>) -> Vec<Section> {
-    sections
-        .into_iter()
-        .filter(|it| !it.1.is_empty())
-        .map(|(label, blocks)| Section { label, blocks })
-        .collect()
-}
+const GUESSES: &str = "A default is only a guess. Give the standby's own values with --set, --page-cache, --readahead and --iops.";
 
 fn sections(it: &Assessment, rows: usize) -> Vec<Section> {
-    let table = |table: Option<Table>| Vec::from_iter(table.map(Block::Table));
     let gaps = it
         .gaps
         .iter()
@@ -47,33 +36,21 @@ fn sections(it: &Assessment, rows: usize) -> Vec<Section> {
     let more = more.map(|more| {
         format!("And {}. In all, {} is lacking.", counted(more as u64, "more gap"), size(it.gap_bytes))
     });
-    let advice = it.advice.iter().flat_map(|advice| {
-        texts([advice.text.clone()]).into_iter().chain(advice.commands.iter().cloned().map(Block::Command))
-    });
-    let mut jobs = table(tables::jobs(it, rows, rows > FEW));
     let first = it.prediction.jobs.first().filter(|job| rows <= FEW && job.cost.disk_reads > 0);
-    jobs.extend(texts(
-        first.map(|job| format!("The first is in the WAL from {} to {}.", job.start, job.end)),
-    ));
-    let mut assumed = table(tables::assumptions(&it.assumptions));
-    assumed.extend(texts([guesses()]));
+    let first = first.map(|job| format!("The first is in the WAL from {} to {}.", job.start, job.end));
     labelled([
-        ("Cost", table(Some(tables::cost(it)))),
-        ("Why", texts([it.reasons.join(" ")])),
-        ("Gaps", texts(gaps.chain(more))),
-        ("Unread", texts(it.unread.iter().map(|it| it.reason.clone()))),
-        ("Jobs", jobs),
-        ("Where", table(tables::relations(it, rows))),
-        ("What if", table(tables::what_if(it))),
-        ("Fix", advice.collect()),
-        ("Calls", texts(calls(it))),
-        ("Assumed", assumed),
-        ("Notes", texts(it.notes.iter().cloned())),
+        (Label::Cost, table(tables::cost(it))),
+        (Label::Why, texts([it.reasons.join(" ")])),
+        (Label::Gaps, texts(gaps.chain(more))),
+        (Label::Unread, texts(it.unread.iter().map(|it| it.reason.clone()))),
+        (Label::Jobs, joined(table(tables::jobs(it, rows, rows > FEW)), texts(first))),
+        (Label::Where, table(tables::relations(it, rows))),
+        (Label::WhatIf, table(tables::what_if(it))),
+        (Label::Fix, it.advice.iter().flat_map(advised).collect()),
+        (Label::Calls, texts(calls(it))),
+        (Label::Assumed, joined(table(tables::assumptions(&it.assumptions)), texts([GUESSES.into()]))),
+        (Label::Notes, texts(it.notes.iter().cloned())),
     ])
-}
-
-fn guesses() -> String {
-    "A default is only a guess. Give the standby's own values with --set, --page-cache, --readahead and --iops.".into()
 }
 
 fn calls(it: &Assessment) -> [String; 2] {
@@ -104,57 +81,35 @@ fn calls(it: &Assessment) -> [String; 2] {
     ]
 }
 
-/// What stands above several clusters.
-pub(super) struct Overview {
-    pub outline: Outline,
-    pub verdict: Verdict,
-    pub subtitle: String,
+/// What stands above several clusters. `None` for a lone one.
+pub(super) fn overview(all: &[Assessment], failures: &[String]) -> Option<Outline> {
+    let worst = all.first().filter(|_| all.len() + failures.len() > 1)?.verdict();
+    let title = headline_of_all(&Vec::from_iter(all.iter().map(Assessment::verdict)), failures.len());
+    let bytes = all.iter().map(|it| it.prediction.wal.bytes).sum();
+    let gaps = all.iter().map(|it| it.gaps.len() as u64).sum();
+    let gaps = if gaps > 0 { format!("; {}", counted(gaps, "gap")) } else { String::new() };
+    let subtitle = format!("{} at worst; predicted from {} of WAL{gaps}", worst.word(), size(bytes));
+    let facts = vec![counted(all.len() as u64, "cluster") + ", the worst first"];
+    let unread =
+        all.iter().flat_map(|it| it.unread.iter().map(|unread| format!("{}: {}", it.label, unread.reason)));
+    let sections = labelled([
+        (Label::Clusters, table(tables::clusters(all))),
+        (Label::Failed, texts(failures.iter().map(|it| format!("{it}.")))),
+        (Label::Unread, texts(unread)),
+    ]);
+    Some(Outline::new(title, (worst, subtitle), facts, sections))
 }
 
-impl Overview {
-    /// `None` for a lone cluster.
-    pub(super) fn of(all: &[Assessment], failures: &[String]) -> Option<Self> {
-        let first = all.first().filter(|_| all.len() + failures.len() > 1)?;
-        let verdicts = Vec::from_iter(all.iter().map(Assessment::verdict));
-        let bytes = all.iter().map(|it| it.prediction.wal.bytes).sum();
-        let gaps = all.iter().map(|it| it.gaps.len() as u64).sum();
-        let gaps = if gaps > 0 { format!("; {}", counted(gaps, "gap")) } else { String::new() };
-        let unread = |it: &Assessment| {
-            Vec::from_iter(it.unread.iter().map(|unread| format!("{}: {}", it.label, unread.reason)))
-        };
-        let outline = Outline {
-            title: headline_of_all(&verdicts, failures.len()),
-            facts: vec![counted(all.len() as u64, "cluster") + ", the worst first"],
-            reasons: vec![Block::Table(tables::clusters(all))],
-            timeline: None,
-            evidence: labelled([
-                ("Failed", texts(failures.iter().map(|it| format!("{it}.")))),
-                ("Unread", texts(all.iter().flat_map(unread))),
-            ]),
-            remedy: Vec::new(),
-        };
-        let verdict = first.verdict();
-        let subtitle = format!("{} at worst; predicted from {} of WAL{gaps}", verdict.word(), size(bytes));
-        Some(Self { outline, verdict, subtitle })
-    }
+fn facts(it: &Assessment) -> Vec<String> {
+    let (start, end) = it.range();
+    let facts = [it.label.clone(), format!("PostgreSQL {}", it.standby.major), format!("{start} to {end}")];
+    facts.into_iter().chain(it.timeline.map(|timeline| format!("timeline {timeline}"))).collect()
 }
 
 /// Among `several` clusters, the title says which one it is.
 pub(super) fn outline(it: &Assessment, several: bool) -> Outline {
-    let (mut reasons, mut evidence, mut remedy) = (Vec::new(), Vec::new(), Vec::new());
-    for section in sections(it, MANY) {
-        match section.label {
-            "Why" => reasons = section.blocks,
-            "Fix" | "What if" => remedy.insert(0, section),
-            "Where" => evidence.push(Section { label: "Relations", ..section }),
-            _ => evidence.push(section),
-        }
-    }
-    let (start, end) = it.range();
-    let facts = [it.label.clone(), format!("PostgreSQL {}", it.standby.major), format!("{start} to {end}")];
-    let facts = facts.into_iter().chain(it.timeline.map(|timeline| format!("timeline {timeline}"))).collect();
     let title = if several { format!("{}: {}", it.label, it.headline) } else { it.headline.clone() };
-    Outline { title, facts, reasons, timeline: None, evidence, remedy }
+    Outline::new(title, (it.verdict(), subtitle(it)), facts(it), sections(it, MANY))
 }
 
 pub fn text(all: &[Assessment], failures: &[String], style: Style) -> String {
@@ -163,27 +118,26 @@ pub fn text(all: &[Assessment], failures: &[String], style: Style) -> String {
         Verdict::Inconclusive => "1;33",
         _ => "1",
     };
-    let Some(Overview { outline, verdict, subtitle: line }) = Overview::of(all, failures) else {
+    let Some(outline) = overview(all, failures) else {
         let page = |it: &Assessment| {
             let mut sections = sections(it, FEW);
-            sections.extend(labelled([("Source", texts([outline(it, false).facts.join(", ")]))]));
+            sections.extend(labelled([(Label::Source, texts([facts(it).join(", ")]))]));
             text::page(&it.headline, colour(it.verdict()), &subtitle(it), &sections, style)
         };
         return all.iter().map(page).collect();
     };
-    let mut assumed = Vec::from_iter(tables::shared_assumptions(all).map(Block::Table));
-    assumed.extend(texts([guesses()]));
+    let assumed = joined(table(tables::shared_assumptions(all)), texts([GUESSES.into()]));
     let next =
         "Assess one cluster alone for its jobs, its range and its fix. The other formats have them all.";
-    let mut sections = labelled([("Clusters", outline.reasons)]);
+    let mut sections = labelled([(Label::Clusters, outline.reasons)]);
     sections.extend(outline.evidence);
-    sections.extend(labelled([("Assumed", assumed), ("Next", texts([next.to_owned()]))]));
-    text::page(&outline.title, colour(verdict), &line, &sections, style)
+    sections.extend(labelled([(Label::Assumed, assumed), (Label::Next, texts([next.to_owned()]))]));
+    text::page(&outline.title, colour(outline.verdict), &outline.subtitle, &sections, style)
 }
 
 pub fn markdown(all: &[Assessment], failures: &[String]) -> String {
-    let overview = Overview::of(all, failures).map(|it| markdown::page(&it.outline, &it.subtitle));
+    let overview = overview(all, failures);
     let several = overview.is_some();
-    let each = all.iter().map(|it| markdown::page(&outline(it, several), &subtitle(it)));
-    overview.into_iter().chain(each).chain([format!("*{FOOTER}*\n")]).collect()
+    let pages = overview.into_iter().chain(all.iter().map(|it| outline(it, several)));
+    pages.map(|it| markdown::page(&it)).chain([format!("*{FOOTER}*\n")]).collect()
 }

@@ -15,19 +15,7 @@ use crate::render::tables::{Table, cell, size};
 
 const MINUTE: f64 = 60.0;
 
-fn table(header: &[&str], first_number: usize, rows: impl IntoIterator<Item = Vec<String>>) -> Table {
-    Table {
-        header: header.iter().map(|&it| it.to_owned()).collect(),
-        rows: Vec::from_iter(rows),
-        first_number,
-    }
-}
-
-fn filled(table: Table) -> Option<Table> {
-    Some(table).filter(|it| !it.rows.is_empty())
-}
-
-pub(super) fn cost(it: &Assessment) -> Table {
+pub(super) fn cost(it: &Assessment) -> Option<Table> {
     fn row<T>(title: &str, both: OnOff<T>, show: impl Fn(T) -> String) -> Vec<String> {
         vec![title.to_owned(), show(both.on), show(both.off)]
     }
@@ -60,17 +48,22 @@ pub(super) fn cost(it: &Assessment) -> Table {
             }
         }
     }
-    table(&["Predicted", "Prefetch on", "Off"], 1, rows)
+    Table::new(&["Predicted", "Prefetch on", "Off"], 1, rows)
 }
 
 /// Its name, or else its file.
 fn relation(it: &Assessment, relation: Relation) -> String {
     let Some(name) = it.names.get(&relation) else { return it.server.path_of(relation) };
-    let several = it.names.values().any(|other| other.database.is_some() && other.database != name.database);
-    let place = name.database.as_ref().filter(|_| several).map(|database| format!(" in {database}"));
     let title =
         name.owner.as_ref().map_or(it.name_of(relation).unwrap_or_default(), |it| format!("TOAST of {it}"));
-    title + &place.unwrap_or_default()
+    title + &place(it, name.database.as_ref())
+}
+
+/// Says which database it is, if there are others.
+fn place(it: &Assessment, database: Option<&String>) -> String {
+    let has_others =
+        it.names.values().any(|other| other.database.is_some() && other.database.as_ref() != database);
+    database.filter(|_| has_others).map_or(String::new(), |database| format!(" in {database}"))
 }
 
 /// A `wide` table has dates and positions too.
@@ -89,11 +82,8 @@ pub(super) fn jobs(it: &Assessment, most: usize, wide: bool) -> Option<Table> {
         let several = (job.transactions > 1).then(|| counted(job.transactions, "xact"));
         let xid = cell(job.xid.map(|xid| xid.to_string()).or(several), |it| it);
         let subject = it.subject(job);
-        let several =
-            it.names.values().any(|other| other.database.is_some() && other.database != subject.database);
-        let database = subject.database.as_ref().filter(|_| several).map(|it| format!(" in {it}"));
-        let what =
-            what(&subject) + &database.unwrap_or_default() + if job.aborted { " (rolled back)" } else { "" };
+        let outcome = if job.aborted { " (rolled back)" } else { "" };
+        let what = what(&subject) + &place(it, subject.database.as_ref()) + outcome;
         let place = wide.then(|| format!("{} to {}", job.start, job.end));
         let costs = [job.cost.disk_reads, job.cost.reads_without_prefetch, job.cost.wasted_reads].map(count);
         [cell(job.ended, time), xid, what].into_iter().chain(place).chain(costs).collect()
@@ -101,7 +91,7 @@ pub(super) fn jobs(it: &Assessment, most: usize, wide: bool) -> Option<Table> {
     let header =
         ["Ended", "xid", "Job"].into_iter().chain(wide.then_some("WAL")).chain(["Reads", "If off", "Wasted"]);
     let header = Vec::from_iter(header);
-    filled(table(&header, header.len() - 3, costly.map(row)))
+    Table::new(&header, header.len() - 3, costly.map(row))
 }
 
 pub(super) fn relations(it: &Assessment, most: usize) -> Option<Table> {
@@ -114,20 +104,16 @@ pub(super) fn relations(it: &Assessment, most: usize) -> Option<Table> {
     let databases = BTreeSet::from_iter(it.names.values().filter_map(|name| name.database.as_ref()));
     let only = databases.first().filter(|_| databases.len() == 1);
     let title = only.map_or("Relation".to_owned(), |database| format!("Relation (in {database})"));
-    filled(table(&[&title, "Calls", "Reads", "If off", "Wasted"], 1, rows))
+    Table::new(&[&title, "Calls", "Reads", "If off", "Wasted"], 1, rows)
 }
 
 pub(super) fn what_if(it: &Assessment) -> Option<Table> {
     let columns = if it.standby.iops.is_some() { 5 } else { 4 };
     let rows = it.prediction.what_if.iter().map(|what_if| {
-        let figures = [count(what_if.reads), count(what_if.wasted_reads), cell(what_if.peak_iops, amount)];
-        let row = [change(it, what_if.change)]
-            .into_iter()
-            .chain(figures)
-            .chain([cell(what_if.behind_seconds, duration)]);
-        row.take(columns).collect()
+        let (peak, behind) = (cell(what_if.peak_iops, amount), cell(what_if.behind_seconds, duration));
+        vec![change(it, what_if.change), count(what_if.reads), count(what_if.wasted_reads), peak, behind]
     });
-    filled(table(&["Change", "Reads", "Wasted", "Peak IOPS", "Behind"][..columns], 1, rows))
+    Table::new(&["Change", "Reads", "Wasted", "Peak IOPS", "Behind"][..columns], 1, rows)
 }
 
 pub(super) fn change(it: &Assessment, change: Change) -> String {
@@ -142,7 +128,7 @@ pub(super) fn change(it: &Assessment, change: Change) -> String {
 
 pub(super) fn assumptions(all: &[Assumption]) -> Option<Table> {
     let rows = all.iter().map(|it| vec![it.name.to_owned(), it.value.clone(), it.from.clone()]);
-    filled(table(&["What", "Value", "From"], 3, rows))
+    Table::new(&["What", "Value", "From"], 3, rows)
 }
 
 /// Where clusters differ, each has its value, in the order of their rows.
@@ -166,30 +152,22 @@ pub(super) fn shared_assumptions(all: &[Assessment]) -> Option<Table> {
     assumptions(&shared)
 }
 
-pub(super) fn clusters(all: &[Assessment]) -> Table {
+pub(super) fn clusters(all: &[Assessment]) -> Option<Table> {
     let columns = if all.iter().any(|it| it.standby.iops.is_some()) { 8 } else { 7 };
     let rows = all.iter().map(|it| {
         let (reads, pace) = (it.prediction.disk.reads, it.prediction.pace.as_ref());
-        let gaps = if it.gaps.is_empty() {
-            String::new()
-        } else {
-            format!(", {}", counted(it.gaps.len() as u64, "gap"))
-        };
-        let row = [
+        let gaps = (!it.gaps.is_empty()).then(|| format!(", {}", counted(it.gaps.len() as u64, "gap")));
+        vec![
             it.label.clone(),
-            format!("{}{gaps}", it.verdict().word()),
+            it.verdict().word().to_owned() + &gaps.unwrap_or_default(),
             size(it.prediction.wal.bytes),
             count(reads.on),
             count(reads.off),
             cell(pace, |pace| amount(pace.peak.on.iops)),
             cell(pace, |pace| amount(pace.peak.off.iops)),
             cell(pace.and_then(|pace| pace.backlog), |it| duration(it.on.seconds)),
-        ];
-        row[..columns].to_vec()
+        ]
     });
-    table(
-        &["Cluster", "Verdict", "WAL", "Reads", "If off", "Peak IOPS", "If off", "Behind"][..columns],
-        2,
-        rows,
-    )
+    let header = ["Cluster", "Verdict", "WAL", "Reads", "If off", "Peak IOPS", "If off", "Behind"];
+    Table::new(&header[..columns], 2, rows)
 }

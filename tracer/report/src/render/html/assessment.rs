@@ -2,65 +2,51 @@
 
 use evidence::units::{amount, count, date_and_time, duration};
 use evidence::{Clock, SECOND, Time};
-use judge::explain::assessment::subtitle;
 use judge::predict::{Pace, Span};
 use maud::{Markup, html};
 
 use super::axis::{TimeAxis, round_up};
 use super::frame::{Chart, Frame, SIZE, absent, key};
-use super::{History, article, blocks, page};
+use super::{History, article, page, rows, tiles};
 use crate::Assessment;
-use crate::render::assessment::{FOOTER, Overview, outline};
-use crate::render::sections::Section;
+use crate::render::assessment::{FOOTER, outline, overview};
 
 /// A limit that is this many times the highest rate would flatten the chart, and is only named.
 const DISTANT_LIMIT: f64 = 8.0;
 
 pub fn assessments(all: &[Assessment], failures: &[String]) -> String {
-    let overview = Overview::of(all, failures);
-    let title = overview.as_ref().map(|it| &it.outline.title).or(all.first().map(|it| &it.headline));
+    let overview = overview(all, failures);
+    let title = overview.as_ref().map(|it| &it.title).or(all.first().map(|it| &it.headline));
     let body = html! {
-        @if let Some(Overview { outline, verdict, subtitle }) = &overview {
-            (article(outline, (*verdict, subtitle), html! {}, &[("failed", "Not assessed", rows(&outline.evidence))]))
+        @if let Some(outline) = &overview {
+            (article(outline, html! {}, &[("failed", "Not assessed", rows(&outline.evidence, None))]))
         }
         @for (number, it) in all.iter().enumerate() {
             @let outline = outline(it, overview.is_some());
             @let ids = ["remedy", "charts", "evidence"].map(|id| if number == 0 { id.to_owned() } else { format!("{id}{number}") });
             @let chapters = [
-                (&*ids[0], "What to do", rows(&outline.remedy)),
+                (&*ids[0], "What to do", rows(&outline.remedy, None)),
                 (&*ids[1], "Over time (UTC), predicted", charts(it)),
-                (&*ids[2], "Evidence", rows(&outline.evidence)),
+                (&*ids[2], "Evidence", rows(&outline.evidence, None)),
             ];
-            article.next[overview.is_some()] { (article(&outline, (it.verdict(), &subtitle(it)), highlights(it), &chapters)) }
+            article.next[overview.is_some()] { (article(&outline, highlights(it), &chapters)) }
         }
     };
     page(title.map_or("", |it| it), body, FOOTER)
-}
-
-pub(super) fn rows(sections: &[Section]) -> Markup {
-    html! { @for section in sections { div.row { h3 { (section.label) } div { (blocks(&section.blocks)) } } } }
 }
 
 fn highlights(it: &Assessment) -> Markup {
     let (disk, pace) = (it.prediction.disk, it.prediction.pace.as_ref());
     let both = |on: String, off: String| (on, format!("{off} without prefetch"));
     let behind = pace.and_then(|pace| pace.backlog);
-    let highlights = [
-        ("Disk reads", Some(both(count(disk.reads.on), count(disk.reads.off))), ""),
-        ("Wasted disk reads", Some((count(disk.wasted_reads), format!("of {}", count(disk.reads.on)))), ""),
-        ("Peak IOPS", pace.map(|it| both(amount(it.peak.on.iops), amount(it.peak.off.iops))), "not known"),
-        (
-            "Behind, at least",
-            behind.map(|it| both(duration(it.on.seconds), duration(it.off.seconds))),
-            if pace.is_some() { "needs --iops" } else { "not known" },
-        ),
-    ];
-    html! {
-        dl.highlights { @for (name, value, otherwise) in highlights { div {
-            dt { (name) }
-            dd { @if let Some((value, detail)) = value { b { (value) } (detail) } @else { i { (otherwise) } } }
-        } } }
-    }
+    let peak = pace.map(|it| both(amount(it.peak.on.iops), amount(it.peak.off.iops)));
+    let behind = behind.map(|it| both(duration(it.on.seconds), duration(it.off.seconds)));
+    tiles([
+        ("Disk reads", Ok(both(count(disk.reads.on), count(disk.reads.off)))),
+        ("Wasted disk reads", Ok((count(disk.wasted_reads), format!("of {}", count(disk.reads.on))))),
+        ("Peak IOPS", peak.ok_or("not known")),
+        ("Behind, at least", behind.ok_or(if pace.is_some() { "needs --iops" } else { "not known" })),
+    ])
 }
 
 fn end(span: &Span) -> Time {

@@ -2,13 +2,12 @@
 
 use maud::html;
 
-use super::assessment::rows;
-use super::{article, page};
+use super::{article, page, rows};
 use crate::Comparison;
-use crate::render::comparison::{footer, outline, subtitle};
+use crate::render::comparison::{footer, outline};
 
 pub fn comparison(it: &Comparison) -> String {
-    let (outline, verdict) = (outline(it), it.reports.after.figures.verdict);
-    let chapters = [("evidence", "Side by side", rows(&outline.evidence))];
-    page(&outline.title, article(&outline, (verdict, &subtitle(it)), html! {}, &chapters), &footer())
+    let outline = outline(it);
+    let chapters = [("evidence", "Side by side", rows(&outline.evidence, None))];
+    page(&outline.title, article(&outline, html! {}, &chapters), &footer())
 }

@@ -23,7 +23,7 @@ use self::axis::TimeAxis;
 use self::charts::Charts;
 use self::frame::Frame;
 use super::outline::{DASH, Outline};
-use super::sections::{self, Block, Section};
+use super::section::{Block, Label, Section};
 use super::tables::{Table, size};
 use crate::{Report, Verdict};
 
@@ -48,28 +48,22 @@ pub fn document(report: &Report, mut history: History) -> String {
     let frame = Frame { axis: TimeAxis { from, to, clock: report.clock, origin: from }, history: &history };
     let over_time = if report.clock == Clock::Utc { "Over time (UTC)" } else { "Over time" };
     let chapters = [
-        ("remedy", "What to do", rows(&outline.remedy, report)),
+        ("remedy", "What to do", rows(&outline.remedy, None)),
         ("charts", over_time, Charts { frame, report }.draw()),
         ("blocks", "Blocks asked for", plots(frame, report)),
         ("timeline", "Timeline", outline.timeline.as_ref().map(table).unwrap_or_default()),
-        ("evidence", "Evidence", rows(&outline.evidence, report)),
+        ("evidence", "Evidence", rows(&outline.evidence, Some(report))),
     ];
-    let verdict = (report.figures.verdict, &*sections::subtitle(report));
-    let body = article(&outline, verdict, highlights(report, &history), &chapters);
+    let body = article(&outline, highlights(report, &history), &chapters);
     page(&outline.title, body, &format!("Made by fadvise-trace {}. {DASH}", report.version))
 }
 
-/// `verdict` comes with its line of words, and each chapter with its id and its title.
-fn article(
-    outline: &Outline,
-    verdict: (Verdict, &str),
-    highlights: Markup,
-    chapters: &[(&str, &str, Markup)],
-) -> Markup {
+/// Each chapter comes with its id and its title.
+fn article(outline: &Outline, highlights: Markup, chapters: &[(&str, &str, Markup)]) -> Markup {
     html! {
-        header class=(verdict.0.word()) {
+        header class=(outline.verdict.word()) {
             h1 { (printable(&outline.title)) }
-            p.verdict { "Verdict: " (printable(verdict.1)) }
+            p.verdict { "Verdict: " (printable(&outline.subtitle)) }
             (blocks(&outline.reasons))
             (highlights)
             ul.facts { @for fact in &outline.facts { li { (printable(fact)) } } }
@@ -162,18 +156,21 @@ fn highlights(report: &Report, history: &History) -> Markup {
             ],
             None => highlights,
         };
+    tiles(highlights.map(|(name, value)| (name, value.ok_or("not measured"))))
+}
+
+/// A name, and either a figure with its detail or why there is none.
+type Tile<'a> = (&'a str, Result<(String, String), &'a str>);
+
+fn tiles(highlights: [Tile; 4]) -> Markup {
     html! {
-        dl.highlights {
-            @for (name, value) in highlights {
-                div {
-                    dt { (name) }
-                    @match value {
-                        Some((value, detail)) => dd { b { (value) } (detail) },
-                        None => dd { i { "not measured" } },
-                    }
-                }
+        dl.highlights { @for (name, value) in highlights { div {
+            dt { (name) }
+            @match value {
+                Ok((value, detail)) => dd { b { (value) } (detail) },
+                Err(why) => dd { i { (why) } },
             }
-        }
+        } } }
     }
 }
 
@@ -191,12 +188,13 @@ fn plots(frame: Frame, report: &Report) -> Markup {
     }
 }
 
-fn rows(sections: &[Section], report: &Report) -> Markup {
+/// A `report` adds its histograms.
+fn rows(sections: &[Section], report: Option<&Report>) -> Markup {
     html! {
         @for Section { label, blocks: body } in sections {
             div.row {
-                h3 { (label) }
-                div { @if *label == "Latency" { (latency::histograms(&report.latency)) } (blocks(body)) }
+                h3 { (label.heading()) }
+                div { @if let (Label::Latency, Some(report)) = (label, report) { (latency::histograms(&report.latency)) } (blocks(body)) }
             }
         }
     }
