@@ -39,7 +39,7 @@ impl Model {
     /// Frees the groups and the files that no cache holds a block of.
     #[cold]
     pub(super) fn tidy(&mut self) {
-        let most = self.room.most_groups;
+        let most = self.memory.most_groups;
         self.free();
         if self.storage.table.used() > most - most / 8
             || self.storage.files.count() > MOST_FILES - MOST_FILES / 8
@@ -48,7 +48,8 @@ impl Model {
             self.free();
         }
         let next = |now: usize, most: usize| (now + now / 2 + FEW).min(most).max(now + now / 16);
-        self.room.due = (next(self.storage.table.used(), most), next(self.storage.files.count(), MOST_FILES));
+        self.memory.due =
+            (next(self.storage.table.used(), most), next(self.storage.files.count(), MOST_FILES));
     }
 
     fn free(&mut self) {
@@ -84,12 +85,12 @@ impl Model {
     fn forget(&mut self) {
         let Storage { table, pools, caches, discarded, .. } = &mut self.storage;
         for _ in 0..table.groups().div_ceil(8) {
-            self.room.hand = (self.room.hand + 1) % table.groups();
-            for slot in Slot::all_in(self.room.hand) {
+            self.memory.hand = (self.memory.hand + 1) % table.groups();
+            for slot in Slot::all_in(self.memory.hand) {
                 pools.iter_mut().for_each(|pool| pool.discard(&mut table[slot]));
                 caches.iter_mut().for_each(|cache| cache.discard(&mut table[slot]));
             }
         }
-        (*discarded, self.room.forgot) = (true, true);
+        (*discarded, self.memory.forgot) = (true, true);
     }
 }

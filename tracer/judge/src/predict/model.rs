@@ -30,7 +30,7 @@ pub(super) struct Model {
     pub storage: Storage,
     pub window: Window,
     pub ahead: LookAhead,
-    pub room: Memory,
+    pub memory: Memory,
     /// The pools in which a buffer that the prefetcher found gains no usage when redo takes it.
     pub uncounted: Variants,
     /// How many records have been replayed.
@@ -49,7 +49,7 @@ impl Model {
             storage: Storage::new(&standby),
             window: Window::new(standby.wal_decode_buffer_size),
             ahead: LookAhead::new(standby.maintenance_io_concurrency),
-            room: Memory::default(),
+            memory: Memory::default(),
             uncounted: if standby.buffers().counts_found { Variants(0) } else { Variants::POOLS },
             replayed: 0,
             tally: Tally::default(),
@@ -65,7 +65,7 @@ impl Model {
         for entry in &batch.entries {
             let own = targets.split_off(..usize::from(entry.targets)).unwrap_or_default();
             self.decode(entry, own, entry.has_effect.then(|| effects.next()).flatten());
-            if self.room.is_due(&self.storage) {
+            if self.memory.is_due(&self.storage) {
                 self.tidy();
             }
         }

@@ -1,7 +1,5 @@
 //! Makes the prediction from what the model has counted.
 
-use evidence::{RecoveryPrefetch, Settings};
-
 use super::model::Model;
 use super::pace::Totals;
 use super::prediction::{Change, Disk, OnOff, Prediction, Wal, WhatIf};
@@ -38,12 +36,9 @@ pub(super) fn judge(totals: &Totals, timed: Predicted, standby: &Standby) -> Fin
         converted_reads: converted(totals),
         ..timed
     };
-    let settings = Settings {
-        recovery_prefetch: Some(RecoveryPrefetch::On),
-        maintenance_io_concurrency: Some(standby.maintenance_io_concurrency),
-        ..Settings::default()
-    };
-    judge_predicted(&predicted, settings)
+    let finding = judge_predicted(&predicted);
+    let is_off = standby.maintenance_io_concurrency == 0 && !matches!(finding, Finding::Harm(_));
+    if is_off { Finding::NoConcurrency } else { finding }
 }
 
 impl Model {
@@ -98,7 +93,7 @@ impl Model {
             relations: relations.costliest(RELATIONS),
             jobs: self.jobs.costliest(JOBS),
             what_if: what_if.into(),
-            forgot: self.room.forgot,
+            forgot: self.memory.forgot,
         }
     }
 }

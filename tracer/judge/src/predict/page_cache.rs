@@ -35,13 +35,13 @@ impl PageCache {
         if table[slot].page(self.variant) == page::ABSENT {
             self.held += 1;
             if let Some(capacity) = self.capacity {
-                self.make_room(table, slot.group(), capacity);
+                self.evict(table, slot.group(), capacity);
             }
         }
         table[slot].set_page(self.variant, value);
     }
 
-    fn make_room(&mut self, table: &mut Table, newcomer: u32, capacity: u64) {
+    fn evict(&mut self, table: &mut Table, newcomer: u32, capacity: u64) {
         while self.held > capacity
             && let Some(group) = self.queue.pop_front()
         {

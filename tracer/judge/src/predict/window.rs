@@ -55,7 +55,7 @@ pub(super) struct Window {
     /// By hash of the slot: the number of the latest reference.
     latest: Box<[u16; REFERENCES]>,
     /// The size of the decode buffer, and where its records end.
-    room: u32,
+    buffer_bytes: u32,
     tail: u32,
 }
 
@@ -69,7 +69,7 @@ impl Window {
             first: 0,
             next: 0,
             latest: Box::new([0; REFERENCES]),
-            room: decode_buffer_bytes,
+            buffer_bytes: decode_buffer_bytes,
             tail: 0,
         }
     }
@@ -81,7 +81,7 @@ impl Window {
         let needed = entry.step.length.saturating_add(DECODING_BYTES);
         if self.tail < head {
             (needed < head - self.tail).then_some(self.tail)
-        } else if needed <= self.room.saturating_sub(self.tail) {
+        } else if needed <= self.buffer_bytes.saturating_sub(self.tail) {
             Some(self.tail)
         } else {
             (needed < head).then_some(0)
@@ -91,7 +91,7 @@ impl Window {
     #[inline]
     pub(super) fn push_record(&mut self, entry: &Entry, offset: u32) {
         // A record that is too large for the buffer gets memory of its own.
-        let oversized = entry.step.length.saturating_add(DECODING_BYTES) > self.room;
+        let oversized = entry.step.length.saturating_add(DECODING_BYTES) > self.buffer_bytes;
         self.tail = offset.saturating_add(if oversized { 0 } else { entry.decoded_bytes });
         self.records.push_back(*entry);
         self.decoded.push_back(Decoded { offset, ..Decoded::default() });

@@ -37,8 +37,10 @@ pub fn judge(totals: &Totals, context: &Context) -> Finding {
     let counts = &totals.blocks;
     let Settings { recovery_prefetch, maintenance_io_concurrency, direct_io, .. } = context.settings;
     let calls = counts.calls.max(counts.classes.iter().sum());
+    let harm =
+        |further_reads| harm(totals, context.limit == Limit::Disk, context.sight.true_times, further_reads);
     // The harm must hold even if every lost call made a useful read.
-    if let Some(harm) = harm(totals, context, totals.lost_prefetches) {
+    if let Some(harm) = harm(totals.lost_prefetches) {
         return Finding::Harm(harm);
     }
     let predicted = context.predicts.then(|| judge_modelled(totals, context));
@@ -60,13 +62,21 @@ pub fn judge(totals: &Totals, context: &Context) -> Finding {
         () if calls == 0 && recovery_prefetch.is_some() => Finding::Idle,
         () if calls == 0 && counts.preads >= SOME_READS && context.sight.true_times => Finding::SeenOff,
         () if calls == 0 => Finding::NoCalls,
-        () if mostly_unknown(counts) || harm(totals, context, 0).is_some() => Finding::MostlyUnknown,
+        () if mostly_unknown(counts) || harm(0).is_some() => Finding::MostlyUnknown,
         () if !context.disk_visible => Finding::DiskUnseen,
         () if counts.unmodelled >= SOME_READS
             && share(counts.sequential, counts.fetched) > Some(NEEDLESS_SHARE) =>
         {
             Finding::ReadaheadUnknown
         }
+        () => benefit(totals),
+    }
+}
+
+/// For prefetch that makes calls, and does no harm.
+fn benefit(totals: &Totals) -> Finding {
+    let counts = &totals.blocks;
+    match () {
         () if counts.used_reads < FEW_READS.max(2 * (counts.wasted_reads + converted(counts))) => {
             Finding::Neutral
         }
@@ -95,7 +105,7 @@ pub struct Predicted {
 }
 
 /// Judges by the same rules as a trace, except that no time is known to go to the calls themselves.
-pub fn judge_predicted(predicted: &Predicted, settings: Settings) -> Finding {
+pub fn judge_predicted(predicted: &Predicted) -> Finding {
     let &Predicted { calls, disk_reads, wasted_reads, used_reads, used_at_limit, prefetching_nanos, .. } =
         predicted;
     let estimated_reads = used_reads.saturating_sub(predicted.converted_reads);
@@ -108,10 +118,12 @@ pub fn judge_predicted(predicted: &Predicted, settings: Settings) -> Finding {
         fetched: used_reads,
         ..Counts::default()
     };
-    let totals = Totals { blocks, used_at_limit, prefetching_nanos, syscalls: u64::MAX, ..Totals::default() };
-    let limit = if predicted.limited_by_disk { Limit::Disk } else { Limit::Nothing };
-    let sight = Sight { ticks: false, true_times: false, state: true };
-    judge(&totals, &Context { settings, major: None, disk_visible: true, sight, predicts: false, limit })
+    let totals = Totals { prefetching_nanos, used_at_limit, blocks, ..Totals::default() };
+    match harm(&totals, predicted.limited_by_disk, false, 0) {
+        Some(harm) => Finding::Harm(harm),
+        None if calls == 0 => Finding::Idle,
+        None => benefit(&totals),
+    }
 }
 
 /// A verdict must hold whichever of the model's reads the page cache has spared.
@@ -128,11 +140,10 @@ fn judge_modelled(totals: &Totals, context: &Context) -> Finding {
         limited_by_disk: context.limit == Limit::Disk,
     };
     let most = Predicted { wasted_reads: model.needless_at_most, converted_reads: 0, ..least };
-    let settings = Settings { recovery_prefetch: Some(RecoveryPrefetch::On), ..Settings::default() };
     let unmodelled = model.gap_bytes > model.wal_bytes / 4 || totals.replayed_bytes.is_none();
     // The time in the calls themselves cannot be seen.
     let may_burn = context.limit == Limit::Cpu && model.redundant_calls >= SOME_CALLS;
-    match [least, most].map(|it| judge_predicted(&it, settings)) {
+    match [least, most].map(|it| judge_predicted(&it)) {
         [harm @ Finding::Harm(_), _] => harm,
         [_, Finding::Harm(_)] => Finding::Unpredictable,
         _ if unmodelled || may_burn => Finding::Unpredictable,
@@ -162,16 +173,16 @@ pub fn converted(counts: &Counts) -> u64 {
     counts.used_reads.saturating_sub(counts.estimated_reads).min(by_runs)
 }
 
-fn harm(totals: &Totals, context: &Context, further_reads: u64) -> Option<Harm> {
+fn harm(totals: &Totals, limited_by_disk: bool, calls_are_timed: bool, further_reads: u64) -> Option<Harm> {
     let counts = &totals.blocks;
     let (wasted, converted) = (counts.wasted_reads, converted(counts));
     let needless = wasted + converted;
     let disk_reads = counts.disk_reads.saturating_add(further_reads);
-    let disk = needless >= if context.limit == Limit::Disk { FEW_READS } else { SOME_READS }
+    let disk = needless >= if limited_by_disk { FEW_READS } else { SOME_READS }
         && share(needless, disk_reads) >= Some(NEEDLESS_SHARE)
         && per_second(needless, totals.prefetching_nanos).is_none_or(|rate| rate >= NEEDLESS_PER_SECOND);
     // Where the calls also read from disk, that is the harm, and the time is a part of it.
-    let cpu = context.sight.true_times
+    let cpu = calls_are_timed
         && counts.redundant.saturating_sub(wasted) >= SOME_CALLS.max(wasted)
         && share(counts.redundant_nanos, totals.probed_busy_nanos) >= Some(CPU_SHARE)
         && counts.redundant_nanos >= totals.prefetching_nanos / 100;

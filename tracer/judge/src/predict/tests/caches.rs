@@ -13,9 +13,9 @@ fn rounds(blocks: u32) -> impl Iterator<Item = u32> {
 
 #[test]
 fn blocks_that_leave_shared_buffers_are_read_again_only_if_the_page_cache_has_dropped_them() {
-    let roomy = with_caches(100, 3000).change(rounds(2000)).predict();
+    let large = with_caches(100, 3000).change(rounds(2000)).predict();
     assert_eq!(
-        (roomy.counters.prefetch, roomy.disk.reads.on, roomy.reads_without_cache.on),
+        (large.counters.prefetch, large.disk.reads.on, large.reads_without_cache.on),
         (6000, 2000, 6000)
     );
     assert_eq!(with_caches(100, 500).change(rounds(2000)).predict().disk.reads.on, 6000);
@@ -61,7 +61,7 @@ fn readahead_ends_with_each_segment_file() {
 #[test]
 fn memory_follows_the_caches_and_not_the_wal() {
     let mut script = with_caches(100, 500);
-    let mut room = Vec::new();
+    let mut sizes = Vec::new();
     for round in 0..4 {
         for filenumber in 0..10_000 {
             let passing = relation(30000 + round * 10_000 + filenumber);
@@ -70,9 +70,10 @@ fn memory_follows_the_caches_and_not_the_wal() {
                 .change([(round * 10_000 + filenumber) * 64])
                 .end(Time(NOON), &[passing]);
         }
-        room.push(script.predictor.then(|model| (model.storage.table.groups(), model.storage.files.count())));
+        sizes
+            .push(script.predictor.then(|model| (model.storage.table.groups(), model.storage.files.count())));
     }
-    assert!(room.iter().all(|&(groups, files)| groups < 6000 && files < 6000), "{room:?}");
+    assert!(sizes.iter().all(|&(groups, files)| groups < 6000 && files < 6000), "{sizes:?}");
     let prediction = script.predict();
     assert_eq!(
         (prediction.forgot, prediction.relations[0].relation, prediction.relations[0].reads.on),
@@ -83,7 +84,7 @@ fn memory_follows_the_caches_and_not_the_wal() {
 #[test]
 fn a_full_model_forgets_and_says_so() {
     let mut script = Script::new(Standby { shared_buffers: 1 << 20, ..standby() });
-    script.predictor.then(|model| model.room.most_groups = 5000);
+    script.predictor.then(|model| model.memory.most_groups = 5000);
     assert!(script.change(scattered(20_000)).predict().forgot);
     assert!(script.predictor.then(|model| model.storage.table.groups()) <= 5100);
 }
