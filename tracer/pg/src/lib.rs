@@ -15,6 +15,7 @@ pub mod phrases;
 mod sizes;
 #[cfg(test)]
 mod tests;
+pub mod title;
 mod versions;
 pub mod wait_event;
 pub mod wal;

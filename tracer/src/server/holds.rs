@@ -52,10 +52,9 @@ pub(super) fn child(process: &Process, sizes: &Sizes) -> Option<Child> {
     })
 }
 
-/// The title of the startup process says which file it has asked for.
 fn awaited_segment(process: &Process, sizes: &Sizes) -> Option<WalPage> {
     let title = process.text("cmdline").ok()?;
-    let name = title.rsplit_once("waiting for ")?.1.split([' ', '\0']).next()?;
+    let name = pg::title::awaited_file(&title)?;
     if let Object::Wal(page) = File::at(name, |_| None)?.object(0, sizes) { Some(page) } else { None }
 }
 

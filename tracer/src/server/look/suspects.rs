@@ -7,7 +7,7 @@ use evidence::{Pid, Suspect};
 use super::Occasion;
 use crate::server::memory::Memory;
 use crate::server::process::Process;
-use crate::server::sessions::{Backend, Session, Waitlist, describe, title};
+use crate::server::sessions::{Backend, Session, Waitlist, describe};
 
 /// Bounds the processes that one look goes through,
 const MOST_PROCESSES: usize = 10_000;
@@ -60,12 +60,10 @@ impl Suspects {
             Some((_, "ProcSignalBarrier", _)) => self.processes(true, |process, memory| {
                 memory.integer("ProcSignalBarrierPending") == Some(1) || ignores_signal(process)
             }),
-            Some((_, "RegisterSyncRequest" | "CheckpointStart" | "CheckpointDone", _)) => {
-                self.processes(false, |process, _| {
-                    title(process)
-                        .is_some_and(|it| it.rsplit(": ").next().map(str::trim).is_some_and(is_checkpointer))
-                })
-            }
+            Some((_, "RegisterSyncRequest" | "CheckpointStart" | "CheckpointDone", _)) => self
+                .processes(false, |process, _| {
+                    process.text("cmdline").is_ok_and(|it| pg::title::is_checkpointer(&it))
+                }),
             _ if occasion.conflict => self.in_conflict(database),
             _ => Vec::new(),
         };
@@ -157,11 +155,6 @@ fn leaders<'a>(
     let found =
         |((pid, transaction), certain)| Found { pid, transaction, certain, may_pass: may_pass(certain) };
     leaders.into_iter().map(found).collect()
-}
-
-/// A session's title begins with its user, who may have any name, and goes on with its database and its client.
-fn is_checkpointer(title: &str) -> bool {
-    title == "checkpointer" || title.starts_with("checkpointer performing ") && title.ends_with("point")
 }
 
 /// Whether the signal has not even reached its handler, as in a process that is stopped or waits for a disk.

@@ -89,7 +89,8 @@ pub(super) fn describe(
     major: Option<u32>,
     certain: bool,
 ) -> Option<Suspect> {
-    let (inner_pid, title) = (process.identity().ok()?.inner_pid, title(process)?);
+    let (inner_pid, cmdline) = (process.identity().ok()?.inner_pid, process.text("cmdline").ok()?);
+    let title = pg::title::whole(&cmdline);
     let began = memory.variable("MyStartTimestamp").map(u64::from_ne_bytes);
     let status = memory.pointer("MyBEEntry").filter(|&status| {
         memory.u32_at(status, STATUS_PID) == Some(inner_pid) && memory.u64_at(status, STATUS_BEGAN) == began
@@ -97,7 +98,7 @@ pub(super) fn describe(
     let time = |offset| memory.u64_at(status?, offset).filter(|&micros| micros != 0).map(timestamp);
     Some(Suspect {
         application: memory.name("application_name"),
-        user: Backend::of(memory, major).and_then(|backend| backend.user(&title)),
+        user: Backend::of(memory, major).and_then(|backend| backend.user(title)),
         began: time(STATUS_BEGAN),
         transaction_began: time(STATUS_TRANSACTION_BEGAN),
         pid: process.pid,
@@ -107,9 +108,4 @@ pub(super) fn describe(
         wait_event: memory.wait_event().unwrap_or_default(),
         certain,
     })
-}
-
-/// It has the user, the database, the client and the kind of statement, and nothing of the statement's text.
-pub(super) fn title(process: &Process) -> Option<String> {
-    Some(process.text("cmdline").ok()?.split('\0').next()?.to_owned())
 }
