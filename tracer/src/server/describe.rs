@@ -9,7 +9,7 @@ use pg::command_line;
 use rustix::fs::{Mode, Stat, StatVfsMountFlags, fstat, fstatvfs};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use super::files::{self, Control, field};
+use super::files::{self, Control};
 use super::memory::Memory;
 use super::process::Process;
 use super::root::Root;
@@ -100,9 +100,8 @@ fn from_wal_header(process: &Process, root: &Root) -> Option<(u64, Sizes)> {
         let File::Wal { .. } = File::at(name, |_| None)? else { return None };
         let mut header = [0; 40];
         root.file(format!("pg_wal/{name}")).ok()?.read_exact_at(&mut header, 0).ok()?;
-        let word = |at| field(&header, at).map(u32::from_ne_bytes);
-        let sizes = Sizes { wal_segment_bytes: word(32)?, wal_page_bytes: word(36)?, ..Sizes::default() };
-        sizes.plausible().then_some((u64::from_ne_bytes(field(&header, 24)?), sizes))
+        let identity = pg::wal::identify(&header)?;
+        Some((identity.system_identifier, identity.sizes()))
     })
 }
 

@@ -52,11 +52,11 @@ use memory::Memory;
 use pg::DIRECT_IO_SINCE;
 use process::Process;
 use program::Program;
-use receiver::Receiver;
 use roles::Roles;
 use root::Root;
 use segments::LocalEnd;
 use storage::Survey;
+use watched::Family;
 
 pub(crate) use buffers::Buffers;
 pub(crate) use census::startup_processes;
@@ -104,9 +104,7 @@ pub(crate) struct Target {
     io_accounting: bool,
     /// The task's own counts. Those of the process include its children's.
     io: Option<File>,
-    syscall: Option<File>,
     survey: Survey,
-    receiver: Receiver,
     local_end: LocalEnd,
     roles: Roles,
     looks: Looks,
@@ -138,14 +136,13 @@ impl Target {
         let memory = program.and_then(|program| Memory::open(&process, &program, major));
         let server = Server { major, version, ..describe::server(&process, &root, memory.as_ref().ok()) };
         let (postmaster, process) = (Arc::new(process.parent().map_err(refusal)?), Arc::new(process));
-        let views = mounts::views(&process, &root).into();
+        let family = Family { postmaster: postmaster.clone(), views: mounts::views(&process, &root).into() };
         Ok(Self {
-            looks: Looks::new(&process, &root, &views, memory.as_ref().ok(), major, server.sizes),
-            roles: Roles::new(&process, &postmaster, views, memory.as_ref().ok()),
+            looks: Looks::new(&process, &root, &family.views, memory.as_ref().ok(), major, server.sizes),
+            roles: Roles::new(process.clone(), family, memory.as_ref().ok(), major),
             progress: Progress::default(),
             ease: Ease::Strained,
             io: process.file(&format!("task/{pid}/io")).ok(),
-            syscall: process.file("syscall").ok(),
             postmaster,
             pidfd,
             identity: process.identity().map_err(refusal)?,
@@ -156,7 +153,6 @@ impl Target {
             cpu: Cpu::of(&process),
             io_accounting: process.inode("io").is_ok(),
             survey: Survey::take(&process, &root),
-            receiver: Receiver::default(),
             local_end: LocalEnd::default(),
             root,
             process,
@@ -217,12 +213,12 @@ impl Target {
 
     /// The system call that the process sleeps in: its number on this architecture, and its first arguments.
     pub(crate) fn blocked_in(&self) -> Option<(u16, [u64; 4])> {
-        counters::reread(self.syscall.as_ref()?, process::parse_syscall)
+        self.roles.startup.call()?
     }
 
     /// As of the last sample.
     pub(crate) fn walreceiver(&self) -> Option<Identity> {
-        self.receiver.identity()
+        self.roles.receiver.running.as_ref().map(|running| running.identity)
     }
 
     /// Looks anew at the data directory and each tablespace.
@@ -245,21 +241,11 @@ impl Target {
 
     /// The open files, but for those in a tablespace that cannot be told.
     pub(crate) fn descriptors(&self) -> Option<Vec<(i32, evidence::File)>> {
-        let folders: Vec<_> = self
-            .root
-            .tablespaces()
-            .filter_map(|(oid, folder)| Some((oid, root::path_of(&folder).ok()?)))
-            .collect();
-        let tablespace_at = |path: &str| {
-            folders.iter().find(|(_, folder)| folder.to_string_lossy() == path).map(|(oid, _)| *oid)
-        };
-        let open = self.process.descriptors().ok()?.into_iter();
-        Some(
-            open.filter_map(|(fd, path)| {
-                Some((fd, evidence::File::at(&path.to_string_lossy(), tablespace_at)?))
-            })
-            .collect(),
-        )
+        let with_path = |(oid, folder)| Some((oid, root::path_of(&folder).ok()?));
+        let folders = Vec::from_iter(self.root.tablespaces().filter_map(with_path));
+        let oid_at = |path: &str| folders.iter().find(|it| it.1.to_string_lossy() == path).map(|it| it.0);
+        let file = |path: &Path| evidence::File::at(&path.to_string_lossy(), oid_at);
+        Some(self.process.descriptors().ok()?.iter().filter_map(|(fd, at)| Some((*fd, file(at)?))).collect())
     }
 
     pub(crate) fn segments(&self) -> Segments {

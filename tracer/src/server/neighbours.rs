@@ -5,6 +5,7 @@ use std::path::Path;
 use evidence::{Neighbour, Pid};
 
 use super::process::{self, Process};
+use super::sessions::title;
 use super::title::Role;
 
 /// Bounds how far up a process's ancestors are followed.
@@ -21,8 +22,8 @@ fn is_in_server(process: &Process, postmaster: Pid) -> bool {
 /// A command line may hold a password, so only a title that PostgreSQL has set is kept.
 pub(super) fn describe(process: &Process, postmaster: Pid) -> Option<Neighbour> {
     let stat = process.stat().ok()?;
-    let title = (stat.parent == postmaster).then(|| process.text("cmdline").ok()).flatten();
-    let title = title.as_deref().filter(|it| Role::of(it).is_some()).and_then(|it| it.split('\0').next());
+    let title =
+        (stat.parent == postmaster).then(|| title(process)).flatten().filter(|it| Role::of(it).is_some());
     Some(Neighbour {
         pid: process.pid,
         name: title.map_or(stat.comm, |title| title.trim().chars().take(200).collect()),

@@ -197,12 +197,8 @@ pub(super) fn nanos_of_ticks(ticks: u64) -> u64 {
     ticks.saturating_mul(SECOND / rustix::param::clock_ticks_per_second())
 }
 
-/// The call that `/proc/PID/syscall` shows.
-pub(super) fn syscall_in(text: &str) -> Option<Syscall> {
-    syscall_numbered(parse_syscall(text)?.0)
-}
-
-pub(super) fn syscall_numbered(number: u16) -> Option<Syscall> {
+/// Names what [`parse_syscall`] gives.
+pub(super) fn syscall_of((number, _): (u16, [u64; 4])) -> Option<Syscall> {
     Some(Syscall::named(syscalls::Sysno::new(number.into())?.name()))
 }
 

@@ -1,6 +1,5 @@
 //! Follows the walreceiver.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use evidence::{File, Lsn, Occupation, Operation, PrimaryMessage, Walreceiver};
@@ -8,8 +7,9 @@ use pg::wait_event::{self, Name, Wait};
 
 use super::background::Background;
 use super::memory::{Memory, WalRcv};
-use super::process::{Process, syscall_in};
+use super::process::{Process, syscall_of};
 use super::title::Role;
+use super::watched::{Family, Watched};
 use super::{Identity, connection};
 
 /// Bounds how often all processes are listed to look for a walreceiver that shared memory does not announce.
@@ -18,18 +18,18 @@ const LIST_EVERY: Duration = Duration::from_secs(1);
 /// The walreceiver of one server, across its restarts.
 #[derive(Default)]
 pub(super) struct Receiver {
-    running: Option<Running>,
+    major: Option<u32>,
+    pub running: Option<Running>,
     /// When processes were last listed, and for which pid in shared memory.
     listed: Option<(Instant, Option<u32>)>,
     /// The last position in shared memory, or else in a walreceiver's title.
-    position: Option<Lsn>,
-    message: Option<PrimaryMessage>,
+    pub position: Option<Lsn>,
+    pub message: Option<PrimaryMessage>,
 }
 
-struct Running {
-    process: Arc<Process>,
-    identity: Identity,
-    memory: Option<Memory>,
+pub(super) struct Running {
+    pub watched: Watched,
+    pub identity: Identity,
     connected: bool,
     /// Whether its connection leads to its own server, once that has been checked.
     loops: Option<bool>,
@@ -37,12 +37,8 @@ struct Running {
 }
 
 impl Receiver {
-    pub(super) fn identity(&self) -> Option<Identity> {
-        self.running.as_ref().map(|running| running.identity)
-    }
-
-    pub(super) fn process(&self) -> Option<&Arc<Process>> {
-        self.running.as_ref().map(|running| &running.process)
+    pub(super) fn new(major: Option<u32>) -> Self {
+        Self { major, ..Self::default() }
     }
 
     /// Whether the walreceiver is connected to a walsender of its own server.
@@ -50,38 +46,28 @@ impl Receiver {
         let Some(running) = self.running.as_mut().filter(|running| running.connected) else { return false };
         running.loops = running.loops.or_else(|| running.check.finished());
         if running.check.is_due(Duration::MAX) {
-            let process = running.process.clone();
+            let process = running.watched.process.clone();
             running.check.start(move || connection::leads_to_own_server(&process).unwrap_or(false));
         }
         running.loops == Some(true)
     }
 
-    /// The state of the walreceiver, and the position that one last reported.
-    pub(super) fn sample(
-        &mut self,
-        postmaster: &Process,
-        memory: Option<&Memory>,
-        major: Option<u32>,
-    ) -> (Walreceiver, Option<Lsn>) {
+    pub(super) fn sample(&mut self, family: &Family, memory: Option<&Memory>) -> Walreceiver {
         let shared = memory.and_then(Memory::walreceiver);
-        let state = self.state(postmaster, memory, shared, major);
+        let state = self.state(family, memory, shared);
         self.position = shared.map(|shared| shared.flushed).filter(|lsn| lsn.0 != 0).or(self.position);
         self.message = shared.and_then(|shared| shared.message);
-        (state, self.position)
-    }
-
-    /// As of the last sample.
-    pub(super) fn message(&self) -> Option<PrimaryMessage> {
-        self.message
+        state
     }
 
     /// What the walreceiver of the last sample is doing now.
-    pub(super) fn occupation(&self, major: Option<u32>) -> Option<Occupation> {
-        let running = self.running.as_ref()?;
-        let call = || syscall_in(&running.process.text("syscall").ok()?);
-        let wait = running.waits_in(major);
-        Some(match running.process.stat().ok()?.state {
+    pub(super) fn occupation(&self) -> Option<Occupation> {
+        let watched = &self.running.as_ref()?.watched;
+        let (wait, call) = (wait_of(watched, self.major), || syscall_of(watched.call()??));
+        Some(match watched.cpu.stat()?.state {
             'T' | 't' => Occupation::Stopped,
+            // The freezer of cgroup v1 makes it look as if it waited for a disk.
+            _ if watched.is_halted() => Occupation::Stopped,
             _ if wait == Some(Wait::ReceiverConnect) => Occupation::Connecting,
             'R' => Occupation::Running,
             'D' => Occupation::Writing,
@@ -94,30 +80,26 @@ impl Receiver {
         })
     }
 
-    fn state(
-        &mut self,
-        postmaster: &Process,
-        memory: Option<&Memory>,
-        shared: Option<WalRcv>,
-        major: Option<u32>,
-    ) -> Walreceiver {
+    fn state(&mut self, family: &Family, memory: Option<&Memory>, shared: Option<WalRcv>) -> Walreceiver {
         let announced = shared.map(|shared| shared.inner_pid);
         self.running.take_if(|running| announced.is_some_and(|pid| pid != running.identity.inner_pid));
         let due = self.listed.is_none_or(|(at, pid)| pid != announced || at.elapsed() >= LIST_EVERY);
         if self.running.is_none() && announced != Some(0) && due {
             self.listed = Some((Instant::now(), announced));
-            self.running = postmaster.children().find_map(|child| Running::new(child, announced, memory));
+            self.running =
+                family.postmaster.children().find_map(|it| Running::new(it, announced, family, memory));
         }
         let Some(running) = &mut self.running else { return Walreceiver::Down };
         if !running.connected || shared.is_none() {
-            let Some(role) = running.process.text("cmdline").ok().and_then(|title| Role::of(&title)) else {
+            let Some(role) = running.watched.process.text("cmdline").ok().and_then(|title| Role::of(&title))
+            else {
                 self.running = None;
                 return Walreceiver::Down;
             };
             if let Role::Walreceiver { streaming: Some(lsn) } = role {
                 (self.position, running.connected) = (Some(lsn), true);
             }
-            running.connected = running.connected || running.is_past_connecting(major);
+            running.connected = running.connected || running.is_past_connecting(self.major);
         }
         let streams = running.connected && shared.is_none_or(|shared| shared.active);
         if streams { Walreceiver::Streaming } else { Walreceiver::Connecting }
@@ -125,38 +107,31 @@ impl Receiver {
 }
 
 impl Running {
-    fn new(process: Process, announced: Option<u32>, memory: Option<&Memory>) -> Option<Self> {
+    fn new(
+        process: Process,
+        announced: Option<u32>,
+        family: &Family,
+        memory: Option<&Memory>,
+    ) -> Option<Self> {
         let identity = process.identity().ok()?;
         let is_walreceiver = match announced {
             Some(inner_pid) => identity.inner_pid == inner_pid,
             None => matches!(Role::of(&process.text("cmdline").ok()?)?, Role::Walreceiver { .. }),
         };
-        is_walreceiver.then(|| {
-            let memory = memory.and_then(|memory| memory.of_sibling(&process));
-            Self {
-                process: process.into(),
-                identity,
-                memory,
-                connected: false,
-                loops: None,
-                check: Background::default(),
-            }
-        })
-    }
-
-    fn waits_in(&self, major: Option<u32>) -> Option<Wait> {
-        wait_event::name(self.memory.as_ref()?.wait_event()?, major).map(Name::wait)
+        let watched =
+            is_walreceiver.then(|| family.watch(evidence::Role::Walreceiver, process.into(), memory))?;
+        Some(Self { watched, identity, connected: false, loops: None, check: Background::default() })
     }
 
     /// For a title without a position: the walreceiver waits for WAL, or has written some.
     fn is_past_connecting(&self, major: Option<u32>) -> bool {
         let is_wal = |path: &str| matches!(File::at(path, |_| None), Some(File::Wal { .. }));
-        self.waits_in(major) == Some(Wait::ReceiverMain)
-            || self
-                .process
-                .descriptors()
-                .into_iter()
-                .flatten()
-                .any(|(_, path)| is_wal(&path.to_string_lossy()))
+        let open = || self.watched.process.descriptors().into_iter().flatten();
+        wait_of(&self.watched, major) == Some(Wait::ReceiverMain)
+            || open().any(|(_, path)| is_wal(&path.to_string_lossy()))
     }
+}
+
+fn wait_of(watched: &Watched, major: Option<u32>) -> Option<Wait> {
+    wait_event::name(watched.wait_event(), major).map(Name::wait)
 }

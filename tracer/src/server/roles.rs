@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use evidence::{PrimaryMessage, ProcessState, Role};
+use evidence::{ProcessState, Role, Walreceiver};
 
 use super::background::Background;
 use super::look::Shortage;
 use super::memory::Memory;
-use super::mounts::View;
 use super::process::Process;
-use super::watched::{Listing, Watched};
+use super::receiver::Receiver;
+use super::sessions::title;
+use super::watched::{Family, Listing, Watched};
 
 /// Bounds how often all processes are listed to look for a checkpointer. PostgreSQL 14 has none before redo, and none
 /// in crash recovery.
@@ -21,9 +22,9 @@ const SILENCE: Duration = Duration::from_secs(1);
 const SHORT: f64 = 0.05;
 
 pub(super) struct Roles {
-    views: Arc<[View]>,
-    startup: Watched,
-    walreceiver: Option<Watched>,
+    family: Family,
+    pub startup: Watched,
+    pub receiver: Receiver,
     checkpointer: Option<Watched>,
     postmaster: Watched,
     search: Background<Option<Process>>,
@@ -31,54 +32,50 @@ pub(super) struct Roles {
 
 impl Roles {
     pub(super) fn new(
-        startup: &Arc<Process>,
-        postmaster: &Arc<Process>,
-        views: Arc<[View]>,
+        startup: Arc<Process>,
+        family: Family,
         memory: Option<&Memory>,
+        major: Option<u32>,
     ) -> Self {
-        let watch = |role, process| Watched::new(role, process, &views, memory);
+        let watch = |role, process| family.watch(role, process, memory);
         Self {
-            startup: watch(Role::Startup, startup.clone()),
-            walreceiver: None,
-            checkpointer: checkpointer_of(postmaster).map(|it| watch(Role::Checkpointer, it.into())),
-            postmaster: watch(Role::Postmaster, postmaster.clone()),
+            startup: watch(Role::Startup, startup),
+            receiver: Receiver::new(major),
+            checkpointer: checkpointer_of(&family.postmaster).map(|it| watch(Role::Checkpointer, it.into())),
+            postmaster: watch(Role::Postmaster, family.postmaster.clone()),
             search: Background::default(),
-            views,
+            family,
         }
     }
 
-    pub(super) fn set_walreceiver(&mut self, process: Option<&Arc<Process>>, memory: Option<&Memory>) {
-        let kept =
-            self.walreceiver.take().filter(|known| process.is_some_and(|it| Arc::ptr_eq(it, &known.process)));
-        self.walreceiver =
-            kept.or_else(|| Some(Watched::new(Role::Walreceiver, process?.clone(), &self.views, memory)));
+    /// Finds those that have begun since the last sample. The end of a checkpointer is that of the startup process too.
+    pub(super) fn follow(&mut self, memory: Option<&Memory>) -> Walreceiver {
+        if let Some(process) = self.search.finished().flatten() {
+            self.checkpointer = Some(self.family.watch(Role::Checkpointer, process.into(), memory));
+        } else if self.checkpointer.is_none() && self.search.is_due(SEARCH_EVERY) {
+            let postmaster = self.family.postmaster.clone();
+            self.search.start(move || checkpointer_of(&postmaster));
+        }
+        self.receiver.sample(&self.family, memory)
     }
 
-    /// `message` is the upstream's latest.
-    pub(super) fn sample(
-        &mut self,
-        keeps_up: bool,
-        message: Option<PrimaryMessage>,
-        memory: Option<&Memory>,
-    ) -> Vec<ProcessState> {
-        self.find_checkpointer(memory);
-        let heard = UNIX_EPOCH + Duration::from_nanos(message.map_or(0, |it| it.received_at.0));
+    pub(super) fn sample(&mut self, keeps_up: bool) -> Vec<ProcessState> {
+        let heard = UNIX_EPOCH + Duration::from_nanos(self.receiver.message.map_or(0, |it| it.received_at.0));
         let is_silent = SystemTime::now() >= heard + SILENCE;
         let listing = if keeps_up { Listing::IfHalted } else { Listing::Always };
-        let postmaster = self.postmaster.process.pid;
+        let walreceiver = self.receiver.running.as_mut().map(|running| &mut running.watched);
         let each = [
             (Some(&mut self.startup), listing),
-            (self.walreceiver.as_mut(), if keeps_up && is_silent { Listing::IfBusy } else { listing }),
+            (walreceiver, if keeps_up && is_silent { Listing::IfBusy } else { listing }),
             (self.checkpointer.as_mut(), listing),
             (Some(&mut self.postmaster), listing),
         ];
-        each.into_iter().filter_map(|(watched, listing)| watched?.sample(listing, postmaster)).collect()
+        each.into_iter().filter_map(|(watched, listing)| watched?.sample(listing)).collect()
     }
 
     /// Whether any is stopped or frozen, or one that WAL passes through stands in a call.
     pub(super) fn is_held_up(&self) -> bool {
-        self.all().any(Watched::is_halted)
-            || self.walreceiver.iter().chain([&self.startup]).any(Watched::stands)
+        self.all().any(Watched::is_halted) || self.drainers().any(Watched::stands)
     }
 
     /// `None` unless one of them, or `restore_command`, has lately waited for a CPU or for one of these devices.
@@ -98,30 +95,22 @@ impl Roles {
         })
     }
 
-    fn all(&self) -> impl Iterator<Item = &Watched> {
-        [&self.startup, &self.postmaster].into_iter().chain(&self.walreceiver).chain(&self.checkpointer)
+    fn drainers(&self) -> impl Iterator<Item = &Watched> {
+        self.receiver.running.iter().map(|running| &running.watched).chain([&self.startup])
     }
 
-    fn find_checkpointer(&mut self, memory: Option<&Memory>) {
-        self.checkpointer.take_if(|checkpointer| checkpointer.is_gone);
-        if let Some(process) = self.search.finished().flatten() {
-            self.checkpointer = Some(Watched::new(Role::Checkpointer, process.into(), &self.views, memory));
-        } else if self.checkpointer.is_none() && self.search.is_due(SEARCH_EVERY) {
-            let postmaster = self.postmaster.process.clone();
-            self.search.start(move || checkpointer_of(&postmaster));
-        }
+    fn all(&self) -> impl Iterator<Item = &Watched> {
+        self.drainers().chain(&self.checkpointer).chain([&self.postmaster])
     }
 }
 
 /// It is one of the first children. The session of a user of that name has a database and a client in its title.
 fn checkpointer_of(postmaster: &Process) -> Option<Process> {
     postmaster.children().rev().find(|child| {
-        let cmdline = child.text("cmdline").unwrap_or_default();
-        let title = cmdline.split('\0').next().and_then(|title| title.rsplit_once(": "));
-        let words = Vec::from_iter(title.into_iter().flat_map(|(_, rest)| rest.split_whitespace()));
-        matches!(
-            words[..],
-            ["checkpointer"] | ["checkpointer", "performing", "shutdown" | "end-of-recovery", ..]
-        )
+        let title = title(child).unwrap_or_default();
+        let activity = title.rsplit_once(": ").and_then(|(_, rest)| rest.strip_prefix("checkpointer"));
+        activity.is_some_and(|it| {
+            it.trim().is_empty() || it.starts_with(" performing ") && it.trim().ends_with("point")
+        })
     })
 }

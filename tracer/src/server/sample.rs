@@ -7,7 +7,7 @@ use procfs_core::process::Io;
 use super::counters::{reread, reread_as};
 use super::look::Occasion;
 use super::memory::{Memory, Position};
-use super::process::syscall_in;
+use super::process::syscall_of;
 use super::title::Role;
 use super::{LocalEnd, Target, holds};
 
@@ -21,7 +21,7 @@ impl Target {
     /// What it does at this instant. `None` if it was seen to move on, or cannot be seen.
     pub(crate) fn glimpse(&self) -> Option<Glimpse> {
         let wait_event = self.wait_event();
-        let syscall = reread(self.syscall.as_ref()?, |text| Some(syscall_in(text)))?;
+        let syscall = self.roles.startup.call()?.and_then(syscall_of);
         match syscall {
             None => Some(Glimpse { syscall, wait_event: WaitEvent::default() }),
             Some(_) => (wait_event == self.wait_event()).then_some(Glimpse { syscall, wait_event }),
@@ -32,9 +32,8 @@ impl Target {
     pub(crate) fn sample(&mut self) -> Sample {
         let position = self.position();
         let (redo, replayed) = (position.map(|it| it.redo), position.and_then(|it| it.replayed));
-        let (state, reported) =
-            self.receiver.sample(&self.postmaster, self.memory.as_ref().ok(), self.server.major);
-        let streams = state == Walreceiver::Streaming;
+        let state = self.roles.follow(self.memory.as_ref().ok());
+        let (streams, reported) = (state == Walreceiver::Streaming, self.roles.receiver.position);
         let received = match replayed {
             Some(replayed) if !streams && reported <= Some(replayed.lsn) => self.end_of_local_wal(replayed),
             _ => {
@@ -45,7 +44,6 @@ impl Target {
         };
         let waits_in = wait_event::name(self.wait_event(), self.server.major);
         let wait = waits_in.map(Name::wait);
-        let streams_from_itself = self.receiver.streams_from_itself();
         let (cpu, memory) = (self.cpu.times(), self.memory.as_ref().ok());
         let mut sample = Sample {
             cpu,
@@ -56,7 +54,7 @@ impl Target {
             streamed: reported.filter(|_| !streams),
             conflict: reread(&self.title, Role::of) == Some(Role::Startup { conflict: true }),
             devices: self.survey.counters(),
-            primary: self.receiver.message().filter(|_| streams),
+            primary: self.roles.receiver.message.filter(|_| streams),
             restores: memory.and_then(Memory::restores),
             restore_waits_for_disk: (wait == Some(Wait::RestoreCommand))
                 .then(|| holds::children_wait_for_disk(&self.process))
@@ -65,17 +63,16 @@ impl Target {
             redo,
             timeline: replayed.map(|replayed| replayed.timeline),
             last_commit: position.and_then(|it| it.last_commit),
-            receiver_in: self.receiver.occupation(self.server.major),
             child: (!streams).then(|| holds::child(&self.process, &self.server.sizes)).flatten(),
-            streams_from_itself,
             logins: memory.and_then(|it| it.logins(&self.root)),
+            streams_from_itself: self.roles.receiver.streams_from_itself(),
             look: self.looks.finished(),
             ..Sample::default()
         };
 
         let keeps_up = self.progress.keeps_up(&sample);
-        self.roles.set_walreceiver(self.receiver.process(), memory);
-        sample.processes = self.roles.sample(keeps_up, sample.primary, memory);
+        sample.processes = self.roles.sample(keeps_up);
+        sample.receiver_in = self.roles.receiver.occupation();
         let has_primary = || memory.and_then(|it| it.setup().has_primary) != Some(false);
         self.ease = self.progress.ease(&sample, keeps_up, wait, self.roles.is_held_up(), has_primary);
 

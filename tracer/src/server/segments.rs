@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use evidence::{Lsn, Sizes, WalPage};
+use pg::wal::Header;
 use rustix::fs::Advice;
 
 use super::background::Background;
-use super::files::field;
 use super::root::Root;
 
 /// Bounds how many later timelines are tried for each page, in the search for the end of the WAL.
@@ -89,8 +89,7 @@ impl Segments {
 
     fn holds(&mut self, page: WalPage) -> bool {
         let mut header = [0; 16];
-        pg::wal::Segments::read(self, page, &mut header).is_ok()
-            && field(&header, 8) == Some(page.lsn.0.to_ne_bytes())
+        pg::wal::Segments::read(self, page, &mut header).is_ok() && is_at(&header, page)
     }
 }
 
@@ -106,11 +105,15 @@ impl pg::wal::Segments for Segments {
         };
         let length = file.read_at(buffer, page.lsn.0 % u64::from(self.sizes.wal_segment_bytes))?;
         // A file restored from the archive takes the place of a recycled one, so that one is not kept.
-        if field(&buffer[..length], 8) == Some(page.lsn.0.to_ne_bytes()) {
+        if is_at(&buffer[..length], page) {
             self.open = Some((name, file));
         }
         Ok(length)
     }
+}
+
+fn is_at(bytes: &[u8], page: WalPage) -> bool {
+    Header::peek(bytes).is_some_and(|header| header.address == page.lsn)
 }
 
 /// The end of the WAL that is already in `pg_wal`, for when no walreceiver says.

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use evidence::{FileKind, Neighbour, Pid, ProcessState, Role, Syscall};
+use evidence::{FileKind, Neighbour, Pid, ProcessState, Role, Syscall, WaitEvent};
 
 use super::background::Background;
 use super::counters::{Cpu, reread};
 use super::freezer::Freezer;
 use super::memory::Memory;
 use super::mounts::View;
-use super::process::{Process, parse_syscall, syscall_numbered};
+use super::process::{Process, parse_syscall, syscall_of};
 use super::{neighbours, open_file};
 
 /// How often a process that is not listed is checked for being stopped or frozen.
@@ -36,9 +36,10 @@ pub(super) enum Listing {
 
 pub(super) struct Watched {
     role: Role,
+    postmaster: Pid,
     pub process: Arc<Process>,
     memory: Option<Memory>,
-    cpu: Cpu,
+    pub cpu: Cpu,
     syscall: Option<File>,
     wchan: Option<File>,
     freezer: Freezer,
@@ -46,7 +47,6 @@ pub(super) struct Watched {
     /// What the last sample listed, and when.
     last: Option<(Instant, ProcessState)>,
     stand: Option<Stand>,
-    pub is_gone: bool,
     /// The shares of the last few samples in which it waited for a CPU,
     pub lacks_cpu: f64,
     /// and for a disk.
@@ -62,29 +62,45 @@ struct Stand {
     reader: Option<Neighbour>,
 }
 
-impl Watched {
+/// What the processes of one server have in common.
+pub(super) struct Family {
+    pub postmaster: Arc<Process>,
+    pub views: Arc<[View]>,
+}
+
+impl Family {
     /// `memory` is that of any process of the server.
-    pub(super) fn new(
-        role: Role,
-        process: Arc<Process>,
-        views: &Arc<[View]>,
-        memory: Option<&Memory>,
-    ) -> Self {
-        Self {
+    pub(super) fn watch(&self, role: Role, process: Arc<Process>, memory: Option<&Memory>) -> Watched {
+        Watched {
             role,
+            postmaster: self.postmaster.pid,
             memory: memory.and_then(|memory| memory.of_sibling(&process)),
             cpu: Cpu::of(&process),
             syscall: process.file("syscall").ok(),
             wchan: process.file("wchan").ok(),
-            freezer: Freezer::new(views.clone()),
+            freezer: Freezer::new(self.views.clone()),
             process,
             checked: None,
             last: None,
             stand: None,
-            is_gone: false,
             lacks_cpu: 0.0,
             lacks_disk: 0.0,
         }
+    }
+}
+
+impl Watched {
+    /// The call that it sleeps in, if any, with its number and its first arguments. `None` if that cannot be read.
+    #[expect(
+        clippy::option_option,
+        reason = "a process that is in no call differs from one that cannot be seen"
+    )]
+    pub(super) fn call(&self) -> Option<Option<(u16, [u64; 4])>> {
+        reread(self.syscall.as_ref()?, |text| Some(parse_syscall(text)))
+    }
+
+    pub(super) fn wait_event(&self) -> WaitEvent {
+        self.memory.as_ref().and_then(Memory::wait_event).unwrap_or_default()
     }
 
     /// Whether it was stopped or frozen at the last sample.
@@ -96,7 +112,7 @@ impl Watched {
         self.stand.as_ref().is_some_and(|stand| stand.since.elapsed() >= STANDS)
     }
 
-    pub(super) fn sample(&mut self, listing: Listing, postmaster: Pid) -> Option<ProcessState> {
+    pub(super) fn sample(&mut self, listing: Listing) -> Option<ProcessState> {
         let stand = self.stand.take();
         let now = self.read(listing).map(|(mut now, link)| {
             self.stand =
@@ -104,7 +120,7 @@ impl Watched {
             if let (Some(stand), Some(file)) = (&mut self.stand, &mut now.file)
                 && file.kind == FileKind::Pipe
             {
-                file.reader = stand.reader(now.pid, postmaster);
+                file.reader = stand.reader(now.pid, self.postmaster);
             }
             now
         });
@@ -118,29 +134,25 @@ impl Watched {
 
     /// The state, with the link of the call's descriptor.
     fn read(&mut self, listing: Listing) -> Option<(ProcessState, Option<PathBuf>)> {
-        let call = || reread(self.syscall.as_ref()?, |text| Some(parse_syscall(text)));
-        let is_busy = |call: Option<(u16, _)>| {
-            call.and_then(|it| syscall_numbered(it.0)).is_none_or(|it| !it.only_waits())
-        };
-        let is_wanted =
-            listing == Listing::Always || listing == Listing::IfBusy && call().is_some_and(is_busy);
+        let is_busy =
+            || self.call().is_some_and(|call| call.and_then(syscall_of).is_none_or(|it| !it.only_waits()));
+        let is_wanted = listing == Listing::Always || listing == Listing::IfBusy && is_busy();
         if !is_wanted && !self.is_halted() && self.checked.is_some_and(|at| at.elapsed() < CHECK_EVERY) {
             return None;
         }
-        let stat = self.cpu.stat();
-        (self.checked, self.is_gone) = (Some(Instant::now()), stat.is_none());
-        let (stat, frozen) = (stat?, self.freezer.holds(&self.process));
+        self.checked = Some(Instant::now());
+        let (stat, frozen) = (self.cpu.stat()?, self.freezer.holds(&self.process));
         if !is_wanted && !frozen && !is_stopped(stat.state) {
             return None;
         }
-        let (number, arguments) = call().flatten().unzip();
-        let (syscall, times) = (number.and_then(syscall_numbered), self.cpu.times_with(&stat));
+        let call = self.call().flatten();
+        let (syscall, times) = (call.and_then(syscall_of), self.cpu.times_with(&stat));
         let name = |text: &str| Some(text.trim().to_owned()).filter(|name| !name.is_empty() && name != "0");
         let wchan = self.wchan.as_ref().and_then(|file| reread(file, name));
-        let file = syscall
-            .zip(arguments)
-            .and_then(|(call, [first, ..])| open_file::of(&self.process, call, first, wchan.as_deref()));
-        let (file, link) = file.unzip();
+        let open = |(syscall, (_, [first, ..])): (_, (_, [u64; 4]))| {
+            open_file::of(&self.process, syscall, first, wchan.as_deref())
+        };
+        let (file, link) = syscall.zip(call).and_then(open).unzip();
         let state = ProcessState {
             role: self.role,
             pid: self.process.pid,
@@ -151,7 +163,7 @@ impl Watched {
             syscall,
             file,
             wchan,
-            wait_event: self.memory.as_ref().and_then(Memory::wait_event).unwrap_or_default(),
+            wait_event: self.wait_event(),
         };
         Some((state, link))
     }
@@ -184,10 +196,8 @@ impl Stand {
     /// For a write to a pipe.
     fn reader(&mut self, writer: Pid, postmaster: Pid) -> Option<Neighbour> {
         self.reader = self.search.finished().unwrap_or(self.reader.take());
-        if self.call.0.name().starts_with("write")
-            && self.since.elapsed() >= STANDS
-            && self.search.is_due(SEARCH_EVERY)
-        {
+        let is_write = self.call.0.name().starts_with("write");
+        if is_write && self.since.elapsed() >= STANDS && self.search.is_due(SEARCH_EVERY) {
             let pipe = self.call.1.clone()?;
             self.search.start(move || neighbours::reader_of(&pipe, writer, postmaster));
         }

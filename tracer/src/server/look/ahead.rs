@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use evidence::{Lsn, Sizes, Time, WalAhead, WalPage, WalPart};
+use pg::wal::page::Layout;
 use pg::wal::{Event, Record, Scanner, Stop, Why};
 
 use crate::server::segments::Segments;
@@ -56,7 +57,7 @@ impl Ahead {
     fn sample(&mut self, from: WalPage, end: Lsn) -> WalAhead {
         let (mut ahead, mut parts) = (WalAhead::default(), BTreeMap::<_, u64>::new());
         let (mut scanner, mut commit) = (Scanner::new(self.sizes), None);
-        let mut next = Lsn(from.lsn.0 - from.lsn.0 % u64::from(self.sizes.wal_page_bytes));
+        let mut next = Layout(self.sizes).page_of(from.lsn);
         let mut count = |ahead: &mut WalAhead, record: &Record| {
             if record.start < from.lsn || record.end > end {
                 return;

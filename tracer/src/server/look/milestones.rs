@@ -4,6 +4,7 @@
 use std::time::{Duration, Instant};
 
 use evidence::{Lsn, Milestone, ReferenceFlags, Sizes, WalPage};
+use pg::wal::page::Layout;
 use pg::wal::{Record, Scanner};
 
 use super::ahead::Ahead;
@@ -37,7 +38,7 @@ impl Milestones {
         self.began = Some(Instant::now());
         self.seen.resize(BITS / 64, 0);
         self.sum.lsn = self.sum.lsn.max(from.lsn);
-        let page = Lsn(self.sum.lsn.0 - self.sum.lsn.0 % u64::from(sizes.wal_page_bytes));
+        let page = Layout(sizes).page_of(self.sum.lsn);
         let kept = self.scanner.take().filter(|(_, next)| *next >= page);
         let ((mut scanner, mut next), mut milestones) =
             (kept.unwrap_or((Scanner::new(sizes), page)), vec![self.sum]);

@@ -3,7 +3,6 @@
 mod ahead;
 mod history;
 mod milestones;
-mod next_timeline;
 mod rivals;
 mod suspects;
 mod usage;
@@ -109,7 +108,7 @@ impl Inspector {
         let milestones = recovering.map(|from| self.milestones.go_on(from, &mut self.ahead, self.sizes));
         let size_of = |path| Some(rustix::fs::fstat(self.root.handle(path).ok()?).ok()?.st_size as u64);
         Look {
-            next_timeline: redoing.and_then(|replayed| next_timeline::after(&self.root, replayed)),
+            next_timeline: redoing.and_then(|replayed| history::next_timeline(&self.root, replayed)),
             usage,
             replayed: replayed.map(|replayed| replayed.lsn),
             ahead,

@@ -52,16 +52,16 @@ impl Shortage {
         }
     }
 
-    /// The processes under the nearest limit on the server's disks, if there is one.
-    pub(super) fn under_disk_limit(&self, views: &[View]) -> Option<HashSet<Pid>> {
+    /// The processes under the nearest limit on the server's disks, if there is one: for reads, and for writes.
+    pub(super) fn under_disk_limits(&self, views: &[View]) -> [Option<HashSet<Pid>>; 2] {
         let lineage = lineage(&self.of_disk, "blkio", views);
         let binds = |limit: &Limit| {
             let is_low = limit.iops.is_some_and(|it| it < BEYOND_REACH.0)
                 || limit.bytes.is_some_and(|it| it < BEYOND_REACH.1);
             is_low && self.devices.contains(&limit.device)
         };
-        let mut limits = [Direction::Read, Direction::Write].into_iter().flat_map(|it| lineage.limits(it));
-        limits.find(|(limit, _)| binds(limit)).map(|(_, cgroup)| cgroup.members())
+        let nearest = |direction| Some(lineage.limits(direction).iter().find(|it| binds(&it.0))?.1.members());
+        [Direction::Read, Direction::Write].map(nearest)
     }
 
     /// Whether a process has a file open on one of the server's devices, or the device itself. It goes by the mount of

@@ -35,17 +35,19 @@ pub(super) struct Meter {
     disk_users: HashSet<Pid>,
 }
 
+type Totals = HashMap<Pid, Total>;
+
 struct Reading {
     at: Instant,
-    totals: HashMap<Pid, Total>,
+    totals: Totals,
     quotas: Vec<(Cgroup, u64)>,
 }
 
 /// What a process has taken since it began, together with the children that it has waited for.
 struct Total {
     stat: Stat,
-    cpu_nanos: u64,
-    disk_bytes: u64,
+    /// Nanoseconds on a CPU, bytes read, and bytes written.
+    amounts: [u64; 3],
 }
 
 impl Total {
@@ -54,7 +56,8 @@ impl Total {
         let io = process.file("io").ok().as_ref().and_then(reread_as::<Io>);
         let stat = process.stat().ok()?;
         let cpu_nanos = nanos_of_ticks(stat.user + stat.kernel + stat.children);
-        Some((pid, Self { stat, cpu_nanos, disk_bytes: io.map_or(0, |io| io.read_bytes + io.write_bytes) }))
+        let (read, written) = io.map_or((0, 0), |io| (io.read_bytes, io.write_bytes));
+        Some((pid, Self { stat, amounts: [cpu_nanos, read, written] }))
     }
 }
 
@@ -79,10 +82,16 @@ impl Meter {
     }
 
     fn between(&mut self, last: &Reading, now: &mut Reading, shortage: &Shortage) -> Usage {
-        let mut taken = taken_between(&last.totals, &mut now.totals);
+        // Where only reads or only writes have a limit, the others take nothing from it.
+        let limits = shortage.under_disk_limits(&self.views);
+        let counts =
+            |pid, way: usize| limits[way].as_ref().map_or(limits[1 - way].is_none(), |it| it.contains(&pid));
+        let sum = |(pid, [nanos, read, written]): (Pid, [u64; 3])| {
+            (pid, nanos, read * u64::from(counts(pid, 0)) + written * u64::from(counts(pid, 1)))
+        };
+        let mut taken = Vec::from_iter(taken_between(&last.totals, &mut now.totals).map(sum));
         let ran_out = now.quotas.iter().zip(&last.quotas).find(|(now, last)| now.1 > last.1);
         let under_quota = ran_out.map(|((cgroup, _), _)| cgroup.members());
-        let under_limit = shortage.under_disk_limit(&self.views);
         self.disk_users.retain(|pid| now.totals.contains_key(pid));
         let mut examined = 0;
         taken.sort_by_key(|&(_, _, bytes)| Reverse(bytes));
@@ -99,13 +108,8 @@ impl Meter {
                 *nanos = 0;
             }
             let is_server = [*pid, stat.parent].contains(&shortage.postmaster);
-            let mut uses_disk = || {
-                examined += 1;
-                examined <= MOST_EXAMINED && self.uses_disk(*pid, &now.totals, shortage)
-            };
-            if *bytes > 0
-                && !(under_limit.as_ref().is_none_or(|it| it.contains(pid)) && (is_server || uses_disk()))
-            {
+            examined += usize::from(*bytes > 0 && !is_server);
+            if *bytes > 0 && !is_server && (examined > MOST_EXAMINED || !self.uses_disk(*pid, shortage)) {
                 *bytes = 0;
             }
         }
@@ -130,21 +134,12 @@ impl Meter {
     }
 
     /// A script has no file open itself, so its children of the moment count for it.
-    fn uses_disk(&mut self, pid: Pid, totals: &HashMap<Pid, Total>, shortage: &Shortage) -> bool {
-        let family = || {
-            let parent = Process::open(pid).into_iter();
-            let children = totals.iter().filter(|(_, it)| it.stat.parent == pid).map(|(child, _)| *child);
-            // Those of the reading may have ended since.
-            let latest = parent.flat_map(|it| it.text(&format!("task/{pid}/children"))).collect::<String>();
-            let latest = Vec::from_iter(latest.split_whitespace().filter_map(|it| it.parse().ok().map(Pid)));
-            [pid]
-                .into_iter()
-                .chain(latest)
-                .chain(children)
-                .take(MOST_EXAMINED)
-                .filter_map(|it| Process::open(it).ok())
-        };
-        if !self.disk_users.contains(&pid) && family().any(|it| shortage.uses_disk(&it, &self.views)) {
+    fn uses_disk(&mut self, pid: Pid, shortage: &Shortage) -> bool {
+        let Ok(process) = Process::open(pid) else { return false };
+        let children = process.text(&format!("task/{pid}/children")).unwrap_or_default();
+        let children = children.split_whitespace().filter_map(|it| Process::open(Pid(it.parse().ok()?)).ok());
+        let mut family = [process].into_iter().chain(children).take(MOST_EXAMINED);
+        if !self.disk_users.contains(&pid) && family.any(|it| shortage.uses_disk(&it, &self.views)) {
             self.disk_users.insert(pid);
         }
         self.disk_users.contains(&pid)
@@ -153,22 +148,21 @@ impl Meter {
 
 /// The CPU time and the bytes of each process that took any. When a process ends, the kernel adds all that it ever took
 /// to its parent's totals. That is how those that live shorter than a look count, but the part from before is taken off.
-fn taken_between(last: &HashMap<Pid, Total>, now: &mut HashMap<Pid, Total>) -> Vec<(Pid, u64, u64)> {
+fn taken_between(last: &Totals, now: &mut Totals) -> impl Iterator<Item = (Pid, [u64; 3])> {
     let lives =
         |pid: &Pid| last.get(pid).zip(now.get(pid)).is_some_and(|(a, b)| a.stat.began == b.stat.began);
-    let (mut before, mut heirs) = (HashMap::<Pid, (u64, u64)>::new(), HashSet::new());
+    let (mut before, mut heirs) = (HashMap::<Pid, [u64; 3]>::new(), HashSet::new());
     for (pid, total) in last {
         let line = std::iter::successors(Some(*pid), |pid| Some(last.get(pid)?.stat.parent));
         let Some(heir) = line.take(GENERATIONS).find(lives) else { continue };
-        let sum = before.entry(heir).or_default();
-        *sum = (sum.0 + total.cpu_nanos, sum.1 + total.disk_bytes);
+        before.entry(heir).or_default().iter_mut().zip(total.amounts).for_each(|(sum, part)| *sum += part);
         heirs.extend((heir != *pid).then_some(heir));
     }
     // A child may have ended after its parent was read.
     now.extend(heirs.into_iter().filter_map(Total::of));
-    let taken = now.iter().map(|(pid, total)| {
-        let (nanos, bytes) = before.get(pid).copied().unwrap_or_default();
-        (*pid, total.cpu_nanos.saturating_sub(nanos), total.disk_bytes.saturating_sub(bytes))
+    let taken = now.iter().map(move |(pid, total)| {
+        let before = before.get(pid).copied().unwrap_or_default();
+        (*pid, std::array::from_fn(|index| total.amounts[index].saturating_sub(before[index])))
     });
-    taken.filter(|&(_, nanos, bytes)| nanos > 0 || bytes > 0).collect()
+    taken.filter(|(_, amounts)| *amounts != [0; 3])
 }

@@ -125,7 +125,9 @@ fn a_process_that_is_moved_below_a_frozen_cgroup_is_listed() -> Result<()> {
             sample_until(&mut target, freezer.1, |sample| Ok(frozen(sample) == roles[..count]))?;
             assert_eq!(target.ease, Ease::Strained);
         }
-        assert_eq!(target_of(&pair.standby)?.sample().processes.iter().filter(|it| it.frozen).count(), 4);
+        let first = target_of(&pair.standby)?.sample();
+        assert_eq!(first.processes.iter().filter(|it| it.frozen).count(), 4);
+        assert_eq!(first.receiver_in, Some(evidence::Occupation::Stopped));
     }
     until_calm(&mut target)
 }
@@ -199,7 +201,7 @@ fn a_standby_that_streams_from_itself_is_told_from_one_that_does_not() -> Result
                 let streams = target.sample().walreceiver == Some(Walreceiver::Streaming);
                 Ok(streams && target.walreceiver().is_some_and(|it| it.pid.0 != before))
             })?;
-            let walreceiver = target.receiver.process().context("no walreceiver")?;
+            let walreceiver = &Process::open(Pid(pair.standby.walreceiver_pid()?))?;
             assert_eq!(
                 crate::server::connection::leads_to_own_server(walreceiver),
                 Some(is_itself),
