@@ -82,7 +82,8 @@ pub struct Quorum {
 pub struct Commits {
     /// For each [`Step`] that any wait for.
     pub queues: Vec<CommitQueue>,
-    /// The connections that are in use, and `max_connections`. They are counted only while commits wait.
+    /// The connections that are in use, and `max_connections`. They are counted only while a commit waits from one sample
+    /// to the next.
     pub connections: Option<(u32, u32)>,
 }
 
@@ -99,6 +100,8 @@ pub struct CommitQueue {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Keeping {
+    /// The end of the WAL when this was read, which is a moment before its sample.
+    pub wal_end: Option<Lsn>,
     /// The size of all the segments,
     pub bytes: u64,
     /// and of those beyond the end of the WAL, which were recycled and will be filled before the folder grows.
@@ -115,6 +118,7 @@ pub struct Keeping {
     /// `None` if `archive_mode` does not apply to this server.
     pub archiver: Option<Archiver>,
     /// The session with the oldest transaction that has written. It is looked for only while a logical slot lags.
+    /// It is `certain` unless a prepared transaction is older.
     pub oldest_writer: Option<Suspect>,
     /// Its xid, or that of a prepared transaction that is older.
     pub oldest_xid: Option<u32>,
@@ -147,7 +151,7 @@ pub struct Archiver {
     /// The segments that are ready and not archived, and the oldest of them.
     pub waiting: u64,
     pub oldest: Option<WalPage>,
-    /// Whether the server says that the last attempt for that one failed.
+    /// Whether the server says that the last attempt failed for that one, or for a history file that comes before it.
     pub failed: bool,
     /// The run of the command that has not ended.
     pub child: Option<Child>,

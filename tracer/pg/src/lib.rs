@@ -11,6 +11,7 @@ pub mod command_line;
 pub mod control;
 mod file;
 mod ids;
+pub mod outflow;
 pub mod phrases;
 mod sizes;
 #[cfg(test)]

@@ -21,6 +21,8 @@ mod missing;
 mod mounts;
 mod neighbours;
 mod open_file;
+#[allow(dead_code)]
+mod outflow;
 mod process;
 mod program;
 mod quotas;

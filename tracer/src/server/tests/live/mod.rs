@@ -3,6 +3,7 @@
 mod contained;
 mod filesystems;
 mod finding;
+mod outflow;
 mod processes;
 mod sessions;
 mod state;
