@@ -17,6 +17,8 @@ pub struct Layout {
     pub slot_has_cause: bool,
     /// Whether a slot names its consumer by the number of its `PGPROC`. Otherwise it has the pid.
     pub slot_has_number: bool,
+    /// The offset of the archiver's `last_failed_wal` in `PgStat_ShmemControl`, where statistics are shared.
+    pub last_failed: Option<u64>,
 }
 
 impl Layout {
@@ -40,8 +42,9 @@ const V14: Layout = Layout {
     xid: 52,
     slot_has_cause: false,
     slot_has_number: false,
+    last_failed: None,
 };
-const V15: Layout = Layout { flushed: 280, ..V14 };
+const V15: Layout = Layout { flushed: 280, last_failed: Some(128), ..V14 };
 const V16: Layout = Layout { sender_bytes: 104, free_list_is_ring: true, slot_has_cause: true, ..V15 };
 const V18: Layout = Layout { sender_bytes: 96, replied: 80, ..V16 };
-const V19: Layout = Layout { flushed: 272, xid: 60, slot_has_number: true, ..V18 };
+const V19: Layout = Layout { flushed: 272, xid: 60, slot_has_number: true, last_failed: Some(384), ..V18 };

@@ -12,8 +12,6 @@ use crate::server::{holds, mounts};
 /// Of `ArchiveMode`.
 const ON: u32 = 1;
 const ALWAYS: u32 = 2;
-/// The offset of `last_failed_wal` in `PgStat_ShmemControl`, which came in PostgreSQL 15.
-const LAST_FAILED: u64 = 128;
 
 pub(super) fn applies(shared: &Shared) -> bool {
     let mode = shared.memory.integer("XLogArchiveMode");
@@ -89,5 +87,5 @@ impl Archiving {
 /// `pgStatLocal` begins with the address of the shared statistics.
 fn last_failed(shared: &Shared) -> Option<String> {
     let statistics = shared.memory.pointer("pgStatLocal")?;
-    text(&steady(|| shared.memory.read::<41>(statistics, LAST_FAILED))?).map(str::to_owned)
+    text(&steady(|| shared.memory.read::<41>(statistics, shared.layout.last_failed?))?).map(str::to_owned)
 }

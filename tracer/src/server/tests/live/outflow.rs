@@ -150,58 +150,67 @@ fn standbys_slots_and_commits_are_as_the_views_say() -> Result<()> {
         let sample = agrees(&mut relay, &pair.standby, 0, "pg_last_wal_receive_lsn")?;
         assert_eq!((sample.senders, sample.quorum, sample.commits), (Some(Vec::new()), None, None));
 
-        set(primary, &[("synchronous_standby_names", "ANY 2 (node_b, \"a, b\")")])?;
-        let (mut session, mut waiting) = (primary.session()?, Vec::new());
-        let before = lsn(primary, "pg_current_wal_flush_lsn")?;
-        let mut others = |count: usize| {
-            let query = "select count(*) - 1 from pg_stat_activity where backend_type = 'client backend'";
-            wait_for("the other sessions", 30, || Ok(session.sql(query)? == count.to_string()))
-        };
-        others(0)?;
-        for level in ["remote_write", "on", "on", "remote_apply"] {
-            waiting.push(commit(primary, level)?);
-        }
-        let sample = until(&mut outflows, "four commits in all connections", |it| {
-            let Some(commits) = &it.commits else { return Ok(false) };
-            let queues = Vec::from_iter(commits.queues.iter().map(|it| (it.step, it.waiting)));
-            Ok(queues == [(Step::Write, 1), (Step::Flush, 2), (Step::Replay, 1)]
-                && commits.connections == Some((5, 5)))
-        })?;
-        assert!(primary.sql("select").is_err());
-        let names = vec!["node_b".to_owned(), "a, b".to_owned()];
-        assert_eq!(sample.quorum, Some(Quorum { names, needed: 2, any: true, step: Some(Step::Flush) }));
-        for queue in sample.commits.context("no commits")?.queues {
-            assert!(before < queue.first && Some(queue.last) <= sample.wal_end, "{queue:?}");
-            assert_eq!(queue.first < queue.last, queue.waiting > 1);
-        }
-        drop(session);
-        until(&mut outflows, "a free connection", |it| {
-            Ok(it.commits.as_ref().and_then(|it| it.connections) == Some((4, 5)))
-        })?;
-        primary.configure(&[("synchronous_standby_names", "")])?;
-        primary.reload()?;
-        for mut client in waiting {
-            assert!(client.wait()?.success());
-        }
-        assert_eq!(outflows.sample().commits, Some(evidence::Commits::default()));
-
+        commits_fill_every_connection(primary, &mut outflows)?;
         pair.standby.stop(Shutdown::Fast)?;
-        set(primary, &[("wal_keep_size", "0"), ("max_slot_wal_keep_size", "1MB")])?;
-        fill(primary, 4)?;
-        primary.sql("checkpoint")?;
-        let keeping = kept(&mut outflows, "lost slots", |it| {
-            let lost = Vec::from_iter(it.slots.iter().flatten().map(|it| (it.invalidated, it.restart)));
-            let files = "select sum(size), coalesce(sum(size) filter \
-                (where name > pg_walfile_name(pg_current_wal_flush_lsn())), 0) from pg_ls_waldir()";
-            Ok(lost == [(false, None), (true, None), (true, None)]
-                && primary.sql(files)? == format!("{}|{}", it.bytes, it.spare_bytes))
-        })?;
-        assert_eq!(
-            (keeping.max_wal_bytes, keeping.keep_bytes, keeping.slot_limit_bytes),
-            (20 << 30, 0, Some(1 << 20))
-        );
-        assert!(keeping.free_bytes.is_some() && keeping.archiver.is_none());
+        slots_lose_their_wal(primary, &mut outflows)?;
     }
+    Ok(())
+}
+
+fn commits_fill_every_connection(primary: &Server, outflows: &mut Outflows) -> Result<()> {
+    set(primary, &[("synchronous_standby_names", "ANY 2 (node_b, \"a, b\")")])?;
+    let (mut session, mut waiting) = (primary.session()?, Vec::new());
+    let before = lsn(primary, "pg_current_wal_flush_lsn")?;
+    let mut others = |count: usize| {
+        let query = "select count(*) - 1 from pg_stat_activity where backend_type = 'client backend'";
+        wait_for("the other sessions", 30, || Ok(session.sql(query)? == count.to_string()))
+    };
+    others(0)?;
+    for level in ["remote_write", "on", "on", "remote_apply"] {
+        waiting.push(commit(primary, level)?);
+    }
+    let sample = until(outflows, "four commits in all connections", |it| {
+        let Some(commits) = &it.commits else { return Ok(false) };
+        let queues = Vec::from_iter(commits.queues.iter().map(|it| (it.step, it.waiting)));
+        Ok(queues == [(Step::Write, 1), (Step::Flush, 2), (Step::Replay, 1)]
+            && commits.connections == Some((5, 5)))
+    })?;
+    assert!(primary.sql("select").is_err());
+    let names = vec!["node_b".to_owned(), "a, b".to_owned()];
+    assert_eq!(sample.quorum, Some(Quorum { names, needed: 2, any: true, step: Some(Step::Flush) }));
+    for queue in sample.commits.context("no commits")?.queues {
+        assert!(before < queue.first && Some(queue.last) <= sample.wal_end, "{queue:?}");
+        assert_eq!(queue.first < queue.last, queue.waiting > 1);
+    }
+    drop(session);
+    until(outflows, "a free connection", |it| {
+        Ok(it.commits.as_ref().and_then(|it| it.connections) == Some((4, 5)))
+    })?;
+    primary.configure(&[("synchronous_standby_names", "")])?;
+    primary.reload()?;
+    for mut client in waiting {
+        assert!(client.wait()?.success());
+    }
+    assert_eq!(outflows.sample().commits, Some(evidence::Commits::default()));
+    Ok(())
+}
+
+fn slots_lose_their_wal(primary: &Server, outflows: &mut Outflows) -> Result<()> {
+    set(primary, &[("wal_keep_size", "0"), ("max_slot_wal_keep_size", "1MB")])?;
+    fill(primary, 4)?;
+    primary.sql("checkpoint")?;
+    let keeping = kept(outflows, "lost slots", |it| {
+        let lost = Vec::from_iter(it.slots.iter().flatten().map(|it| (it.invalidated, it.restart)));
+        let files = "select sum(size), coalesce(sum(size) filter \
+                (where name > pg_walfile_name(pg_current_wal_flush_lsn())), 0) from pg_ls_waldir()";
+        Ok(lost == [(false, None), (true, None), (true, None)]
+            && primary.sql(files)? == format!("{}|{}", it.bytes, it.spare_bytes))
+    })?;
+    assert_eq!(
+        (keeping.max_wal_bytes, keeping.keep_bytes, keeping.slot_limit_bytes),
+        (20 << 30, 0, Some(1 << 20))
+    );
+    assert!(keeping.free_bytes.is_some() && keeping.archiver.is_none());
     Ok(())
 }
 
