@@ -5,13 +5,13 @@ use foldhash::HashMap;
 use pg::PREFETCH_SINCE;
 
 use crate::findings::SettingChange;
-use crate::prefetch::relations::MOST_RELATIONS;
 use crate::jobs::Table;
+use crate::prefetch::relations::MOST_RELATIONS;
 
 /// Bounds the reasons kept for missing evidence: a damaged recording gives one for each hole.
 const MOST_LACKS: usize = 32;
 
-pub struct Known {
+pub(crate) struct Known {
     /// Of the latest trace.
     pub start: Start,
     pub settings: Settings,
@@ -21,7 +21,7 @@ pub struct Known {
 }
 
 impl Known {
-    pub fn new(start: &Start) -> Self {
+    pub(crate) fn new(start: &Start) -> Self {
         Self {
             start: start.clone(),
             settings: Settings::default(),
@@ -31,44 +31,44 @@ impl Known {
         }
     }
 
-    pub fn sight(&self) -> Sight {
+    pub(crate) fn sight(&self) -> Sight {
         self.start.source.sight()
     }
 
     /// Whether what prefetch does is predicted, for lack of any probes.
-    pub fn predicts(&self) -> bool {
+    pub(crate) fn predicts(&self) -> bool {
         self.start.source == Source::Sampling
     }
 
-    pub fn has_primary(&self) -> Option<bool> {
+    pub(crate) fn has_primary(&self) -> Option<bool> {
         self.setup.has_primary.or(self.start.server.has_primary)
     }
 
     /// Whether nothing known keeps the server from prefetching.
-    pub fn may_prefetch(&self) -> bool {
+    pub(crate) fn may_prefetch(&self) -> bool {
         self.start.server.major.is_none_or(|major| major >= PREFETCH_SINCE) && self.settings.allow_prefetch()
     }
 
     /// A later name replaces an earlier one.
-    pub fn name(&mut self, name: &RelationName) {
+    pub(crate) fn name(&mut self, name: &RelationName) {
         if self.names.len() < MOST_RELATIONS || self.names.contains_key(&name.relation) {
             self.names.insert(name.relation, name.clone());
         }
     }
 
     /// As `schema.table`, or else as its path. A partition goes by its partitioned table.
-    pub fn name_of(&self, relation: Relation) -> String {
+    pub(crate) fn name_of(&self, relation: Relation) -> String {
         let name = self.names.get(&relation);
         let name = name.map(|it| it.parent.clone().unwrap_or_else(|| format!("{}.{}", it.schema, it.name)));
         name.unwrap_or_else(|| self.start.server.path_of(relation))
     }
 
-    pub fn table_of(&self, relation: Relation) -> Table {
+    pub(crate) fn table_of(&self, relation: Relation) -> Table {
         Table::of(relation, self.names.get(&relation))
     }
 
     /// Of relations with a cost each: the costliest one of each table, with the cost of the whole table.
-    pub fn by_table(&self, costs: impl Iterator<Item = (u64, Relation)>) -> Vec<(u64, Relation)> {
+    pub(crate) fn by_table(&self, costs: impl Iterator<Item = (u64, Relation)>) -> Vec<(u64, Relation)> {
         let mut tables = HashMap::<Table, (u64, (u64, Relation))>::default();
         for one in costs {
             let (sum, most) = tables.entry(self.table_of(one.1)).or_insert((0, one));
@@ -77,7 +77,7 @@ impl Known {
         tables.into_values().map(|(sum, (_, relation))| (sum, relation)).collect()
     }
 
-    pub fn lack(&mut self, evidence: Evidence, reason: Option<&String>) {
+    pub(crate) fn lack(&mut self, evidence: Evidence, reason: Option<&String>) {
         // The reason for a spell without these stays, because it explains the calls that it left unknown.
         let lasting = matches!(evidence, Evidence::Wal | Evidence::Descriptors | Evidence::Input);
         self.lacks.retain(|(what, why)| *what != evidence || lasting && Some(why) != reason);
@@ -86,7 +86,7 @@ impl Known {
         }
     }
 
-    pub fn lacking(&self, evidence: Evidence) -> bool {
+    pub(crate) fn lacking(&self, evidence: Evidence) -> bool {
         self.lacks.iter().any(|(what, _)| *what == evidence)
     }
 }

@@ -28,6 +28,5 @@ mod totals;
 mod vocabulary;
 mod words;
 
-
 pub use self::analyzer::{Analyzer, Listener};
 pub use self::range::Options;

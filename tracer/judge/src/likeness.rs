@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::jobs::{Kind, Subject};
 use crate::findings::{Summary, Workload};
+use crate::jobs::{Kind, Subject};
 
 /// Two mixes are alike if they have so much in common.
 const COMMON_SHARE: f64 = 0.7;

@@ -17,13 +17,13 @@ pub struct Options {
 
 /// A moment at which a step must end, although no tick says so.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Boundary {
+pub(crate) enum Boundary {
     To,
     From,
     Step,
 }
 
-pub struct Range {
+pub(crate) struct Range {
     pub options: Options,
     /// Whether `options.from` has been reached.
     pub counting: bool,
@@ -35,7 +35,7 @@ pub struct Range {
 }
 
 impl Range {
-    pub fn new(options: Options, at: Time) -> Self {
+    pub(crate) fn new(options: Options, at: Time) -> Self {
         Self {
             options,
             counting: options.from.is_none_or(|from| from <= at),
@@ -46,7 +46,7 @@ impl Range {
     }
 
     /// The first boundary, if it is no later than `now`.
-    pub fn boundary(&mut self, now: Time, ticks: bool) -> Option<(Time, Boundary)> {
+    pub(crate) fn boundary(&mut self, now: Time, ticks: bool) -> Option<(Time, Boundary)> {
         // Steps lengthen across a leap in time, so that no timestamp can make the search long.
         let length = OWN_STEP.max(now.since(self.step_start) / 64);
         let boundaries = [

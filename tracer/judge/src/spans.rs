@@ -17,7 +17,7 @@ const MOST_PHASES: usize = 16;
 const JITTER: u64 = SECOND / 25;
 
 #[derive(Clone, Copy, Default)]
-pub struct Span {
+pub(crate) struct Span {
     pub from: Time,
     pub to: Time,
     pub totals: Totals,
@@ -30,7 +30,7 @@ impl Span {
 }
 
 /// A span with the same settings throughout.
-pub struct Phase {
+pub(crate) struct Phase {
     pub span: Span,
     pub settings: Settings,
     pub backlog_at_start: Option<u64>,
@@ -39,12 +39,12 @@ pub struct Phase {
 }
 
 /// A phase, and how things stood at its end.
-pub struct PastPhase {
+pub(crate) struct PastPhase {
     pub phase: Phase,
     pub forecast: Forecast,
 }
 
-pub struct Spans {
+pub(crate) struct Spans {
     pub whole: Span,
     pub interval: Span,
     pub interval_due: Option<Time>,
@@ -59,7 +59,7 @@ pub struct Spans {
 }
 
 impl Spans {
-    pub fn new(at: Time, settings: Settings, backlog: Option<u64>) -> Self {
+    pub(crate) fn new(at: Time, settings: Settings, backlog: Option<u64>) -> Self {
         Self {
             whole: Span::at(at),
             interval: Span::at(at),
@@ -74,11 +74,11 @@ impl Spans {
 
     /// Where to count the decision on a call that ended `at`, if not in the current step.
     #[inline]
-    pub fn late(&mut self, at: Time) -> Option<&mut Counts> {
+    pub(crate) fn late(&mut self, at: Time) -> Option<&mut Counts> {
         (at < self.phase.span.from && !self.past.is_empty()).then_some(&mut self.late)
     }
 
-    pub fn add(&mut self, at: Time, step: Totals, backlog: Option<u64>) {
+    pub(crate) fn add(&mut self, at: Time, step: Totals, backlog: Option<u64>) {
         let late = std::mem::take(&mut self.late);
         for span in [&mut self.whole, &mut self.interval, &mut self.phase.span] {
             span.totals += step;
@@ -102,7 +102,7 @@ impl Spans {
     }
 
     /// The sum of the latest steps that together last `nanos`.
-    pub fn recent(&self, nanos: u64) -> Totals {
+    pub(crate) fn recent(&self, nanos: u64) -> Totals {
         let mut sum = Totals::default();
         for step in self.recent.iter().rev() {
             if sum.nanos > 0 && sum.nanos.saturating_add(JITTER) >= nanos {
@@ -113,7 +113,7 @@ impl Spans {
         sum
     }
 
-    pub fn interval_is_due(&mut self, now: Time, length: u64) -> bool {
+    pub(crate) fn interval_is_due(&mut self, now: Time, length: u64) -> bool {
         let due = self.interval_due.get_or_insert(self.interval.from.plus(length));
         let Some(overdue) = now.plus(JITTER).0.checked_sub(due.0).filter(|_| due.0 < u64::MAX) else {
             return false;
@@ -122,12 +122,12 @@ impl Spans {
         true
     }
 
-    pub fn take_interval(&mut self) -> Span {
+    pub(crate) fn take_interval(&mut self) -> Span {
         let next = Span::at(self.interval.to);
         std::mem::replace(&mut self.interval, next)
     }
 
-    pub fn begin_phase(&mut self, at: Time, settings: Settings, forecast: Forecast) {
+    pub(crate) fn begin_phase(&mut self, at: Time, settings: Settings, forecast: Forecast) {
         let next = Phase {
             span: Span::at(at),
             settings,
@@ -143,7 +143,7 @@ impl Spans {
     }
 
     /// Goes on after a break in the trace.
-    pub fn resume(&mut self, at: Time) {
+    pub(crate) fn resume(&mut self, at: Time) {
         if self.whole.totals.nanos == 0 && self.past.is_empty() {
             (self.whole.from, self.phase.span.from) = (at, at);
         }

@@ -36,7 +36,6 @@ mod sessions;
 mod storage;
 #[cfg(test)]
 mod tests;
-mod title;
 mod watched;
 
 use std::fs::File;
@@ -52,6 +51,7 @@ use evidence::{Object, Pid, Server, Settings, Setup, Storage, WaitEvent};
 use look::Looks;
 use memory::Memory;
 use pg::DIRECT_IO_SINCE;
+use pg::title;
 use process::Process;
 use program::Program;
 use roles::Roles;

@@ -15,11 +15,11 @@ struct Distribution {
 }
 
 #[derive(Default)]
-pub struct Latencies([Option<Distribution>; Kind::ALL.len()]);
+pub(crate) struct Latencies([Option<Distribution>; Kind::ALL.len()]);
 
 impl Latencies {
     #[inline]
-    pub fn record(&mut self, kind: Kind, nanos: u64) {
+    pub(crate) fn record(&mut self, kind: Kind, nanos: u64) {
         let distribution = self.0[kind as usize].get_or_insert_with(|| Distribution {
             histogram: Histogram::new_with_max(LONGEST, 2).expect("the bounds are valid constants"),
             longest: 0,
@@ -28,7 +28,7 @@ impl Latencies {
         distribution.longest = distribution.longest.max(nanos);
     }
 
-    pub fn report(&self) -> findings::Latencies {
+    pub(crate) fn report(&self) -> findings::Latencies {
         Kind::ALL
             .into_iter()
             .map(|kind| (kind, self.0[kind as usize].as_ref().map(Distribution::report)))

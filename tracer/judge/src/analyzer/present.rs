@@ -17,7 +17,7 @@ use crate::totals::{Counts, Totals};
 const NOW: u64 = 2 * SECOND;
 
 impl State {
-    pub fn forecast(&self) -> Forecast {
+    pub(crate) fn forecast(&self) -> Forecast {
         let mut forecast = Forecast { unprobed: self.unprobed.is_off(), ..self.lag.forecast(&self.spans) };
         if self.starved && forecast.lag.upstream.is_level() {
             let lag = &mut forecast.lag;
@@ -29,12 +29,12 @@ impl State {
         forecast
     }
 
-    pub fn limit(&self, totals: &Totals) -> Limit {
+    pub(crate) fn limit(&self, totals: &Totals) -> Limit {
         verdict::limit(totals, self.known.sight())
     }
 
     /// `None` once the startup process has exited. A hold counts only while it lasts.
-    pub fn limit_now(&self) -> Option<Limit> {
+    pub(crate) fn limit_now(&self) -> Option<Limit> {
         if self.range.end == Some(EndReason::TargetExit) || !self.replays() {
             return None;
         }
@@ -60,7 +60,7 @@ impl State {
         })
     }
 
-    pub fn judge(&self, totals: &Totals, settings: Settings) -> Finding {
+    pub(crate) fn judge(&self, totals: &Totals, settings: Settings) -> Finding {
         if self.known.start.server.primary && totals.prefetches() == 0 {
             return Finding::Idle;
         }
@@ -76,12 +76,12 @@ impl State {
     }
 
     /// The finding for the last seconds.
-    pub fn judge_lately(&self) -> Finding {
+    pub(crate) fn judge_lately(&self) -> Finding {
         self.judge(&self.spans.recent(RECENT), self.known.settings)
     }
 
     /// Whether the harm that prefetch has done holds up replay or the disk now. `None` if that is not known.
-    pub fn hurts_now(&self) -> Option<bool> {
+    pub(crate) fn hurts_now(&self) -> Option<bool> {
         match (self.limit_now(), self.judge_lately()) {
             _ if self.devices.queued_seconds() >= 1.0 => Some(true),
             (Some(limit), Finding::Harm(harm)) if harm.adds_to(limit) => Some(true),
@@ -93,7 +93,7 @@ impl State {
     }
 
     /// Reads that are still queued although replay has run out of WAL, or prefetch is off.
-    pub fn queued(&self) -> Option<Queued> {
+    pub(crate) fn queued(&self) -> Option<Queued> {
         let (seconds, latest) = (self.devices.queued_seconds(), &self.spans.latest);
         let off = self.known.settings.recovery_prefetch == Some(RecoveryPrefetch::Off);
         (seconds >= 1.0 && latest.nanos > 0 && (latest.behind_nanos == 0 || off)).then(|| Queued {
@@ -102,7 +102,7 @@ impl State {
         })
     }
 
-    pub fn blocked(&self) -> Option<Blocked> {
+    pub(crate) fn blocked(&self) -> Option<Blocked> {
         let (call, activity) = self.stopwatch.in_call?;
         let nanos = self.range.step_start.since(call.since);
         let server = &self.known.start.server;
@@ -116,12 +116,12 @@ impl State {
     }
 
     /// Whether calls were looked for in some part of a span.
-    pub fn was_probed(&self, totals: &Totals) -> bool {
+    pub(crate) fn was_probed(&self, totals: &Totals) -> bool {
         totals.probed_nanos() > 0 || totals.nanos == 0 && !self.known.predicts()
     }
 
     /// Whether a span is judged by the model. Of traces in several modes, those with the most calls decide.
-    pub fn predicts(&self, totals: &Totals) -> bool {
+    pub(crate) fn predicts(&self, totals: &Totals) -> bool {
         match (totals.modelled.nanos, totals.probed_nanos()) {
             (0, _) => totals.nanos == 0 && self.known.predicts(),
             (_, 0) => true,
@@ -129,7 +129,7 @@ impl State {
         }
     }
 
-    pub fn disk_visible(&self, counts: &Counts) -> bool {
+    pub(crate) fn disk_visible(&self, counts: &Counts) -> bool {
         counts.unseen == 0 && (counts.seen > 0 || !self.known.lacking(Evidence::DiskReads))
     }
 }

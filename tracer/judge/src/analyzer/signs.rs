@@ -29,7 +29,7 @@ const ONE_BY_ONE: u64 = 16 << 10;
 const PAGE_HEADER: u64 = 40;
 
 impl State {
-    pub fn signs(&self) -> Signs {
+    pub(crate) fn signs(&self) -> Signs {
         let at = self.range.step_start;
         // Without probes, only the server's memory tells work from waiting.
         let blind = self.unprobed.is_off()
@@ -80,7 +80,7 @@ impl State {
     }
 
     /// How the WAL leaves this server.
-    pub fn outflow(&self) -> Option<Outflow> {
+    pub(crate) fn outflow(&self) -> Option<Outflow> {
         let (at, tracker, server) = (self.range.step_start, &self.tracker, &self.known.start.server);
         let seen = self.lag.fresh()?.outflow.as_ref()?;
         let (slots, archive, wal) = tracker.retention.signs(at, seen.wal_end, server.primary, &server.sizes);

@@ -7,7 +7,9 @@ use evidence::{
 
 use super::latency::Latencies;
 use crate::Listener;
+use crate::blame::Blame;
 use crate::findings::{Class, Kind};
+use crate::jobs::Cost;
 use crate::known::Known;
 use crate::path::Tracker;
 use crate::path::backlog::Lag;
@@ -24,13 +26,11 @@ use crate::range::{Options, Range};
 use crate::signs::REAL_BACKLOG;
 use crate::spans::Spans;
 use crate::totals::{Budget, Totals};
-use crate::blame::Blame;
-use crate::jobs::Cost;
 
 /// The signal by which a PANIC ends its process.
 const SIGABRT: u8 = 6;
 
-pub struct State {
+pub(crate) struct State {
     pub known: Known,
     pub range: Range,
     pub step: Totals,
@@ -55,7 +55,7 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(start: &Start, options: Options) -> Self {
+    pub(crate) fn new(start: &Start, options: Options) -> Self {
         let mut stopwatch = Stopwatch::default();
         stopwatch.restart(start.at, start.server.major);
         Self {
@@ -81,7 +81,7 @@ impl State {
     }
 
     /// Goes on with another trace of the same server, as after a restart.
-    pub fn resume(&mut self, start: &Start) {
+    pub(crate) fn resume(&mut self, start: &Start) {
         self.known.start = start.clone();
         (self.range.step_start, self.range.alarm, self.range.end) = (start.at, start.at, None);
         self.spans.resume(start.at);
@@ -99,12 +99,12 @@ impl State {
     }
 
     /// Whether the trace is of a startup process.
-    pub fn replays(&self) -> bool {
+    pub(crate) fn replays(&self) -> bool {
         !self.down && !self.known.start.server.primary
     }
 
     /// The startup process, or a primary, has ended.
-    pub fn exited(&mut self, exit: &Exit) {
+    pub(crate) fn exited(&mut self, exit: &Exit) {
         let of_receiver =
             exit.killed.is_some_and(|it| it.role == Some(Role::Walreceiver) && it.signal == SIGABRT);
         let panic = self.tracker.stream.failure.as_ref().filter(|_| of_receiver).map(|it| it.text.clone());
@@ -123,7 +123,7 @@ impl State {
     }
 
     /// To the calls, a spell with the probes on is a trace of its own.
-    pub fn switch_probes(&mut self, at: Time, attached: bool, listener: &mut impl Listener) {
+    pub(crate) fn switch_probes(&mut self, at: Time, attached: bool, listener: &mut impl Listener) {
         self.unprobed.switch(at, attached, self.range.step_start);
         self.classifier.finish();
         self.take_decided(listener);
@@ -137,7 +137,7 @@ impl State {
     }
 
     /// Forgets all that was counted before `at`.
-    pub fn begin_counting(&mut self, at: Time) {
+    pub(crate) fn begin_counting(&mut self, at: Time) {
         self.range.counting = true;
         self.spans = Spans::new(at, self.known.settings, self.lag.backlog());
         self.latencies = Latencies::default();
@@ -149,13 +149,13 @@ impl State {
     }
 
     /// The references start anew at `from`, or with `None` have stopped.
-    pub fn restart_wal(&mut self, from: Option<Lsn>) {
+    pub(crate) fn restart_wal(&mut self, from: Option<Lsn>) {
         self.classifier.restart_wal(from);
         self.blame.break_off();
     }
 
     #[inline]
-    pub fn call(&mut self, call: &Call, listener: &mut impl Listener) {
+    pub(crate) fn call(&mut self, call: &Call, listener: &mut impl Listener) {
         let activity = self.stopwatch.finished(call);
         self.step.syscalls += 1;
         self.blame.pass(call, activity);
@@ -222,7 +222,7 @@ impl State {
     }
 
     #[inline]
-    pub fn latency(&mut self, kind: Kind, nanos: u64, listener: &mut impl Listener) {
+    pub(crate) fn latency(&mut self, kind: Kind, nanos: u64, listener: &mut impl Listener) {
         self.latencies.record(kind, nanos);
         listener.latency(kind, nanos);
     }
@@ -263,7 +263,7 @@ impl State {
     }
 
     #[inline]
-    pub fn take_decided(&mut self, listener: &mut impl Listener) {
+    pub(crate) fn take_decided(&mut self, listener: &mut impl Listener) {
         while let Some(fate) = self.classifier.decided() {
             self.by_relation.learn(&fate);
             if fate.class == Class::Used && fate.call.disk_bytes > Some(0) {
@@ -278,7 +278,7 @@ impl State {
         }
     }
 
-    pub fn gap(&mut self, gap: &Gap) {
+    pub(crate) fn gap(&mut self, gap: &Gap) {
         self.classifier.gap();
         self.blame.lose_time();
         let prefetches = gap.prefetches.min(gap.events).min(u32::MAX.into());
@@ -291,7 +291,7 @@ impl State {
     }
 
     /// Ends the step at `at`, with the process in `call`.
-    pub fn close_step(
+    pub(crate) fn close_step(
         &mut self,
         at: Time,
         call: Option<CallInProgress>,

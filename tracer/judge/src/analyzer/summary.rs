@@ -53,7 +53,7 @@ pub(super) fn findings(state: &State, history: &History, mut events: Vec<Event>)
     let classed = [Class::FpiCovered, Class::InitCovered, Class::Repeat, Class::Unused];
     let (relations, other_relations) = relations(state);
     let cap = state.devices.report().iter().filter_map(findings::Device::iops_cap).min();
-let (jobs, iops) = state.blame.costs.report(&state.known, blocks, state.disk_visible(blocks), cap);
+    let (jobs, iops) = state.blame.costs.report(&state.known, blocks, state.disk_visible(blocks), cap);
     let signs = state.signs();
     let diagnosis = history.summary(&signs);
     let mut summary = Summary {

@@ -7,11 +7,11 @@ use evidence::{Clock, Relation, RelationName, SECOND, Sizes, Time, XactEvent};
 use pg::PREFETCH_SINCE;
 
 use super::peak::sharpen;
-use crate::known::Known;
-use crate::totals::Counts;
 use crate::findings::{Iops, JobFigures, Workload};
-use crate::predict::{Standby, pace};
 use crate::jobs::{Cost, Ending, Job, Jobs, Step, join_partitions};
+use crate::known::Known;
+use crate::predict::{Standby, pace};
+use crate::totals::Counts;
 
 /// Bounds the size of a report.
 const LISTED_JOBS: usize = 20;
@@ -19,7 +19,7 @@ const LISTED_JOBS: usize = 20;
 /// would mislead: reads that prefetch queues for one job hold up the jobs after it.
 const READ_NANOS: u64 = SECOND / 1000;
 
-pub struct Costs {
+pub(crate) struct Costs {
     /// Whether the source has said anything of transactions.
     pub knows_xacts: bool,
     /// The last commit before the records that count, until it has been entered.
@@ -59,7 +59,7 @@ impl Default for Costs {
 
 impl Costs {
     #[inline]
-    pub fn enter(&mut self, step: &Step, what: XactEvent, cost: Cost) {
+    pub(crate) fn enter(&mut self, step: &Step, what: XactEvent, cost: Cost) {
         if let Some(time) = self.earlier.take() {
             self.stamp(time);
             if self.workload.bytes == 0 {
@@ -87,7 +87,7 @@ impl Costs {
     }
 
     /// Whether `child` is known to be a subtransaction of `xid`.
-    pub fn owns(&mut self, xid: u32, child: u32) -> bool {
+    pub(crate) fn owns(&mut self, xid: u32, child: u32) -> bool {
         self.jobs.owner(child) == Some(xid)
     }
 
@@ -102,7 +102,7 @@ impl Costs {
     }
 
     /// Reads after the last timestamp count only if the primary's listings show how long they took.
-    pub fn break_off(&mut self) {
+    pub(crate) fn break_off(&mut self) {
         if !self.clock.has_ticked() {
             self.dated = self.stamped;
         }
@@ -110,17 +110,17 @@ impl Costs {
         (self.stamped, self.earlier) = (self.dated, None);
     }
 
-    pub fn reset(&mut self) {
+    pub(crate) fn reset(&mut self) {
         let earlier = self.earlier.or(self.clock.anchor());
         *self = Self { knows_xacts: self.knows_xacts, earlier, ..Self::default() };
     }
 
-    pub fn workload(&self) -> Option<Workload> {
+    pub(crate) fn workload(&self) -> Option<Workload> {
         self.knows_xacts.then_some(Workload { transactions: self.jobs.ended, ..self.workload })
     }
 
     /// `limit` is the disk's, in reads a second.
-    pub fn costliest<'a>(
+    pub(crate) fn costliest<'a>(
         &self,
         limit: Option<u64>,
         name_of: impl Fn(Relation) -> Option<&'a RelationName>,
@@ -136,15 +136,24 @@ impl Costs {
     }
 
     /// `counts` are those of the whole trace, `visible` says whether its disk reads were seen, and `limit` is their cap.
-    pub fn report(&self, known: &Known, counts: &Counts, visible: bool, limit: Option<u64>) -> (Vec<JobFigures>, Iops) {
+    pub(crate) fn report(
+        &self,
+        known: &Known,
+        counts: &Counts,
+        visible: bool,
+        limit: Option<u64>,
+    ) -> (Vec<JobFigures>, Iops) {
         let sight = (visible, visible && (counts.unmodelled == 0 || !self.settings[0]));
         let jobs = self.costliest(limit, |relation| known.names.get(&relation));
-        (jobs.iter().map(|job| self.job(job, known, sight)).collect(), self.iops(limit, counts.disk_reads, sight))
+        (
+            jobs.iter().map(|job| self.job(job, known, sight)).collect(),
+            self.iops(limit, counts.disk_reads, sight),
+        )
     }
 
     /// `modelled` says whether the disk reads without prefetch are known too.
     fn job(&self, job: &Job, known: &Known, (visible, modelled): (bool, bool)) -> JobFigures {
-let cost = job.cost;
+        let cost = job.cost;
         JobFigures {
             job: *job,
             xid: job.xid,
@@ -165,8 +174,8 @@ let cost = job.cost;
     }
 
     fn iops(&self, limit: Option<u64>, all: u64, (visible, modelled): (bool, bool)) -> Iops {
-let ([on, off], dated) = (self.settings, self.dated.disk_reads);
-let outcome = self.clock.clone().finish(self.totals());
+        let ([on, off], dated) = (self.settings, self.dated.disk_reads);
+        let outcome = self.clock.clone().finish(self.totals());
         let pace = outcome.map(|it| it.pace).filter(|_| visible && dated >= all / 2);
         let (with, without) = (pace.as_ref().filter(|_| on), pace.as_ref().filter(|_| modelled));
         let peak_with = with.map(|it| sharpen(it, it.peak.on, |span| span.reads.on));

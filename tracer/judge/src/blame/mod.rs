@@ -11,12 +11,12 @@ use std::collections::{BTreeSet, VecDeque};
 
 use evidence::{Call, Lsn, Reference, Relation, Time, Xact, XactEvent};
 
-use crate::jobs::{Cost, Step};
 use crate::findings::Limit;
+use crate::jobs::{Cost, Step};
 use crate::path::stopwatch::Activity;
 use crate::prefetch::classify::Fate;
 
-pub use self::costs::Costs;
+pub(crate) use self::costs::Costs;
 
 /// Bounds the queue at 2 MiB. Past it, the older half goes into the costs with what it has cost so far.
 const MOST_WAITING: usize = 16_384;
@@ -33,7 +33,7 @@ struct Entry {
 }
 
 #[derive(Default)]
-pub struct Blame {
+pub(crate) struct Blame {
     pub costs: Costs,
     queue: VecDeque<Entry>,
     /// Who wrote the references that come now, if that is known.
@@ -50,7 +50,7 @@ pub struct Blame {
 }
 
 impl Blame {
-    pub fn xact(&mut self, &Xact { lsn, xid, what }: &Xact) {
+    pub(crate) fn xact(&mut self, &Xact { lsn, xid, what }: &Xact) {
         self.costs.knows_xacts = true;
         self.writer = (what == XactEvent::Writes).then_some(xid);
         // A commit names all its subtransactions again. Millions of those would push out the records that wait.
@@ -65,7 +65,7 @@ impl Blame {
     }
 
     #[inline]
-    pub fn reference(&mut self, reference: &Reference) {
+    pub(crate) fn reference(&mut self, reference: &Reference) {
         let Some(xid) = self.writer else { return };
         let unread = self.queue.len() > self.read;
         if !(unread && self.queue.back_mut().is_some_and(|last| last.step.take_in(reference))) {
@@ -87,19 +87,19 @@ impl Blame {
 
     /// Counts replay's time up to the end of a call, but not its waits for WAL or for leave to go on.
     #[inline]
-    pub fn pass(&mut self, call: &Call, activity: Activity) {
+    pub(crate) fn pass(&mut self, call: &Call, activity: Activity) {
         let works = matches!(activity, Activity::Working | Activity::Waiting(Limit::Unknown));
         let from = self.last_call_end.replace(call.end()).unwrap_or(call.start);
         self.nanos = self.nanos.saturating_add(if works { call.end() } else { call.start }.since(from));
     }
 
     /// Calls were lost, or time begins to count anew.
-    pub fn lose_time(&mut self) {
+    pub(crate) fn lose_time(&mut self) {
         (self.last_call_end, self.nanos) = (None, 0);
     }
 
     /// Replay read a block for the record at `record`. The time in `cost` is that record's alone.
-    pub fn charge(&mut self, record: Lsn, cost: Cost) {
+    pub(crate) fn charge(&mut self, record: Lsn, cost: Cost) {
         if let Some(entry) = self.entry(record) {
             entry.cost.add(cost);
             self.nanos = self.nanos.saturating_sub(cost.replay_nanos);
@@ -107,7 +107,7 @@ impl Blame {
     }
 
     #[inline]
-    pub fn decide(&mut self, fate: &Fate) {
+    pub(crate) fn decide(&mut self, fate: &Fate) {
         if let Some((record, _)) = fate.record.filter(|_| fate.call.disk_bytes > Some(0)) {
             self.charge(record, Cost { disk_reads: 1, wasted_reads: fate.wasted.into(), ..Cost::default() });
         }
@@ -119,7 +119,7 @@ impl Blame {
     }
 
     /// The startup process has read `page`. No record before `settled` can cost any more.
-    pub fn read_page(&mut self, page: Lsn, settled: Lsn) {
+    pub(crate) fn read_page(&mut self, page: Lsn, settled: Lsn) {
         if !self.begun {
             let before = self.queue.partition_point(|entry| entry.step.start < page);
             // The last of them may end in this page.
@@ -163,14 +163,14 @@ impl Blame {
     }
 
     /// Those that a report would name: of the costliest jobs, and of the last records, which may wait for long.
-    pub fn relations(&self) -> impl Iterator<Item = Relation> {
+    pub(crate) fn relations(&self) -> impl Iterator<Item = Relation> {
         let waiting = self.queue.iter().rev().take(NAMED_WAITING).filter_map(|entry| entry.step.relation());
         let jobs = self.costs.costliest(None, |_| None).into_iter().flat_map(|job| job.relations());
         jobs.chain(BTreeSet::from_iter(waiting))
     }
 
     /// The references end here, or begin anew.
-    pub fn break_off(&mut self) {
+    pub(crate) fn break_off(&mut self) {
         self.share_time();
         self.retire(self.queue.len());
         self.costs.break_off();
@@ -178,7 +178,7 @@ impl Blame {
     }
 
     /// Forgets all that has been replayed so far.
-    pub fn reset(&mut self) {
+    pub(crate) fn reset(&mut self) {
         self.retire(self.timed);
         self.queue.iter_mut().for_each(|entry| entry.cost = Cost::default());
         self.costs.reset();

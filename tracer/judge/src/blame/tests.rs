@@ -72,8 +72,7 @@ fn partitions_go_by_their_table_even_if_the_names_come_last() {
     }
     commit(blame, 901 * PAGE, 7, 1);
     blame.break_off();
-    let subject =
-        |analyzer: &Analyzer| analyzer.state.blame.costs.report(&analyzer.state).0.remove(0).subject;
+    let subject = |analyzer: &Analyzer| analyzer.findings().unwrap().summary.jobs.remove(0).subject;
     assert!(subject(&analyzer).with_others);
 
     let (wanted, known) = (analyzer.unnamed(0).unwrap(), &mut analyzer.state.known);

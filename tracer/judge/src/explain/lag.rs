@@ -49,7 +49,10 @@ pub fn lag(figures: &Figures, why: &str) -> String {
         rate(replay.recent_bytes_per_second),
         rate(replay.recent_arrival_bytes_per_second)
     );
-    let average = replay.bytes_per_second.filter(|rate| *rate > 0).map(|rate| format!("Replay averaged {}/s.", size(rate)));
+    let average = replay
+        .bytes_per_second
+        .filter(|rate| *rate > 0)
+        .map(|rate| format!("Replay averaged {}/s.", size(rate)));
     let drained = replay.is_drained();
     let here = match (replay.backlog_bytes.map(size), replay.trend) {
         (None, _) => why.to_owned(),

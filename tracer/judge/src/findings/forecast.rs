@@ -5,7 +5,7 @@ use evidence::Walreceiver;
 use super::{Lag, Progress, Trend};
 
 #[derive(Clone, Debug, Default)]
-pub struct Forecast {
+pub(crate) struct Forecast {
     pub backlog: Option<u64>,
     pub trend: Option<Trend>,
     pub replay_rate: Option<f64>,

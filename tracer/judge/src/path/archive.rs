@@ -16,7 +16,7 @@ const REMEMBERED: u64 = 60 * SECOND;
 const STALLED: u64 = 4 * SECOND;
 
 #[derive(Default)]
-pub struct Archive {
+pub(crate) struct Archive {
     fetches: VecDeque<(Time, WalPage)>,
     /// The last run, if it failed, with the first failure for its segment and their number.
     failure: Option<(Restore, Time, u64)>,
@@ -30,7 +30,7 @@ pub struct Archive {
 }
 
 impl Archive {
-    pub fn ran(&mut self, run: &Restore) {
+    pub(crate) fn ran(&mut self, run: &Restore) {
         self.message.take_if(|message| message.at <= run.at);
         self.size = None;
         if run.outcome == Outcome::Fetched {
@@ -52,30 +52,30 @@ impl Archive {
     }
 
     /// A run that began before the trace is timed only by the age of its process.
-    pub fn follow(&mut self, child: Option<&Child>) {
+    pub(crate) fn follow(&mut self, child: Option<&Child>) {
         let ended = self.child.take().filter(|last| child.is_none_or(|child| child.pid != last.pid));
         self.last_nanos = ended.map(|last| last.nanos).or(self.last_nanos);
         self.child = child.cloned();
     }
 
-    pub fn measure(&mut self, at: Time, bytes: Option<u64>) {
+    pub(crate) fn measure(&mut self, at: Time, bytes: Option<u64>) {
         let earlier = self.size;
         self.size =
             bytes.map(|now| (now, earlier.and_then(|(then, grew)| if now > then { Some(at) } else { grew })));
     }
 
     /// WAL comes by the stream again.
-    pub fn forget_failure(&mut self) {
+    pub(crate) fn forget_failure(&mut self) {
         self.failure = None;
     }
 
-    pub fn last_error(&self) -> Option<String> {
+    pub(crate) fn last_error(&self) -> Option<String> {
         let of_run = self.failure.as_ref().and_then(|(run, ..)| archiver::summary(run.message.as_ref()?));
         of_run.or_else(|| archiver::summary(&self.message.as_ref()?.text))
     }
 
     /// What the last run says of the archive, if it failed.
-    pub fn failure(&self) -> Option<Failure> {
+    pub(crate) fn failure(&self) -> Option<Failure> {
         let (run, ..) = self.failure.as_ref()?;
         let status = match run.outcome {
             Outcome::Exit(status) => status,
@@ -86,7 +86,7 @@ impl Archive {
     }
 
     /// Fills in what it knows. Replay has stood at a position since some moment.
-    pub fn signs(&self, at: Time, standing: Option<(Lsn, Time)>, sizes: &Sizes) -> ArchiveSigns {
+    pub(crate) fn signs(&self, at: Time, standing: Option<(Lsn, Time)>, sizes: &Sizes) -> ArchiveSigns {
         let fetches = Vec::from_iter(self.fetches.iter().filter(|(then, _)| at.since(*then) < REMEMBERED));
         let passed = |segment: WalPage| {
             standing.is_some_and(|(lsn, _)| lsn.since(segment.lsn) >= sizes.wal_segment_bytes.into())

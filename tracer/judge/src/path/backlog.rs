@@ -16,7 +16,7 @@ use crate::totals::Totals;
 const LATELY: u64 = 3 * SECOND;
 
 #[derive(Default)]
-pub struct Lag {
+pub(crate) struct Lag {
     sizes: Sizes,
     /// The furthest WAL page that the startup process has read.
     decoded: Option<Lsn>,
@@ -38,12 +38,12 @@ pub struct Lag {
 }
 
 impl Lag {
-    pub fn new(sizes: Sizes) -> Self {
+    pub(crate) fn new(sizes: Sizes) -> Self {
         Self { sizes, ..Self::default() }
     }
 
     #[inline]
-    pub fn read_wal(&mut self, page: Lsn) {
+    pub(crate) fn read_wal(&mut self, page: Lsn) {
         self.restores.read_wal();
         self.decoded = self.decoded.max(Some(page));
         // A read of a segment's first page may only be a check of its header.
@@ -53,7 +53,7 @@ impl Lag {
     }
 
     /// Moves the positions on, and counts how far they moved.
-    pub fn advance(&mut self, at: Time, sample: Option<&Sample>, known: &Known, step: &mut Totals) {
+    pub(crate) fn advance(&mut self, at: Time, sample: Option<&Sample>, known: &Known, step: &mut Totals) {
         let exact = sample.and_then(|sample| sample.replayed);
         self.exact |= exact.is_some();
         let moved = |from: &mut Option<Lsn>, to: Option<Lsn>| {
@@ -74,7 +74,7 @@ impl Lag {
         }
     }
 
-    pub fn learn(&mut self, step: &Totals) {
+    pub(crate) fn learn(&mut self, step: &Totals) {
         if self.sample.redo == Some(Redo::NotBegun) {
             return;
         }
@@ -86,25 +86,25 @@ impl Lag {
     }
 
     /// A setting has changed, so the speeds so far say nothing.
-    pub fn forget_speed(&mut self) {
+    pub(crate) fn forget_speed(&mut self) {
         (self.speed, self.redo_speed) = Default::default();
     }
 
     /// The last sample, unless it is too old to show how things stand.
-    pub fn fresh(&self) -> Option<&Sample> {
+    pub(crate) fn fresh(&self) -> Option<&Sample> {
         (self.unsampled <= SECOND).then_some(&self.sample)
     }
 
-    pub fn walreceiver(&self) -> Option<Walreceiver> {
+    pub(crate) fn walreceiver(&self) -> Option<Walreceiver> {
         self.sample.walreceiver
     }
 
     /// How fast replay goes while it is not held.
-    pub fn speed(&self) -> Option<f64> {
+    pub(crate) fn speed(&self) -> Option<f64> {
         self.speed.bytes_per_second()
     }
 
-    pub fn backlog(&self) -> Option<u64> {
+    pub(crate) fn backlog(&self) -> Option<u64> {
         let unseen = if self.exact { 0 } else { self.sizes.wal_page_bytes.into() };
         Some(self.fresh()?.received?.since(self.replayed?).saturating_sub(unseen))
     }
@@ -146,7 +146,7 @@ impl Lag {
         }
     }
 
-    pub fn forecast(&self, spans: &Spans) -> Forecast {
+    pub(crate) fn forecast(&self, spans: &Spans) -> Forecast {
         let (latest, recent) = (&spans.latest, spans.recent(RECENT));
         let mut forecast = Forecast {
             backlog: self.backlog(),

@@ -27,7 +27,7 @@ const MOST_LIMITS: usize = 64;
 
 /// Reads and their bytes.
 #[derive(Clone, Copy, Default)]
-pub struct Load {
+pub(crate) struct Load {
     pub reads: u64,
     pub bytes: u64,
 }

@@ -11,7 +11,7 @@ use crate::totals::Totals;
 const MOST_TABLESPACES: usize = 1024;
 
 #[derive(Default)]
-pub struct Devices {
+pub(crate) struct Devices {
     /// Each tablespace, the position of its device, and its readahead.
     tablespaces: Vec<(u32, usize, Option<Readahead>)>,
     devices: Vec<Device>,
@@ -23,7 +23,7 @@ pub struct Devices {
 
 impl Devices {
     /// Returns the limits that have changed.
-    pub fn describe(&mut self, at: Time, storage: &Storage, block_bytes: u32) -> Vec<LimitChange> {
+    pub(crate) fn describe(&mut self, at: Time, storage: &Storage, block_bytes: u32) -> Vec<LimitChange> {
         self.tablespaces.retain(|(tablespace, ..)| *tablespace != storage.tablespace);
         if self.tablespaces.len().max(self.devices.len()) == MOST_TABLESPACES {
             return Vec::new();
@@ -51,15 +51,15 @@ impl Devices {
     }
 
     /// Starts on a new process, perhaps after a reboot.
-    pub fn restart(&mut self) {
+    pub(crate) fn restart(&mut self) {
         self.devices.iter_mut().for_each(Device::restart);
     }
 
-    pub fn inherit(&mut self) {
+    pub(crate) fn inherit(&mut self) {
         self.devices.iter_mut().for_each(Device::inherit);
     }
 
-    pub fn reset(&mut self) {
+    pub(crate) fn reset(&mut self) {
         self.devices.iter_mut().for_each(Device::reset);
     }
 
@@ -70,23 +70,23 @@ impl Devices {
     }
 
     #[inline]
-    pub fn readahead(&self, object: Object) -> Option<Readahead> {
+    pub(crate) fn readahead(&self, object: Object) -> Option<Readahead> {
         self.find(object)?.2
     }
 
     /// The highest conversion ratio that any tablespace can have.
-    pub fn ceiling(&self) -> Option<u32> {
+    pub(crate) fn ceiling(&self) -> Option<u32> {
         self.tablespaces.iter().filter_map(|(.., readahead)| readahead.map(|size| size.blocks)).max()
     }
 
-    pub fn submit(&mut self, object: Object, load: Load) {
+    pub(crate) fn submit(&mut self, object: Object, load: Load) {
         if let Some(&(_, position, _)) = self.find(object) {
             self.devices[position].submit(load);
         }
     }
 
     /// Without probes, takes the step's reads from its bytes and from the model.
-    pub fn estimate(&mut self, step: &Totals, prefetches: bool) {
+    pub(crate) fn estimate(&mut self, step: &Totals, prefetches: bool) {
         let (Some(bytes @ 1..), Some(&(_, position, readahead))) =
             (step.sampled_bytes, self.find(Object::Other))
         else {
@@ -103,14 +103,14 @@ impl Devices {
     }
 
     /// A read that was submitted during the trace has been served, and so has all that was queued before it.
-    pub fn served(&mut self, object: Object) {
+    pub(crate) fn served(&mut self, object: Object) {
         if let Some(&(_, position, _)) = self.find(object) {
             self.devices[position].flushed();
         }
     }
 
     /// Also costs under the disk the time of a `restore_command` that waited behind queued reads.
-    pub fn close_step(&mut self, sample: Option<&Sample>, prefetches: bool, step: &mut Totals) {
+    pub(crate) fn close_step(&mut self, sample: Option<&Sample>, prefetches: bool, step: &mut Totals) {
         let restore_waits = sample.and_then(|sample| sample.restore_waits_for_disk);
         let restoring = step.budget[Limit::RestoreCommand] > step.nanos / 2;
         let waiting = step.budget[Limit::Disk] > step.nanos / 2 || restoring && restore_waits == Some(true);
@@ -146,30 +146,30 @@ impl Devices {
     }
 
     /// Where the first of these tablespaces lies that is known.
-    pub fn storage(&self, tablespaces: [u32; 2]) -> Option<&Storage> {
+    pub(crate) fn storage(&self, tablespaces: [u32; 2]) -> Option<&Storage> {
         let described = |wanted| self.tablespaces.iter().find(|(tablespace, ..)| *tablespace == wanted);
         tablespaces.into_iter().find_map(described).map(|&(_, position, _)| &self.devices[position].storage)
     }
 
-    pub fn queued_seconds(&self) -> f64 {
+    pub(crate) fn queued_seconds(&self) -> f64 {
         self.devices.iter().map(Device::queued_seconds).fold(0.0, f64::max)
     }
 
     /// Whether any is at its limit, or holds one rate.
-    pub fn capped(&self) -> bool {
+    pub(crate) fn capped(&self) -> bool {
         self.devices.iter().any(|device| device.at_limit || device.at_plateau)
     }
 
     /// The limit that one is at.
-    pub fn binding(&self) -> Option<ReadLimit> {
+    pub(crate) fn binding(&self) -> Option<ReadLimit> {
         self.devices.iter().filter(|device| device.at_limit).find_map(|device| device.binding)
     }
 
-    pub fn close_interval(&mut self) -> Vec<findings::Device> {
+    pub(crate) fn close_interval(&mut self) -> Vec<findings::Device> {
         self.devices.iter_mut().map(Device::close_interval).collect()
     }
 
-    pub fn report(&self) -> Vec<findings::Device> {
+    pub(crate) fn report(&self) -> Vec<findings::Device> {
         self.devices.iter().map(Device::whole).collect()
     }
 }

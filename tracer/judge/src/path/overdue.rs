@@ -9,13 +9,13 @@ use evidence::{Lsn, Time};
 const MOST_MARKS: usize = 512;
 
 #[derive(Default)]
-pub struct Overdue {
+pub(crate) struct Overdue {
     /// When the first place was seen to reach each position that the second has not.
     marks: VecDeque<(Time, Lsn)>,
 }
 
 impl Overdue {
-    pub fn follow(&mut self, at: Time, positions: Option<(Lsn, Lsn)>) {
+    pub(crate) fn follow(&mut self, at: Time, positions: Option<(Lsn, Lsn)>) {
         let Some((first, second)) = positions else { return self.marks.clear() };
         if self.marks.back().is_none_or(|(_, last)| first > *last) {
             self.marks.push_back((at, first));
@@ -27,12 +27,12 @@ impl Overdue {
     }
 
     /// In how many steps WAL has come since the oldest.
-    pub fn arrivals(&self) -> usize {
+    pub(crate) fn arrivals(&self) -> usize {
         self.marks.len()
     }
 
     /// The oldest has waited at least this long.
-    pub fn seconds(&self, at: Time) -> f64 {
+    pub(crate) fn seconds(&self, at: Time) -> f64 {
         self.marks.front().map_or(0.0, |(since, _)| seconds(at.since(*since)))
     }
 }

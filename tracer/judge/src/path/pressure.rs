@@ -20,13 +20,13 @@ const OWN: f64 = 0.25;
 const SOME_READS: u64 = 128;
 
 #[derive(Default)]
-pub struct Pressure {
+pub(crate) struct Pressure {
     cpu: VecDeque<(Time, CpuQuota)>,
     memory: VecDeque<(Time, MemoryLimit)>,
 }
 
 impl Pressure {
-    pub fn follow(&mut self, at: Time, sample: &Sample) {
+    pub(crate) fn follow(&mut self, at: Time, sample: &Sample) {
         let (cores, bytes) =
             (sample.cpu_quota.map(|it| it.millicores), sample.memory_limit.map(|it| it.limit_bytes));
         self.cpu.retain(|(then, it)| at.since(*then) <= CPU_WINDOW && cores == Some(it.millicores));
@@ -35,7 +35,7 @@ impl Pressure {
         self.memory.extend(sample.memory_limit.map(|limit| (at, limit)));
     }
 
-    pub fn quota(&self) -> Option<(f64, f64)> {
+    pub(crate) fn quota(&self) -> Option<(f64, f64)> {
         let ((then, before), (now, after)) = (self.cpu.front()?, self.cpu.back()?);
         let throttled = after.throttled_periods.saturating_sub(before.throttled_periods);
         Some((
@@ -45,7 +45,7 @@ impl Pressure {
     }
 
     /// `recent` is of the last [`MEMORY_WINDOW`]. The kernel's count also knows the blocks from before the trace.
-    pub fn memory(&self, recent: &Totals, block_bytes: u32) -> Option<MemorySigns> {
+    pub(crate) fn memory(&self, recent: &Totals, block_bytes: u32) -> Option<MemorySigns> {
         let sampled = recent.sampled_bytes.unwrap_or(0);
         let reads = recent.blocks.disk_reads.saturating_add(sampled / u64::from(block_bytes));
         let ((_, before), (_, after)) = (self.memory.front()?, self.memory.back()?);

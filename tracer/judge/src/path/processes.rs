@@ -32,10 +32,18 @@ impl Processes {
         for now in states {
             let fresh = || History { last: now.clone(), still_since: at, samples: VecDeque::new() };
             let history = self.0.entry(now.role).or_insert_with(fresh);
-            let stance = |it: &ProcessState| (it.state, it.frozen, it.syscall, it.file.as_ref().map(|file| file.descriptor));
+            let stance = |it: &ProcessState| {
+                (it.state, it.frozen, it.syscall, it.file.as_ref().map(|file| file.descriptor))
+            };
             // A signal interrupts a call on a pipe or a socket, and its handler goes straight back into it.
-            let may_run = if now.file.as_ref().is_some_and(|file| file.kind != FileKind::Regular) { HANDLER } else { 0 };
-            if stance(&history.last) != stance(now) || now.running_nanos.abs_diff(history.last.running_nanos) > may_run {
+            let may_run = if now.file.as_ref().is_some_and(|file| file.kind != FileKind::Regular) {
+                HANDLER
+            } else {
+                0
+            };
+            if stance(&history.last) != stance(now)
+                || now.running_nanos.abs_diff(history.last.running_nanos) > may_run
+            {
                 history.still_since = at;
             }
             history.last.clone_from(now);

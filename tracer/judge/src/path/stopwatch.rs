@@ -19,7 +19,7 @@ const HINTS: usize = 32;
 
 /// What a process is doing while it is in a system call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Activity {
+pub(crate) enum Activity {
     /// On a CPU, or waiting for the disk.
     Working,
     /// Waiting for something that PostgreSQL names. [`Limit::Unknown`] is the rest, such as a lightweight lock.
@@ -31,7 +31,7 @@ pub enum Activity {
 }
 
 impl Activity {
-    pub const WAITING_FOR_WAL: Self = Self::Waiting(Limit::Nothing);
+    pub(crate) const WAITING_FOR_WAL: Self = Self::Waiting(Limit::Nothing);
 
     fn of(syscall: Syscall, wait: Option<wait_event::Name>) -> Self {
         let sleeps = ["epoll_wait", "epoll_pwait", "poll", "ppoll", "select", "pselect6", "futex", "semop"];
@@ -96,7 +96,7 @@ struct Account {
 }
 
 #[derive(Default)]
-pub struct Stopwatch {
+pub(crate) struct Stopwatch {
     major: Option<u32>,
     accounts: Vec<Account>,
     /// By a hash of its key, the position of the account used last.
@@ -120,41 +120,41 @@ pub struct Stopwatch {
 
 impl Stopwatch {
     /// Starts on a new process.
-    pub fn restart(&mut self, at: Time, major: Option<u32>) {
+    pub(crate) fn restart(&mut self, at: Time, major: Option<u32>) {
         (self.major, self.charged, self.last_call_end) = (major, at, at);
         (self.cpu, self.in_call, self.polling, self.finishing, self.calls_ended) = Default::default();
     }
 
     /// Forgets all time before `at`.
-    pub fn reset(&mut self, at: Time) {
+    pub(crate) fn reset(&mut self, at: Time) {
         self.accounts.clear();
         (self.charged, self.slow_nanos) = (at, 0);
     }
 
     /// The calls to come do not continue those before.
-    pub fn forget_calls(&mut self, at: Time) {
+    pub(crate) fn forget_calls(&mut self, at: Time) {
         (self.charged, self.last_call_end, self.calls_ended) = (self.charged.max(at), at, 0);
     }
 
     /// Calls were lost, so only the CPU time of this step is known.
-    pub fn miss(&mut self) {
+    pub(crate) fn miss(&mut self) {
         self.missed = true;
     }
 
     /// Charges a call that has ended.
     #[inline]
-    pub fn finished(&mut self, call: &Call) -> Activity {
+    pub(crate) fn finished(&mut self, call: &Call) -> Activity {
         (self.last_call_end, self.calls_ended) = (call.end(), self.calls_ended + 1);
         self.charge(call.syscall, call.wait_event, (call.start, call.end()), true)
     }
 
     /// `call`, unless it has been seen to end.
-    pub fn unfinished(&self, call: Option<CallInProgress>) -> Option<CallInProgress> {
+    pub(crate) fn unfinished(&self, call: Option<CallInProgress>) -> Option<CallInProgress> {
         call.filter(|call| call.since >= self.last_call_end)
     }
 
     /// Charges the call that the process is in at the end of a step.
-    pub fn pause_in(&mut self, call: Option<CallInProgress>, at: Time) -> Option<Activity> {
+    pub(crate) fn pause_in(&mut self, call: Option<CallInProgress>, at: Time) -> Option<Activity> {
         let call = call.filter(|call| call.since <= at);
         self.in_call =
             call.map(|call| (call, self.charge(call.syscall, call.wait_event, (call.since, at), false)));
@@ -162,7 +162,7 @@ impl Stopwatch {
     }
 
     /// Without probes, notes the call in which the process was seen at the end of a step.
-    pub fn glimpsed_in(&mut self, call: Option<CallInProgress>) {
+    pub(crate) fn glimpsed_in(&mut self, call: Option<CallInProgress>) {
         let activity =
             |call: CallInProgress| Activity::of(call.syscall, wait_event::name(call.wait_event, self.major));
         self.in_call = call.map(|call| (call, activity(call)));
@@ -186,12 +186,12 @@ impl Stopwatch {
     }
 
     /// Whether the call that ended last is known to have begun within the trace.
-    pub fn saw_whole_call(&self) -> bool {
+    pub(crate) fn saw_whole_call(&self) -> bool {
         self.calls_ended > 1
     }
 
     /// Whether an activity is a run of `restore_command`.
-    pub fn is_restore(&self, activity: Activity) -> bool {
+    pub(crate) fn is_restore(&self, activity: Activity) -> bool {
         activity == Activity::Waiting(Limit::RestoreCommand) || activity == Activity::Child && !self.finishing
     }
 
@@ -239,7 +239,7 @@ impl Stopwatch {
     }
 
     /// Divides up a step that ends at `at`. `caught_up` says that no WAL is known to be waiting.
-    pub fn close_step(
+    pub(crate) fn close_step(
         &mut self,
         at: Time,
         sample: Option<&Sample>,
@@ -307,7 +307,7 @@ impl Stopwatch {
     }
 
     /// A call's name and wait event say what it would wait for, and the process's state may know better.
-    pub fn correct(activity: Option<&signs::Activity>, step: &mut Totals) {
+    pub(crate) fn correct(activity: Option<&signs::Activity>, step: &mut Totals) {
         let budget = &mut step.budget;
         if activity.is_some_and(|it| it.halt().is_some()) {
             [Limit::Nothing, Limit::Disk, Limit::RestoreCommand]
@@ -336,7 +336,7 @@ impl Stopwatch {
     }
 
     /// The time in each system call, the most first.
-    pub fn syscalls(&self, timed: bool) -> Vec<SyscallTime> {
+    pub(crate) fn syscalls(&self, timed: bool) -> Vec<SyscallTime> {
         let mut sums = BTreeMap::<_, (u64, u64)>::new();
         for account in self.accounts.iter().filter(|account| !account.key.3) {
             let sum = sums.entry(account.key.0.name()).or_default();
@@ -350,12 +350,12 @@ impl Stopwatch {
     }
 
     /// The time under each wait event, the most first.
-    pub fn waits(&self) -> Vec<WaitTime> {
+    pub(crate) fn waits(&self) -> Vec<WaitTime> {
         self.waits_by(|account| account.nanos)
     }
 
     /// The same since the last call of this function.
-    pub fn close_interval(&mut self) -> Vec<WaitTime> {
+    pub(crate) fn close_interval(&mut self) -> Vec<WaitTime> {
         let waits = self.waits_by(|account| account.nanos - account.before_interval);
         self.accounts.iter_mut().for_each(|account| account.before_interval = account.nanos);
         waits

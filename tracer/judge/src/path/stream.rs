@@ -22,7 +22,7 @@ struct Moment {
 }
 
 #[derive(Default)]
-pub struct Stream {
+pub(crate) struct Stream {
     moments: VecDeque<Moment>,
     streaming_since: Option<Time>,
     occupation: Option<(Occupation, Time)>,
@@ -37,7 +37,7 @@ pub struct Stream {
 
 impl Stream {
     /// `asked` is the primary's end of WAL by SQL.
-    pub fn follow(&mut self, at: Time, sample: &Sample, asked: Option<Lsn>) {
+    pub(crate) fn follow(&mut self, at: Time, sample: &Sample, asked: Option<Lsn>) {
         let streams = sample.walreceiver == Some(Walreceiver::Streaming);
         self.streaming_since = streams.then(|| self.streaming_since.unwrap_or(at));
         if let Some(since) = self.streaming_since {
@@ -58,7 +58,7 @@ impl Stream {
     }
 
     /// Fills in what it knows.
-    pub fn signs(&self, at: Time) -> StreamSigns {
+    pub(crate) fn signs(&self, at: Time) -> StreamSigns {
         // Only the time in which WAL has been overdue shows what holds it up.
         let overdue = self.unreceived.seconds(at);
         let lately = || self.moments.iter().filter(|moment| seconds(at.since(moment.at)) <= overdue.max(1.0));

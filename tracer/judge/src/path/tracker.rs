@@ -36,7 +36,7 @@ const IDLE_BYTES: u64 = 1024;
 const FLOWING: u64 = 2 * SECOND;
 
 #[derive(Default)]
-pub struct Tracker {
+pub(crate) struct Tracker {
     pub began: Time,
     pub stream: Stream,
     pub archive: Archive,
@@ -71,11 +71,11 @@ pub struct Tracker {
 }
 
 impl Tracker {
-    pub fn new(start: &Start) -> Self {
+    pub(crate) fn new(start: &Start) -> Self {
         Self { began: start.at, ..Self::default() }
     }
 
-    pub fn hear(&mut self, message: &Message) {
+    pub(crate) fn hear(&mut self, message: &Message) {
         let said = Said::of(message);
         if said.speaker == Speaker::Startup && said.failure {
             self.fatal = Some(said.text.clone());
@@ -89,7 +89,7 @@ impl Tracker {
         *place = Some(said.after(place.take()));
     }
 
-    pub fn close_step(
+    pub(crate) fn close_step(
         &mut self,
         at: Time,
         sample: Option<&Sample>,
@@ -99,7 +99,7 @@ impl Tracker {
         known: &Known,
     ) {
         let was_idle = seconds(self.busy_nanos) < LASTING / 2.0;
-let is_busy = step.behind_nanos > 0 || step.nanos == 0;
+        let is_busy = step.behind_nanos > 0 || step.nanos == 0;
         self.busy_nanos = if is_busy { self.busy_nanos.saturating_add(step.nanos) } else { 0 };
         self.copied |= step.chores[Chore::Copying as usize] > 0;
         let Some(sample) = sample else { return };
@@ -194,12 +194,12 @@ let is_busy = step.behind_nanos > 0 || step.nanos == 0;
         }
     }
 
-    pub fn look(&self, at: Time) -> Option<&Look> {
+    pub(crate) fn look(&self, at: Time) -> Option<&Look> {
         self.look.as_ref().filter(|(then, _)| at.since(*then) <= FRESH).map(|(_, look)| &**look)
     }
 
     /// The relation with most of the WAL that was sampled, its share, and its commonest type of record.
-    pub fn busiest(&self, known: &Known) -> Option<(Relation, f64, RecordKind)> {
+    pub(crate) fn busiest(&self, known: &Known) -> Option<(Relation, f64, RecordKind)> {
         let mut partitioned = BTreeMap::new();
         let mut sums = BTreeMap::<Relation, BTreeMap<RecordKind, u64>>::new();
         for part in self.samples.iter().flat_map(|sample| &sample.parts) {
@@ -222,13 +222,13 @@ let is_busy = step.behind_nanos > 0 || step.nanos == 0;
     }
 
     /// The transaction that has most of the last sample of the WAL, if one has.
-    pub fn busiest_transaction(&self) -> Option<u32> {
+    pub(crate) fn busiest_transaction(&self) -> Option<u32> {
         let sample = self.samples.back()?;
         sample.transaction.filter(|(_, bytes)| *bytes > sample.bytes / 2).map(|(xid, _)| xid)
     }
 
     /// Adds the ages, the last error and the progress. `sample` is the last one, if it is fresh.
-    pub fn add_to(&self, forecast: &mut Forecast, sample: Option<&Sample>, at: Time) {
+    pub(crate) fn add_to(&self, forecast: &mut Forecast, sample: Option<&Sample>, at: Time) {
         let failure = self.stream.failure.as_ref().or(self.diverged.as_ref());
         let complaint = self.complaint.as_ref().filter(|it| it.failure || self.is_damaged(at));
         let said = failure.or(complaint).map(|it| it.text.clone());
@@ -265,7 +265,7 @@ let is_busy = step.behind_nanos > 0 || step.nanos == 0;
     }
 
     /// Whether a look has found the record at which replay stands to be damaged.
-    pub fn is_damaged(&self, at: Time) -> bool {
+    pub(crate) fn is_damaged(&self, at: Time) -> bool {
         self.look(at)
             .is_some_and(|look| look.ahead.damaged && look.replayed == self.standing.map(|(lsn, _)| lsn))
     }

@@ -19,7 +19,7 @@ const ASKED_FOR: u64 = 3 * SECOND;
 
 /// The ends of the primary's WAL that were announced lately.
 #[derive(Default)]
-pub struct Announcements {
+pub(crate) struct Announcements {
     /// One that should have arrived by now.
     due: Lsn,
     next: Option<(Time, Lsn)>,
@@ -29,11 +29,11 @@ pub struct Announcements {
 
 impl Announcements {
     /// The last answer of SQL, if it still holds.
-    pub fn answer(&self, at: Time) -> Option<Lsn> {
+    pub(crate) fn answer(&self, at: Time) -> Option<Lsn> {
         self.asked.filter(|(then, _)| at.since(*then) <= ASKED_FOR).map(|(_, lsn)| lsn)
     }
 
-    pub fn lag(&mut self, at: Time, sample: &Sample, known: &Known) -> Lag {
+    pub(crate) fn lag(&mut self, at: Time, sample: &Sample, known: &Known) -> Lag {
         let asked = self.answer(at);
         let Some((message, received)) = sample.primary.zip(sample.received) else {
             *self = Self { asked: self.asked, ..Self::default() };

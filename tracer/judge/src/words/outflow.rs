@@ -98,7 +98,7 @@ pub(crate) fn next(it: &Standby) -> String {
 }
 
 /// `node_b is streaming (sync), 0 B behind`
-pub(crate) fn connected(outflow: &Outflow) -> String {
+pub fn connected(outflow: &Outflow) -> String {
     let each = outflow.standbys().iter().take(MOST_NAMED).map(|it| {
         let behind = it.behind_bytes.map_or(String::new(), |behind| format!(", {} behind", size(behind)));
         format!(

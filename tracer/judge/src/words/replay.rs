@@ -67,7 +67,8 @@ pub(crate) fn stood(signs: &Signs, how: &str) -> Option<String> {
 
 pub(crate) fn waited(signs: &Signs) -> Option<String> {
     // A wait for a lock is named after what is locked.
-    let wait = |event| if event == "relation" { "for a relation's lock".to_owned() } else { format!("in {event}") };
+    let wait =
+        |event| if event == "relation" { "for a relation's lock".to_owned() } else { format!("in {event}") };
     match signs.replay.wait_event.map(wait) {
         Some(event) if signs.replay.still < 1.0 => Some(format!("Replay waits {event}.")),
         event => stood(signs, &event.map_or(String::new(), |event| format!(", waiting {event}"))),

@@ -8,6 +8,7 @@ use judge::prefetch::verdict::SOME_READS;
 use super::section::Block;
 use super::tables::{Table, cell, size};
 use super::text::wrap;
+use crate::Place;
 use crate::{JobFigures, Lack, Report};
 
 const LISTED: usize = 10;
@@ -39,7 +40,10 @@ pub(super) fn job(report: &Report, full: bool) -> Vec<Block> {
     }
     let both = format!("{text} {finding}");
     let text = if wrap(&both, WIDTH).len() <= LINES { both } else { text };
-    Vec::from_iter((report.diagnosis.lagging || read_disk(report)).then_some(Block::Text(text)))
+    Vec::from_iter(
+        (matches!(report.diagnosis.queue, Some(Place::Replay | Place::Supply)) || read_disk(report))
+            .then_some(Block::Text(text)),
+    )
 }
 
 fn table(all: &[JobFigures]) -> Option<Table> {

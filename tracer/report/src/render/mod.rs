@@ -10,6 +10,7 @@ mod jobs;
 pub mod json;
 pub mod markdown;
 mod outline;
+mod primary;
 pub mod progress;
 mod section;
 mod sections;

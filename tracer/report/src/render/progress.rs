@@ -5,25 +5,32 @@ use evidence::units::{MIB, amount, count, duration, percent, share, time_of_day}
 use evidence::{Clock, Time, Walreceiver};
 
 use super::json::Event;
-use super::sections;
 use super::tables::{NONE, cell, size};
 use super::text::{Style, wrap};
+use super::{primary, sections};
 use crate::{Change, Interval, Lack, Note, Report, Trend};
 
-pub const COLUMNS: &str = "
+const COLUMNS: &str = "
 UTC       BEHIND     AGE  REPLAY     ETA PREFETCH  DISK READS/s  WAIT
              MiB           MiB/s          calls/s   all  wasted
 ";
+
+/// The titles above the lines of [`interval`].
+pub fn columns(interval: &Interval) -> &'static str {
+    if interval.diagnosis.signs.primary { primary::COLUMNS } else { COLUMNS }
+}
 
 /// `probes` says when they are on, unless always. `login` says how names are looked up.
 pub fn header(report: &Report, probes: Option<&str>, login: Option<&str>) -> String {
     let server = &report.server;
     let identity = [
         Some(format!("PostgreSQL {}", server.version.as_deref().unwrap_or("of unknown version"))),
-        server.pid.map(|pid| format!("startup pid {pid}")),
+        server.pid.map(|pid| {
+            format!("{} pid {pid}", if report.is_of_primary() { "postmaster" } else { "startup" })
+        }),
         server.data_directory.clone(),
     ];
-    let role = if server.crash_recovery { "recovery" } else { "standby" };
+    let role = if server.crash_recovery { "recovery" } else { server.role.word() };
     let mut lines = vec![(role, identity.into_iter().flatten().collect::<Vec<_>>().join(", "))];
     let settings = report.settings.reloadable().into_iter();
     let settings: Vec<_> = settings.filter_map(|(name, value)| Some(format!("{name}={}", value?))).collect();
@@ -38,6 +45,9 @@ pub fn header(report: &Report, probes: Option<&str>, login: Option<&str>) -> Str
     let backlog =
         backlog.map_or(String::new(), |bytes| format!("; {} received but not replayed", size(bytes)));
     lines.extend(receiver.map(|receiver| ("upstream", format!("{receiver}{backlog}"))));
+    let outflow =
+        report.figures.primary.as_ref().filter(|it| report.is_of_primary() && it.standbys.is_some());
+    lines.extend(outflow.map(|it| ("standbys", judge::explain::outflow::connected(it))));
     lines.extend(probes.map(|probes| ("probes", probes.to_owned())));
     lines.extend(login.map(|login| ("names", login.to_owned())));
     for missing in &report.missing {
@@ -49,6 +59,9 @@ pub fn header(report: &Report, probes: Option<&str>, login: Option<&str>) -> Str
 }
 
 pub fn interval(interval: &Interval) -> String {
+    if interval.diagnosis.signs.primary {
+        return primary::interval(interval);
+    }
     let (figures, disk) = (&interval.figures, interval.figures.disk.relations);
     let seconds = figures.probes.map_or(figures.seconds.unwrap_or(0.0), |probes| probes.seconds);
     let rate = |number: u64| cell((seconds > 0.05).then(|| (number as f64 / seconds).round() as u64), count);

@@ -10,7 +10,7 @@ pub(super) enum Label {
     /// The paragraph that follows the headline.
     Lead,
     Evidence, Progress, Fix,
-    Why, Missing, Action, Change, Job, Where, Prevent, Prefetch, Enough, Undo, Lag, Calls, Primary, Pattern, Disk,
+    Why, Missing, Action, Change, Job, Standbys, Commits, Kept, Slots, Where, Prevent, Prefetch, Enough, Undo, Lag, Calls, Primary, Pattern, Disk,
     Timeline,
     Verdict, Records, Time, Latency, Names, Spells,
     // Of a prediction.
@@ -22,7 +22,11 @@ pub(super) enum Label {
 impl Label {
     /// For a terminal's margin.
     pub(super) fn word(self) -> String {
-        if self == Self::WhatIf { "What if".to_owned() } else { format!("{self:?}") }
+        match self {
+            Self::WhatIf => "What if".to_owned(),
+            Self::Kept => "pg_wal".to_owned(),
+            _ => format!("{self:?}"),
+        }
     }
 
     /// For a document.

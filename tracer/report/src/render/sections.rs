@@ -4,9 +4,10 @@ use evidence::units::{amount, count, counted, duration, percent, time_of_day};
 use evidence::{Clock, EndReason, Evidence};
 use judge::explain;
 
+use super::primary;
 use super::section::{Label, Section, advised, joined, labelled, table, texts};
 use super::tables::{self, cell, size};
-use crate::{Cause, Class, Device, Kind, Lack, Limit, Report, Topic};
+use crate::{Cause, Class, Device, Kind, Lack, Limit, Place, Report, Topic};
 
 /// How many rows each table, and the timeline, may have.
 #[derive(Clone, Copy)]
@@ -21,6 +22,9 @@ pub(super) struct Rows {
 /// What follows the headline: `prefetch harmful; limited by disk; 6 s, no events lost`.
 pub(super) fn subtitle(report: &Report) -> String {
     let figures = &report.figures;
+    if report.is_of_primary() {
+        return format!("a primary; {}", figures.seconds.map_or(String::new(), duration));
+    }
     let lost = match figures.lost_events {
         0 if !figures.calls.seen => "no probes".to_owned(),
         0 if let Some(probes) = figures.probes.filter(|it| it.seconds_off > 0.0) => {
@@ -58,28 +62,52 @@ pub(super) fn sections(report: &Report, rows: Rows) -> Vec<Section> {
         false => ((Label::Fix, advice(Topic::Limit)), (Label::Prefetch, advice(Topic::Fix))),
     };
     let is_waste = report.diagnosis.cause == Cause::PrefetchWaste;
-    let has_evidence =
-        report.diagnosis.lagging && !(is_waste && rows.brief) || report.diagnosis.cause == Cause::NoWrites;
+    let is_news =
+        report.diagnosis.cause == Cause::NoWrites || report.figures.lag.clock_ahead_seconds.is_some();
+    let has_evidence = report.diagnosis.lagging && !(is_waste && rows.brief) || is_news;
+    let outflow = report
+        .figures
+        .primary
+        .iter()
+        .flat_map(|it| primary::sections(it, if rows.brief { 4 } else { usize::MAX - 1 }));
+    let has_ended = report.diagnosis.exit.is_some() || report.diagnosis.queue == Some(Place::Exit);
     let why = Some(report.reasons.join(" "));
     // A quotation ends its paragraph.
     let evidence = report.diagnosis.evidence.split_inclusive(|sentence| sentence.ends_with('"'));
-    labelled([
-        (Label::Lead, texts(report.situation.clone())),
+    let has_evidence = has_evidence || report.is_of_primary() && report.diagnosis.cause != Cause::None;
+    let (lead, evidence) =
+        (texts(report.situation.clone()), texts(evidence.filter(|_| has_evidence).map(|it| it.join(" "))));
+    let last =
+        [(Label::Timeline, texts(timeline(report, rows.notes))), (Label::Missing, texts(missing(report)))];
+    if report.is_of_primary() {
+        let first = [
+            (Label::Lead, lead),
+            (Label::Evidence, evidence),
+            (Label::Fix, advice(Topic::Limit)),
+            (Label::Prevent, advice(Topic::Prevent)),
+        ];
+        return labelled(first.into_iter().chain(outflow).chain(last));
+    }
+    let [timeline, missing] = last;
+    // A standby's own slots matter only if they are in trouble.
+    let outflow = outflow.filter(|_| !rows.brief || report.diagnosis.queue == Some(Place::Retained));
+    let sections = [
+        (Label::Lead, lead),
         (Label::Why, texts(why.clone().filter(|_| is_waste))),
-        (Label::Evidence, texts(evidence.filter(|_| has_evidence).map(|sentences| sentences.join(" ")))),
+        (Label::Evidence, evidence),
         (Label::Why, texts(why.clone().filter(|_| !is_waste && !report.diagnosis.lagging))),
         (Label::Progress, texts(report.figures.progress.as_ref().map(explain::progress))),
         remedy,
         (Label::Prevent, advice(Topic::Prevent)),
         prefetch,
         (Label::Undo, advice(Topic::Undo)),
-        (Label::Lag, texts(Some(lag(report)))),
+        (Label::Lag, texts((!has_ended).then(|| lag(report)))),
         (Label::Primary, advice(Topic::Primary)),
         (Label::Job, super::jobs::job(report, !rows.brief)),
         (Label::Enough, super::jobs::enough(report, !rows.brief)),
         (Label::Change, table(tables::phases(report, 3))),
         (Label::Verdict, texts(why.filter(|_| !is_waste && report.diagnosis.lagging))),
-        (Label::Timeline, texts(timeline(report, rows.notes))),
+        timeline,
         (Label::Calls, texts(calls(report))),
         (Label::Pattern, texts(pattern(report))),
         (Label::Where, joined(table(tables::relations(report, rows.relations)), texts(more))),
@@ -87,9 +115,10 @@ pub(super) fn sections(report: &Report, rows: Rows) -> Vec<Section> {
         (Label::Time, joined(texts(time(report, rows.others)), table(tables::syscalls(report, rows.others)))),
         (Label::Latency, joined(table(tables::latencies(report)), texts(commits(report)))),
         (Label::Disk, texts(report.devices.iter().map(|device| disk(device, report)))),
-        (Label::Missing, texts(missing(report))),
+        missing,
         (Label::Names, advice(Topic::Names)),
-    ])
+    ];
+    labelled(sections.into_iter().chain(outflow))
 }
 
 fn timeline(report: &Report, most: usize) -> Vec<String> {
@@ -268,7 +297,7 @@ pub(super) fn evidence(evidence: Evidence) -> &'static str {
 fn missing(report: &Report) -> Vec<String> {
     let lacks = report.missing.iter().filter_map(|missing| match missing.what {
         Lack::Evidence(what) => Some(format!("{}: {}", evidence(what), missing.reason)),
-        Lack::Calls => Some(missing.reason.clone()),
+        Lack::Calls | Lack::Primary => Some(missing.reason.clone()),
         _ => None,
     });
     lacks.collect()

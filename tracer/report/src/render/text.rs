@@ -34,6 +34,7 @@ impl Style {
 pub fn summary(report: &Report, style: Style) -> String {
     let colour = match report.figures.verdict {
         _ if report.diagnosis.lagging && report.diagnosis.ongoing => "1;31",
+        _ if report.is_of_primary() => "1",
         Verdict::Harmful if report.hurts_now != Some(false) => "1;31",
         Verdict::Harmful | Verdict::Inconclusive => "1;33",
         _ => "1",

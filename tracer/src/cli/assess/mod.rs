@@ -116,9 +116,8 @@ fn assess(cluster: &mut Cluster, options: &Assess) -> Result<Outlook> {
     assumptions
         .push(Assumption::new("standby", "has a backlog", &Origin::Default).by(Some("and runs no queries")));
     let relations = prediction.relations.iter().map(|it| it.relation);
-    let relations = BTreeSet::from_iter(
-        relations.chain(prediction.jobs.iter().flat_map(judge::jobs::Job::relations)),
-    );
+    let relations =
+        BTreeSet::from_iter(relations.chain(prediction.jobs.iter().flat_map(judge::jobs::Job::relations)));
     let (names, no_names) = cluster.names(&Vec::from_iter(relations));
     notes.append(&mut cluster.notes);
     let with_prefetch = match prediction.finding.verdict() {

@@ -130,7 +130,7 @@ impl Listener for Printer {
         }
         let has_rates = self.state != State::Waiting;
         if has_rates && !std::mem::replace(&mut self.columns_shown, true) {
-            self.pending += progress::COLUMNS;
+            self.pending += progress::columns(interval);
         }
         // Rates over the last scrap of a trace would be noise.
         if has_rates && interval.figures.seconds > Some(0.05) {

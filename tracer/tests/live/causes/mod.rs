@@ -2,6 +2,7 @@
 
 mod archive;
 mod exits;
+mod primary;
 mod processes;
 mod recovery;
 mod replay;
@@ -15,7 +16,7 @@ use anyhow::Result;
 use serde_json::Value;
 use xtask::cluster::{Options, Pair, Settings};
 
-use crate::support::{BRISK, Trace, Traced, report, unpacked};
+use crate::support::{BRISK, Trace, Traced, program, report, unpacked};
 
 const UPDATE: &str = "update t set n = n + 1";
 const SWITCH: &str = "select pg_switch_wal()";
@@ -82,6 +83,8 @@ struct Found {
     summary: Value,
     /// All that it printed and recorded.
     everything: String,
+    /// Its report for people.
+    text: String,
 }
 
 impl<'a> Case<'a> {
@@ -89,11 +92,19 @@ impl<'a> Case<'a> {
         Self::with(pair, "--no-sql")
     }
 
-    fn with(pair: &'a Pair, sql: &str) -> Result<Self> {
+    fn with(pair: &'a Pair, flag: &str) -> Result<Self> {
+        Self::start(pair, &[&format!("--pid={}", pair.standby.startup_pid()?), flag])
+    }
+
+    fn of_primary(pair: &'a Pair) -> Result<Self> {
+        Self::start(pair, &["-D", &pair.primary.data().to_string_lossy()])
+    }
+
+    fn start(pair: &'a Pair, flags: &[&str]) -> Result<Self> {
         let recording = pair.root().join("case.fadvise");
         let _ = fs::remove_file(&recording);
-        let record = format!("--record={}", recording.display());
-        Ok(Self { pair, trace: Trace::json(pair, &[BRISK, sql, &record, "--fail-on=lagging"])? })
+        let common = [BRISK, "--format=json", "--fail-on=lagging", "--record"];
+        Ok(Self { pair, trace: Trace::start(program().args(common).arg(recording).args(flags))? })
     }
 
     /// Waits for an interval with this cause, whose diagnosis is also as `wanted`.
@@ -122,12 +133,17 @@ impl Found {
             Some(if ["none", "no_writes", "promoted"].contains(&cause) { 0 } else { 3 })
         );
         assert_eq!(report(&recording, &["--format=json"])?.summary(), summary);
-        println!("{}", report(&recording, &[])?.stdout);
+        let text = report(&recording, &[])?.stdout;
+        println!("{text}");
         let kept = format!("{}/tests/data/causes/{cause}.fadvise", env!("CARGO_MANIFEST_DIR"));
         if std::env::var_os("FADVISE_TRACE_ACCEPT").is_some() && !fs::exists(&kept)? {
             fs::write(kept, fs::read(&recording)?)?;
         }
-        Ok(Self { summary, everything: traced.stdout + &traced.stderr + &unpacked(&fs::read(recording)?)? })
+        Ok(Self {
+            summary,
+            text,
+            everything: traced.stdout + &traced.stderr + &unpacked(&fs::read(recording)?)?,
+        })
     }
 
     fn culprit(&self, what: &str) -> &Value {

@@ -10,8 +10,8 @@ use evidence::{Lsn, Relation, RelationName, Server};
 use serde::Serialize;
 
 use crate::findings::Finding;
-use crate::predict::{Prediction, Standby};
 use crate::jobs;
+use crate::predict::{Prediction, Standby};
 
 pub use self::headline::{headline, headline_of_all, subtitle};
 pub use self::reasons::{advice, notes, reasons};

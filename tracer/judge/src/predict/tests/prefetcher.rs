@@ -2,8 +2,8 @@
 
 use super::*;
 use crate::findings::{Finding, Harm};
-use crate::predict::{Change, Counters};
 use crate::jobs::Kind;
+use crate::predict::{Change, Counters};
 
 #[test]
 fn a_change_behind_its_image_wastes_a_read_which_the_patch_saves() {

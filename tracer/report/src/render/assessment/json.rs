@@ -3,8 +3,8 @@
 use evidence::archive::{Gap, Unread};
 use evidence::units::timestamp;
 use evidence::{Clock, Relation, Time};
-use judge::predict::{Backlog, Change, Classes, Counters, RelationFigures, Span, WhatIf};
 use judge::jobs::Job;
+use judge::predict::{Backlog, Change, Classes, Counters, RelationFigures, Span, WhatIf};
 use serde_json::{Value, json};
 
 use super::tables;

@@ -7,8 +7,8 @@ use evidence::units::{amount, count, counted, date_and_time, duration, time_of_d
 use evidence::{Clock, Relation};
 use judge::explain::assessment::Assumption;
 use judge::explain::jobs::what;
-use judge::predict::{Change, OnOff};
 use judge::jobs::Job;
+use judge::predict::{Change, OnOff};
 
 use crate::Assessment;
 use crate::render::tables::{Table, cell, size};

@@ -57,6 +57,9 @@ impl Charts<'_> {
         if self.columns().is_empty() {
             return absent("history", "Not measured", "The input has no times, or all are the same.");
         }
+        if self.report.is_of_primary() {
+            return html! { (self.stages()) };
+        }
         html! { (self.backlog()) (self.stages()) (self.replay()) (self.disk_reads()) (self.causes()) (self.marks()) }
     }
 

@@ -50,7 +50,15 @@ pub fn document(report: &Report, mut history: History) -> String {
     let chapters = [
         ("remedy", "What to do", rows(&outline.remedy, None)),
         ("charts", over_time, Charts { frame, report }.draw()),
-        ("blocks", "Blocks asked for", plots(frame, report)),
+        (
+            "blocks",
+            "Blocks asked for",
+            if report.is_of_primary() {
+                html! {}
+            } else {
+                plots(frame, report)
+            },
+        ),
         ("timeline", "Timeline", outline.timeline.as_ref().map(table).unwrap_or_default()),
         ("evidence", "Evidence", rows(&outline.evidence, Some(report))),
     ];
@@ -109,6 +117,9 @@ fn sentence(text: &str) -> String {
 }
 
 fn highlights(report: &Report, history: &History) -> Markup {
+    if report.is_of_primary() {
+        return html! {};
+    }
     let (figures, disk) = (&report.figures, report.figures.disk.relations);
     let part = |part: u64, whole: u64| match share(part, whole) {
         Some(share) => (percent(share), format!("{} of {}", count(part), count(whole))),
