@@ -21,7 +21,7 @@ mod missing;
 mod mounts;
 mod neighbours;
 mod open_file;
-#[allow(dead_code)]
+#[allow(dead_code, reason = "the live loop does not follow a primary yet")]
 mod outflow;
 mod process;
 mod program;

@@ -89,8 +89,7 @@ pub(super) fn describe(
     major: Option<u32>,
     certain: bool,
 ) -> Option<Suspect> {
-    let (inner_pid, cmdline) = (process.identity().ok()?.inner_pid, process.text("cmdline").ok()?);
-    let title = pg::title::whole(&cmdline);
+    let (inner_pid, title) = (process.identity().ok()?.inner_pid, &title(process)?);
     let began = memory.variable("MyStartTimestamp").map(u64::from_ne_bytes);
     let status = memory.pointer("MyBEEntry").filter(|&status| {
         memory.u32_at(status, STATUS_PID) == Some(inner_pid) && memory.u64_at(status, STATUS_BEGAN) == began
@@ -108,4 +107,8 @@ pub(super) fn describe(
         wait_event: memory.wait_event().unwrap_or_default(),
         certain,
     })
+}
+
+pub(super) fn title(process: &Process) -> Option<String> {
+    Some(pg::title::whole(&process.text("cmdline").ok()?).to_owned())
 }
