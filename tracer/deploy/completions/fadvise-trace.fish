@@ -25,7 +25,7 @@ function __fish_fadvise_trace_using_subcommand
 end
 
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l pid -d 'The startup process, the postmaster, or any of its children' -r
-complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -s D -d 'The server\'s data directory' -r -F
+complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -s D -d 'The server\'s data directory; a server that is down is waited for, and one that fails is followed' -r -F
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l duration -d 'End after this long, such as 60s or 5m' -r
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l interval -d 'Print a line this often; at least 100ms' -r
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l probes -d 'When the eBPF probes are attached: auto only while there is trouble; never samples, and predicts what prefetch does' -r -f -a "always\t''
@@ -34,7 +34,7 @@ never\t''"
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l format -d 'Text for people, or JSON Lines for programs' -r -f -a "text\t''
 json\t''"
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l record -d 'Also store the trace in a new file, for `fadvise-trace report`' -r -F
-complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l dsn -d 'The primary, to ask where its WAL ends while no stream says. A standby gets no query' -r
+complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l dsn -d 'The primary, to ask once a second where its WAL ends. A standby gets no query' -r
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l fail-on -d 'Exit with status 3 if prefetch was harmful, or if the standby was lagging; or give both, with a comma' -r -f -a "harmful\t''
 lagging\t''"
 complete -c fadvise-trace -n "__fish_fadvise_trace_needs_command" -l events -d 'Also print a line for each fadvise, pread, pwrite and sync call'
@@ -85,19 +85,19 @@ complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -s o
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -l cold -d 'Start with empty caches, and no limit on the page cache unless one is given'
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand assess" -s h -l help -d 'Print help'
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand doctor" -l pid -d 'The startup process, the postmaster, or any of its children' -r
-complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand doctor" -s D -d 'The server\'s data directory' -r -F
-complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand doctor" -l dsn -d 'The primary, to ask where its WAL ends while no stream says. A standby gets no query' -r
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand doctor" -s D -d 'The server\'s data directory; a server that is down is waited for, and one that fails is followed' -r -F
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand doctor" -l dsn -d 'The primary, to ask once a second where its WAL ends. A standby gets no query' -r
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand doctor" -l no-sql -d 'Never log in, which is the default'
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand doctor" -s h -l help -d 'Print help'
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l pid -d 'The startup process, the postmaster, or any of its children' -r
-complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -s D -d 'The server\'s data directory' -r -F
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -s D -d 'The server\'s data directory; a server that is down is waited for, and one that fails is followed' -r -F
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l listen -d 'Serve /metrics and /healthz here, such as 0.0.0.0:9754; a bare port means loopback' -r
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l record-dir -d 'Keep the newest recordings in this folder, for `fadvise-trace report`' -r -F
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l keep -d 'The most that the recordings take together; at least 1MB' -r
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l probes -d 'When the eBPF probes are attached: auto only while there is trouble; never samples, and predicts what prefetch does' -r -f -a "always\t''
 auto\t''
 never\t''"
-complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l dsn -d 'The primary, to ask where its WAL ends while no stream says. A standby gets no query' -r
+complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l dsn -d 'The primary, to ask once a second where its WAL ends. A standby gets no query' -r
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l no-sql -d 'Never log in, which is the default'
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -l verbose -d 'Print what the probes log'
 complete -c fadvise-trace -n "__fish_fadvise_trace_using_subcommand watch" -s h -l help -d 'Print help'

@@ -74,7 +74,7 @@ impl<A: Audience> Worker<A> {
                 && let Some(startup) = postmaster.find_startup()
             {
                 if attach_at.is_none() {
-                    self.probing.name_startup(startup);
+                    self.probing.startup.name_startup(startup);
                 }
                 if now >= *attach_at.get_or_insert(now + retry) {
                     match postmaster.target().map_err(|error| format!("{error:#}")) {
@@ -120,7 +120,7 @@ impl<A: Audience> Worker<A> {
         let went_unseen =
             remains.is_primary() || !lives && remains.shows_recovery() && !self.deaths.has_told();
         if !lives && !went_unseen {
-            self.probing.stop_listening();
+            self.probing.startup.stop_listening();
             self.postmaster = None;
         }
         went_unseen

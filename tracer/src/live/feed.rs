@@ -10,10 +10,10 @@ use evidence::{EndReason, File, Sample};
 use fadvise_trace_common::{Event, speaker};
 
 use super::deaths::Reaped;
-use super::log::Words;
-use super::losses::Losses;
+use super::log::LogWrite;
+use super::losses::ReceiverLosses;
 use super::sequence::{Place, Sequence};
-use crate::probe::{Follow, Progress, clock};
+use crate::probe::{ProcessSlot, Progress, clock};
 
 /// The events in one message. Its buffer stays small enough for the allocator to reuse.
 const BATCH: usize = 2048;
@@ -42,7 +42,7 @@ pub(super) struct Batch {
 
 /// The state of the startup process once the events before it are in.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Mark {
+pub(super) struct TickMark {
     pub stamp: u64,
     /// That of the process's events. `None` while no process is attached.
     pub generation: Option<u16>,
@@ -53,7 +53,7 @@ pub(super) struct Mark {
     pub receiver_lost: u64,
 }
 
-impl Mark {
+impl TickMark {
     pub(super) fn at(stamp: u64) -> Self {
         Self { stamp, ..Self::default() }
     }
@@ -61,10 +61,10 @@ impl Mark {
 
 pub(super) enum Message {
     Batch(Batch),
-    Words(Words),
+    LogWrite(LogWrite),
     Reaped(Reaped),
-    Tick(Mark),
-    End(Mark, EndReason),
+    Tick(TickMark),
+    End(TickMark, EndReason),
 }
 
 impl Message {
@@ -72,7 +72,7 @@ impl Message {
         size_of::<Self>()
             + match self {
                 Self::Batch(batch) => batch.events.capacity() * size_of::<Event>(),
-                Self::Words(words) => words.bytes.len(),
+                Self::LogWrite(words) => words.bytes.len(),
                 // Its sample waits beside it.
                 _ => 2 * size_of::<Sample>(),
             }
@@ -97,8 +97,8 @@ impl Messages {
 
 /// The sending end. It never waits.
 pub(super) struct Feed {
-    startup: Arc<Follow>,
-    receiver: Arc<Follow>,
+    startup: Arc<ProcessSlot>,
+    receiver: Arc<ProcessSlot>,
     /// The generation of the attached process, and where to ask for a sample of it.
     attached: Option<(u16, Sender<u64>)>,
     pub slots: [u8; 2],
@@ -106,15 +106,15 @@ pub(super) struct Feed {
     queued_bytes: Arc<AtomicUsize>,
     batch: Batch,
     sequence: Sequence,
-    losses: Losses,
-    /// [`Follow::refused`] of the startup process before the ring was last drained.
+    losses: ReceiverLosses,
+    /// [`ProcessSlot::refused`] of the startup process before the ring was last drained.
     refused: u64,
     /// The same of the walreceiver, with its generation.
     receiver_refused: Option<(u16, u64)>,
 }
 
 impl Feed {
-    pub(super) fn new(startup: Arc<Follow>, receiver: Arc<Follow>) -> (Self, Messages) {
+    pub(super) fn new(startup: Arc<ProcessSlot>, receiver: Arc<ProcessSlot>) -> (Self, Messages) {
         let ((sender, taken), queued_bytes) = (channel(), Arc::<AtomicUsize>::default());
         let messages = Messages { receiver: taken, queued_bytes: queued_bytes.clone() };
         let feed = Self {
@@ -123,7 +123,7 @@ impl Feed {
             queued_bytes,
             batch: Batch::default(),
             sequence: Sequence::new(startup.generation()),
-            losses: Losses::new(receiver.generation()),
+            losses: ReceiverLosses::new(receiver.generation()),
             refused: 0,
             receiver_refused: None,
             attached: None,
@@ -187,7 +187,7 @@ impl Feed {
         let room = if can_wait { QUEUE_BYTES / 2 } else { QUEUE_BYTES + RESERVE_BYTES };
         if is_ours && self.queued_bytes.load(Relaxed) < room {
             self.send(
-                Reaped::of(message).map_or_else(|| Message::Words(Words::of(message)), Message::Reaped),
+                Reaped::of(message).map_or_else(|| Message::LogWrite(LogWrite::of(message)), Message::Reaped),
             );
         }
     }
@@ -233,12 +233,12 @@ impl Feed {
     }
 
     /// Also asks for the sample that goes with it.
-    fn mark(&self) -> Mark {
+    fn mark(&self) -> TickMark {
         let (progress, stamp) = (self.startup.progress(), clock::now());
-        let Some((generation, ticks)) = &self.attached else { return Mark::at(stamp) };
+        let Some((generation, ticks)) = &self.attached else { return TickMark::at(stamp) };
         let _ = ticks.send(stamp);
         let (place, receiver_lost) = (self.sequence.place, self.losses.lost);
-        Mark { stamp, generation: Some(*generation), progress, place, receiver_lost }
+        TickMark { stamp, generation: Some(*generation), progress, place, receiver_lost }
     }
 
     /// A worker that is too far behind for a tick does without it.

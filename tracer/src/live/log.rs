@@ -19,14 +19,14 @@ const QUOTED_COMMANDS: [&str; 2] = ["recovery_end_command", "archive_cleanup_com
 const ECHO: u64 = SECOND / 50;
 
 /// One write to the log. Not `Debug`: it may hold a password.
-pub(super) struct Words {
+pub(super) struct LogWrite {
     stamp: u64,
     speaker: Speaker,
     pub bytes: Vec<u8>,
     cut: bool,
 }
 
-impl Words {
+impl LogWrite {
     pub(super) fn of(message: &fadvise_trace_common::Message) -> Self {
         let speaker = match message.speaker {
             speaker::STARTUP => Speaker::Startup,
@@ -41,9 +41,9 @@ impl Words {
 
 #[derive(Default)]
 pub(super) struct Log {
-    entries: VecDeque<Words>,
+    entries: VecDeque<LogWrite>,
     /// What commands have written since the last run ended.
-    pieces: VecDeque<Words>,
+    pieces: VecDeque<LogWrite>,
     /// Whether there are any that no message has had.
     news: bool,
     /// `None` until the server's have been read. Nothing is told without them.
@@ -69,7 +69,7 @@ impl Log {
         self.complaint = false;
     }
 
-    pub(super) fn hear(&mut self, words: Words) {
+    pub(super) fn hear(&mut self, words: LogWrite) {
         let is_command = words.speaker == Speaker::Command;
         // That is no text, and may be WAL.
         if is_command && words.bytes.contains(&0) {
@@ -118,7 +118,7 @@ impl Log {
         messages
     }
 
-    fn message(&mut self, words: &Words, at: Time) -> Option<Message> {
+    fn message(&mut self, words: &LogWrite, at: Time) -> Option<Message> {
         let mut entry = Entry::parse(&words.bytes, words.cut, &self.translations)?;
         let meaning = phrases::meaning(&self.translations.phrases_in(&entry.message));
         // A severity in the head may be the server's own, in another language than the primary's that follows.

@@ -3,14 +3,14 @@
 use fadvise_trace_common::Event;
 
 /// Follows the serials of the events of one slot, across the processes that it has.
-pub(super) struct Losses {
+pub(super) struct ReceiverLosses {
     generation: u16,
     /// The serial that comes next. `None` while the slot still has the process of an earlier trace.
     next: Option<u64>,
     pub lost: u64,
 }
 
-impl Losses {
+impl ReceiverLosses {
     /// The slot has this generation now, and a process of ours from the next one on.
     pub(super) fn new(generation: u16) -> Self {
         Self { generation, next: None, lost: 0 }
@@ -49,7 +49,7 @@ mod tests {
         #[test]
         fn each_event_is_sent_or_lost(first: u16, processes: Vec<Vec<bool>>) {
             let event = |generation, serial| [Event { generation, serial, ..Event::default() }];
-            let mut losses = Losses::new(first);
+            let mut losses = ReceiverLosses::new(first);
             // What an earlier trace left behind is not ours.
             losses.sent(&event(first, 900), first);
             losses.reach(first, 1000, first);

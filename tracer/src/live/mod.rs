@@ -1,14 +1,14 @@
 //! The one live loop: drains the ring, and feeds a worker for each server that is being traced.
 
 mod absence;
+mod auto;
 mod deaths;
 mod descriptors;
 mod feed;
-mod gate;
 mod log;
 mod losses;
-mod modeller;
 mod observer;
+mod prediction;
 mod probing;
 mod restores;
 mod sampler;
@@ -124,7 +124,7 @@ impl Tracer {
         let supplies = Supplies {
             messages,
             begun: tell,
-            pace: self.ticks.pace(),
+            tick_rate: self.ticks.tick_rate(),
             interval: self.interval.as_nanos() as u64,
             primary: self.login.as_ref().map(|login| PrimaryEnd::start(login, &subject.server)),
         };

@@ -8,9 +8,9 @@ use judge::prefetch::verdict::REAL_BACKLOG;
 use pg::PREFETCH_SINCE;
 use report::Cause;
 
-use super::feed::{Batch, Mark};
+use super::feed::{Batch, TickMark};
 use super::log::Log;
-use super::modeller::Modeller;
+use super::prediction::PrefetchModel;
 use super::probing::{Mode, Probing};
 use super::sampler::{NEAR, Sampler};
 use super::surroundings::Surroundings;
@@ -52,7 +52,7 @@ impl Observer {
         };
         drop(target);
         if in_trouble {
-            sampler.gate().trouble(clock::now());
+            sampler.auto().trouble(clock::now());
         }
         let mut observer = Self {
             translator,
@@ -105,10 +105,10 @@ impl Observer {
         trouble: Option<Cause>,
         emit: &mut impl FnMut(&Observation),
     ) {
-        let (mut gate, now) = (self.sampler.gate(), clock::now());
-        trouble.into_iter().for_each(|cause| gate.lags(now, cause));
-        let wanted = gate.is_open(now);
-        drop(gate);
+        let (mut auto, now) = (self.sampler.auto(), clock::now());
+        trouble.into_iter().for_each(|cause| auto.lags(now, cause));
+        let wanted = auto.are_on(now);
+        drop(auto);
         if wanted == probing.is_on() {
             return;
         }
@@ -202,7 +202,7 @@ impl Observer {
 
     pub(super) fn tick(
         &mut self,
-        mark: &Mark,
+        mark: &TickMark,
         probing: &mut Probing,
         log: &mut Log,
         emit: &mut impl FnMut(&Observation),
@@ -257,7 +257,7 @@ impl Observer {
         let Surroundings { settings, storage, .. } = &self.surroundings;
         let standby = || {
             let buffers = self.sampler.target().buffers();
-            Modeller::standby(&self.server, settings, buffers, storage.first())
+            PrefetchModel::standby(&self.server, settings, buffers, storage.first())
         };
         if let Some(predicted) = self.unprobed.predict(sample, standby, &mut self.segments) {
             emit(&Fact::Predicted(predicted).into());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use crate::output::say;
-use crate::probe::{Follow, Hold, Probes, Role, Switch};
+use crate::probe::{Hold, Probes, ProcessSlot, Role, Switch};
 use crate::server::{Identity, Target};
 
 /// When the probes are on.
@@ -31,8 +31,9 @@ pub(super) struct Probing {
     pub mode: Mode,
     /// Why the probes cannot see disk reads, if they cannot.
     pub blind_to_disk: Option<String>,
-    startup: Arc<Follow>,
-    receiver: Arc<Follow>,
+    /// This slot also hears the postmaster.
+    pub startup: Arc<ProcessSlot>,
+    receiver: Arc<ProcessSlot>,
     followed_receiver: Option<Identity>,
     switch: Switch,
     hold: Option<Hold>,
@@ -44,8 +45,8 @@ impl Probing {
     /// With [`Mode::Always`], it fails if the programs cannot be attached.
     pub(super) fn new(
         mode: Mode,
-        startup: Arc<Follow>,
-        receiver: Arc<Follow>,
+        startup: Arc<ProcessSlot>,
+        receiver: Arc<ProcessSlot>,
         probes: &Probes,
     ) -> Result<Self> {
         let (switch, blind_to_disk) = (probes.switch.clone(), probes.blind_to_disk.clone());
@@ -125,24 +126,6 @@ impl Probing {
         } else if self.mode != Mode::Never && !self.refused {
             self.attach();
         }
-    }
-
-    /// Aims the probes at a new postmaster.
-    pub(super) fn listen(&self, postmaster: Identity) {
-        self.stop_listening();
-        self.startup.listen(postmaster);
-    }
-
-    pub(super) fn recognise_startup(&self, mark: (u64, u32)) {
-        self.startup.recognise_startup(mark);
-    }
-
-    pub(super) fn name_startup(&self, process: Identity) {
-        self.startup.name_startup(process);
-    }
-
-    pub(super) fn stop_listening(&self) {
-        self.startup.stop_listening();
     }
 
     /// The address moves just after the process starts.

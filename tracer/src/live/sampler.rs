@@ -12,8 +12,8 @@ use std::time::Duration;
 use evidence::{Glimpse, SECOND, Sample};
 
 use super::Mode;
-use super::gate::Gate;
-use super::ticks::Pace;
+use super::auto::AutoProbes;
+use super::ticks::TickRate;
 use crate::probe::clock;
 use crate::server::{Ease, Target};
 
@@ -29,7 +29,7 @@ const MOST_GLIMPSES: usize = 32;
 
 struct Shared {
     target: Mutex<Target>,
-    gate: Mutex<Gate>,
+    auto: Mutex<AutoProbes>,
     probed: AtomicBool,
 }
 
@@ -41,14 +41,19 @@ pub(super) struct Sampler {
 
 impl Sampler {
     /// Takes a sample for each stamp that is sent to it, until the sender is gone.
-    pub(super) fn start(target: Target, mode: Mode, pace: Pace) -> std::io::Result<(Self, Sender<u64>)> {
+    pub(super) fn start(
+        target: Target,
+        mode: Mode,
+        tick_rate: TickRate,
+    ) -> std::io::Result<(Self, Sender<u64>)> {
         let ((ticks, due), (taken, samples)) = (channel::<u64>(), channel());
         let probed = AtomicBool::new(mode == Mode::Always);
-        let shared = Arc::new(Shared { target: Mutex::new(target), gate: Mutex::default(), probed });
-        let mut lookout = Lookout { shared: shared.clone(), mode, pace, glimpses: Vec::new(), calm: true };
+        let shared = Arc::new(Shared { target: Mutex::new(target), auto: Mutex::default(), probed });
+        let mut thread =
+            SampleThread { shared: shared.clone(), mode, tick_rate, glimpses: Vec::new(), calm: true };
         let work = move || {
-            while let Some(stamp) = lookout.wait(&due) {
-                let _ = taken.send((stamp, lookout.sample(stamp)));
+            while let Some(stamp) = thread.wait(&due) {
+                let _ = taken.send((stamp, thread.sample(stamp)));
             }
         };
         std::thread::Builder::new().name("sample".to_owned()).spawn(work)?;
@@ -60,8 +65,8 @@ impl Sampler {
         lock(&self.shared.target)
     }
 
-    pub(super) fn gate(&self) -> MutexGuard<'_, Gate> {
-        lock(&self.shared.gate)
+    pub(super) fn auto(&self) -> MutexGuard<'_, AutoProbes> {
+        lock(&self.shared.auto)
     }
 
     pub(super) fn set_probed(&self, probed: bool) {
@@ -77,16 +82,16 @@ impl Sampler {
 }
 
 /// The thread's own side.
-struct Lookout {
+struct SampleThread {
     shared: Arc<Shared>,
     mode: Mode,
-    pace: Pace,
+    tick_rate: TickRate,
     /// Since the last sample.
     glimpses: Vec<(Glimpse, u32)>,
     calm: bool,
 }
 
-impl Lookout {
+impl SampleThread {
     /// Looks about until the next tick, and gives its stamp.
     fn wait(&mut self, due: &Receiver<u64>) -> Option<u64> {
         while self.mode == Mode::Auto || self.mode == Mode::Never && !self.calm {
@@ -104,7 +109,7 @@ impl Lookout {
                 self.glimpse(&target);
             }
             if self.mode == Mode::Auto && self.count(&target).1 {
-                self.pace.tick_now();
+                self.tick_rate.tick_now();
             }
         }
         due.recv().ok()
@@ -116,9 +121,9 @@ impl Lookout {
         let mut sample = (clock::now().saturating_sub(stamp) < NEAR).then(|| target.sample())?;
         if self.mode != Mode::Always {
             (sample.read_bytes, self.calm) = (self.count(&target).0, target.ease == Ease::Calm);
-            let mut gate = lock(&shared.gate);
-            gate.sampled(stamp, target.ease);
-            self.pace.set(self.mode == Mode::Auto && self.calm && !gate.is_open(stamp));
+            let mut auto = lock(&shared.auto);
+            auto.sampled(stamp, target.ease);
+            self.tick_rate.set(self.mode == Mode::Auto && self.calm && !auto.are_on(stamp));
         }
         if !shared.probed.load(Relaxed) {
             self.glimpse(&target);
@@ -126,12 +131,12 @@ impl Lookout {
         Some(Sample { glimpses: std::mem::take(&mut self.glimpses), ..sample })
     }
 
-    /// The bytes read, and whether they have just opened the gate.
+    /// The bytes read, and whether they have just made the probes wanted.
     fn count(&self, target: &Target) -> (Option<u64>, bool) {
-        let (bytes, now, mut gate) = (target.read_bytes(), clock::now(), lock(&self.shared.gate));
-        let was_open = gate.is_open(now);
-        bytes.into_iter().for_each(|bytes| gate.counted(now, bytes));
-        (bytes, gate.is_open(now) && !was_open)
+        let (bytes, now, mut auto) = (target.read_bytes(), clock::now(), lock(&self.shared.auto));
+        let were_on = auto.are_on(now);
+        bytes.into_iter().for_each(|bytes| auto.counted(now, bytes));
+        (bytes, auto.are_on(now) && !were_on)
     }
 
     /// The latest comes last.

@@ -5,6 +5,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
+/// A terminal and `sudo` may each pass on the same Ctrl-C. Only a signal later than this is a second one.
+const SAME_SIGNAL: Duration = Duration::from_secs(1);
+
 pub(crate) struct Signals([Signal; 3]);
 
 impl Signals {
@@ -27,14 +30,11 @@ impl Signals {
         }
     }
 
-    /// Waits for a signal that comes later than `pause` from now.
-    pub(crate) async fn again_after(&mut self, pause: Duration) {
+    /// Waits for a second one, just after the first.
+    pub(crate) async fn again(&mut self) {
         let began = Instant::now();
-        loop {
+        while began.elapsed() <= SAME_SIGNAL {
             self.next().await;
-            if began.elapsed() > pause {
-                return;
-            }
         }
     }
 }

@@ -77,8 +77,7 @@ impl Surroundings {
         unlisted: bool,
         emit: &mut impl FnMut(&Observation),
     ) {
-        let is_first = std::mem::replace(&mut self.surveyed, stamp) == 0;
-        self.read_disk = false;
+        (self.surveyed, self.read_disk) = (stamp, false);
         let mut target = sampler.target();
         let (storage, mut missing) = (target.storage(), target.missing());
         let why = || format!("the files that were open before the trace could not be listed: {PRIVILEGES}");
@@ -89,7 +88,7 @@ impl Surroundings {
             missing.push((Evidence::DiskReads, reason.clone()));
         }
         // All that is missing of a process that has exited is the process.
-        if !is_first && target.is_gone() {
+        if target.is_gone() {
             return;
         }
         drop(target);

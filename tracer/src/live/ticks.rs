@@ -39,8 +39,8 @@ impl Ticks {
     }
 
     /// One that is at rest.
-    pub(super) fn pace(&self) -> Pace {
-        Pace { shared: self.shared.clone(), at_rest: true }
+    pub(super) fn tick_rate(&self) -> TickRate {
+        TickRate { shared: self.shared.clone(), at_rest: true }
     }
 
     /// Nothing is lost if the wait is cancelled. Ticks that were missed are left out.
@@ -57,12 +57,12 @@ impl Ticks {
 }
 
 /// One server's say in that.
-pub(super) struct Pace {
+pub(super) struct TickRate {
     shared: Arc<Shared>,
     at_rest: bool,
 }
 
-impl Pace {
+impl TickRate {
     /// For a server that is not yet at rest.
     pub(super) fn another(&self) -> Self {
         self.shared.restless.fetch_add(1, Relaxed);
@@ -82,7 +82,7 @@ impl Pace {
     }
 }
 
-impl Drop for Pace {
+impl Drop for TickRate {
     fn drop(&mut self) {
         self.set(true);
     }

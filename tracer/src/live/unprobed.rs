@@ -3,12 +3,12 @@
 use evidence::{CallInProgress, Lsn, Object, Predicted, Sample, Time};
 use judge::predict::Standby;
 
-use super::modeller::Modeller;
+use super::prediction::PrefetchModel;
 use crate::server::Segments;
 
 #[derive(Default)]
 pub(super) struct Unprobed {
-    modeller: Option<Modeller>,
+    model: Option<PrefetchModel>,
     replayed: Option<Lsn>,
     read_bytes: Option<u64>,
     /// The process's CPU time, and since when it has been that.
@@ -36,8 +36,9 @@ impl Unprobed {
         if from == sample.replayed {
             return None;
         }
-        Modeller::renew(&mut self.modeller, standby(), from);
-        self.modeller.as_mut()?.follow(sample, segments)
+        let (standby, kept) = (standby(), self.model.take());
+        let kept = kept.filter(|model| Some(model.standby) == standby);
+        self.model.insert(kept.or_else(|| Some(PrefetchModel::new(standby?, from)))?).follow(sample, segments)
     }
 
     /// The call that the process sleeps in.

@@ -16,13 +16,13 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::NO_RESOURCES;
 use super::absence::Arrival;
 use super::deaths::Deaths;
-use super::feed::{Mark, Message, Messages};
+use super::feed::{Message, Messages, TickMark};
 use super::log::Log;
 use super::observer::Observer;
 use super::probing::{Mode, Probing};
 use super::sampler::Sampler;
 use super::stream::{Audience, Stream, warn};
-use super::ticks::Pace;
+use super::ticks::TickRate;
 use crate::names::Lookup;
 use crate::probe::clock::{self, Calendar};
 use crate::recorder::Recorder;
@@ -51,7 +51,7 @@ pub(super) struct Supplies {
     pub messages: Messages,
     /// Hears of each trace that begins.
     pub begun: UnboundedSender<Option<Attached>>,
-    pub pace: Pace,
+    pub tick_rate: TickRate,
     pub interval: u64,
     pub primary: Option<PrimaryEnd>,
 }
@@ -128,8 +128,8 @@ impl<A: Audience> Worker<A> {
         let mut lookup = Lookup::start(target.data_directory());
         self.server = target.server().clone();
         self.log.set_catalogs(Some(target.catalogs()));
-        let (sampler, ticks) =
-            Sampler::start(target, self.probing.mode, self.supplies.pace.another()).context(NO_RESOURCES)?;
+        let (sampler, ticks) = Sampler::start(target, self.probing.mode, self.supplies.tick_rate.another())
+            .context(NO_RESOURCES)?;
         let mut observer = Observer::new(sampler, &mut self.probing, self.calendar);
         let (generation, made) = (observer.generation(), clock::now());
         self.announce(Some(Attached { pidfd, generation, ticks }));
@@ -140,7 +140,7 @@ impl<A: Audience> Worker<A> {
         }
         let (mark, reason) = self.follow(&mut observer, &mut lookup)?;
         // The tracer may have been stopped while it attached.
-        let mark = if mark.generation == Some(generation) { mark } else { Mark::at(made) };
+        let mark = if mark.generation == Some(generation) { mark } else { TickMark::at(made) };
         self.stream.analyzer.wind_up();
         self.tick(&mut observer, &mark);
         self.probing.let_go();
@@ -152,7 +152,7 @@ impl<A: Audience> Worker<A> {
     }
 
     /// Handles messages up to the end of the trace.
-    fn follow(&mut self, observer: &mut Observer, lookup: &mut Lookup) -> Result<(Mark, EndReason)> {
+    fn follow(&mut self, observer: &mut Observer, lookup: &mut Lookup) -> Result<(TickMark, EndReason)> {
         let (mut ticks, mut named_at) = (0u64, None::<u64>);
         loop {
             match self.supplies.messages.next(Duration::MAX).context("the trace was abandoned")? {
@@ -180,7 +180,7 @@ impl<A: Audience> Worker<A> {
         }
     }
 
-    fn tick(&mut self, observer: &mut Observer, mark: &Mark) {
+    fn tick(&mut self, observer: &mut Observer, mark: &TickMark) {
         self.ask_primary(mark.stamp);
         observer
             .tick(mark, &mut self.probing, &mut self.log, &mut |observation| self.stream.emit(observation));
@@ -192,11 +192,12 @@ impl<A: Audience> Worker<A> {
     /// Makes a postmaster the one whose children are heard.
     pub(super) fn adopt(&mut self, postmaster: Option<Postmaster>) {
         self.deaths = Deaths::since(clock::now());
-        postmaster.iter().for_each(|postmaster| self.probing.listen(postmaster.identity()));
+        self.probing.startup.stop_listening();
+        postmaster.iter().for_each(|postmaster| self.probing.startup.listen(postmaster.identity()));
         let hearing = postmaster.as_ref().filter(|_| self.probing.mode != Mode::Never);
         if let Some(hearing) = hearing.and_then(|postmaster| postmaster.hearing(self.server.major)) {
             self.log.confide(Some(hearing.conninfo));
-            self.probing.recognise_startup(hearing.startup);
+            self.probing.startup.recognise_startup(hearing.startup);
         }
         self.postmaster = postmaster;
     }
@@ -209,7 +210,7 @@ impl<A: Audience> Worker<A> {
     /// Handles the messages that mean the same at any time, and drops the others.
     pub(super) fn take_note(&mut self, message: Message) {
         match (message, &self.postmaster) {
-            (Message::Words(words), _) => self.log.hear(words),
+            (Message::LogWrite(words), _) => self.log.hear(words),
             (Message::Reaped(reaped), Some(postmaster)) => self.deaths.note(reaped, postmaster),
             _ => {}
         }

@@ -24,7 +24,7 @@ use self::slots::Table;
 
 pub(crate) use self::hooks::{Hold, Switch};
 pub(crate) use self::layout::syscall;
-pub(crate) use self::slots::{Follow, Progress, Role};
+pub(crate) use self::slots::{ProcessSlot, Progress, Role};
 
 /// Built by `cargo xtask build-ebpf`.
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../probes.bpf.o");
@@ -117,7 +117,7 @@ impl Probes {
     }
 
     /// `None` when every slot is taken.
-    pub(crate) fn slot(&self) -> Option<Follow> {
+    pub(crate) fn slot(&self) -> Option<ProcessSlot> {
         self.table.take()
     }
 

@@ -55,7 +55,7 @@ unsafe impl Sync for Table {}
 /// Which calls of a process to report, and how soon.
 #[derive(Clone, Copy)]
 pub(crate) enum Role {
-    /// All of them, several at a time. The latest are found only with [`Follow::staged`].
+    /// All of them, several at a time. The latest are found only with [`ProcessSlot::staged`].
     Startup,
     /// Its writes and syncs, each as it ends.
     Walreceiver,
@@ -103,14 +103,14 @@ impl Table {
     }
 
     /// A free slot, if there is one.
-    pub(super) fn take(self: &Arc<Self>) -> Option<Follow> {
+    pub(super) fn take(self: &Arc<Self>) -> Option<ProcessSlot> {
         let mut state = self.lock();
         let index = state.taken.iter().position(|taken| !taken)?;
         state.taken[index] = true;
         let server = get!(self, slots[index].family.server).wrapping_add(1);
         set!(self, Family { server, ..Family::default() }, slots[index].family);
         set!(self, get!(self, slots_in_use).max(index as u32 + 1), slots_in_use);
-        Some(Follow { table: self.clone(), index })
+        Some(ProcessSlot { table: self.clone(), index })
     }
 
     /// Shortens the way out for other processes again, after a process was found or let go.
@@ -150,12 +150,12 @@ impl Drop for Table {
 }
 
 /// One slot. Its process is let go when this is dropped.
-pub(crate) struct Follow {
+pub(crate) struct ProcessSlot {
     table: Arc<Table>,
     index: usize,
 }
 
-impl Follow {
+impl ProcessSlot {
     pub(crate) fn index(&self) -> u8 {
         self.index as u8
     }
@@ -297,7 +297,7 @@ impl Follow {
     }
 }
 
-impl Drop for Follow {
+impl Drop for ProcessSlot {
     fn drop(&mut self) {
         self.stop();
         self.stop_listening();

@@ -36,8 +36,6 @@ use crate::sql::Login;
 const INTERVAL: Duration = Duration::from_secs(1);
 /// Bounds the wait for the traces to end. A recorder gives up on its disk sooner, and says so.
 const PATIENCE: Duration = Duration::from_secs(40);
-/// A terminal and `sudo` may each pass on the same Ctrl-C. Only a signal later than this is a second one.
-const SAME_SIGNAL: Duration = Duration::from_secs(1);
 
 /// What to watch, and where the results go.
 pub(crate) struct Plan {
@@ -84,7 +82,7 @@ pub(crate) async fn run(plan: Plan) -> Result<()> {
     watch.tracer.finish(EndReason::Signal);
     let ended = tokio::select! {
         ended = tokio::time::timeout(PATIENCE, watch.traces.join_all()) => ended.is_ok(),
-        () = signals.again_after(SAME_SIGNAL) => false,
+        () = signals.again() => false,
     };
     journal.settle();
     if let Some(lost) = lost {

@@ -16,7 +16,9 @@ use crate::names::Lookup;
 use crate::recorder::Health;
 
 /// After a failure, the probes stay attached for the next start. Kubernetes waits for up to 5 minutes.
-const RESTART_WITHIN: Duration = Duration::from_mins(6);
+const RETRY_WITHIN: Duration = Duration::from_mins(6);
+/// The same after a shutdown, which may be the first half of a restart.
+const RESTART_WITHIN: Duration = Duration::from_secs(5);
 
 pub(super) struct Reporter {
     entry: Entry,
@@ -143,7 +145,7 @@ impl Audience for Reporter {
     }
 
     fn expects_a_start(&self) -> bool {
-        self.exit
-            .is_some_and(|(at, ending)| ending != Some(Ending::ShutDown) && at.elapsed() < RESTART_WITHIN)
+        let within = |ending| if ending == Some(Ending::ShutDown) { RESTART_WITHIN } else { RETRY_WITHIN };
+        self.exit.is_some_and(|(at, ending)| at.elapsed() < within(ending))
     }
 }

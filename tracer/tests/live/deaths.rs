@@ -158,6 +158,8 @@ fn the_process_that_was_killed_is_named() -> Result<()> {
         }
         drop(session);
         let _ = pair.standby.stop(Shutdown::Immediate);
+        // A postmaster that nobody has reaped still seems to hold it.
+        let _ = fs::remove_file(pair.root().join(format!(".s.PGSQL.{}.lock", pair.standby.port())));
         pair.standby.start()?;
     }
     Ok(())
@@ -297,9 +299,10 @@ fn watch_hears_the_failed_starts_of_a_standby_that_it_has_seen() -> Result<()> {
     wait_for("the wait", 20, || Ok(!watch.said("waiting for /").is_empty()))?;
     for round in 1..=3 {
         fail_once(&pair, || host.start_standby(&pair))?;
-        wait_for("the failure", 20, || Ok(failures().len() == round))?;
+        wait_for("the failure", 20, || Ok(failures().len() == round))
+            .with_context(|| watch.said("").join("\n"))?;
     }
-    // The probes were off when the first one began.
+    // The probes may have been off when the first one began.
     assert!(failures()[1..].iter().all(|life| life.failed_with("does not exist")));
     assert_eq!(watch.scrape()?.sum("attached", ""), Some(0.0));
     pair.folder("fast_disk")?;
@@ -308,7 +311,7 @@ fn watch_hears_the_failed_starts_of_a_standby_that_it_has_seen() -> Result<()> {
         it.sum("attached", "") == Some(1.0) && it.sum("walreceiver_up", "") == Some(1.0)
     })?;
     watch.stop(Signal::TERM)?;
-    assert_eq!((watch.said("warning").len(), watch.said("detached").len()), (0, 1));
+    assert_eq!((watch.said("warning").len(), watch.said("detached").len()), (0, 1), "{:?}", watch.said(""));
     Ok(())
 }
 

@@ -22,8 +22,6 @@ use crate::server::Subject;
 const FAIL_ON_MATCHED: u8 = 3;
 /// Lines for `--events` are handed on in pieces of about this size.
 const PIECE_BYTES: usize = 16 << 10;
-/// A terminal and `sudo` may each pass on the same Ctrl-C. Only a signal later than this is a second one.
-const SAME_SIGNAL: Duration = Duration::from_secs(1);
 
 pub(crate) fn run(options: &Trace) -> Result<ExitCode> {
     anyhow::ensure!(
@@ -95,7 +93,7 @@ pub(crate) fn run(options: &Trace) -> Result<ExitCode> {
         };
         tokio::select! {
             result = summed_up => result,
-            () = signals.again_after(SAME_SIGNAL) => anyhow::bail!("stopped again before the summary could be written"),
+            () = signals.again() => anyhow::bail!("stopped again before the summary could be written"),
         }
     })
 }

@@ -11,14 +11,15 @@ use std::time::Duration;
 
 use evidence::{Killed, Pid, Role};
 use pg::Version;
-use rustix::process::PidfdFlags;
+use procfs_core::FromRead;
+use procfs_core::process::{Stat, StatFlags};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::directory::{control_in, open_in};
 use super::remains::Remains;
 use crate::server::files::{self, LockFile, field};
 use crate::server::memory::Memory;
-use crate::server::process::{Process, has_exited};
+use crate::server::process::{Process, has_exited, nanos_of_ticks};
 use crate::server::program::Program;
 use crate::server::{Identity, Target, find, title};
 
@@ -34,8 +35,7 @@ struct Held {
 
 impl Held {
     fn of(process: Process) -> io::Result<Self> {
-        let pid = rustix::process::Pid::from_raw(process.pid.0 as i32).ok_or(io::ErrorKind::NotFound)?;
-        let pidfd = rustix::process::pidfd_open(pid, PidfdFlags::empty())?;
+        let pidfd = process.pidfd()?;
         // This succeeds only if the process still lives, so the pidfd is of the same one.
         Ok(Self { identity: process.identity()?, process, pidfd })
     }
@@ -47,12 +47,8 @@ impl Held {
 
     /// The kernel shows 0 to those who may not know, so that says nothing.
     fn unreaped_status(&self) -> Option<i32> {
-        const PF_EXITING: i64 = 4;
-        let stat = self.process.text("stat").ok()?;
-        let number =
-            |place: usize| stat.rsplit_once(')')?.1.split_whitespace().nth(place - 3)?.parse::<i64>().ok();
-        let status = number(52)? as i32;
-        (number(9)? & PF_EXITING != 0 && status != 0).then_some(status)
+        let stat = Stat::from_read(self.process.file("stat").ok()?).ok()?;
+        stat.exit_code.filter(|&status| status != 0 && stat.flags & StatFlags::PF_EXITING.bits() != 0)
     }
 
     /// Linux keeps it from 6.15 on.
@@ -114,15 +110,9 @@ impl Postmaster {
     }
 
     pub(crate) fn hearing(&self, major: Option<u32>) -> Option<Hearing> {
-        const AT_ENTRY: u64 = 9;
-        let (process, startup_type) = (&self.own.process, Version::of(major?)?.memory.startup_type);
-        let (program, vector) = (Program::of(process).ok()?, process.bytes("auxv").ok()?);
-        let entry = vector.chunks(16).find(|pair| field(pair, 0) == Some(AT_ENTRY.to_ne_bytes()))?;
-        let bias = u64::from_ne_bytes(field(entry, 8)?).wrapping_sub(program.entry);
-        Some(Hearing {
-            startup: (program.variables.get("MyBackendType")?.wrapping_add(bias), startup_type),
-            conninfo: Memory::open(process, &program, major).ok()?.text("PrimaryConnInfo")?,
-        })
+        let memory = Memory::open(&self.own.process, &Program::of(&self.own.process).ok()?, major).ok()?;
+        let startup = (memory.address("MyBackendType")?, Version::of(major?)?.memory.startup_type);
+        Some(Hearing { startup, conninfo: memory.text("PrimaryConnInfo")? })
     }
 
     fn child(&self, role: Role) -> Option<&Held> {
@@ -166,8 +156,8 @@ impl Postmaster {
 
     pub(super) fn startup_age(&mut self) -> Option<Duration> {
         self.find_startup()?;
-        let ticks = self.child(Role::Startup)?.process.stat().ok()?.began;
-        let began = Duration::from_secs(ticks) / rustix::param::clock_ticks_per_second() as u32;
+        let began =
+            Duration::from_nanos(nanos_of_ticks(self.child(Role::Startup)?.process.stat().ok()?.began));
         Some(Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?.saturating_sub(began))
     }
 

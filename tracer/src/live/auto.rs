@@ -16,9 +16,9 @@ const SOON: u64 = 4;
 /// An archive with nothing new makes `restore_command` fail all day. It is listened to for one spell in this time.
 const LISTEN_EVERY: u64 = 3600 * SECOND;
 
-/// Times are those of the probes' clock.
+/// Whether the probes are wanted. Times are those of the probes' clock.
 #[derive(Default)]
-pub(super) struct Gate {
+pub(super) struct AutoProbes {
     /// Until when the probes are, or were, wanted.
     until: Option<u64>,
     spell: u64,
@@ -30,8 +30,8 @@ pub(super) struct Gate {
     listened: Option<u64>,
 }
 
-impl Gate {
-    pub(super) fn is_open(&self, now: u64) -> bool {
+impl AutoProbes {
+    pub(super) fn are_on(&self, now: u64) -> bool {
         self.until.is_some_and(|until| now < until)
     }
 
@@ -86,14 +86,14 @@ mod tests {
 
     const TICK: u64 = SECOND / 4;
 
-    /// The moments at which the gate opens and closes, when each tick has this ease and reads these bytes.
+    /// The moments at which the probes come on and go off, when each tick has this ease and reads these bytes.
     fn changes(ticks: impl IntoIterator<Item = (Ease, u64)>) -> Vec<u64> {
-        let (mut gate, mut read, mut changes) = (Gate::default(), 0, Vec::new());
+        let (mut auto, mut read, mut changes) = (AutoProbes::default(), 0, Vec::new());
         for (now, (ease, bytes)) in (0..).step_by(TICK as usize).zip(ticks) {
             read += bytes;
-            gate.counted(now, read);
-            gate.sampled(now, ease);
-            changes.extend((gate.is_open(now) == (changes.len() % 2 == 0)).then_some(now));
+            auto.counted(now, read);
+            auto.sampled(now, ease);
+            changes.extend((auto.are_on(now) == (changes.len() % 2 == 0)).then_some(now));
         }
         changes
     }
@@ -103,13 +103,13 @@ mod tests {
     }
 
     #[test]
-    fn bursts_of_work_and_a_trickle_of_reads_leave_it_shut() {
+    fn bursts_of_work_and_a_trickle_of_reads_leave_them_off() {
         let second = [(Ease::Strained, 0), (Ease::Strained, 900 << 10), (Ease::Calm, 0), (Ease::Calm, 0)];
         assert!(changes(second.repeat(600)).is_empty());
     }
 
     #[test]
-    fn each_kind_of_trouble_opens_it_for_one_calm_spell() {
+    fn each_kind_of_trouble_turns_them_on_for_one_calm_spell() {
         for trouble in [&[(Ease::CutOff, 0)][..], &[(Ease::Calm, 2 << 20)], &[(Ease::Strained, 0); 3]] {
             let opened = SECOND + TICK * (trouble.len() as u64 - 1);
             assert_eq!(changes([&calm(1), trouble, &calm(100)].concat()), [opened, opened + CALM.0]);
@@ -125,14 +125,14 @@ mod tests {
     }
 
     #[test]
-    fn of_the_causes_that_last_all_day_only_trouble_holds_it_open() {
+    fn of_the_causes_that_last_all_day_only_trouble_keeps_them_on() {
         let open_seconds = |cause| {
-            let mut gate = Gate::default();
-            let is_open = |second: &u64| {
-                gate.lags(second * SECOND, cause);
-                gate.is_open(second * SECOND)
+            let mut auto = AutoProbes::default();
+            let are_on = |second: &u64| {
+                auto.lags(second * SECOND, cause);
+                auto.are_on(second * SECOND)
             };
-            (0..7200).filter(is_open).count()
+            (0..7200).filter(are_on).count()
         };
         let causes = [Cause::Unknown, Cause::ApplyDelay, Cause::RestoreFailing, Cause::SilentLink];
         assert_eq!(causes.map(open_seconds), [7200, 0, 60, 7200]);
@@ -142,7 +142,7 @@ mod tests {
         #![proptest_config(xtask::seeded(32))]
 
         #[test]
-        fn trouble_at_any_rhythm_opens_it_at_most_once_in_two_minutes(period in 1..400usize) {
+        fn trouble_at_any_rhythm_turns_them_on_at_most_once_in_two_minutes(period in 1..400usize) {
             let hour = [vec![(Ease::CutOff, 0)], calm(period)].concat().into_iter().cycle().take(3600 * 4);
             prop_assert!((1..=2 * 25).contains(&changes(hour).len()));
         }

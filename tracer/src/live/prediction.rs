@@ -15,15 +15,15 @@ const MOST_BUFFER_BYTES: u64 = 1 << 30;
 /// Bounds the work of one tick. The WAL before that is a gap.
 const MOST_BYTES: u64 = 256 << 20;
 
-pub(super) struct Modeller {
-    standby: Standby,
+pub(super) struct PrefetchModel {
+    pub standby: Standby,
     predictor: Predictor,
     scanner: Scanner,
     /// The page that comes next.
     next: Option<Lsn>,
 }
 
-impl Modeller {
+impl PrefetchModel {
     /// The standby to model. `None` if it does not prefetch.
     pub(super) fn standby(
         server: &Server,
@@ -47,16 +47,9 @@ impl Modeller {
         })
     }
 
-    /// Keeps the model that there is, unless it is of another standby. A new one begins `from` there.
-    pub(super) fn renew(model: &mut Option<Self>, standby: Option<Standby>, from: Option<Lsn>) {
-        if model.as_ref().map(|model| model.standby) != standby {
-            *model = standby.map(|standby| Self {
-                standby,
-                predictor: Predictor::new(standby),
-                scanner: Scanner::new(standby.sizes),
-                next: from.map(|lsn| page_of(lsn, &standby)),
-            });
-        }
+    pub(super) fn new(standby: Standby, from: Option<Lsn>) -> Self {
+        let next = from.map(|lsn| page_of(lsn, &standby));
+        Self { standby, predictor: Predictor::new(standby), scanner: Scanner::new(standby.sizes), next }
     }
 
     /// `None` if replay has finished no page since the last call.
