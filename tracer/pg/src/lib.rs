@@ -16,6 +16,7 @@ pub mod phrases;
 mod sizes;
 #[cfg(test)]
 mod tests;
+pub mod timeline;
 pub mod title;
 mod versions;
 pub mod wait_event;

@@ -13,11 +13,11 @@ use evidence::{Lsn, Sizes};
 use pg::wal::Identity;
 
 use super::head::written_end;
-use super::history::Lineage;
 use super::name::{Name, Segment};
 use super::probe::{Found, Probe, whole};
 use super::seek::Bound;
 use super::segments::{Segments, Store};
+use pg::timeline::Lineage;
 
 /// Bounds the search for the latest timeline, for a command that succeeds with any name.
 const MOST_TIMELINES: usize = 10_000;
@@ -65,11 +65,11 @@ impl Timelines {
                 // The name depends on a size that only a segment can tell.
                 Some(Bound::Lsn(lsn)) => Vec::from_iter(
                     ([usual].into_iter().chain((20..=30).map(|shift| 1 << shift)))
-                        .flat_map(|size| lineages.iter().map(move |it| it.segment_at(lsn, size))),
+                        .flat_map(|size| lineages.iter().map(move |it| Segment::on(it, lsn, size))),
                 ),
                 _ => successors(Some(1), |it: &u64| Some(it + it.div_ceil(2)))
                     .take(GUESSES)
-                    .map(|number| lineages[0].segment_at(Lsn(number * u64::from(usual)), usual))
+                    .map(|number| Segment::on(&lineages[0], Lsn(number * u64::from(usual)), usual))
                     .collect(),
             };
             let found = probe.first(&Vec::from_iter(names.iter().copied().map(whole)))?;
@@ -121,7 +121,7 @@ impl Search {
     }
 
     fn name(&self, lineage: &Lineage, number: i64) -> Segment {
-        lineage.segment_at(self.start(number), self.identity.wal_segment_bytes)
+        Segment::on(lineage, self.start(number), self.identity.wal_segment_bytes)
     }
 
     fn has(&mut self, lineage: &Lineage, number: i64) -> Result<bool> {

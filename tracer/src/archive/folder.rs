@@ -10,11 +10,11 @@ use evidence::archive::unread::Unread;
 use pg::wal::Identity;
 
 use super::head::{self, address, fill, written_end};
-use super::history::Lineage;
 use super::name::{Form, Name, Segment};
 use super::segments::{Segments, Store};
 use super::unpack::Content;
 use super::walk::{Copy, Search, Shelf};
+use pg::timeline::Lineage;
 
 /// So many segments, spread over a folder, vote on whose it is.
 const VOTERS: usize = 9;
@@ -119,7 +119,9 @@ impl Shelf {
         let ends_at_the_fork = || {
             let (timeline, last) = (self.newest()?, older.copies.last()?.segment);
             let history = self.histories.get(&timeline).or(older.histories.get(&timeline))?;
-            let fork = Lineage::read(timeline, Content::open(history).ok()?).ok()?.leaves(last.timeline)?;
+            let fork = crate::archive::read_history(timeline, Content::open(history).ok()?)
+                .ok()?
+                .leaves(last.timeline)?;
             Some(last.start(identity.wal_segment_bytes)? <= fork)
         };
         ends_at_the_fork().is_some_and(|ends| ends || self.is_live || older.is_live)
@@ -138,7 +140,7 @@ impl Shelf {
         let (mut row, mut aside) = (BTreeMap::new(), Vec::new());
         for copy in self.copies {
             match copy.segment.start(size) {
-                Some(start) if lineage.segment_at(start, size) == copy.segment => {
+                Some(start) if Segment::on(&lineage, start, size) == copy.segment => {
                     drop(row.insert(start, copy));
                 }
                 Some(start) => aside.push((start, copy)),
@@ -191,7 +193,7 @@ impl Shelf {
         firsts.retain(|&timeline, _| timeline <= target);
         let trouble = match self.histories.get(&target).map(|path| Content::open(path)) {
             _ if firsts.len() == 1 => return Ok((Lineage::only(target), Vec::new())),
-            Some(Ok(file)) => match Lineage::read(target, file) {
+            Some(Ok(file)) => match crate::archive::read_history(target, file) {
                 Ok(lineage) => return Ok((lineage, Vec::new())),
                 Err(error) => format!("cannot be used ({error:#})"),
             },

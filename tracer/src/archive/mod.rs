@@ -11,7 +11,6 @@ mod family;
 mod fetched;
 mod folder;
 mod head;
-mod history;
 #[cfg_attr(not(target_os = "linux"), path = "elsewhere.rs")]
 mod host;
 #[cfg(target_os = "linux")]
@@ -36,12 +35,12 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use evidence::{Lsn, Relation, RelationName};
+use pg::timeline::Lineage;
 use pg::wal::Record;
 
 pub(crate) use self::cluster::Cluster;
 pub(crate) use self::folder::Files;
 pub(crate) use self::head::fill;
-pub(crate) use self::history::Lineage;
 #[cfg(any(test, fuzzing))]
 pub(crate) use self::inspect::Parser;
 pub(crate) use self::name::Name;
@@ -86,4 +85,9 @@ fn text(file: impl Read) -> Result<String> {
     decoded.take(MOST_TEXT_BYTES + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= MOST_TEXT_BYTES, "it is over {} MiB", MOST_TEXT_BYTES >> 20);
     Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// Reads the history file of a timeline.
+pub(crate) fn read_history(timeline: u32, file: impl Read) -> Result<Lineage> {
+    Lineage::parse(timeline, &text(file)?).map_err(anyhow::Error::msg)
 }

@@ -21,6 +21,11 @@ pub(crate) struct Segment {
 }
 
 impl Segment {
+    /// The one that holds `lsn` on the way to a timeline.
+    pub(super) fn on(lineage: &pg::timeline::Lineage, lsn: Lsn, segment_bytes: u32) -> Self {
+        Self::at(lineage.timeline_at(lsn, segment_bytes), lsn, segment_bytes)
+    }
+
     /// The one that holds `lsn`.
     pub(crate) fn at(timeline: u32, lsn: Lsn, segment_bytes: u32) -> Self {
         Self { timeline, high: (lsn.0 >> 32) as u32, low: lsn.0 as u32 / segment_bytes }

@@ -10,11 +10,11 @@ use evidence::archiver::Failure;
 use pg::wal::Identity;
 
 use super::head;
-use super::history::Lineage;
 use super::name::{Form, Name, Segment};
 use super::restore::Restore;
 use super::segments::Store;
 use super::unpack::Content;
+use pg::timeline::Lineage;
 
 /// A search gives up after so many answers from a broken archive, each of which may take a timeout.
 const MOST_BROKEN: usize = 20;
@@ -65,7 +65,7 @@ impl Probe {
                 let mut first = [0];
                 let cause = content.read_exact(&mut first).err().map(Cause::from);
                 if cause.is_none() {
-                    let lineage = Lineage::read(timeline, first.chain(content)).with_context(|| {
+                    let lineage = crate::archive::read_history(timeline, first.chain(content)).with_context(|| {
                         format!(
                             "{name} from the restore command cannot be used. Check that the command decrypts it, \
                              or choose a timeline with --set recovery_target_timeline=N"

@@ -10,10 +10,10 @@ use evidence::{Lsn, Sizes};
 use pg::wal::{Identity, Record, Scanner, Stop, Why, identify};
 
 use super::head::{LONG_HEADER_BYTES, address, fill};
-use super::history::Lineage;
 use super::name::Segment;
 use super::unpack::{Content, stranger};
 use super::{Sink, Wal};
+use pg::timeline::Lineage;
 
 /// A larger read would leave the processor's cache before it is decoded. A multiple of every page size.
 const READ_BYTES: usize = 256 << 10;
@@ -50,7 +50,7 @@ impl Segments {
     }
 
     fn name(&self, lsn: Lsn) -> Segment {
-        self.lineage.segment_at(lsn, self.identity.wal_segment_bytes)
+        Segment::on(&self.lineage, lsn, self.identity.wal_segment_bytes)
     }
 
     fn gap(&self, range: Range<Lsn>, cause: Cause) -> Gap {

@@ -8,7 +8,7 @@ use pg::wal::Record;
 
 use super::{PART, Target, data, split};
 use crate::archive::settings::Settings;
-use crate::archive::{Cluster, Lineage, Parser, Sink};
+use crate::archive::{Cluster, Parser, Sink};
 
 pub(super) const TARGET: Target = Target { name: "archive", run, seeds };
 
@@ -27,7 +27,7 @@ impl Sink for Nowhere {
 
 fn run(input: &[u8]) -> Option<()> {
     let (folder, mut parts) = (tempfile::tempdir().unwrap(), split(input, PART));
-    let _ = Lineage::read(9, parts.next()?);
+    let _ = crate::archive::read_history(9, parts.next()?);
     // Without slashes and dots, an include stays in the folder.
     let configuration = Vec::from_iter(parts.next()?.iter().copied().filter(|byte| !b"/.".contains(byte)));
     fs::write(folder.path().join("postgresql.conf"), configuration).unwrap();

@@ -222,7 +222,7 @@ impl Pair {
 
     /// Starts one more standby of the primary.
     pub fn third(&self, settings: Settings) -> Result<Server> {
-        let third = Server::new(&self.site, "third", self.standby.port() + 1);
+        let third = Server::new(&self.site, "third", self.standby.port() + 10);
         self.back_up_to(&third, &[])?;
         third.configure(settings)?;
         third.start()?;

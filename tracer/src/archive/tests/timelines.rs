@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::archive::history::Lineage;
+use pg::timeline::Lineage;
 
 /// The new timeline's WAL, the old one's, and the line of the history file.
 fn forked() -> (Writer, Writer, String) {
@@ -111,9 +111,9 @@ proptest! {
             forks.push((lsn, timeline, timeline + step));
             timeline += step;
         }
-        let lineage = Lineage::read(timeline, text.as_bytes()).unwrap();
+        let lineage = crate::archive::read_history(timeline, text.as_bytes()).unwrap();
         for (lsn, old, new) in forks {
-            let at = |lsn| lineage.segment_at(Lsn(lsn), SEGMENT as u32).timeline;
+            let at = |lsn| lineage.timeline_at(Lsn(lsn), SEGMENT as u32);
             prop_assert_eq!((at(lsn / SEGMENT * SEGMENT - 1), at(lsn / SEGMENT * SEGMENT)), (old, new));
         }
     }

@@ -1,8 +1,8 @@
 //! Tells from the timelines' history files where later timelines leave that of replay.
 
 use evidence::{TimelineFork, WalPage};
+use pg::timeline::Lineage;
 
-use crate::archive::Lineage;
 use crate::server::root::Root;
 use crate::server::segments::later_timelines;
 
@@ -20,6 +20,7 @@ pub(super) fn next_timeline(root: &Root, replayed: WalPage) -> Option<TimelineFo
 }
 
 fn read(root: &Root, timeline: u32, replayed: WalPage) -> Option<TimelineFork> {
-    let history = Lineage::read(timeline, root.file(format!("pg_wal/{timeline:08X}.history")).ok()?).ok()?;
+    let history =
+        Lineage::parse(timeline, &root.text(format!("pg_wal/{timeline:08X}.history")).ok()?).ok()?;
     Some(TimelineFork { timeline, at: history.leaves(replayed.timeline) })
 }
