@@ -30,12 +30,12 @@ pub(super) enum Arrival {
 impl<A: Audience> Worker<A> {
     /// Emits the trace of a server that is down. It breaks if all tracing is to end.
     pub(super) fn await_server(&mut self, directory: &Directory) -> ControlFlow<(), Arrival> {
+        if let Some(control) = directory.control().or(self.control) {
+            self.stream.audience.down(&self.server, &control);
+        }
         let began = clock::now();
         self.begin(Server { pid: None, takes_logins: None, ..self.server.clone() }, began);
         self.tick_down(directory, began);
-        if let Some(control) = &self.control {
-            self.stream.audience.down(&self.server, control);
-        }
         self.announce(None);
         let arrival = self.wait(directory, began);
         let reason = if let Break(reason) = arrival { reason } else { EndReason::EndOfInput };

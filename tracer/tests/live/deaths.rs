@@ -304,7 +304,8 @@ fn watch_hears_the_failed_starts_of_a_standby_that_it_has_seen() -> Result<()> {
     }
     // The probes may have been off when the first one began.
     assert!(failures()[1..].iter().all(|life| life.failed_with("does not exist")));
-    assert_eq!(watch.scrape()?.sum("attached", ""), Some(0.0));
+    let failing = watch.until("the cause", |it| it.sum("cause", r#"cause="replay_fails""#) == Some(1.0))?;
+    assert_eq!(failing.sum("attached", ""), Some(0.0));
     pair.folder("fast_disk")?;
     host.start_standby(&pair)?;
     watch.until("figures", |it| {
