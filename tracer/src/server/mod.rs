@@ -21,7 +21,7 @@ mod missing;
 mod mounts;
 mod neighbours;
 mod open_file;
-#[allow(dead_code)]
+#[cfg_attr(not(test), expect(dead_code, reason = "the live loop does not sample it yet"))]
 mod outflow;
 mod process;
 mod program;
