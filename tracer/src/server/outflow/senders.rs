@@ -33,8 +33,8 @@ const STATES: [SenderState; 5] = [
 const REMOTE_HOST: u64 = 288;
 /// Bounds the length of a host's name.
 const HOST_BYTES: usize = 256;
-/// Bounds how often a walsender is looked for that could not be opened.
-const SEARCH_EVERY: Duration = Duration::from_secs(1);
+/// Bounds how often a walsender is looked for that could not be opened, and how often one's name and state are read.
+const EVERY: Duration = Duration::from_secs(1);
 
 pub(super) struct Senders {
     views: Arc<[View]>,
@@ -52,6 +52,10 @@ struct Walsender {
     logical: bool,
     /// As of the last sample.
     row: Vec<u8>,
+    /// When the next two were read.
+    looked: Option<Instant>,
+    name: String,
+    stopped: bool,
 }
 
 impl Senders {
@@ -75,8 +79,7 @@ impl Senders {
     }
 
     fn read(&mut self, shared: &Shared, row: u64, pid: u32) -> Option<Sender> {
-        if !self.known.contains_key(&(row, pid)) && self.missed.is_none_or(|at| at.elapsed() >= SEARCH_EVERY)
-        {
+        if !self.known.contains_key(&(row, pid)) && self.missed.is_none_or(|at| at.elapsed() >= EVERY) {
             let found = Walsender::open(shared, row, pid, &self.views);
             self.missed = (found.is_none() && shared.memory.u32_at(row, 0) == Some(pid)).then(Instant::now);
             self.known.insert((row, pid), found?);
@@ -103,20 +106,29 @@ impl Walsender {
             stat: process.file("stat").ok()?,
             freezer: Freezer::new(views.clone()),
             row: Vec::new(),
+            looked: None,
+            name: String::new(),
+            stopped: false,
             process,
             memory,
         })
     }
 
     fn read(&mut self, row: Vec<u8>, replied: usize) -> Option<Sender> {
-        // One that has changed its row is running.
-        let stands = self.row.is_empty() || self.row == row;
+        if self.stopped || self.looked.is_none_or(|at| at.elapsed() >= EVERY) {
+            // One that has changed its row is running.
+            self.stopped = (self.row.is_empty() || self.row == row)
+                && (reread(&self.stat, Stat::parse).is_some_and(|stat| matches!(stat.state, 'T' | 't'))
+                    || self.freezer.holds(&self.process));
+            self.name = self.memory.name("application_name").unwrap_or_default();
+            self.looked = Some(Instant::now());
+        }
         self.row = row;
         let row = &self.row;
         let confirmed = CONFIRMED.map(|at| lsn(row, at));
         Some(Sender {
             pid: self.process.pid,
-            name: self.memory.name("application_name").unwrap_or_default(),
+            name: self.name.clone(),
             address: self.address.clone(),
             state: *STATES.get(half(row, STATE)? as usize)?,
             logical: self.logical,
@@ -126,9 +138,7 @@ impl Walsender {
             // One that confirms no flush, such as a backup, is never synchronous.
             priority: confirmed[1].and(half(row, PRIORITY)).unwrap_or(0),
             replied: word(row, replied).filter(|&micros| micros != 0).map(timestamp),
-            stopped: stands
-                && (reread(&self.stat, Stat::parse).is_some_and(|stat| matches!(stat.state, 'T' | 't'))
-                    || self.freezer.holds(&self.process)),
+            stopped: self.stopped,
             wait_event: self.memory.wait_event()?,
         })
     }
