@@ -10,7 +10,9 @@ mod jobs;
 pub mod json;
 pub mod markdown;
 mod outline;
+mod primary;
 pub mod progress;
+mod section;
 mod sections;
 mod tables;
 #[cfg(test)]

@@ -7,10 +7,11 @@ use evidence::{Clock, Relation, RelationName, SECOND, Sizes, Time, XactEvent};
 use pg::PREFETCH_SINCE;
 
 use super::peak::sharpen;
-use crate::analyzer::state::State;
-use crate::findings::{Device, Iops, JobFigures, Workload};
+use crate::findings::{Iops, JobFigures, Workload};
+use crate::jobs::{Cost, Ending, Job, Jobs, Step, join_partitions};
+use crate::known::Known;
 use crate::predict::{Standby, pace};
-use crate::workload::jobs::{Cost, Ending, Job, Jobs, Step, join_partitions};
+use crate::totals::Counts;
 
 /// Bounds the size of a report.
 const LISTED_JOBS: usize = 20;
@@ -18,7 +19,7 @@ const LISTED_JOBS: usize = 20;
 /// would mislead: reads that prefetch queues for one job hold up the jobs after it.
 const READ_NANOS: u64 = SECOND / 1000;
 
-pub struct Costs {
+pub(crate) struct Costs {
     /// Whether the source has said anything of transactions.
     pub knows_xacts: bool,
     /// The last commit before the records that count, until it has been entered.
@@ -58,7 +59,7 @@ impl Default for Costs {
 
 impl Costs {
     #[inline]
-    pub fn enter(&mut self, step: &Step, what: XactEvent, cost: Cost) {
+    pub(crate) fn enter(&mut self, step: &Step, what: XactEvent, cost: Cost) {
         if let Some(time) = self.earlier.take() {
             self.stamp(time);
             if self.workload.bytes == 0 {
@@ -86,7 +87,7 @@ impl Costs {
     }
 
     /// Whether `child` is known to be a subtransaction of `xid`.
-    pub fn owns(&mut self, xid: u32, child: u32) -> bool {
+    pub(crate) fn owns(&mut self, xid: u32, child: u32) -> bool {
         self.jobs.owner(child) == Some(xid)
     }
 
@@ -101,7 +102,7 @@ impl Costs {
     }
 
     /// Reads after the last timestamp count only if the primary's listings show how long they took.
-    pub fn break_off(&mut self) {
+    pub(crate) fn break_off(&mut self) {
         if !self.clock.has_ticked() {
             self.dated = self.stamped;
         }
@@ -109,17 +110,17 @@ impl Costs {
         (self.stamped, self.earlier) = (self.dated, None);
     }
 
-    pub fn reset(&mut self) {
+    pub(crate) fn reset(&mut self) {
         let earlier = self.earlier.or(self.clock.anchor());
         *self = Self { knows_xacts: self.knows_xacts, earlier, ..Self::default() };
     }
 
-    pub fn workload(&self) -> Option<Workload> {
+    pub(crate) fn workload(&self) -> Option<Workload> {
         self.knows_xacts.then_some(Workload { transactions: self.jobs.ended, ..self.workload })
     }
 
     /// `limit` is the disk's, in reads a second.
-    pub fn costliest<'a>(
+    pub(crate) fn costliest<'a>(
         &self,
         limit: Option<u64>,
         name_of: impl Fn(Relation) -> Option<&'a RelationName>,
@@ -134,21 +135,25 @@ impl Costs {
         jobs
     }
 
-    pub fn report(&self, state: &State) -> (Vec<JobFigures>, Iops) {
-        let limit = state.devices.report().iter().filter_map(Device::iops_cap).min();
-        let jobs = self.costliest(limit, |relation| state.known.names.get(&relation));
-        (jobs.iter().map(|job| self.job(job, state)).collect(), self.iops(limit, state))
+    /// `counts` are those of the whole trace, `visible` says whether its disk reads were seen, and `limit` is their cap.
+    pub(crate) fn report(
+        &self,
+        known: &Known,
+        counts: &Counts,
+        visible: bool,
+        limit: Option<u64>,
+    ) -> (Vec<JobFigures>, Iops) {
+        let sight = (visible, visible && (counts.unmodelled == 0 || !self.settings[0]));
+        let jobs = self.costliest(limit, |relation| known.names.get(&relation));
+        (
+            jobs.iter().map(|job| self.job(job, known, sight)).collect(),
+            self.iops(limit, counts.disk_reads, sight),
+        )
     }
 
-    /// Whether disk reads were seen, and whether those without prefetch are known too.
-    fn sees(&self, state: &State) -> (bool, bool) {
-        let counts = &state.spans.whole.totals.blocks;
-        let visible = state.disk_visible(counts);
-        (visible, visible && (counts.unmodelled == 0 || !self.settings[0]))
-    }
-
-    fn job(&self, job: &Job, state: &State) -> JobFigures {
-        let ((visible, modelled), cost, known) = (self.sees(state), job.cost, &state.known);
+    /// `modelled` says whether the disk reads without prefetch are known too.
+    fn job(&self, job: &Job, known: &Known, (visible, modelled): (bool, bool)) -> JobFigures {
+        let cost = job.cost;
         JobFigures {
             job: *job,
             xid: job.xid,
@@ -168,9 +173,8 @@ impl Costs {
         }
     }
 
-    fn iops(&self, limit: Option<u64>, state: &State) -> Iops {
-        let ((visible, modelled), [on, off]) = (self.sees(state), self.settings);
-        let (dated, all) = (self.dated.disk_reads, state.spans.whole.totals.blocks.disk_reads);
+    fn iops(&self, limit: Option<u64>, all: u64, (visible, modelled): (bool, bool)) -> Iops {
+        let ([on, off], dated) = (self.settings, self.dated.disk_reads);
         let outcome = self.clock.clone().finish(self.totals());
         let pace = outcome.map(|it| it.pace).filter(|_| visible && dated >= all / 2);
         let (with, without) = (pace.as_ref().filter(|_| on), pace.as_ref().filter(|_| modelled));
