@@ -36,6 +36,10 @@ fn evidence(signs: &Signs) -> Vec<String> {
             "archive_mode is on, and neither archive_command nor archive_library is set.".to_owned()
         }
         Some(failure) => failure,
+        None if it.pid.is_none() => {
+            "No archiver runs. It exits when archive_command is not found, or is ended by a signal."
+                .to_owned()
+        }
         None => {
             "The last attempt for that segment failed. Its reason was not heard, and is in the server's log."
                 .to_owned()

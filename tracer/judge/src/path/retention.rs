@@ -83,11 +83,13 @@ impl Retention {
             bytes_per_second: rate.map(|it| it.round() as u64),
             ..Wal::default()
         };
-        let Some(((_, keeping), end)) =
+        let Some(((then, keeping), end)) =
             self.last.as_ref().filter(|(then, _)| at.since(*then) <= FRESH).zip(end)
         else {
             return (None, None, wal);
         };
+        // The positions are compared with the end of their own moment.
+        let (end, age) = (keeping.wal_end.unwrap_or(end), seconds(at.since(*then)));
         let expected = keeping.max_wal_bytes.max(keeping.keep_bytes);
         let slots = keeping
             .slots
@@ -138,7 +140,8 @@ impl Retention {
         });
         let fills = |(own, most): (f64, Option<u64>)| {
             let growth = Some(rate? - own).filter(|it| *it > 0.0)? + self.others.rate().unwrap_or(0.0);
-            room.filter(|room| most.is_none_or(|most| most > *room)).map(|room| room as f64 / growth)
+            room.filter(|room| most.is_none_or(|most| most > *room))
+                .map(|room| (room as f64 / growth - age).max(0.0))
         };
         let anyway =
             fills((0.0, Some(expected.saturating_sub(keeping.bytes.saturating_sub(keeping.spare_bytes)))))
@@ -157,7 +160,11 @@ impl Retention {
             expected_bytes: Some(expected),
             slot_limit_bytes: keeping.slot_limit_bytes,
             checkpoint_is_late,
-            oldest_writer: keeping.oldest_writer.as_ref().map(|it| NamedSuspect::of(it, at, None)),
+            oldest_writer: keeping
+                .oldest_writer
+                .as_ref()
+                .filter(|it| it.certain)
+                .map(|it| NamedSuspect::of(it, at, None)),
             oldest_xid: keeping.oldest_xid,
             ..wal
         };
@@ -220,7 +227,13 @@ impl Retention {
         let state = match archiver.child.as_ref().map(|it| seconds(it.nanos)) {
             _ if archiver.waiting == 0 => Archiving::Works,
             run if archiver.stopped || run >= Some(patience) => Archiving::Hung,
-            _ if !archiver.has_command || archiver.failed || self.failure.is_some() || has_given_up => {
+            // The archiver itself exits if its command is not found, or is ended by a signal.
+            _ if !archiver.has_command
+                || archiver.pid.is_none()
+                || archiver.failed
+                || self.failure.is_some()
+                || has_given_up =>
+            {
                 Archiving::Failing
             }
             None if still >= 2.0 * patience => Archiving::Hung,

@@ -5,6 +5,7 @@ use evidence::{RecoveryPrefetch, SECOND, Settings, Sight};
 use pg::PREFETCH_SINCE;
 
 use crate::findings::{Class, Finding, Harm, Limit};
+pub use crate::signs::REAL_BACKLOG;
 use crate::totals::{Budget, Counts, Totals};
 
 /// Fewer disk reads than this are no evidence either way.
@@ -189,9 +190,6 @@ fn harm(totals: &Totals, limited_by_disk: bool, calls_are_timed: bool, further_r
     let major_part = |part: u64| disk && part >= needless / 5;
     (disk || cpu).then(|| Harm { waste: major_part(wasted), conversion: major_part(converted), cpu })
 }
-
-/// A backlog this large is more than the WAL that has only just come.
-pub const REAL_BACKLOG: u64 = 1 << 20;
 
 /// Whether replay had WAL waiting for it during a step. `backlog` is the larger of those at its two ends.
 pub fn is_behind(step: &Totals, backlog: Option<u64>) -> bool {

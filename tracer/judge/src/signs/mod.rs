@@ -17,7 +17,7 @@ use crate::vocabulary::{Lag, Limit, ReadLimit};
 /// Work that has waited for this many seconds is a lag, and no burst. It is a little less than four ticks.
 pub(crate) const LASTING: f64 = 0.9;
 /// Fewer bytes than this in a queue are no sign of trouble by themselves. They may be part of one record.
-pub(crate) const REAL_BACKLOG: u64 = 1 << 20;
+pub const REAL_BACKLOG: u64 = 1 << 20;
 /// A share of a process's time that is more than a part of its ordinary work.
 pub(crate) const NOTABLE: f64 = 0.25;
 /// One that leaves no room for another cause.

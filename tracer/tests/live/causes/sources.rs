@@ -92,3 +92,16 @@ fn a_standby_that_waits_for_a_snapshot_is_named_until_it_opens() -> Result<()> {
     wait_for("the first login", 60, || Ok(fs::read_to_string(&status)?.contains("ready")))?;
     Case::open(&pair)?.trace.interval("a healthy standby", |it| it["diagnosis"]["stage"] == "none").map(drop)
 }
+
+#[test]
+fn a_fault_without_a_name_is_told_by_its_queue_and_its_error() -> Result<()> {
+    let pair = small_pair(postgres(one(18))?, &[])?;
+    reconfigure(
+        &pair,
+        &[("primary_conninfo", &format!("{} options=-cwork_mem=plenty", pair.primary.dsn()))],
+    )?;
+    let case = Case::open(&pair)?;
+    case.await_with("unknown", |it| it["evidence"].to_string().contains("invalid value for parameter"))?;
+    assert_eq!(case.close("unknown")?.summary["diagnosis"]["queue"], "unreceived");
+    Ok(())
+}

@@ -1,5 +1,7 @@
 //! What must hold of a diagnosis for any evidence.
 
+mod primary;
+
 use evidence::{
     Clock, CpuTimes, EndReason, Ending, Exit, Fact, Glimpse, Logins, Lsn, Occupation, Pid, PrimaryMessage,
     ProcessState, Redo, Role, SECOND, Sample, Server, Source, Start, Syscall, Tick, Time, WaitEvent,
