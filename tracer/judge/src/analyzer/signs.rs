@@ -116,7 +116,7 @@ impl State {
         let could_run = startup.is_none_or(|it| it.halt().is_none() && it.queued < NOTABLE);
         could_run
             && match (ahead, sample.received) {
-                (Some(evidence::WalAhead { stop: Some(stop), .. }), Some(received)) => {
+                (Some(evidence::WalAhead { stop: Some(stop), damaged: false, .. }), Some(received)) => {
                     received.since(*stop) <= pages
                 }
                 (Some(ahead), _) if ahead.bytes > 0 => false,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use evidence::units::seconds;
 use evidence::{Call, CallInProgress, CpuTimes, Glimpse, Operation, Sample, Syscall, Time, WaitEvent};
-use pg::wait_event;
+use pg::wait_event::{self, Wait};
 
 use crate::findings::{Limit, SyscallTime, WaitTime};
 use crate::signs;
@@ -37,22 +37,16 @@ impl Activity {
         let sleeps = ["epoll_wait", "epoll_pwait", "poll", "ppoll", "select", "pselect6", "futex", "semop"];
         let sleeping = sleeps.contains(&syscall.name()) || syscall.name().ends_with("nanosleep");
         let waits_for_child = matches!(syscall.name(), "wait4" | "waitid");
-        match wait.map(|name| (name.class, name.event)) {
-            Some((_, "RestoreCommand")) if waits_for_child => Self::Waiting(Limit::RestoreCommand),
-            Some((_, "RecoveryEndCommand")) if waits_for_child => Self::Waiting(Limit::RecoveryEndCommand),
+        match wait.map(wait_event::Name::wait) {
+            Some(Wait::RestoreCommand) if waits_for_child => Self::Waiting(Limit::RestoreCommand),
+            Some(Wait::RecoveryEndCommand) if waits_for_child => Self::Waiting(Limit::RecoveryEndCommand),
             _ if waits_for_child => Self::Child,
             _ if !sleeping => Self::Working,
-            Some((_, "RecoveryWalStream" | "RecoveryRetrieveRetryInterval")) => Self::Waiting(Limit::Nothing),
-            Some((_, "RecoveryApplyDelay")) => Self::Waiting(Limit::ApplyDelay),
-            Some((_, "RecoveryPause")) => Self::Waiting(Limit::Pause),
-            Some((class, _)) if class == "Lock" || wait.is_some_and(wait_event::Name::is_buffer_pin) => {
-                Self::Waiting(Limit::RecoveryConflict)
-            }
-            Some((_, event)) if event.starts_with("RecoveryConflict") => {
-                Self::Waiting(Limit::RecoveryConflict)
-            }
-            // Another process is reading or writing the buffer.
-            Some((_, event)) if event.eq_ignore_ascii_case("BufferIO") => Self::Working,
+            Some(wait) if wait.is_for_wal() => Self::Waiting(Limit::Nothing),
+            Some(wait) if wait.is_conflict() => Self::Waiting(Limit::RecoveryConflict),
+            Some(Wait::ApplyDelay) => Self::Waiting(Limit::ApplyDelay),
+            Some(Wait::Pause) => Self::Waiting(Limit::Pause),
+            Some(Wait::BufferIo) => Self::Working,
             Some(_) => Self::Waiting(Limit::Unknown),
             None => Self::Asleep,
         }
@@ -61,20 +55,19 @@ impl Activity {
 
 impl Chore {
     fn of(syscall: Syscall, wait: Option<wait_event::Name>) -> Self {
-        let event = wait.map_or("", |name| name.event);
+        let event = wait.map_or(Wait::Other, wait_event::Name::wait);
         match (Operation::of(syscall), syscall.name(), event) {
             (_, "wait4" | "waitid", _) => Self::Command,
-            (.., "ProcSignalBarrier") => Self::Barrier,
-            (.., "RegisterSyncRequest" | "CheckpointStart" | "CheckpointDone") => Self::Checkpointer,
-            _ if event.starts_with("CopyFile") => Self::Copying,
+            (.., Wait::Barrier) => Self::Barrier,
+            (.., Wait::Checkpointer) => Self::Checkpointer,
+            (.., Wait::CopyFile) => Self::Copying,
             (Operation::Read | Operation::Prefetch, ..) => Self::Reading,
             (Operation::Write, ..) | (_, "fallocate" | "rename" | "renameat" | "renameat2", _) => {
                 Self::Writing
             }
-            // The lock is held while `pg_control` is synced.
-            (Operation::Sync, ..) | (.., "ControlFile") => Self::Syncing,
+            (Operation::Sync, ..) | (.., Wait::ControlFileLock) => Self::Syncing,
             (_, "unlink" | "unlinkat" | "rmdir" | "truncate" | "ftruncate", _) => Self::Removing,
-            _ if event.eq_ignore_ascii_case("BufferIO") => Self::Reading,
+            (.., Wait::BufferIo) => Self::Reading,
             _ => Self::Other,
         }
     }

@@ -10,6 +10,9 @@ use crate::signs::Share;
 /// The looks of this much time count.
 const WINDOW: u64 = 4 * SECOND;
 
+/// Less CPU time and fewer bytes than this in a second get in nobody's way, whatever share they are.
+const LEAST: (f64, f64) = (2e7, 65_536.0);
+
 #[derive(Default)]
 pub(crate) struct Takers(VecDeque<(Time, Usage)>);
 
@@ -21,16 +24,16 @@ impl Takers {
 
     /// Their rates are in nanoseconds a second.
     pub(crate) fn of_cpu(&self, at: Time) -> Vec<Share> {
-        self.ranked(at, |taker| taker.cpu_nanos, |usage| usage.cpu_nanos)
+        self.ranked(at, |taker| taker.cpu_nanos, |usage| usage.cpu_nanos, LEAST.0)
     }
 
     /// Their rates are in bytes a second.
     pub(crate) fn of_disk(&self, at: Time) -> Vec<Share> {
-        self.ranked(at, |taker| taker.disk_bytes, |usage| usage.disk_bytes)
+        self.ranked(at, |taker| taker.disk_bytes, |usage| usage.disk_bytes, LEAST.1)
     }
 
     /// The one that took most comes first.
-    fn ranked(&self, at: Time, own: fn(&Taker) -> u64, all: fn(&Usage) -> u64) -> Vec<Share> {
+    fn ranked(&self, at: Time, own: fn(&Taker) -> u64, all: fn(&Usage) -> u64, least: f64) -> Vec<Share> {
         let lately = || self.0.iter().filter(|(then, _)| at.since(*then) < WINDOW).map(|(_, usage)| usage);
         let sum = |part: fn(&Usage) -> u64| lately().map(part).fold(0, u64::saturating_add);
         let (total, nanos) = (sum(all), sum(|usage| usage.nanos));
@@ -49,6 +52,6 @@ impl Takers {
                 rate: per_second(amount, nanos)?,
             })
         };
-        sums.into_iter().filter_map(weigh).collect()
+        sums.into_iter().filter_map(weigh).filter(|it| it.rate >= least).collect()
     }
 }

@@ -44,7 +44,7 @@ fn of_a_failing_command_only_the_reason_is_kept_and_a_hung_one_is_found() -> Res
 
         fs::write(pair.root().join("hang"), "")?;
         let found = case.close("restore_hung")?;
-        found.shows("is in sleep");
+        found.shows("the program sleep");
         let status = fs::read_to_string(format!("/proc/{}/status", whole(found.culprit("pid"))))?;
         assert!(status.contains(&format!("PPid:\t{}\n", pair.standby.startup_pid()?)));
         for private in ["swordfish", "mellon", "plain/words", "private rows", "cannot get", "timeout 60"] {

@@ -143,6 +143,8 @@ fn a_restore_to_a_point_shows_its_progress_and_its_pause() -> Result<()> {
     fs::rename(pair.standby.data().join("standby.signal"), pair.standby.data().join("recovery.signal"))?;
     let command = "case %f in *.history) exit 1;; esac; sleep 0.2; cp ../primary/pg_wal/%f %p";
     pair.standby.configure(&[("restore_command", command), ("recovery_target_lsn", &target)])?;
+    let at_end = "while [ ! -e ../go ]; do sleep 0.1; done; : swordfish; kill $$";
+    pair.standby.configure(&[("recovery_end_command", at_end)])?;
     pair.standby.spawn()?;
     let case = Case::open(&pair)?;
     let on_the_way =
@@ -157,12 +159,6 @@ fn a_restore_to_a_point_shows_its_progress_and_its_pause() -> Result<()> {
     assert_eq!(found.culprit("setting"), "recovery_target_lsn");
     assert!(!found.everything.contains("pg_wal_replay_resume"));
 
-    pair.standby.configure(&[(
-        "recovery_end_command",
-        "while [ ! -e ../go ]; do sleep 0.1; done; : swordfish; kill $$",
-    )])?;
-    pair.standby.reload()?;
-    pair.standby.wait_until("current_setting('recovery_end_command') <> ''")?;
     pair.resume()?;
     diagnose(&pair, "recovery_end_command")?;
     // The server quotes the whole command when a signal ends it.
