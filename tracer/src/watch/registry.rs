@@ -1,13 +1,14 @@
-//! Holds what the metrics say of each standby, across its restarts, and when the loop last turned.
+//! Holds what the metrics say of each server, across its restarts and changes of role, and when the loop last turned.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use evidence::Server;
 use evidence::quote::printable;
 use fadvise_trace_common::SLOTS;
-use report::{Cause, Figures};
+use report::{Cause, Diagnosis, Figures, ServerRole, Stage};
 
 use super::lacks::Lacking;
 use super::tally::{Latencies, Tally};
@@ -35,20 +36,37 @@ pub(super) fn label(full: &str) -> String {
 }
 
 #[derive(Clone)]
+pub(super) struct Latest {
+    pub figures: Figures,
+    pub cause: Cause,
+    pub stage: Stage,
+}
+
+/// A server in any role. It is named after its label in the metrics.
+#[derive(Clone)]
 pub(super) struct Standby {
     pub tally: Tally,
     /// The latest interval, while it holds.
-    pub latest: Option<(Figures, Cause)>,
+    pub latest: Option<Latest>,
+    /// While it runs and is traced.
+    pub role: Option<ServerRole>,
     /// As of the latest interval of its present trace.
     pub lacking: Option<Lacking>,
     /// Of its present trace, if that is recorded.
     pub recording: Option<Health>,
     /// The number of the trace that follows it.
     pub trace: Option<u64>,
-    /// Whether that trace waits for a startup process. Then it does not count as attached.
+    /// Whether that trace waits for the server to start. Then it does not count as attached.
     is_down: bool,
     /// When it was last attached, measured or detached.
     changed: Instant,
+}
+
+impl Standby {
+    /// `None` if its trace has ended, or has yet to begin, and did not see it go down.
+    pub(super) fn is_up(&self) -> Option<bool> {
+        if self.is_down { Some(false) } else { self.role.map(|_| true) }
+    }
 }
 
 /// What the metrics say at one moment.
@@ -56,7 +74,7 @@ pub(super) struct Snapshot {
     pub at: Instant,
     /// By label.
     pub standbys: BTreeMap<String, Standby>,
-    /// How many recovering servers should be traced, and cannot be.
+    /// How many servers should be traced, and cannot be.
     pub untraced: usize,
 }
 
@@ -98,7 +116,7 @@ impl Registry {
         if standbys.len() == MOST_STANDBYS && !standbys.contains_key(label) {
             let gone = standbys.iter().filter(|(_, standby)| standby.trace.is_none());
             let oldest = gone.min_by_key(|(_, standby)| standby.changed).map(|(label, _)| label.clone());
-            standbys.remove(&oldest.context("too many servers are in recovery: follow some with -D")?);
+            standbys.remove(&oldest.context("too many servers run here: follow some with -D")?);
         }
         *traces += 1;
         let tally = standbys.remove(label).map(|standby| standby.tally).unwrap_or_default();
@@ -107,6 +125,7 @@ impl Registry {
             Standby {
                 tally,
                 latest: None,
+                role: None,
                 lacking: None,
                 recording,
                 trace: Some(*traces),
@@ -114,7 +133,8 @@ impl Registry {
                 changed: now,
             },
         );
-        Ok(Entry { label: label.to_owned(), registry: self.clone(), trace: *traces, crash_recovery })
+        let role = if crash_recovery { ServerRole::Recovering } else { ServerRole::Standby };
+        Ok(Entry { label: label.to_owned(), registry: self.clone(), trace: *traces, role })
     }
 
     pub(super) fn has_trace(&self) -> bool {
@@ -133,7 +153,9 @@ impl Registry {
             standby.trace.is_some() || now - standby.changed <= KEPT_FOR
         });
         let mut standbys = standbys.clone();
-        standbys.values_mut().filter(|it| it.is_down).for_each(|it| (it.trace, it.lacking) = (None, None));
+        for it in standbys.values_mut().filter(|it| it.is_down) {
+            (it.trace, it.lacking, it.role) = (None, None, None);
+        }
         Snapshot { at: now, standbys, untraced: Arc::strong_count(untraced) - 1 }
     }
 }
@@ -148,7 +170,7 @@ pub(super) struct Entry {
     pub label: String,
     registry: Registry,
     trace: u64,
-    crash_recovery: bool,
+    role: ServerRole,
 }
 
 impl Entry {
@@ -172,27 +194,36 @@ impl Entry {
         });
     }
 
-    pub(super) fn open(&mut self, opening: &Figures, crash_recovery: bool) {
-        self.crash_recovery = crash_recovery;
+    pub(super) fn open(&mut self, opening: &Figures, server: &Server) {
+        self.role = match server {
+            Server { primary: true, .. } => ServerRole::Primary,
+            Server { crash_recovery: true, .. } => ServerRole::Recovering,
+            _ => ServerRole::Standby,
+        };
         self.set_down(false);
-        self.update(|standby| standby.tally.open(opening));
+        self.update(|standby| {
+            standby.tally.open(opening, self.role);
+            if standby.trace == Some(self.trace) && standby.role.replace(self.role) != Some(self.role) {
+                standby.latest = None;
+            }
+        });
     }
 
     pub(super) fn add(
         &self,
-        (figures, cause): (&Figures, Cause),
+        (figures, &Diagnosis { cause, stage, .. }): (&Figures, &Diagnosis),
         latencies: &Latencies,
         lacking: Lacking,
         now: Instant,
     ) {
         // A primary that recovers from a crash has no walreceiver to miss.
-        let walreceiver = figures.walreceiver.filter(|_| !self.crash_recovery);
+        let walreceiver = figures.walreceiver.filter(|_| self.role == ServerRole::Standby);
         self.update(|standby| {
-            standby.tally.add(figures, latencies);
+            standby.tally.add(figures, latencies, self.role);
             if standby.trace == Some(self.trace) {
-                (standby.latest, standby.changed) =
-                    (Some((Figures { walreceiver, ..figures.clone() }, cause)), now);
-                standby.lacking = Some(lacking);
+                let figures = Figures { walreceiver, ..figures.clone() };
+                (standby.latest, standby.changed) = (Some(Latest { figures, cause, stage }), now);
+                (standby.lacking, standby.role) = (Some(lacking), Some(self.role));
             }
         });
     }
@@ -207,7 +238,7 @@ impl Drop for Entry {
         self.update(|standby| {
             if standby.trace == Some(self.trace) {
                 (standby.trace, standby.latest, standby.changed) = (None, None, Instant::now());
-                (standby.lacking, standby.recording) = (None, None);
+                (standby.lacking, standby.recording, standby.role) = (None, None, None);
             }
         });
     }

@@ -1,7 +1,7 @@
-//! Adds one standby's intervals up into counters that never fall.
+//! Adds one server's intervals up into counters that never fall.
 
 use evidence::SECOND;
-use report::{Class, Figures, Kind, Limit};
+use report::{Class, Figures, Kind, Limit, ServerRole};
 
 const MICROSECOND: u64 = SECOND / 1_000_000;
 
@@ -30,6 +30,8 @@ pub(super) type Latencies = [Histogram; Kind::ALL.len()];
 /// A counter is `None` until it has been measured once.
 #[derive(Clone, Default)]
 pub(super) struct Tally {
+    /// Whether the server was ever seen in recovery. If not, nothing of replay was measured.
+    pub has_replayed: bool,
     /// Whether the probes may come on, so that calls can be counted.
     pub has_probes: bool,
     pub probed_seconds: f64,
@@ -48,12 +50,16 @@ pub(super) struct Tally {
 }
 
 impl Tally {
-    pub(super) fn add(&mut self, figures: &Figures, latencies: &Latencies) {
+    pub(super) fn add(&mut self, figures: &Figures, latencies: &Latencies, role: ServerRole) {
+        self.probed_seconds += figures.probes.map_or(0.0, |probes| probes.seconds);
+        if role == ServerRole::Primary {
+            return;
+        }
+        self.has_replayed = true;
         for class in Class::ALL {
             self.classes[class as usize] += figures.calls.fadvise.class(class);
         }
         self.has_probes |= figures.calls.seen;
-        self.probed_seconds += figures.probes.map_or(0.0, |probes| probes.seconds);
         self.lost_events += figures.lost_events;
         self.add_reads(figures, |count| count);
         let causes = figures.time.and_then(|time| time.by_cause);
@@ -67,9 +73,11 @@ impl Tally {
     }
 
     /// Starts at 0 the counters that a trace can measure, so that a scrape sees their first rise.
-    pub(super) fn open(&mut self, opening: &Figures) {
-        self.has_probes = opening.calls.seen;
-        self.add_reads(opening, |_| 0);
+    pub(super) fn open(&mut self, opening: &Figures, role: ServerRole) {
+        if role != ServerRole::Primary {
+            (self.has_replayed, self.has_probes) = (true, opening.calls.seen);
+            self.add_reads(opening, |_| 0);
+        }
     }
 
     fn add_reads(&mut self, figures: &Figures, weigh: fn(u64) -> u64) {

@@ -2,21 +2,25 @@
 
 use std::fs::{self, File};
 use std::net::SocketAddr;
-use std::process::{Child, Command};
+use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use xtask::cluster::Shutdown;
 use xtask::process::{Run, wait_for};
 use xtask::tools;
 use xtask::watch::{Host, get};
 
-use super::{deployed, label, pair_on};
+use super::{deployed, idle_on, label, pair_on};
 use crate::support::{PROGRAM, postgres, signal};
 
 /// What each minute in the rules becomes.
 const SECONDS_A_MINUTE: u32 = 3;
+
+/// The dashboard's panels from this id on show the WAL's way out of a server.
+const FIRST_OF_A_PRIMARY: u64 = 100;
 
 struct Prometheus {
     process: Child,
@@ -69,6 +73,27 @@ impl Prometheus {
         });
         found.with_context(|| format!("{:?}; alerts: {:?}", self.query(expression), self.query("ALERTS")))
     }
+
+    /// Waits until each query of the dashboard's panels for a primary, or of the others, gives a number.
+    fn await_panels(&self, of_primary: bool) -> Result<()> {
+        let dashboard: Value = serde_json::from_slice(&fs::read(deployed("dashboard.json"))?)?;
+        let panels = dashboard["panels"].as_array().context("no panels")?;
+        for panel in panels.iter().filter(|it| (it["id"].as_u64() >= Some(FIRST_OF_A_PRIMARY)) == of_primary)
+        {
+            for target in panel["targets"].as_array().context("no queries")? {
+                let query = target["expr"].as_str().context("no expression")?;
+                self.await_data(&query.replace("$standby", ".*").replace("$__rate_interval", "1m"))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn check_page(&self, text: &str) -> Result<()> {
+        let page = self.folder.path().join("page");
+        fs::write(&page, text)?;
+        ensure!(promtool()?.args(["check", "metrics"]).stdin(File::open(page)?).status()?.success());
+        Ok(())
+    }
 }
 
 impl Drop for Prometheus {
@@ -118,22 +143,53 @@ fn full_the_incident_alerts_for_its_standby_only() -> Result<()> {
     await_alert("PrefetchIsWastingTheDisk")?;
     prometheus.await_data(&format!(r#"fadvise_trace_limited_by{{limit="disk",{}}} == 1"#, label(&ill)))?;
 
-    let dashboard: Value = serde_json::from_slice(&fs::read(deployed("dashboard.json"))?)?;
-    for panel in dashboard["panels"].as_array().context("no panels")? {
-        for target in panel["targets"].as_array().context("no queries")? {
-            let query = target["expr"].as_str().context("no expression")?;
-            prometheus.await_data(&query.replace("$standby", ".*").replace("$__rate_interval", "1m"))?;
-        }
-    }
+    prometheus.await_panels(false)?;
     prometheus.await_data(&format!("fadvise_trace_walreceiver_up{{{}}} == 1", label(&well)))?;
     let firing = format!(r#"ALERTS{{alertstate="firing",{}}}[1h]"#, label(&well));
     assert_eq!(prometheus.query(&firing)?, [Value::Null; 0]);
 
-    let page = prometheus.folder.path().join("page");
-    fs::write(&page, watch.scrape()?.text)?;
-    ensure!(promtool()?.args(["check", "metrics"]).stdin(File::open(page)?).status()?.success());
+    prometheus.check_page(&watch.scrape()?.text)?;
     let harmful = format!("{}: prefetch looks harmful", ill.standby.data().display());
     assert!(watch.said("").iter().any(|line| line.contains(&harmful)), "{:#?}", watch.said(""));
     ill.standby.limit_read_iops(None)?;
+    watch.stop(Signal::TERM)
+}
+
+#[test]
+fn full_a_promoted_server_alerts_as_a_primary_and_is_gone_only_once_it_stops() -> Result<()> {
+    let host = Host::new()?;
+    let pair = idle_on(&host)?;
+    let server = &pair.standby;
+    server.stop(Shutdown::Fast)?;
+    server.configure(&[
+        ("archive_mode", "on"),
+        ("archive_command", "false"),
+        ("synchronous_standby_names", "absent"),
+    ])?;
+    host.start_standby(&pair)?;
+    let mut watch = host.watch(&[PROGRAM], &[])?;
+    let prometheus = Prometheus::scrape(watch.address)?;
+    prometheus.await_data(r#"fadvise_trace_role{role="standby"} == 1"#)?;
+    let await_alert = |name| {
+        prometheus
+            .await_data(&format!(r#"ALERTS{{alertname="{name}",alertstate="firing",{}}}"#, label(&pair)))
+    };
+
+    server.script(&["select pg_promote()", "select pg_create_physical_replication_slot('kept', true)"])?;
+    // It ends with its connection.
+    let mut receiver = server.client("pg_receivewal");
+    receiver.args(["--no-loop", "--directory"]).arg(pair.folder("received")?).stderr(Stdio::null());
+    let mut receiver = receiver.spawn()?;
+    server.script(&["set synchronous_commit = local", "create table t ()", "select pg_switch_wal()"])?;
+    await_alert("CommitsHang")?;
+    await_alert("ArchiverIsFailing")?;
+    prometheus.await_panels(true)?;
+    prometheus.check_page(&watch.scrape()?.text)?;
+    let others = r#"ALERTS{alertstate="firing",alertname!~"CommitsHang|ArchiverIsFailing"}[1h]"#;
+    assert_eq!(prometheus.query(others)?, [Value::Null; 0]);
+
+    server.stop(Shutdown::Immediate)?;
+    receiver.wait()?;
+    await_alert("ServerIsGone")?;
     watch.stop(Signal::TERM)
 }
