@@ -66,12 +66,7 @@ impl Listener for Reporter {
     fn interval(&mut self, interval: &Interval) {
         let (figures, label, now) = (&interval.figures, &self.entry.label, Instant::now());
         let lacking = self.lacks.lacking(figures.verdict != Verdict::Off);
-        self.entry.add(
-            (figures, interval.diagnosis.cause),
-            &std::mem::take(&mut self.latencies),
-            lacking,
-            now,
-        );
+        self.entry.add((figures, &interval.diagnosis), &std::mem::take(&mut self.latencies), lacking, now);
         self.lacks.news(label, now).into_iter().for_each(|line| self.journal.say(line));
         // The recorder itself says what goes wrong.
         if let Some((health, good)) = &mut self.recording
@@ -111,7 +106,7 @@ impl Audience for Reporter {
         {
             std::mem::replace(&mut self.entry, entry).remove();
         }
-        self.entry.open(&opening.figures, server.crash_recovery);
+        self.entry.open(&opening.figures, server);
         self.is_down = false;
         let details = [
             server.version.as_ref().map(|version| format!("PostgreSQL {version}")),
