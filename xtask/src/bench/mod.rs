@@ -9,6 +9,7 @@ mod goals;
 mod host;
 mod kernel;
 mod memory;
+mod primary;
 mod probes;
 mod quiet;
 mod replay;
@@ -82,6 +83,8 @@ enum Part {
     Throughput,
     /// What `watch --probes auto` costs beside a healthy standby, and sees of an incident
     Auto,
+    /// What `watch` costs beside a primary with 500 idle connections and a synchronous standby
+    Primary,
     /// Resident memory
     Memory,
     /// The speed and memory of `report`
@@ -188,6 +191,9 @@ fn measure(bench: &mut Bench, mock: Option<PathBuf>) -> Result<()> {
     if args.wants(Part::Auto) {
         auto::steady(bench)?;
         auto::incidents(bench)?;
+    }
+    if args.wants(Part::Primary) {
+        primary::measure(bench)?;
     }
     if args.wants_any(&[Part::Memory, Part::Report]) {
         memory::measure(bench)?;

@@ -142,7 +142,7 @@ pub(super) fn bystanders(bench: &mut Bench, pair: &Pair) -> Result<()> {
     Ok(())
 }
 
-fn transactions_a_second(output: &str) -> Option<f64> {
+pub(super) fn transactions_a_second(output: &str) -> Option<f64> {
     output.lines().find_map(|line| line.strip_prefix("tps = "))?.split(' ').next()?.parse().ok()
 }
 
