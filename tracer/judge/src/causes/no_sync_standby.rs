@@ -23,7 +23,7 @@ pub(super) const RULE: Rule = Rule {
     prevention: Some(
         "With a second standby and synchronous_standby_names = 'ANY 1 (a, b)', either can be away.",
     ),
-    culprit: |_| Culprit::setting("synchronous_standby_names"),
+    culprit,
     ..Rule::BASE
 };
 
@@ -89,4 +89,9 @@ fn remedy(outflow: &Outflow) -> Vec<String> {
     let misnamed =
         "If it is one of those connected, correct application_name in its primary_conninfo, and reload it.";
     sentences([Some(first), has_stranger.then(|| misnamed.to_owned()), Some(outflow::NO_QUORUM.to_owned())])
+}
+
+fn culprit(signs: &Signs) -> Culprit {
+    let absent = signs.outflow.as_ref().map(absent).filter(|names| names.len() == 1);
+    Culprit { standby: absent.map(|names| names.concat()), ..Culprit::setting("synchronous_standby_names") }
 }

@@ -88,7 +88,7 @@ pub(super) fn outline(it: &Comparison) -> Outline {
 pub fn text(it: &Comparison, style: Style) -> String {
     let mut all = labelled([(Label::Lead, texts([it.headline.clone() + "."]))]);
     all.extend(sections(it));
-    text::page("Comparison", if it.warnings.is_empty() { "1" } else { "1;33" }, &subtitle(it), &all, style)
+    text::page("COMPARISON", if it.warnings.is_empty() { "1" } else { "1;33" }, &subtitle(it), &all, style)
 }
 
 pub fn markdown(it: &Comparison) -> String {

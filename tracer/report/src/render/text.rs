@@ -42,7 +42,9 @@ pub fn summary(report: &Report, style: Style) -> String {
     let (relations, others) = if style.verbose { (50, usize::MAX) } else { (3, 2) };
     let rows = Rows { relations, others, notes: if style.timeline { 30 } else { 0 }, brief: !style.verbose };
     let (subtitle, sections) = (sections::subtitle(report), sections::sections(report, rows));
-    let draw = |sections: &[Section], style| page(&report.headline, colour, &subtitle, sections, style);
+    let culprit = &report.diagnosis.culprit;
+    let headline = shout(&report.headline, culprit.standby.as_deref().or(culprit.slot.as_deref()));
+    let draw = |sections: &[Section], style| page(&headline, colour, &subtitle, sections, style);
     if style.verbose {
         return draw(&sections, style);
     }
@@ -63,7 +65,7 @@ pub(super) fn page(
     sections: &[Section],
     style: Style,
 ) -> String {
-    let headline = shout(&printable(headline));
+    let headline = printable(headline);
     let between = if headline.len() + subtitle.len() + 4 > WIDTH { "\n" } else { "  " };
     let [headline, subtitle] = [headline, format!("({subtitle})")].map(|line| wrap(&line, WIDTH).join("\n"));
     let mut out = format!("{}{between}{subtitle}\n\n", style.paint(colour, &headline));
@@ -91,9 +93,11 @@ pub(super) fn page(
     out
 }
 
-/// Capitals, except for units and the names of settings.
-fn shout(headline: &str) -> String {
-    let kept = |word: &str| word.contains('_') || ["µs", "ms", "s", "min", "h", "days"].contains(&word);
+/// Capitals, except for units, the names of settings, and a `name` of the user's.
+pub(super) fn shout(headline: &str, name: Option<&str>) -> String {
+    let is_unit = |word: &str| word.ends_with("iB") || ["µs", "ms", "s", "min", "h", "days"].contains(&word);
+    let kept =
+        |word: &str| word.contains('_') || is_unit(word.trim_end_matches([',', ';'])) || Some(word) == name;
     let words =
         headline.split(' ').map(|word| if kept(word) { word.to_owned() } else { word.to_uppercase() });
     words.collect::<Vec<_>>().join(" ")

@@ -3,7 +3,6 @@
 use proptest::prelude::*;
 
 use super::*;
-use pg::timeline::Lineage;
 
 /// The new timeline's WAL, the old one's, and the line of the history file.
 fn forked() -> (Writer, Writer, String) {

@@ -122,7 +122,13 @@ pub fn text(all: &[Assessment], failures: &[String], style: Style) -> String {
         let page = |it: &Assessment| {
             let mut sections = sections(it, FEW);
             sections.extend(labelled([(Label::Source, texts([facts(it).join(", ")]))]));
-            text::page(&it.headline, colour(it.verdict()), &subtitle(it), &sections, style)
+            text::page(
+                &text::shout(&it.headline, None),
+                colour(it.verdict()),
+                &subtitle(it),
+                &sections,
+                style,
+            )
         };
         return all.iter().map(page).collect();
     };
@@ -132,7 +138,13 @@ pub fn text(all: &[Assessment], failures: &[String], style: Style) -> String {
     let mut sections = labelled([(Label::Clusters, outline.reasons)]);
     sections.extend(outline.evidence);
     sections.extend(labelled([(Label::Assumed, assumed), (Label::Next, texts([next.to_owned()]))]));
-    text::page(&outline.title, colour(outline.verdict), &outline.subtitle, &sections, style)
+    text::page(
+        &text::shout(&outline.title, None),
+        colour(outline.verdict),
+        &outline.subtitle,
+        &sections,
+        style,
+    )
 }
 
 pub fn markdown(all: &[Assessment], failures: &[String]) -> String {
