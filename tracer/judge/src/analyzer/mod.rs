@@ -108,6 +108,11 @@ impl Analyzer {
         self.history.cause()
     }
 
+    /// The same, if it is trouble, with or without a name.
+    pub fn trouble(&self) -> Option<Cause> {
+        self.history.trouble()
+    }
+
     /// Those of the busiest relations that have no name. `None` if no relation has been seen.
     pub fn unnamed(&self, most: usize) -> Option<Vec<Relation>> {
         let State { by_relation, known, tracker, blame, unprobed, .. } = &self.state;

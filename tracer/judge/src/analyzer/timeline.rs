@@ -91,8 +91,18 @@ impl Timeline {
         if state.spans.whole.totals.nanos > 0 {
             let exited = state.range.end == Some(EndReason::TargetExit);
             let new_process = start.server.pid != state.known.start.server.pid;
-            self.note(state, state.spans.whole.to, Happening::TraceEnded { exited }, listener);
-            self.note(state, start.at, Happening::TraceResumed { new_process }, listener);
+            // The wait for a server that is down is no trace to its reader.
+            if !state.down {
+                self.note(state, state.spans.whole.to, Happening::TraceEnded { exited }, listener);
+            }
+            if start.server.pid.is_some() || !start.source.sight().state {
+                self.note(
+                    state,
+                    start.at,
+                    Happening::TraceResumed { new_process, primary: start.server.primary },
+                    listener,
+                );
+            }
         }
         *self = Self { events: std::mem::take(&mut self.events), ..Self::default() };
     }

@@ -158,6 +158,10 @@ impl History {
         self.held.as_ref().map(|diagnosis| diagnosis.cause)
     }
 
+    pub(crate) fn trouble(&self) -> Option<Cause> {
+        self.held.as_ref().filter(|held| held.is_lagging()).map(|held| held.cause)
+    }
+
     /// Whether WAL fails to reach the standby, so that an empty backlog is no all-clear.
     pub(crate) fn is_starved(&self) -> bool {
         self.held.as_ref().is_some_and(|held| held.place == Some(Place::Supply))

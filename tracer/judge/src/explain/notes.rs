@@ -122,8 +122,12 @@ impl Note {
                 (Change::TraceEnded, "the startup process exited".to_owned())
             }
             Happening::TraceEnded { .. } => (Change::TraceEnded, "tracing stopped".to_owned()),
-            Happening::TraceResumed { new_process } => {
-                let process = if *new_process { ", on a new startup process" } else { "" };
+            Happening::TraceResumed { new_process, primary } => {
+                let process = match (primary, new_process) {
+                    (true, _) => ", on the server as a primary",
+                    (_, true) => ", on a new startup process",
+                    _ => "",
+                };
                 (Change::TraceResumed, format!("tracing resumed{process}"))
             }
         };

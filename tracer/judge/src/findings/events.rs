@@ -47,6 +47,7 @@ pub enum Happening {
     },
     TraceResumed {
         new_process: bool,
+        primary: bool,
     },
 }
 

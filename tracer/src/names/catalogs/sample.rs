@@ -8,7 +8,10 @@ use pg::catalog::Layout;
 
 use super::encoding::UTF8;
 use super::scan::MAP_MAGIC;
-use super::search::*;
+use super::search::{
+    ENCODING, PG_CLASS, PG_DATABASE, PG_INDEX, PG_INHERITS, PG_NAMESPACE, RELFILENODE, RELNAMESPACE,
+    TOAST_SCHEMA, names, pg_database,
+};
 use super::{Files, Recent, Watched, checksum};
 
 /// The one database, and its table `public.t`.
