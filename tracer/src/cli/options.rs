@@ -12,8 +12,9 @@ use super::moment::Moment;
 use super::linux;
 
 const AFTER_HELP: &str = "\
-With no --pid and no -D, the one recovering server on this host is traced. Tracing needs root, and changes nothing \
-on the server. Ctrl-C ends it with a summary.
+With no --pid and no -D, the one recovering server on this host is traced, or else the one primary. The probes need \
+root; with --probes never, the server's own user may be enough. A trace changes nothing on the server. Ctrl-C ends it \
+with a summary.
 
 Exit status: 0 done, 1 failed, 2 wrong usage, 3 --fail-on matched.";
 
@@ -40,7 +41,7 @@ pub(super) enum Command {
     /// Check that a trace can run here, and say what is missing
     #[cfg(target_os = "linux")]
     Doctor(linux::doctor::Args),
-    /// Trace standbys all the time: keep the newest recordings, and serve Prometheus metrics
+    /// Trace servers all the time: keep the newest recordings, and serve Prometheus metrics
     #[cfg(target_os = "linux")]
     Watch(linux::watch::Watch),
 }

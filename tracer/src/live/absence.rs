@@ -13,16 +13,18 @@ use super::stream::Audience;
 use super::worker::Worker;
 use crate::output::say;
 use crate::probe::clock;
-use crate::server::{Directory, GRACE, Target};
+use crate::server::{Directory, GRACE, Running};
 
 /// How often to look for the startup process of a postmaster that has just come or lost one,
 const LOOK_OFTEN: Duration = Duration::from_millis(2);
 /// and otherwise for anything. It bounds how late a tick or the end is handled.
 const LOOK_EVERY: Duration = Duration::from_millis(50);
+/// The pause after a primary could not be opened.
+const RETRY_AFTER: Duration = Duration::from_secs(5);
 
 /// What a wait has led to.
 pub(super) enum Arrival {
-    Running(Box<Target>),
+    Running(Running),
     /// A startup process has come and gone.
     Gone,
 }
@@ -68,6 +70,9 @@ impl<A: Audience> Worker<A> {
                 }
             }
             if self.has_come_and_gone(now) {
+                if std::mem::take(&mut self.server.primary) {
+                    self.server.crash_recovery = directory.server().crash_recovery;
+                }
                 return Continue(Arrival::Gone);
             }
             if let Some(postmaster) = &mut self.postmaster
@@ -77,9 +82,9 @@ impl<A: Audience> Worker<A> {
                     self.probing.startup.name_startup(startup);
                 }
                 if now >= *attach_at.get_or_insert(now + retry) {
-                    match postmaster.target().map_err(|error| format!("{error:#}")) {
-                        Ok(target) if !target.is_gone() => {
-                            return Continue(Arrival::Running(Box::new(target)));
+                    match postmaster.target().transpose().map_err(|error| format!("{error:#}")) {
+                        Ok(Some(target)) if !target.is_gone() => {
+                            return Continue(Arrival::Running(target.into()));
                         }
                         // A failure to open a process that was exiting is no news, and does not come twice.
                         Err(error) if last_error.replace(error.clone()).is_some() && retry < SECOND => {
@@ -96,6 +101,19 @@ impl<A: Audience> Worker<A> {
                 search_at = now;
             }
         }
+    }
+
+    /// The server that has just left recovery. It is not down meanwhile, so no wait is emitted.
+    pub(super) fn after_promotion(&mut self) -> Option<Arrival> {
+        let postmaster = self.postmaster.as_mut()?;
+        let running = postmaster.running();
+        if let Err(error) = &running
+            && postmaster.serves()
+        {
+            say(&format!("warning: not attached, and still trying: {error:#}"));
+            std::thread::sleep(RETRY_AFTER);
+        }
+        running.ok().map(Arrival::Running)
     }
 
     /// Aims the probes at a new postmaster, and returns whether there is one.
@@ -117,8 +135,8 @@ impl<A: Audience> Worker<A> {
             return false;
         }
         let remains = postmaster.remains();
-        let went_unseen =
-            remains.is_primary() || !lives && remains.shows_recovery() && !self.deaths.has_told();
+        let went_unseen = remains.is_primary() && postmaster.serves()
+            || !lives && remains.shows_recovery() && !self.deaths.has_told();
         if !lives && !went_unseen {
             self.probing.startup.stop_listening();
             self.postmaster = None;

@@ -157,6 +157,10 @@ impl<A: Audience> Worker<A> {
             self.deaths = Deaths { told: true, told_pid, ..Deaths::since(self.deaths.since) };
             postmaster.forget_children();
         }
+        self.emit_exit(exit)
+    }
+
+    pub(super) fn emit_exit(&mut self, exit: Exit) -> Option<Ending> {
         self.control = exit.control.or(self.control);
         self.stream.audience.exited(exit.ending);
         let ending = exit.ending;

@@ -37,6 +37,10 @@ impl LogWrite {
         let bytes = message.text[..length.min(MESSAGE_BYTES)].to_vec();
         Self { stamp: message.at, speaker, bytes, cut: length > MESSAGE_BYTES }
     }
+
+    pub(super) fn is_of_command(&self) -> bool {
+        self.speaker == Speaker::Command
+    }
 }
 
 #[derive(Default)]
@@ -70,7 +74,7 @@ impl Log {
     }
 
     pub(super) fn hear(&mut self, words: LogWrite) {
-        let is_command = words.speaker == Speaker::Command;
+        let is_command = words.is_of_command();
         // That is no text, and may be WAL.
         if is_command && words.bytes.contains(&0) {
             return;

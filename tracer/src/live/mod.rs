@@ -1,6 +1,7 @@
 //! The one live loop: drains the ring, and feeds a worker for each server that is being traced.
 
 mod absence;
+mod archiver;
 mod auto;
 mod deaths;
 mod descriptors;
@@ -9,6 +10,7 @@ mod log;
 mod losses;
 mod observer;
 mod prediction;
+mod primary;
 mod probing;
 mod restores;
 mod sampler;
@@ -33,7 +35,7 @@ use fadvise_trace_common::SLOTS;
 use report::Report;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-use tokio::runtime::Runtime;
+use tokio::runtime::{Handle, Runtime};
 use tokio::sync::{mpsc, oneshot};
 
 use self::feed::Feed;
@@ -43,7 +45,7 @@ use self::worker::{Attached, Supplies, Worker};
 use crate::probe::Probes;
 use crate::recorder::Recorder;
 use crate::server::Subject;
-use crate::sql::{Login, PrimaryEnd};
+use crate::sql::Login;
 
 pub(crate) use self::probing::Mode;
 pub(crate) use self::signals::Signals;
@@ -119,14 +121,17 @@ impl Tracer {
         let (startup, receiver) = (probes.slot().map(Arc::new).zip(probes.slot().map(Arc::new)))
             .with_context(|| format!("one tracer follows at most {} servers: start another", SLOTS / 2))?;
         let (feed, messages) = Feed::new(startup.clone(), receiver.clone());
-        let probing = Probing::new(self.mode, startup, receiver, probes)?;
+        let mut probing = Probing::new(self.mode, startup, receiver, probes);
+        if self.mode == Mode::Always && !subject.server.primary {
+            probing.insist()?;
+        }
         let ((tell, begun), (done, outcome)) = (mpsc::unbounded_channel(), oneshot::channel());
         let supplies = Supplies {
             messages,
             begun: tell,
             tick_rate: self.ticks.tick_rate(),
             interval: self.interval.as_nanos() as u64,
-            primary: self.login.as_ref().map(|login| PrimaryEnd::start(login, &subject.server)),
+            login: self.login.clone().map(|login| (login, Handle::current())),
         };
         let work = move || drop(done.send(Worker::run(subject, (probing, supplies), recorder, audience)));
         std::thread::Builder::new().name("follow".to_owned()).spawn(work).context(NO_RESOURCES)?;

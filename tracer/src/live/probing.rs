@@ -1,8 +1,9 @@
-//! Has the probes follow one server's startup process, walreceiver and postmaster, and lets go of them again.
+//! Has the probes follow one server's startup process, walreceiver and postmaster, or its archiver, and lets go again.
 
 use std::sync::Arc;
 
 use anyhow::Result;
+use evidence::Server;
 
 use crate::output::say;
 use crate::probe::{Hold, Probes, ProcessSlot, Role, Switch};
@@ -18,8 +19,10 @@ pub(crate) enum Mode {
 
 impl Mode {
     /// What to tell at the start of a trace.
-    pub(crate) fn describe(self) -> Option<&'static str> {
+    pub(crate) fn describe(self, server: &Server) -> Option<&'static str> {
         match self {
+            Self::Never if server.primary => Some("none"),
+            _ if server.primary => Some("attached only to an archiver that fails"),
             Self::Always => None,
             Self::Auto => Some("attached only while there is trouble"),
             Self::Never => Some("none; what prefetch does is predicted from the WAL"),
@@ -42,25 +45,28 @@ pub(super) struct Probing {
 }
 
 impl Probing {
-    /// With [`Mode::Always`], it fails if the programs cannot be attached.
     pub(super) fn new(
         mode: Mode,
         startup: Arc<ProcessSlot>,
         receiver: Arc<ProcessSlot>,
         probes: &Probes,
-    ) -> Result<Self> {
+    ) -> Self {
         let (switch, blind_to_disk) = (probes.switch.clone(), probes.blind_to_disk.clone());
-        let hold = (mode == Mode::Always).then(|| switch.hold()).transpose()?;
-        Ok(Self {
+        Self {
             mode,
             blind_to_disk,
             startup,
             receiver,
             followed_receiver: None,
             switch,
-            hold,
+            hold: None,
             refused: false,
-        })
+        }
+    }
+
+    /// Attaches the programs, or says why they cannot be.
+    pub(super) fn insist(&mut self) -> Result<()> {
+        self.switch.hold().map(|hold| self.hold = Some(hold))
     }
 
     /// Returns the slot and the generation of the startup process's events.
@@ -105,6 +111,14 @@ impl Probing {
         }
         self.follow_receiver(target);
         true
+    }
+
+    /// It takes the place of a startup process, so its commands are heard. Returns the generation of its events.
+    pub(super) fn follow_archiver(&mut self, archiver: Identity) -> Option<u16> {
+        (self.mode != Mode::Never && self.attach()).then(|| {
+            self.startup.start(archiver, Role::Startup);
+            self.startup.generation()
+        })
     }
 
     /// Stops following the processes, and still listens for the next ones.

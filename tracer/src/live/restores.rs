@@ -22,6 +22,13 @@ pub(super) struct Run {
     pub outcome: Outcome,
 }
 
+/// How the child ended, if the event is a wait for one and has its status.
+pub(super) fn outcome_of(event: &Event) -> Option<Outcome> {
+    let status = ExitStatus::from_raw(i32::try_from(event.offset).ok().filter(|_| event.kind == kind::WAIT)?);
+    let exit = status.code().map(|code| Outcome::Exit(code as u8));
+    exit.or(status.signal().map(|signal| Outcome::Signal(signal as u8)))
+}
+
 #[derive(Default)]
 pub(super) struct Restores {
     /// The last run, until the file that it was for is known.
@@ -32,15 +39,11 @@ pub(super) struct Restores {
 impl Restores {
     /// A wait for a child has ended. One that began before the trace has no status.
     pub(super) fn waited(&mut self, event: &Event) {
-        let status =
-            i32::try_from(event.offset).ok().filter(|_| event.kind == kind::WAIT).map(ExitStatus::from_raw);
-        let exit = status.and_then(|status| Some(Outcome::Exit(status.code()? as u8)));
-        let signal = status.and_then(|status| Some(Outcome::Signal(status.signal()? as u8)));
         self.close(None);
         self.latest = Some(Run {
             ended: event.end,
             segment: None,
-            outcome: exit.or(signal).unwrap_or(Outcome::Failed),
+            outcome: outcome_of(event).unwrap_or(Outcome::Failed),
         });
     }
 

@@ -11,14 +11,18 @@ use crate::recorder::Recorder;
 
 /// Hears of the results of one server's traces, and says how long that server is followed.
 pub(crate) trait Audience: Listener + Send + 'static {
-    /// The trace of a startup process has begun, with this state.
+    /// The trace of a startup process or a primary has begun, with this state.
     fn begin(&mut self, server: &Server, opening: &Report, mode: Mode);
     /// The server is awaited: at first, and again after each start that did not last.
     fn down(&mut self, server: &Server, control: &ControlState);
-    /// A startup process has ended.
+    /// It has ended.
     fn exited(&mut self, _: Option<Ending>) {}
-    /// Whether to wait for another one then.
+    /// Whether to go on with the server then.
     fn outlasts(&self, ending: Option<Ending>) -> bool;
+    /// Whether it listens all day, so that a healthy primary gets only one sample a second.
+    fn lasts(&self) -> bool {
+        false
+    }
     /// Whether to go on waiting, in a data directory that may be there no more.
     fn keeps_waiting(&self, _is_there: bool) -> bool {
         true

@@ -1,6 +1,6 @@
 //! Follows one server on a thread of its own, where a starved disk delays nothing else.
 //!
-//! It emits a trace for each startup process, and one for each wait between them.
+//! It emits a trace for each startup process, for each time as a primary, and for each wait between them.
 
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::os::fd::OwnedFd;
@@ -11,6 +11,7 @@ use anyhow::{Context, Result};
 use evidence::{Clock, ControlState, EndReason, Ending, Fact, Server, Source, Start, Time};
 use judge::Analyzer;
 use report::Report;
+use tokio::runtime::Handle;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::NO_RESOURCES;
@@ -26,8 +27,8 @@ use super::ticks::TickRate;
 use crate::names::Lookup;
 use crate::probe::clock::{self, Calendar};
 use crate::recorder::Recorder;
-use crate::server::{Postmaster, Subject, Target};
-use crate::sql::PrimaryEnd;
+use crate::server::{Postmaster, Running, Subject, Target};
+use crate::sql::{Login, PrimaryEnd};
 
 /// How many of the busiest relations get a name.
 const NAMED_RELATIONS: usize = 1000;
@@ -53,7 +54,8 @@ pub(super) struct Supplies {
     pub begun: UnboundedSender<Option<Attached>>,
     pub tick_rate: TickRate,
     pub interval: u64,
-    pub primary: Option<PrimaryEnd>,
+    /// For a standby's primary, with where to run the queries.
+    pub login: Option<(Login, Handle)>,
 }
 
 pub(super) struct Worker<A> {
@@ -68,6 +70,8 @@ pub(super) struct Worker<A> {
     /// Whether the tracer has told it to end.
     pub is_stopped: bool,
     supplies: Supplies,
+    /// Only while the server is a standby.
+    upstream: Option<PrimaryEnd>,
     calendar: Calendar,
     /// The stamp at which the present trace began. `None` before the first.
     began: Option<u64>,
@@ -93,16 +97,18 @@ impl<A: Audience> Worker<A> {
             deaths: Deaths::default(),
             is_stopped: false,
             supplies,
+            upstream: None,
             calendar: Calendar::new(),
             began: None,
         };
-        let mut arrival = running.map(|(target, postmaster)| {
+        let mut arrival = running.map(|(running, postmaster)| {
             worker.adopt(postmaster);
-            Arrival::Running(Box::new(target))
+            Arrival::Running(running)
         });
         loop {
             let ending = match (arrival.take(), &directory) {
-                (Some(Arrival::Running(target)), _) => worker.trace(*target)?,
+                (Some(Arrival::Running(Running::Recovering(target))), _) => worker.trace(*target)?,
+                (Some(Arrival::Running(Running::Primary(primary))), _) => worker.trace_primary(*primary)?,
                 (Some(Arrival::Gone), _) => Continue(worker.tell_short_life()),
                 (None, Some(directory)) if let Continue(next) = worker.await_server(directory) => {
                     arrival = Some(next);
@@ -114,6 +120,9 @@ impl<A: Audience> Worker<A> {
                 || !ending.continue_value().is_some_and(|it| worker.stream.audience.outlasts(it))
             {
                 break;
+            }
+            if ending == Continue(Some(Ending::Promoted)) {
+                arrival = worker.after_promotion();
             }
         }
         // The recording's disk may stall, and our open files would keep the server's from being unmounted.
@@ -128,16 +137,14 @@ impl<A: Audience> Worker<A> {
         let mut lookup = Lookup::start(target.data_directory());
         self.server = target.server().clone();
         self.log.set_catalogs(Some(target.catalogs()));
-        let (sampler, ticks) = Sampler::start(target, self.probing.mode, self.supplies.tick_rate.another())
-            .context(NO_RESOURCES)?;
+        let (sampler, ticks) =
+            Sampler::start(target, self.probing.mode, self.tick_rate()).context(NO_RESOURCES)?;
         let mut observer = Observer::new(sampler, &mut self.probing, self.calendar);
         let (generation, made) = (observer.generation(), clock::now());
         self.announce(Some(Attached { pidfd, generation, ticks }));
         self.begin(self.server.clone(), observer.began());
         observer.open(&mut self.probing, &mut self.log, &mut |observation| self.stream.emit(observation));
-        if let Some(opening) = self.stream.report() {
-            self.stream.audience.begin(&self.server, &opening, self.probing.mode);
-        }
+        self.tell_audience();
         let (mark, reason) = self.follow(&mut observer, &mut lookup)?;
         // The tracer may have been stopped while it attached.
         let mark = if mark.generation == Some(generation) { mark } else { TickMark::at(made) };
@@ -155,7 +162,7 @@ impl<A: Audience> Worker<A> {
     fn follow(&mut self, observer: &mut Observer, lookup: &mut Lookup) -> Result<(TickMark, EndReason)> {
         let (mut ticks, mut named_at) = (0u64, None::<u64>);
         loop {
-            match self.supplies.messages.next(Duration::MAX).context("the trace was abandoned")? {
+            match self.await_message()? {
                 Message::Batch(batch) => {
                     observer.batch(&batch, &mut |observation| self.stream.emit(observation));
                     self.stream.sighted = true;
@@ -202,6 +209,20 @@ impl<A: Audience> Worker<A> {
         self.postmaster = postmaster;
     }
 
+    pub(super) fn tell_audience(&mut self) {
+        if let Some(opening) = self.stream.report() {
+            self.stream.audience.begin(&self.server, &opening, self.probing.mode);
+        }
+    }
+
+    pub(super) fn tick_rate(&self) -> TickRate {
+        self.supplies.tick_rate.another()
+    }
+
+    pub(super) fn await_message(&self) -> Result<Message> {
+        self.supplies.messages.next(Duration::MAX).context("the trace was abandoned")
+    }
+
     /// A message that waits, unless the startup process has been reaped. What follows that is about the next one.
     pub(super) fn next_message(&self) -> Option<Message> {
         (!self.deaths.has_startup()).then(|| self.supplies.messages.next(Duration::ZERO))?
@@ -226,7 +247,7 @@ impl<A: Audience> Worker<A> {
 
     /// Emits the primary's latest answer from before the tick at `stamp`.
     pub(super) fn ask_primary(&mut self, stamp: u64) {
-        let Some(primary) = &mut self.supplies.primary else { return };
+        let Some(primary) = &mut self.upstream else { return };
         warn(primary.warning());
         if let Some((answered, lsn)) = primary.answer_before(stamp) {
             self.stream.emit(&Fact::PrimaryEnd { at: self.date(answered), lsn }.into());
@@ -243,6 +264,11 @@ impl<A: Audience> Worker<A> {
     }
 
     pub(super) fn begin(&mut self, server: Server, stamp: u64) {
+        let login = self.supplies.login.as_ref().filter(|_| !server.primary && !server.crash_recovery);
+        self.upstream = login.map(|(login, runtime)| {
+            let _entered = runtime.enter();
+            self.upstream.take().unwrap_or_else(|| PrimaryEnd::start(login, &server))
+        });
         let start = start(server, self.calendar.date(stamp), self.probing.mode);
         if self.began.replace(stamp).is_some() {
             return self.stream.emit(&Fact::Start(start).into());
@@ -260,17 +286,17 @@ impl<A: Audience> Worker<A> {
     }
 
     /// Returns whether any relation has been seen.
-    fn want_names(&self, lookup: &mut Lookup) -> bool {
+    pub(super) fn want_names(&self, lookup: &mut Lookup) -> bool {
         let unnamed = self.stream.analyzer.unnamed(NAMED_RELATIONS);
         unnamed.iter().flatten().for_each(|relation| lookup.want(*relation));
         unnamed.is_some()
     }
 
-    fn take_names(&mut self, lookup: &mut Lookup) {
+    pub(super) fn take_names(&mut self, lookup: &mut Lookup) {
         lookup.poll().into_iter().for_each(|fact| self.stream.emit(&fact.into()));
     }
 
-    fn await_names(&mut self, lookup: &mut Lookup) {
+    pub(super) fn await_names(&mut self, lookup: &mut Lookup) {
         self.want_names(lookup);
         lookup.refresh();
         let deadline = Instant::now() + NAMING_GRACE;
@@ -286,6 +312,6 @@ impl<A: Audience> Worker<A> {
 }
 
 fn start(server: Server, at: Time, mode: Mode) -> Start {
-    let source = if mode == Mode::Never { Source::Sampling } else { Source::Ebpf };
+    let source = if mode == Mode::Never || server.primary { Source::Sampling } else { Source::Ebpf };
     Start { at, clock: Clock::Utc, source, timed: true, server }
 }

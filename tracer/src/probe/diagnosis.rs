@@ -63,7 +63,7 @@ pub(crate) fn check_lockdown() -> Result<String> {
 /// Loads the probes, and has them report a call of ours. It must run on the main thread, which they follow.
 pub(crate) fn check_probes() -> Result<()> {
     const OFFSET: u64 = 0x1234_5678_9000;
-    let mut probes = Probes::load(None)?;
+    let mut probes = Probes::load(None)?.attach()?;
     let own = Identity::own().and_then(|own| Ok((own, std::fs::File::open("/proc/self/stat")?)));
     let (own, file) = own.context("cannot find this process in /proc. Mount it. The kernel said")?;
     let follow = probes.slot().context("the probes have no free slot")?;

@@ -48,7 +48,7 @@ impl log::Log for ProbeLog {
 
 pub(crate) struct Probes {
     pub switch: Switch,
-    /// From the start, until [`Self::rest`].
+    /// From [`Self::attach`] until [`Self::rest`].
     first_hold: Option<Hold>,
     /// That of the events, and that of the messages.
     rings: Option<[RingBuf<MapData>; 2]>,
@@ -59,7 +59,7 @@ pub(crate) struct Probes {
 }
 
 impl Probes {
-    /// Loads and attaches them. They follow no process yet. Their rare faults go to `tell`.
+    /// Loads them. Their rare faults go to `tell`.
     ///
     /// No other thread may open a file meanwhile.
     pub(crate) fn load(tell: Option<fn(&str)>) -> Result<Self> {
@@ -89,8 +89,7 @@ impl Probes {
                 .map_err(|error| explain("map the probes' ring", error))
         });
         let (rings, switch) = (Some([ring?, messages?]), Switch::new(hooks));
-        let first_hold = Some(switch.hold()?);
-        Ok(Self { switch, first_hold, rings, table, log, blind_to_disk: read_bytes.err() })
+        Ok(Self { switch, first_hold: None, rings, table, log, blind_to_disk: read_bytes.err() })
     }
 
     /// Without eBPF: slots that nothing fills in.
@@ -104,6 +103,12 @@ impl Probes {
             log: None,
             blind_to_disk: None,
         })
+    }
+
+    /// Attaches them at once, so that a refusal is known at the start. They follow no process yet.
+    pub(crate) fn attach(mut self) -> Result<Self> {
+        self.first_hold = self.rings.is_some().then(|| self.switch.hold()).transpose()?;
+        Ok(self)
     }
 
     /// Leaves the programs attached only for those who hold the switch.

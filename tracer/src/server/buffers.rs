@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use evidence::Relation;
+use evidence::{Relation, Server};
 use pg::catalog::{Layout, Slru};
 
-use super::Target;
 use super::files::field;
 use super::memory::Memory;
+use super::process::Process;
 
 /// The size of `BufferDescPadded`. It begins with the tag: the tablespace, the database, the file, the fork and the
 /// block. The buffer's number and its state follow.
@@ -35,11 +35,12 @@ pub(crate) struct Buffers {
     memory: Memory,
     block_bytes: usize,
     slru: Slru,
-    /// The addresses of that cache, of the queue of invalidation messages, and of the state of recovery.
+    /// The addresses of that cache, and of the queue of invalidation messages.
     outcomes: u64,
     invalidations: Option<u64>,
-    recovery: Option<u64>,
-    inner_pid: u32,
+    /// That of the state of recovery, with the pid that the startup process knows itself by.
+    recovery: Option<(u64, u32)>,
+    is_primary: bool,
 }
 
 fn word(bytes: &[u8], at: usize) -> Option<u32> {
@@ -47,12 +48,17 @@ fn word(bytes: &[u8], at: usize) -> Option<u32> {
 }
 
 impl Buffers {
-    pub(super) fn of(target: &Target) -> Option<Self> {
-        let memory = target.memory()?.of_sibling(&target.process)?;
-        let slru = Layout::of(target.server.major?)?.outcomes;
+    pub(super) fn of(
+        process: &Process,
+        memory: &Memory,
+        server: &Server,
+        recovery: Option<(u64, u32)>,
+    ) -> Option<Self> {
+        let memory = memory.of_sibling(process)?;
+        let slru = Layout::of(server.major?)?.outcomes;
         // The index follows the locks, or else opens the mapping that has them.
         let locks = memory.pointer("MainLWLockArray")?;
-        let maps = target.process.text("maps").unwrap_or_default();
+        let maps = process.text("maps").unwrap_or_default();
         let starts = maps.lines().filter_map(|line| u64::from_str_radix(line.split_once('-')?.0, 16).ok());
         let places = [locks, starts.filter(|start| *start <= locks).max().unwrap_or(locks)];
         // Its first array follows it. That tells it from a structure whose name only ends alike.
@@ -65,20 +71,21 @@ impl Buffers {
             invalidations: places
                 .iter()
                 .find_map(|from| memory.find_shared(*from, "shmInvalBuffer", |_| true)),
-            block_bytes: target.server.sizes.block_bytes as usize,
-            recovery: target.recovery,
-            inner_pid: target.identity.inner_pid,
+            block_bytes: server.sizes.block_bytes as usize,
+            recovery,
+            is_primary: server.primary,
             slru,
             memory,
         })
     }
 
-    /// A number that moves whenever replay commits a change to the catalogs. A hot standby tells its backends of
-    /// each, and counts the messages. On another server, only the position of replay is left.
+    /// A number that moves whenever a change to the catalogs is committed. A primary or a hot standby tells its
+    /// backends of each, and counts the messages. On another server, only the position of replay is left.
     pub(crate) fn version(&self) -> Option<u64> {
-        match self.invalidations.filter(|_| self.memory.integer("standbyState") > Some(0)) {
+        match self.invalidations.filter(|_| self.is_primary || self.memory.integer("standbyState") > Some(0))
+        {
             Some(queue) => self.memory.u32_at(queue, 4).map(u64::from),
-            None => Some(self.memory.position(self.recovery?, self.inner_pid)?.replayed?.lsn.0),
+            None => self.recovery.and_then(|(at, pid)| Some(self.memory.position(at, pid)?.replayed?.lsn.0)),
         }
     }
 

@@ -1,4 +1,4 @@
-//! Tells which of the host's processes are postmasters and startup processes.
+//! Tells which of the host's processes are postmasters, startup processes and walwriters.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Mutex, PoisonError};
@@ -10,31 +10,64 @@ use super::memory::Memory;
 use super::process::{self, Process};
 use super::program::Program;
 use super::root::Root;
-use super::title::Role;
+use super::title::{self, Role};
 
-/// Whether each process, by pid and inode, is a startup process, once that can no longer change.
-static SETTLED: Mutex<Option<HashMap<(Pid, u64), bool>>> = Mutex::new(None);
+/// What each process, by pid and inode, is a marker of, once that can no longer change.
+static SETTLED: Mutex<Option<Markers>> = Mutex::new(None);
+
+type Markers = HashMap<(Pid, u64), Option<Marker>>;
+
+/// A process that a server has in only one role.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Marker {
+    Startup,
+    /// It begins once recovery has ended.
+    Walwriter,
+}
 
 /// Whether we are in the initial pid namespace, whose inode the kernel fixes.
 pub(crate) fn sees_every_pid() -> bool {
     rustix::fs::stat("/proc/self/ns/pid").is_ok_and(|it| it.st_ino == 0xEFFF_FFFC)
 }
 
-/// Every startup process on the host. A repeated call looks only at the processes that are new.
-pub(crate) fn startup_processes() -> Vec<Pid> {
+/// Every marker on the host. A repeated call looks only at the processes that are new.
+pub(crate) fn markers() -> BTreeMap<Pid, Marker> {
     let mut settled = SETTLED.lock().unwrap_or_else(PoisonError::into_inner);
     let before = settled.take().unwrap_or_default();
     let judge = |key: (Pid, u64)| {
         let judge_anew = || {
             let process = Process::open(key.0).ok()?;
-            if has_postgres_name(&process)? { is_startup(&process) } else { Some(false) }
+            Some(match () {
+                () if !has_postgres_name(&process)? => None,
+                () if is_startup(&process)? => Some(Marker::Startup),
+                () if is_walwriter(&process.text("cmdline").ok()?) => {
+                    postmaster_above(&process).map(|_| Marker::Walwriter)
+                }
+                () => None,
+            })
         };
         Some((key, before.get(&key).copied().or_else(judge_anew)?))
     };
     let now = settled.insert(process::pids().into_iter().filter_map(judge).collect());
-    let mut pids: Vec<Pid> = now.iter().filter(|(_, startup)| **startup).map(|((pid, _), _)| *pid).collect();
-    pids.sort_unstable();
-    pids
+    now.iter().filter_map(|((pid, _), marker)| Some((*pid, (*marker)?))).collect()
+}
+
+pub(super) fn startup_processes() -> Vec<Pid> {
+    markers().into_iter().filter(|(_, marker)| *marker == Marker::Startup).map(|(pid, _)| pid).collect()
+}
+
+/// A session's title has its client after the names that a user can choose.
+fn is_walwriter(cmdline: &str) -> bool {
+    title::whole(cmdline).trim_end().ends_with(": walwriter")
+}
+
+pub(super) fn checkpointer_of(postmaster: &Process) -> Option<Process> {
+    postmaster.titled(title::is_checkpointer)
+}
+
+/// Whether it runs as a primary. Just after a crash its files still say so, but these two processes are gone.
+pub(super) fn serves(postmaster: &Process) -> bool {
+    checkpointer_of(postmaster).is_some() && postmaster.titled(is_walwriter).is_some()
 }
 
 /// `None` while it cannot be told: a new child has the postmaster's title, and a title can be caught half written.

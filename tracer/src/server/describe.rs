@@ -1,17 +1,22 @@
 //! Gathers what stays the same while a server runs.
 
-use std::os::fd::AsFd;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::Arc;
 
+use anyhow::{Result, ensure};
 use evidence::{File, Server, Sizes};
 use pg::command_line;
 use rustix::fs::{Mode, Stat, StatVfsMountFlags, fstat, fstatvfs};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::files::{self, Control};
+use super::find;
 use super::memory::Memory;
 use super::process::Process;
+use super::program::{Program, major_of};
 use super::root::Root;
 use super::title::Title;
 
@@ -20,8 +25,41 @@ const ADVISED: &str = "recovery_prefetch maintenance_io_concurrency max_connecti
     max_wal_senders max_prepared_transactions max_locks_per_transaction primary_conninfo primary_slot_name \
     restore_command recovery_min_apply_delay recovery_target_timeline";
 
+/// A startup process or a postmaster, and the ways into its server.
+pub(super) struct Opened {
+    pub pidfd: OwnedFd,
+    pub root: Arc<Root>,
+    pub server: Server,
+    pub program: io::Result<Program>,
+    pub memory: io::Result<Memory>,
+}
+
+impl Opened {
+    pub(super) fn of(process: &Process) -> Result<Self> {
+        let refusal = |error: io::Error| find::refusal(process.pid, &error);
+        ensure!(
+            std::fs::read_link("/proc/self")
+                .is_ok_and(|own| own == Path::new(&std::process::id().to_string())),
+            "/proc belongs to another pid namespace than this process: mount its own, as \
+             `unshare --mount-proc` does"
+        );
+        // The reads that follow succeed only if the process still lives, so the pidfd is of the same one.
+        let pidfd = process.pidfd().map_err(refusal)?;
+        let root = Arc::new(Root::of(process).map_err(refusal)?);
+        let program = Program::of(process);
+        let version = program.as_ref().ok().and_then(Program::version);
+        let major = version.as_deref().and_then(major_of).or_else(|| files::major_version(&root));
+        let memory = match &program {
+            Ok(program) => Memory::open(process, program, major),
+            Err(error) => Err(io::Error::new(error.kind(), error.to_string())),
+        };
+        let server = Server { major, version, ..server(process, &root, memory.as_ref().ok()) };
+        Ok(Self { pidfd, root, server, program, memory })
+    }
+}
+
 /// Fills in all but the version.
-pub(super) fn server(process: &Process, root: &Root, memory: Option<&Memory>) -> Server {
+fn server(process: &Process, root: &Root, memory: Option<&Memory>) -> Server {
     let text = |path: &Path| path.to_string_lossy().into_owned();
     let data_directory = text(&root.directory);
     // A tracer that systemd confines has mounts of its own too, but the same files and processes as the host.

@@ -2,20 +2,68 @@
 
 use std::fmt::Write;
 use std::io;
+use std::os::fd::BorrowedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
-use evidence::Pid;
+use evidence::{Pid, Server};
 
 use super::census::{self, startup_processes};
 use super::process::Process;
 use super::program::Program;
 use super::root::{Root, inode_of};
-use super::{Target, mounts};
+use super::{DataDirectory, Postmaster, Primary, Target, mounts};
 
 /// The remedy for a process that may not be inspected.
 pub(crate) const PRIVILEGES: &str = "run with sudo, or with CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH";
+
+/// Bounds the wait for a server that is between two roles.
+const CHANGE_WITHIN: Duration = Duration::from_secs(1);
+
+/// A server in one of its roles.
+pub(crate) enum Running {
+    Recovering(Box<Target>),
+    Primary(Box<Primary>),
+}
+
+impl Running {
+    pub(crate) fn server(&self) -> &Server {
+        match self {
+            Self::Recovering(target) => target.server(),
+            Self::Primary(primary) => primary.server(),
+        }
+    }
+
+    /// Becomes readable when that role ends.
+    pub(crate) fn pidfd(&self) -> BorrowedFd<'_> {
+        match self {
+            Self::Recovering(target) => target.pidfd(),
+            Self::Primary(primary) => primary.pidfd(),
+        }
+    }
+
+    pub(crate) fn data_directory(&self) -> DataDirectory {
+        match self {
+            Self::Recovering(target) => target.data_directory(),
+            Self::Primary(primary) => primary.data_directory(),
+        }
+    }
+
+    pub(super) fn postmaster(&self) -> &Process {
+        match self {
+            Self::Recovering(target) => &target.postmaster,
+            Self::Primary(primary) => &primary.postmaster,
+        }
+    }
+}
+
+impl From<Target> for Running {
+    fn from(target: Target) -> Self {
+        Self::Recovering(target.into())
+    }
+}
 
 /// How the user names a server.
 #[derive(Clone, Debug)]
@@ -24,7 +72,7 @@ pub(crate) enum Choice {
     Pid(Pid),
     /// As the tracer or the server sees it, or the folder with the server's configuration.
     DataDirectory(PathBuf),
-    /// The only one in recovery.
+    /// The only one in recovery, or else the only primary.
     Any,
 }
 
@@ -39,17 +87,22 @@ impl Choice {
     }
 }
 
-pub(crate) fn find(choice: &Choice) -> Result<Target> {
+pub(crate) fn find(choice: &Choice) -> Result<Running> {
     match choice {
         Choice::Pid(pid) => {
             let process = open(*pid)?;
             if census::is_startup(&process) == Some(true) {
-                return Target::of(process);
+                return Target::of(process).map(Running::from);
             }
-            recovering(&postmaster_of(process)?)
+            running(&postmaster_of(process)?)
         }
-        Choice::DataDirectory(path) => recovering(&postmaster_in(path)?),
-        Choice::Any => only(&startup_processes()),
+        Choice::DataDirectory(path) => running(&postmaster_in(path)?),
+        Choice::Any => match startup_processes() {
+            none if none.is_empty() => {
+                only(&Vec::from_iter(census::postmasters().iter().map(|it| it.pid)), "run here")
+            }
+            startups => only(&startups, "are in recovery"),
+        },
     }
 }
 
@@ -78,7 +131,7 @@ pub(super) fn refusal(pid: Pid, error: &io::Error) -> anyhow::Error {
     if error.kind() == io::ErrorKind::PermissionDenied {
         anyhow!("no permission to inspect process {pid}: {PRIVILEGES}")
     } else if error.kind() == io::ErrorKind::NotFound || error.raw_os_error() == Some(libc::ESRCH) {
-        anyhow!("no process has pid {pid}: leave out --pid to find the standby by itself{}", unless_hidden())
+        anyhow!("no process has pid {pid}: leave out --pid to find the server by itself{}", unless_hidden())
     } else {
         anyhow!("cannot inspect process {pid}: {error}")
     }
@@ -89,15 +142,16 @@ fn unless_hidden() -> &'static str {
     if rustix::process::geteuid().is_root() { "" } else { ", and run with sudo" }
 }
 
-pub(super) fn only(startups: &[Pid]) -> Result<Target> {
-    match startups {
+/// `state` is what the servers of these processes have in common.
+pub(super) fn only(pids: &[Pid], state: &str) -> Result<Running> {
+    match pids {
         [] => bail!(
-            "no PostgreSQL server is in recovery here: run this on the standby's host, or in a container that \
-             shares its pid namespace{}",
+            "no PostgreSQL server runs here: run this on the server's host, or in a container that shares its pid \
+             namespace{}",
             unless_hidden()
         ),
-        [pid] => Target::open(*pid),
-        _ => Err(several("several servers are in recovery", startups)),
+        [pid] => find(&Choice::Pid(*pid)),
+        _ => Err(several(&format!("several servers {state}"), pids)),
     }
 }
 
@@ -131,22 +185,35 @@ fn postmaster_of(process: Process) -> Result<Process> {
         return Ok(process);
     }
     bail!(
-        "process {} ({}) is not part of a running PostgreSQL server: give the pid of a standby's postmaster or \
-         startup process, or leave out --pid",
+        "process {} ({}) is not part of a running PostgreSQL server: give the pid of a postmaster or \
+         one of its children, or leave out --pid",
         process.pid,
         name.escape_debug()
     )
 }
 
-pub(super) fn recovering(postmaster: &Process) -> Result<Target> {
-    match postmaster.children().find(|child| census::is_startup(child) == Some(true)) {
-        Some(startup) => Target::of(startup),
-        None => bail!(
-            "the server{} (pid {}) is not in recovery: it is a primary, or is starting or stopping. Trace its \
-             standby instead",
-            place(postmaster),
-            postmaster.pid
-        ),
+pub(super) fn recovering(postmaster: &Process) -> Option<Result<Target>> {
+    postmaster.children().find(|child| census::is_startup(child) == Some(true)).map(Target::of)
+}
+
+pub(super) fn running(postmaster: &Process) -> Result<Running> {
+    let (began, own) = (Instant::now(), || postmaster.try_clone().map_err(|it| refusal(postmaster.pid, &it)));
+    loop {
+        let serves = census::serves(postmaster);
+        if !serves && let Some(target) = recovering(postmaster) {
+            return target.map(Running::from);
+        }
+        if serves || Postmaster::open(own()?).is_ok_and(|it| it.remains().is_closing_primary()) {
+            return Ok(Running::Primary(Primary::of(own()?)?.into()));
+        }
+        if began.elapsed() >= CHANGE_WITHIN || postmaster.stat().is_err() {
+            bail!(
+                "the server{} (pid {}) is starting or stopping: try again, or give -D to wait for it",
+                place(postmaster),
+                postmaster.pid
+            );
+        }
+        std::thread::sleep(Duration::from_millis(10));
     }
 }
 

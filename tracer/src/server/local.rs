@@ -21,6 +21,10 @@ pub(crate) struct DataDirectory {
 }
 
 impl DataDirectory {
+    pub(super) fn new(root: Arc<Root>, server: Server, buffers: Option<Buffers>) -> Self {
+        Self { root, server, buffers }
+    }
+
     /// Opens a regular file for reading. It may wait for the disk.
     pub(crate) fn open(&self, path: &str) -> io::Result<File> {
         self.root.file(path)
@@ -29,6 +33,8 @@ impl DataDirectory {
 
 impl Target {
     pub(crate) fn data_directory(&self) -> DataDirectory {
-        DataDirectory { root: self.root.clone(), server: self.server.clone(), buffers: Buffers::of(self) }
+        let recovery = self.recovery.map(|address| (address, self.identity.inner_pid));
+        let buffers = self.memory().and_then(|it| Buffers::of(&self.process, it, &self.server, recovery));
+        DataDirectory::new(self.root.clone(), self.server.clone(), buffers)
     }
 }

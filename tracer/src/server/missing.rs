@@ -47,11 +47,7 @@ impl Target {
             Ok(_) => {
                 format!("this build of PostgreSQL does not export {variable}: ask the server through SQL")
             }
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => format!(
-                "no permission to read the server's memory: {PRIVILEGES}, and check that \
-                 kernel.yama.ptrace_scope is below 3 and that no security module forbids it"
-            ),
-            Err(error) => format!("cannot read the server's memory ({error}): ask the server through SQL"),
+            Err(error) => why_no_memory(error),
         }
     }
 
@@ -102,6 +98,17 @@ impl Target {
              own statistics",
             whereabouts(&volume.storage)
         ))
+    }
+}
+
+pub(super) fn why_no_memory(error: &io::Error) -> String {
+    if error.kind() == io::ErrorKind::PermissionDenied {
+        format!(
+            "no permission to read the server's memory: {PRIVILEGES}, and check that kernel.yama.ptrace_scope is \
+             below 3 and that no security module forbids it"
+        )
+    } else {
+        format!("cannot read the server's memory ({error}): ask the server through SQL")
     }
 }
 

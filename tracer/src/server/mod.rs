@@ -1,4 +1,4 @@
-//! Finds a recovering server and inspects it from outside: no SQL, no write, no signal, no ptrace attach.
+//! Finds a server and inspects it from outside: no SQL, no write, no signal, no ptrace attach.
 
 mod background;
 mod buffers;
@@ -21,8 +21,8 @@ mod missing;
 mod mounts;
 mod neighbours;
 mod open_file;
-#[allow(dead_code, reason = "the live loop does not follow a primary yet")]
 mod outflow;
+mod primary;
 mod process;
 mod program;
 mod quotas;
@@ -44,16 +44,17 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use counters::Cpu;
+use describe::Opened;
 use ease::Progress;
 use evidence::{Object, Pid, Server, Settings, Setup, Storage, WaitEvent};
 use look::Looks;
 use memory::Memory;
+use outflow::Outflows;
 use pg::DIRECT_IO_SINCE;
 use pg::title;
 use process::Process;
-use program::Program;
 use roles::Roles;
 use root::Root;
 use segments::LocalEnd;
@@ -61,12 +62,13 @@ use storage::Survey;
 use watched::Family;
 
 pub(crate) use buffers::Buffers;
-pub(crate) use census::startup_processes;
+pub(crate) use census::{Marker, markers};
 pub(crate) use ease::Ease;
-pub(crate) use find::{Choice, PRIVILEGES, data_directory_of, find};
+pub(crate) use find::{Choice, PRIVILEGES, Running, data_directory_of, find};
 pub(crate) use lifetime::*;
 pub(crate) use local::*;
 pub(crate) use messages::Catalogs;
+pub(crate) use primary::Primary;
 pub(crate) use process::has_exited;
 pub(crate) use segments::Segments;
 pub(crate) use storage::has_large_folios;
@@ -110,12 +112,15 @@ pub(crate) struct Target {
     local_end: LocalEnd,
     roles: Roles,
     looks: Looks,
+    /// `None` in crash recovery, where nothing may connect or be archived yet.
+    outflows: Option<Outflows>,
     progress: Progress,
     /// As of the last sample.
     pub ease: Ease,
 }
 
 impl Target {
+    #[cfg(all(test, feature = "live-tests"))]
     pub(crate) fn open(startup: Pid) -> Result<Self> {
         Self::of(find::open(startup)?)
     }
@@ -123,23 +128,15 @@ impl Target {
     fn of(process: Process) -> Result<Self> {
         let pid = process.pid;
         let refusal = |error: io::Error| find::refusal(pid, &error);
-        ensure!(
-            std::fs::read_link("/proc/self")
-                .is_ok_and(|own| own == Path::new(&std::process::id().to_string())),
-            "/proc belongs to another pid namespace than this process: mount its own, as \
-             `unshare --mount-proc` does"
-        );
-        // The reads that follow succeed only if the process still lives, so the pidfd is of the same one.
-        let pidfd = process.pidfd().map_err(refusal)?;
-        let root = Arc::new(Root::of(&process).map_err(refusal)?);
-        let program = Program::of(&process);
-        let version = program.as_ref().ok().and_then(Program::version);
-        let major = version.as_deref().and_then(program::major_of).or_else(|| files::major_version(&root));
-        let memory = program.and_then(|program| Memory::open(&process, &program, major));
-        let server = Server { major, version, ..describe::server(&process, &root, memory.as_ref().ok()) };
+        let Opened { pidfd, root, server, program, memory } = Opened::of(&process)?;
+        let major = server.major;
         let (postmaster, process) = (Arc::new(process.parent().map_err(refusal)?), Arc::new(process));
         let family = Family { postmaster: postmaster.clone(), views: mounts::views(&process, &root).into() };
+        let outflows = program.ok().filter(|_| !server.crash_recovery).and_then(|program| {
+            Outflows::open(&postmaster, &program, root.clone(), major, server.sizes, false).ok()
+        });
         Ok(Self {
+            outflows,
             looks: Looks::new(&process, &root, &family.views, memory.as_ref().ok(), major, server.sizes),
             roles: Roles::new(process.clone(), family, memory.as_ref().ok(), major),
             progress: Progress::default(),

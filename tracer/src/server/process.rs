@@ -98,6 +98,16 @@ impl Process {
         all().rev().filter(|process| process.stat().is_ok_and(|stat| stat.parent == self.pid))
     }
 
+    /// The oldest child with such a command line.
+    pub(super) fn titled(&self, is_it: impl Fn(&str) -> bool) -> Option<Self> {
+        let is_it = |child: &Self| child.text("cmdline").is_ok_and(|cmdline| is_it(&cmdline));
+        // Not every kernel lists a process's children.
+        let Ok(pids) = self.text(&format!("task/{}/children", self.pid)) else {
+            return self.children().rfind(is_it);
+        };
+        pids.split_whitespace().filter_map(|pid| Self::open(Pid(pid.parse().ok()?)).ok()).find(is_it)
+    }
+
     /// The numbers on one line of `status`.
     pub(crate) fn status(&self, key: &str) -> io::Result<Vec<u32>> {
         let status = self.text("status")?;

@@ -6,11 +6,11 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use evidence::{ProcessState, Role, Walreceiver};
 
 use super::background::Background;
+use super::census::checkpointer_of;
 use super::look::Shortage;
 use super::memory::Memory;
 use super::process::Process;
 use super::receiver::Receiver;
-use super::sessions::title;
 use super::watched::{Family, Listing, Watched};
 
 /// Bounds how often all processes are listed to look for a checkpointer. PostgreSQL 14 has none before redo, and none
@@ -102,15 +102,4 @@ impl Roles {
     fn all(&self) -> impl Iterator<Item = &Watched> {
         self.drainers().chain(&self.checkpointer).chain([&self.postmaster])
     }
-}
-
-/// It is one of the first children. The session of a user of that name has a database and a client in its title.
-fn checkpointer_of(postmaster: &Process) -> Option<Process> {
-    postmaster.children().rev().find(|child| {
-        let title = title(child).unwrap_or_default();
-        let activity = title.rsplit_once(": ").and_then(|(_, rest)| rest.strip_prefix("checkpointer"));
-        activity.is_some_and(|it| {
-            it.trim().is_empty() || it.starts_with(" performing ") && it.trim().ends_with("point")
-        })
-    })
 }

@@ -67,6 +67,11 @@ impl Target {
             logins: memory.and_then(|it| it.logins(&self.root)),
             streams_from_itself: self.roles.receiver.streams_from_itself(),
             look: self.looks.finished(),
+            outflow: self
+                .outflows
+                .as_mut()
+                .filter(|it| cpu.is_some() && it.is_used())
+                .map(|it| it.sample().into()),
             ..Sample::default()
         };
 

@@ -1,4 +1,4 @@
-//! Finds startup processes as they appear, and opens each on a thread of its own, where it may hang alone.
+//! Finds servers as they appear or change their role, and opens each on a thread of its own, where it may hang alone.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -12,7 +12,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::journal::Journal;
 use super::registry::Registry;
-use crate::server::{self, Choice, Directory, GRACE, Subject, Target};
+use crate::server::{self, Choice, Directory, GRACE, Marker, Subject};
 
 /// How often to list the host's processes. With `GRACE`, it bounds how much of a new server's replay is missed.
 const LOOK_EVERY: Duration = Duration::from_millis(400);
@@ -34,7 +34,7 @@ struct Discovery {
     registry: Registry,
 }
 
-/// Offers every recovering server, or only the one in `data_directory`, until it is taken. That one is also
+/// Offers every server, or only the one in `data_directory`, until it is taken. That one is also
 /// offered while it is down.
 pub(super) fn start(
     data_directory: Option<PathBuf>,
@@ -42,10 +42,10 @@ pub(super) fn start(
     registry: Registry,
 ) -> Result<mpsc::Receiver<Offer>> {
     journal.say(match &data_directory {
-        None => "waiting for standbys on this host".to_owned(),
-        Some(path) if path.is_dir() => format!("waiting for a standby in {}", path.display()),
+        None => "waiting for servers on this host".to_owned(),
+        Some(path) if path.is_dir() => format!("waiting for a server in {}", path.display()),
         Some(path) => format!(
-            "waiting for a standby in {}, which is no folder here: check -D, unless it is a container's path",
+            "waiting for a server in {}, which is no folder here: check -D, unless it is a container's path",
             path.display()
         ),
     });
@@ -64,14 +64,14 @@ impl Discovery {
             if looking.as_ref().is_none_or(JoinHandle::is_finished) && !self.registry.has_trace() {
                 looking = self.offer_if_down();
             }
-            let pids = server::startup_processes();
-            known.retain(|pid, _| pids.contains(pid));
-            for pid in pids {
+            let markers = server::markers();
+            known.retain(|pid, _| markers.contains_key(pid));
+            for (pid, marker) in markers {
                 if known.contains_key(&pid) || known.len() == MOST_CANDIDATES {
                     continue;
                 }
                 let (discovery, (alive, gone)) = (self.clone(), channel());
-                match super::spawn("open", move || discovery.pursue(pid, &gone)) {
+                match super::spawn("open", move || discovery.pursue(pid, marker, &gone)) {
                     Ok(()) => drop(known.insert(pid, alive)),
                     Err(error) => self.journal.say_once(format!("warning: {error:#}")),
                 }
@@ -94,18 +94,18 @@ impl Discovery {
     }
 
     /// Tries until the process is taken, is gone, or turns out to be another server's.
-    fn pursue(&self, pid: Pid, gone: &Receiver<()>) {
+    fn pursue(&self, pid: Pid, marker: Marker, gone: &Receiver<()>) {
         let outlives = |wait| gone.recv_timeout(wait) == Err(RecvTimeoutError::Timeout);
-        if !outlives(GRACE) {
+        let choice = self.data_directory.clone().map_or(Choice::Pid(pid), Choice::DataDirectory);
+        if !outlives(GRACE) || marker == Marker::Walwriter && choice.excludes(pid) {
             return;
         }
         let (mut wait, mut untraced) = (RETRY.0, None);
-        while let Err(error) = self.offer(pid) {
+        while let Err(error) = self.offer(&choice, pid, marker) {
             // A failure to open a process that was exiting is no news.
             if !outlives(wait) {
                 return;
             }
-            let choice = self.data_directory.clone().map_or(Choice::Any, Choice::DataDirectory);
             if untraced.is_none() && !choice.excludes(pid) {
                 untraced = Some(self.registry.untraced());
             }
@@ -115,15 +115,16 @@ impl Discovery {
         }
     }
 
-    fn offer(&self, pid: Pid) -> Result<()> {
-        let target = match &self.data_directory {
-            Some(path) => server::find(&Choice::DataDirectory(path.clone()))?,
-            None => Target::open(pid)?,
+    fn offer(&self, choice: &Choice, pid: Pid, marker: Marker) -> Result<()> {
+        let running = server::find(choice)?;
+        let is_it = match marker {
+            Marker::Startup => running.server().pid == Some(pid),
+            Marker::Walwriter => running.server().primary,
         };
-        if target.identity().pid != pid {
+        if !is_it {
             return Ok(());
         }
-        self.hand_over(Subject::lasting(target, self.data_directory.as_deref()))
+        self.hand_over(Subject::lasting(running, self.data_directory.as_deref()))
     }
 
     fn hand_over(&self, subject: Subject) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Keeps watch: traces standbys as they come and go, records them, and serves their metrics.
+//! Keeps watch: traces servers as they come and go, records them, and serves their metrics.
 //!
 //! The thread of [`run`] drains the ring. Whatever can wait has a thread of its own: `discovery` finds and opens
 //! servers, `http` answers clients, and `journal` writes to standard error.
@@ -39,7 +39,7 @@ const PATIENCE: Duration = Duration::from_secs(40);
 
 /// What to watch, and where the results go.
 pub(crate) struct Plan {
-    /// `None` follows every recovering server.
+    /// `None` follows every server.
     pub data_directory: Option<PathBuf>,
     pub listener: Option<TcpListener>,
     pub folder: Option<Folder>,
@@ -111,8 +111,8 @@ struct Followed {
     label: String,
     /// Where that worker finds each later startup process by itself.
     directory: Option<Directory>,
-    /// The latest of them.
-    startup: Option<(Pid, OwnedFd)>,
+    /// Its latest startup process or postmaster, with what becomes readable when that role ends.
+    process: Option<(Pid, OwnedFd)>,
     trace: AbortHandle,
 }
 
@@ -120,20 +120,24 @@ impl Watch {
     fn follow(&mut self, subject: Subject) -> Result<()> {
         let (server, directory) = (&subject.server, subject.directory.clone());
         let label = registry::label(server.label.as_deref().unwrap_or_default());
-        let pidfd = subject.running.as_ref().map(|(target, _)| target.pidfd().try_clone_to_owned());
-        let startup = server.pid.zip(pidfd.transpose().context("cannot keep a handle of the process")?);
+        let pidfd = subject.running.as_ref().map(|(running, _)| running.pidfd().try_clone_to_owned());
+        let process = server.pid.zip(pidfd.transpose().context("cannot keep a handle of the process")?);
         self.followed.retain(|server| !server.trace.is_finished());
         if let Some(same) =
             self.followed.iter_mut().find(|it| directory.is_some() && it.directory == directory)
         {
-            if startup.is_some() {
-                (same.label, same.startup) = (label, startup);
+            if process.is_some() {
+                (same.label, same.process) = (label, process);
             }
             return Ok(());
         }
         let namesakes = self.followed.iter().filter(|other| other.label == label);
-        let mut running = namesakes.flat_map(|other| &other.startup).filter(|it| !server::has_exited(&it.1));
+        let mut running = namesakes.flat_map(|other| &other.process).filter(|it| !server::has_exited(&it.1));
         if let Some(((other, _), pid)) = running.next().zip(server.pid) {
+            // A primary is offered again when its walwriter is replaced.
+            if *other == pid {
+                return Ok(());
+            }
             bail!(
                 "processes {other} and {pid} are both called {label}, and their figures would mix. Give their \
                  containers different host names"
@@ -147,7 +151,7 @@ impl Watch {
         let (journal, name) = (self.journal.clone(), label.clone());
         let trace = self.traces.spawn(async move {
             let why = match outcome.await.map(|report| report.map(|report| report.end_reason)) {
-                Ok(Ok(EndReason::TargetExit)) => "its startup process exited".to_owned(),
+                Ok(Ok(EndReason::TargetExit)) => "the traced process exited".to_owned(),
                 Ok(Ok(EndReason::EndOfInput)) => "it has not come back".to_owned(),
                 Ok(Ok(_)) => "watch is ending".to_owned(),
                 Ok(Err(error)) => format!("{error:#}"),
@@ -155,7 +159,7 @@ impl Watch {
             };
             journal.say(format!("detached from {name}: {why}"));
         });
-        self.followed.push(Followed { label, directory, startup, trace });
+        self.followed.push(Followed { label, directory, process, trace });
         Ok(())
     }
 }

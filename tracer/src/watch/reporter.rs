@@ -32,7 +32,9 @@ pub(super) struct Reporter {
     /// Whether the user has named this server, so that it is awaited for ever.
     is_chosen: bool,
     is_down: bool,
-    /// When and how its startup process last ended.
+    /// As of its last trace.
+    role: Option<&'static str>,
+    /// When and how that ended.
     exit: Option<(Instant, Option<Ending>)>,
 }
 
@@ -57,6 +59,7 @@ impl Reporter {
             registry,
             is_chosen,
             is_down: false,
+            role: None,
             exit: None,
         })
     }
@@ -113,11 +116,20 @@ impl Audience for Reporter {
         }
         self.entry.open(&opening.figures, server.crash_recovery);
         self.is_down = false;
+        let role = match () {
+            () if server.primary => "a primary",
+            () if server.crash_recovery => "in crash recovery",
+            () => "a standby",
+        };
+        if let Some(earlier) = self.role.replace(role).filter(|earlier| *earlier != role) {
+            self.journal.say(format!("{label} was {earlier}, and is now {role}"));
+        }
+        let process = if server.primary { "primary, postmaster" } else { "startup process" };
         let details = [
             server.version.as_ref().map(|version| format!("PostgreSQL {version}")),
-            server.pid.map(|pid| format!("startup process {pid}")),
+            server.pid.map(|pid| format!("{process} {pid}")),
             server.crash_recovery.then(|| "crash recovery".to_owned()),
-            mode.describe().map(|when| format!("probes: {when}")),
+            mode.describe(server).map(|when| format!("probes: {when}")),
         ];
         self.journal
             .say(format!("tracing {label} ({})", Vec::from_iter(details.into_iter().flatten()).join(", ")));
@@ -135,8 +147,12 @@ impl Audience for Reporter {
         self.exit = Some((Instant::now(), ending));
     }
 
-    fn outlasts(&self, ending: Option<Ending>) -> bool {
-        ending != Some(Ending::Promoted)
+    fn outlasts(&self, _: Option<Ending>) -> bool {
+        true
+    }
+
+    fn lasts(&self) -> bool {
+        true
     }
 
     fn keeps_waiting(&self, is_there: bool) -> bool {

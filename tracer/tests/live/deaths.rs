@@ -251,13 +251,10 @@ fn a_restart_after_a_crash_is_followed() -> Result<()> {
 }
 
 #[test]
-fn a_server_that_is_down_is_awaited_quietly_and_a_primary_is_not() -> Result<()> {
+fn a_server_that_is_down_is_awaited_quietly() -> Result<()> {
     let pair = idle_pair(USUAL)?;
-    for (path, reason) in [(pair.primary.data(), "not in recovery"), (pair.root(), "not the data directory")]
-    {
-        let refused = Traced::of(program().args(["--duration=1s", "-D"]).arg(path))?;
-        assert!(refused.status == Some(1) && refused.stderr.contains(reason), "{refused:?}");
-    }
+    let refused = Traced::of(program().args(["--duration=1s", "-D"]).arg(pair.root()))?;
+    assert!(refused.status == Some(1) && refused.stderr.contains("not the data directory"), "{refused:?}");
     pair.standby.stop(Shutdown::Fast)?;
     let traced = by_directory(&pair, &["--duration=1s"])?.wait()?;
     assert!(traced.status == Some(0) && traced.stderr.contains("shut down in recovery"), "{traced:?}");

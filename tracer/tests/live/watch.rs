@@ -4,6 +4,7 @@ mod alerts;
 mod clients;
 mod recordings;
 mod restarts;
+mod roles;
 mod troubles;
 mod unit;
 

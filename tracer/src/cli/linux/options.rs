@@ -37,7 +37,7 @@ pub(crate) struct Trace {
     pub record: Option<PathBuf>,
     #[command(flatten)]
     pub sql: Sql,
-    /// Exit with status 3 if prefetch was harmful, or if the standby was lagging; or give both, with a comma
+    /// Exit with status 3: harmful if prefetch was, lagging unless the server was shown to be well; or both, with a comma
     #[arg(long, value_enum, value_name = "FINDING", value_delimiter = ',')]
     pub fail_on: Vec<FailOn>,
     /// Print the whole summary, and not only what fits one screen; also what the probes log
@@ -47,10 +47,10 @@ pub(crate) struct Trace {
 
 #[derive(Args)]
 pub(crate) struct Server {
-    /// The startup process, the postmaster, or any of its children
+    /// Any process of a standby or a primary: the postmaster, or one of its children
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
     pub pid: Option<u32>,
-    /// The server's data directory; a server that is down is waited for, and one that fails is followed
+    /// The data directory of a standby or a primary; a server that is down is waited for, and one that fails is followed
     #[arg(short = 'D', value_name = "DATADIR", conflicts_with = "pid")]
     pub data_directory: Option<PathBuf>,
 }
@@ -64,7 +64,7 @@ impl Server {
 
 #[derive(Args)]
 pub(crate) struct Probing {
-    /// When the eBPF probes are attached: auto only while there is trouble; never samples, and predicts what prefetch does
+    /// When the eBPF probes are attached. With auto, only while there is trouble. With never, the server is only sampled, and what prefetch does is predicted
     #[arg(long = "probes", value_enum, value_name = "WHEN", default_value = "always")]
     pub mode: Mode,
 }
@@ -82,7 +82,7 @@ impl Probing {
 
 #[derive(Args)]
 pub(crate) struct Sql {
-    /// The primary, to ask once a second where its WAL ends. A standby gets no query
+    /// A standby's primary, to ask once a second where its WAL ends. The traced server gets no query
     #[arg(long)]
     pub dsn: Option<String>,
     /// Never log in, which is the default

@@ -32,6 +32,10 @@ pub(crate) fn run(options: &Trace) -> Result<ExitCode> {
     let login = options.sql.login()?;
     let subject = Subject::find(&options.server.choice())?;
     let probes = options.probes.load(options.verbose)?;
+    let probes = if subject.server.primary { probes } else { probes.attach()? };
+    if subject.server.primary && login.is_some() {
+        say("warning: --dsn is not used: this server is a primary, and gets no query");
+    }
     let output = Output::start()?;
     let style = Style { colour: output::colourful(), timeline: false, verbose: options.verbose };
     let printer = Printer {
@@ -44,6 +48,7 @@ pub(crate) fn run(options: &Trace) -> Result<ExitCode> {
         columns_shown: false,
         state: State::New,
         header_shown: false,
+        is_of_primary: false,
     };
     live::block_on(async {
         let mut signals = Signals::catch()?;
@@ -110,6 +115,8 @@ struct Printer {
     notes: Vec<Note>,
     columns_shown: bool,
     header_shown: bool,
+    /// Whether the server was a primary, and has at most crashed since. The end of its recovery is then no promotion.
+    is_of_primary: bool,
     state: State,
 }
 
@@ -170,9 +177,10 @@ impl Printer {
 impl Audience for Printer {
     fn begin(&mut self, server: &Server, opening: &Report, mode: Mode) {
         self.events_of.iter_mut().for_each(|known| known.clone_from(server));
+        self.is_of_primary = server.primary || self.is_of_primary && server.crash_recovery;
         let is_first = !std::mem::replace(&mut self.header_shown, true);
         if is_first && !self.json {
-            self.output.write(progress::header(opening, mode.describe(), Some(Lookup::SOURCE)));
+            self.output.write(progress::header(opening, mode.describe(server), Some(Lookup::SOURCE)));
             self.output.settle(Duration::from_millis(100));
         }
         self.enter(State::Tracing);
@@ -189,6 +197,7 @@ impl Audience for Printer {
 
     fn outlasts(&self, ending: Option<Ending>) -> bool {
         matches!(ending, None | Some(Ending::Failed))
+            || ending == Some(Ending::Promoted) && self.is_of_primary
     }
 
     fn flush(&mut self) {

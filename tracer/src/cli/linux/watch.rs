@@ -14,8 +14,8 @@ use crate::server::{self, Choice};
 use crate::watch::{self, Plan};
 
 const AFTER_HELP: &str = "\
-With no --pid and no -D, every recovering server on this host is followed. With either, that server is followed \
-across its restarts. SIGINT, SIGTERM and SIGHUP finish the recordings and exit with status 0.";
+With no --pid and no -D, every standby and primary on this host is followed. With either, only that server is. Each \
+is followed across its restarts and changes of role. SIGINT, SIGTERM and SIGHUP finish the recordings and exit with status 0.";
 
 #[derive(Args)]
 #[command(after_help = AFTER_HELP)]
@@ -57,7 +57,7 @@ pub(crate) fn run(options: &Watch) -> Result<ExitCode> {
         listener: options.listen.map(bind).transpose()?,
         folder: options.record_dir.as_deref().map(|path| Folder::open(path, options.keep)).transpose()?,
         login,
-        probes: options.probes.load(options.verbose)?,
+        probes: options.probes.load(options.verbose)?.attach()?,
         mode: options.probes.mode,
     };
     live::block_on(watch::run(plan)).map(|()| ExitCode::SUCCESS)

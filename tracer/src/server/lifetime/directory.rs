@@ -19,7 +19,7 @@ use super::postmaster::Postmaster;
 use crate::server::files::{self, LockFile};
 use crate::server::find::{self, works_in};
 use crate::server::process::{self, Process};
-use crate::server::{Target, census};
+use crate::server::{Running, census};
 
 /// A startup process is left alone for this long. It sets itself up meanwhile, and that of a healthy primary is over.
 pub(crate) const GRACE: Duration = Duration::from_millis(200);
@@ -39,10 +39,11 @@ impl Directory {
     }
 
     /// That of a running server, if the tracer has a path to it. The user may have `given` one.
-    pub(super) fn of(target: &Target, given: Option<&Path>) -> Option<Self> {
-        let found = std::iter::once_with(|| find::data_directory_of(target.postmaster.pid).ok()).flatten();
+    pub(super) fn of(running: &Running, given: Option<&Path>) -> Option<Self> {
+        let postmaster = running.postmaster();
+        let found = std::iter::once_with(|| find::data_directory_of(postmaster.pid).ok()).flatten();
         let mut paths = given.map(Path::to_owned).into_iter().chain(found);
-        Self::at(&paths.find(|path| works_in(&target.postmaster, path))?)
+        Self::at(&paths.find(|path| works_in(postmaster, path))?)
     }
 
     fn handle(&self) -> Option<OwnedFd> {
@@ -95,7 +96,10 @@ impl Directory {
         // A lock file may belong to a server that is hidden from us.
         let sees_all = || rustix::process::geteuid().is_root() && census::sees_every_pid();
         match self.postmaster(true) {
-            Some(mut postmaster) => postmaster.find_startup().is_none() && !postmaster.remains().is_primary(),
+            Some(postmaster) => {
+                let remains = postmaster.remains();
+                !(remains.has_startup || remains.is_primary() || remains.is_closing_primary())
+            }
             None => self.text("postmaster.pid").is_none() || sees_all(),
         }
     }

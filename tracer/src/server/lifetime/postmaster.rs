@@ -21,7 +21,7 @@ use crate::server::files::{self, LockFile, field};
 use crate::server::memory::Memory;
 use crate::server::process::{Process, has_exited, nanos_of_ticks};
 use crate::server::program::Program;
-use crate::server::{Identity, Target, find, title};
+use crate::server::{Identity, Running, Target, census, find, title};
 
 /// Bounds the wait for the server's files, whose disk may be starved.
 const FILES_WITHIN: Duration = Duration::from_secs(1);
@@ -83,20 +83,22 @@ pub(crate) struct Hearing {
 }
 
 impl Postmaster {
-    pub(super) fn open(process: Process) -> io::Result<Self> {
+    pub(in crate::server) fn open(process: Process) -> io::Result<Self> {
         let folder = process.folder("cwd")?;
         let lock_file = open_in(&folder, "postmaster.pid");
         Ok(Self { own: Held::of(process)?, children: Vec::new(), files: Arc::new((folder, lock_file)) })
     }
 
-    pub(super) fn of(target: &Target) -> io::Result<Self> {
-        let mut postmaster = Self::open(target.postmaster.try_clone()?)?;
-        let startup = Held {
-            process: target.process.try_clone()?,
-            pidfd: target.pidfd.try_clone()?,
-            identity: target.identity,
-        };
-        postmaster.children.push((Role::Startup, startup));
+    pub(super) fn of(running: &Running) -> io::Result<Self> {
+        let mut postmaster = Self::open(running.postmaster().try_clone()?)?;
+        if let Running::Recovering(target) = running {
+            let startup = Held {
+                process: target.process.try_clone()?,
+                pidfd: target.pidfd.try_clone()?,
+                identity: target.identity,
+            };
+            postmaster.children.push((Role::Startup, startup));
+        }
         postmaster.find_checkpointer();
         Ok(postmaster)
     }
@@ -126,16 +128,10 @@ impl Postmaster {
         }
     }
 
-    fn titled(&self, is_it: impl Fn(&str) -> bool) -> Option<Process> {
-        let (own, pid) = (&self.own.process, self.own.process.pid);
-        let is_it = |child: &Process| child.text("cmdline").is_ok_and(|cmdline| is_it(&cmdline));
-        // Not every kernel lists a process's children.
-        let Ok(pids) = own.text(&format!("task/{pid}/children")) else { return own.children().find(is_it) };
-        pids.split_whitespace().filter_map(|pid| Process::open(Pid(pid.parse().ok()?)).ok()).find(is_it)
-    }
-
     fn running_startup(&self) -> Option<Process> {
-        self.titled(|cmdline| matches!(title::Role::of(cmdline), Some(title::Role::Startup { .. })))
+        self.own
+            .process
+            .titled(|cmdline| matches!(title::Role::of(cmdline), Some(title::Role::Startup { .. })))
     }
 
     /// It stays the same until [`Self::forget_children`], also after its exit.
@@ -161,15 +157,25 @@ impl Postmaster {
         Some(Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?.saturating_sub(began))
     }
 
-    /// Opens its startup process for a trace.
-    pub(crate) fn target(&mut self) -> anyhow::Result<Target> {
+    /// Opens its startup process for a trace, if it has one.
+    pub(crate) fn target(&mut self) -> Option<anyhow::Result<Target>> {
         self.find_checkpointer();
         find::recovering(&self.own.process)
     }
 
+    /// Opens it in the role that it has, or is about to have.
+    pub(crate) fn running(&mut self) -> anyhow::Result<Running> {
+        let running = find::running(&self.own.process)?;
+        self.children = Self::of(&running).map(|it| it.children).unwrap_or_default();
+        Ok(running)
+    }
+
+    pub(crate) fn serves(&self) -> bool {
+        census::serves(&self.own.process)
+    }
+
     fn find_checkpointer(&mut self) {
-        let is_it = |cmdline: &str| cmdline.trim_end_matches(['\0', ' ']).ends_with(": checkpointer");
-        self.hold(Role::Checkpointer, self.titled(is_it));
+        self.hold(Role::Checkpointer, census::checkpointer_of(&self.own.process));
     }
 
     pub(crate) fn follow_walreceiver(&mut self, process: Identity) {

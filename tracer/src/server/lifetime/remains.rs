@@ -1,10 +1,10 @@
-//! Tells how a startup process ended, from what it and its postmaster have left behind.
+//! Tells how a startup process or a primary ended, from what it and its postmaster have left behind.
 
 use std::cmp::Ordering;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
-use evidence::{ControlState, Ending, Killed};
+use evidence::{ControlState, Ending, Exit, Killed, Role};
 use pg::control::{IN_ARCHIVE_RECOVERY, IN_CRASH_RECOVERY, IN_PRODUCTION, SHUT_DOWN_IN_RECOVERY};
 
 use crate::server::files::{LockFile, Status};
@@ -32,6 +32,29 @@ impl Remains {
             && !self.has_startup
             && self.lock_file.status == Some(Status::Ready)
             && self.control.is_some_and(|control| control.state == IN_PRODUCTION)
+    }
+
+    /// A primary's shutdown waits for its sessions, its standbys and its archiver.
+    pub(crate) fn is_closing_primary(&self) -> bool {
+        let recovery = [IN_CRASH_RECOVERY, IN_ARCHIVE_RECOVERY, SHUT_DOWN_IN_RECOVERY];
+        self.postmaster_lives
+            && !self.has_startup
+            && self.lock_file.status == Some(Status::Stopping)
+            && self.control.is_some_and(|control| !recovery.contains(&control.state))
+    }
+
+    /// For a primary that has lost its postmaster or its checkpointer. `None` while it may still be shutting down.
+    pub(crate) fn exit_of_primary(&self) -> Option<Exit> {
+        let was_killed = self.killed.is_some_and(|it| it.role == Some(Role::Postmaster));
+        let ending = match self.lock_file.status {
+            _ if was_killed => Some(Ending::Failed),
+            None | Some(Status::Stopping) if self.postmaster_lives => return None,
+            Some(Status::Stopping) => Some(Ending::ShutDown),
+            Some(_) => Some(Ending::Failed),
+            None => None,
+        };
+        let killed = self.killed.filter(|_| ending == Some(Ending::Failed));
+        Some(Exit { ending, killed, control: self.control })
     }
 
     /// Whether `pg_control` shows that a recovery has begun since the postmaster started.
@@ -107,6 +130,17 @@ mod tests {
         ] {
             assert_eq!(remains.ending(false), ending, "{:?} {:?}", remains.lock_file, remains.control);
         }
+    }
+
+    #[test]
+    fn a_primary_has_failed_unless_it_was_asked_to_stop() {
+        let ending =
+            |lives, status| files(lives, status, IN_PRODUCTION, 105).exit_of_primary().map(|it| it.ending);
+        assert_eq!([ending(true, "ready   "), ending(false, "ready   ")], [Some(Some(Ending::Failed)); 2]);
+        assert_eq!(
+            [ending(true, "stopping"), ending(false, "stopping")],
+            [None, Some(Some(Ending::ShutDown))]
+        );
     }
 
     #[test]

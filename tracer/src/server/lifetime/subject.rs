@@ -1,4 +1,4 @@
-//! What a tracer is given to follow: a startup process, a data directory that awaits one, or both.
+//! What a tracer is given to follow: a running server, a data directory that awaits one, or both.
 
 use std::path::Path;
 
@@ -6,13 +6,12 @@ use anyhow::Result;
 use evidence::Server;
 
 use super::{Directory, Postmaster};
-use crate::server::Target;
-use crate::server::find::{self, Choice};
+use crate::server::find::{self, Choice, Running};
 
 pub(crate) struct Subject {
     pub server: Server,
     /// With its postmaster, unless that was gone before it could be opened.
-    pub running: Option<(Target, Option<Postmaster>)>,
+    pub running: Option<(Running, Option<Postmaster>)>,
     /// Where to wait for each later startup process.
     pub directory: Option<Directory>,
 }
@@ -27,18 +26,18 @@ impl Subject {
         if let Some(subject) = down() {
             return Ok(subject);
         }
-        let found = find::find(choice).map(|target| Self::lasting(target, Some(path)));
+        let found = find::find(choice).map(|running| Self::lasting(running, Some(path)));
         found.or_else(|error| down().ok_or(error))
     }
 
-    fn once(target: Target) -> Self {
-        let (server, postmaster) = (target.server().clone(), Postmaster::of(&target).ok());
-        Self { server, running: Some((target, postmaster)), directory: None }
+    fn once(running: Running) -> Self {
+        let (server, postmaster) = (running.server().clone(), Postmaster::of(&running).ok());
+        Self { server, running: Some((running, postmaster)), directory: None }
     }
 
     /// The user may have `given` a path for it.
-    pub(crate) fn lasting(target: Target, given: Option<&Path>) -> Self {
-        Self { directory: Directory::of(&target, given), ..Self::once(target) }
+    pub(crate) fn lasting(running: Running, given: Option<&Path>) -> Self {
+        Self { directory: Directory::of(&running, given), ..Self::once(running) }
     }
 
     pub(crate) fn down(directory: Directory) -> Self {

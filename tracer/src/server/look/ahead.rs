@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use evidence::{Lsn, Sizes, Time, WalAhead, WalPage, WalPart};
+use evidence::{Lsn, RecordKind, Relation, Sizes, Time, WalAhead, WalPage, WalPart};
 use pg::wal::page::Layout;
 use pg::wal::{Event, Record, Scanner, Stop, Why};
 
@@ -55,7 +55,7 @@ impl Ahead {
     }
 
     fn sample(&mut self, from: WalPage, end: Lsn) -> WalAhead {
-        let (mut ahead, mut parts) = (WalAhead::default(), BTreeMap::<_, u64>::new());
+        let (mut ahead, mut tally) = (WalAhead::default(), Tally::default());
         let (mut scanner, mut commit) = (Scanner::new(self.sizes), None);
         let mut next = Layout(self.sizes).page_of(from.lsn);
         let mut count = |ahead: &mut WalAhead, record: &Record| {
@@ -69,7 +69,7 @@ impl Ahead {
                     if let Event::CopyDatabase { database } = record.event { Some(database) } else { None };
             }
             ahead.bytes += u64::from(record.length);
-            *parts.entry((relation, record.kind)).or_default() += u64::from(record.length);
+            tally.count(record);
             commit = commit.or(commit_in(record));
         };
         // One record may be longer than a piece.
@@ -86,20 +86,11 @@ impl Ahead {
                 break goes_on;
             }
         };
-        let part = |((relation, kind), bytes): ((_, evidence::RecordKind), _)| WalPart {
-            relation,
-            rmgr: kind.rmgr,
-            info: kind.info,
-            bytes,
-        };
-        ahead.parts = parts.into_iter().map(part).collect();
-        ahead.parts.sort_by_key(|part| Reverse(part.bytes));
-        ahead.parts.truncate(MOST_PARTS);
         self.commit = commit.or(self.commit);
         if self.search.as_ref().is_none_or(|(_, reached)| *reached <= next) {
             self.search = goes_on.then_some((scanner, next));
         }
-        ahead
+        tally.sum_up(ahead)
     }
 
     /// Whether valid records follow the place where a scan of `pages` stopped. If none do, it is the end of the WAL.
@@ -129,6 +120,31 @@ impl Ahead {
     /// Whole pages from `first` on, and where they end.
     pub(super) fn read(&mut self, first: WalPage, end: Lsn) -> (Vec<u8>, Lsn) {
         self.segments.piece(first, end)
+    }
+}
+
+/// The bytes of some records, by what they change and by their transaction.
+#[derive(Default)]
+pub(super) struct Tally {
+    parts: BTreeMap<(Option<Relation>, RecordKind), u64>,
+    transactions: BTreeMap<u32, u64>,
+}
+
+impl Tally {
+    pub(super) fn count(&mut self, record: &Record) {
+        let relation = record.blocks.first().map(|it| it.block.relation);
+        *self.parts.entry((relation, record.kind)).or_default() += u64::from(record.length);
+        *self.transactions.entry(record.xid).or_default() += u64::from(record.length);
+    }
+
+    pub(super) fn sum_up(self, ahead: WalAhead) -> WalAhead {
+        let part = |((relation, RecordKind { rmgr, info }), bytes)| WalPart { relation, rmgr, info, bytes };
+        let mut parts = Vec::from_iter(self.parts.into_iter().map(part));
+        let bytes = parts.iter().map(|part| part.bytes).sum();
+        parts.sort_by_key(|part| Reverse(part.bytes));
+        parts.truncate(MOST_PARTS);
+        let transaction = self.transactions.into_iter().filter(|(xid, _)| *xid != 0).max_by_key(|it| it.1);
+        WalAhead { bytes, parts, transaction, ..ahead }
     }
 }
 

@@ -3,6 +3,7 @@
 mod ahead;
 mod history;
 mod milestones;
+mod queued;
 mod rivals;
 mod suspects;
 mod usage;
@@ -25,6 +26,7 @@ use super::process::Process;
 use super::root::Root;
 use super::segments::Segments;
 
+pub(super) use self::queued::QueuedWal;
 pub(super) use self::rivals::Shortage;
 
 /// Bounds how often it looks.

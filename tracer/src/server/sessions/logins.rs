@@ -30,7 +30,7 @@ struct Status {
 
 impl Shutdown {
     /// As of the last reading that has ended.
-    fn has_begun(&self, root: &Arc<Root>) -> bool {
+    pub(in crate::server) fn has_begun(&self, root: &Arc<Root>) -> bool {
         let Ok(mut status) = self.0.lock() else { return false };
         if let Some(reading) = status.reading.take_if(|reading| reading.is_finished()) {
             // A shutdown cannot be called off.

@@ -133,8 +133,9 @@ fn titles_do_not_mislead() -> Result<()> {
         }
         let backend = "select pid from pg_stat_activity where usename = 'startup'";
 
-        let refused = Traced::of(program().args(["--duration=1s", "--pid", &pair.primary.sql(backend)?]))?;
-        assert!(refused.status == Some(1) && refused.stderr.contains("not in recovery"), "{refused:?}");
+        let flags = ["--duration=1s", "--format=json", "--pid", &pair.primary.sql(backend)?];
+        let traced = Traced::of(program().args(flags))?;
+        assert_eq!(traced.objects("summary")[0]["server"]["pid"], pair.primary.postmaster_pid()?);
         let summary = assert_traced(&pair, trace(pair.standby.sql(backend)?.parse()?)?)?;
         assert_eq!(summary["server"]["pid"], startup);
         assert_eq!(summary["server"]["cluster_name"].as_str().unwrap_or_default(), name);

@@ -82,7 +82,7 @@ fn full_a_pid_stands_for_its_server_and_no_other() -> Result<()> {
     assert_eq!(scrape.sum("attached", &label(&other)), None);
 
     pair.standby.sql("select pg_promote()")?;
-    watch.until("the promotion", |it| it.sum("attached", "") == Some(0.0))?;
+    watch.await_attaches(3)?;
     assert!(watch.scrape()?.text.contains("fadvise_trace_untraced_servers 0"));
     watch.stop(Signal::INT)
 }

@@ -1,6 +1,7 @@
 //! `fadvise-trace doctor`: tries each thing that a trace needs, and says what a failure costs and what cures it.
 
 mod names;
+mod primary;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -15,7 +16,7 @@ use pg::PREFETCH_SINCE;
 
 use super::options::{Server, Sql};
 use crate::probe::diagnosis;
-use crate::server::{self, Target};
+use crate::server::{self, Running, Target};
 
 /// Bounds the wait for WAL from a starved disk.
 const WAL_PATIENCE: Duration = Duration::from_secs(10);
@@ -48,10 +49,13 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
 
     let login = args.sql.login();
     match server::find(&args.server.choice()) {
-        Ok(mut target) => {
-            checks.needed("target", Ok(identity(&target)));
-            checks.inspect(&mut target, has_btf);
-            checks.names(login, Some(&target))?;
+        Ok(mut running) => {
+            checks.needed("target", Ok(identity(running.server())));
+            match &mut running {
+                Running::Recovering(target) => checks.inspect(target, has_btf),
+                Running::Primary(primary) => checks.inspect_primary(primary),
+            }
+            checks.names(login, Some(&running))?;
         }
         Err(error) => {
             checks.needed("target", Err(error));
@@ -148,12 +152,12 @@ fn print(status: &str, name: &str, text: &str) {
     let _ = writeln!(std::io::stdout(), "{status:9}{name:12}{}", lines.join(&format!("\n{:19}", "")));
 }
 
-fn identity(target: &Target) -> String {
-    let server = target.server();
+fn identity(server: &evidence::Server) -> String {
     format!(
-        "PostgreSQL {}, startup pid {}, {}",
+        "PostgreSQL {}, {} pid {}, {}",
         server.version.as_deref().unwrap_or("of unknown version"),
-        target.identity().pid,
+        if server.primary { "primary, postmaster" } else { "startup" },
+        server.pid.unwrap_or_default(),
         server.data_directory.as_deref().unwrap_or_default()
     )
 }

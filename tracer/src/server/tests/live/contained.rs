@@ -12,7 +12,7 @@ use xtask::versions::one;
 
 use super::{lsn, make_fifo, pair, primary, sample_until, target_of};
 use crate::server::program::Program;
-use crate::server::{Choice, Target, data_directory_of, find};
+use crate::server::{Target, data_directory_of};
 
 /// Runs in the pair's folder, in new namespaces. The data directory, the WAL, the first socket and the program
 /// get paths that exist only there. Then come user, pid and mount namespaces within those, as uid 1.
@@ -53,7 +53,7 @@ fn a_standby_in_nested_namespaces_is_seen_as_it_sees_itself() -> Result<()> {
     let startup = Pid(pair.standby.startup_pid()?);
     // As an upgrade does. The process keeps the program that it runs.
     fs::remove_file(format!("/proc/{startup}/root{}/postgres", inner.display()))?;
-    let mut target = find(&Choice::DataDirectory(inner.join("data")))?;
+    let mut target = super::target_at(&inner.join("data"))?;
     assert_eq!(target_of(&pair.standby)?.identity(), target.identity());
     assert_eq!(data_directory_of(startup)?, pair.standby.data());
 

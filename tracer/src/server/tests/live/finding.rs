@@ -12,8 +12,9 @@ use xtask::cluster::Shutdown;
 use xtask::versions::one;
 
 use super::{assert_refused, pair, primary, target_of};
+use crate::server::census::startup_processes;
 use crate::server::find::{find, only};
-use crate::server::{Choice, data_directory_of, startup_processes};
+use crate::server::{Choice, data_directory_of};
 
 #[test]
 fn any_process_or_path_of_a_standby_leads_to_its_startup_process() -> Result<()> {
@@ -39,7 +40,13 @@ fn any_process_or_path_of_a_standby_leads_to_its_startup_process() -> Result<()>
     let pids = [startup, backend, Pid(pair.standby.postmaster_pid()?), Pid(pair.standby.walreceiver_pid()?)];
     let paths = [pair.standby.data().join("."), pair.root().join("link"), configuration];
     for choice in pids.map(Choice::Pid).into_iter().chain(paths.map(Choice::DataDirectory)) {
-        assert_eq!(find(&choice)?.identity().pid, startup, "{choice:?}");
+        assert_eq!(find(&choice)?.server().pid, Some(startup), "{choice:?}");
+    }
+    let postmaster = Pid(pair.primary.postmaster_pid()?);
+    let of_primary = [postmaster, Pid(pair.primary.pid_of("checkpointer")?)].map(Choice::Pid);
+    for choice in of_primary.into_iter().chain([Choice::DataDirectory(pair.primary.data().to_owned())]) {
+        let server = find(&choice)?.server().clone();
+        assert_eq!((server.primary, server.crash_recovery, server.pid), (true, false, Some(postmaster)));
     }
     for _ in 0..2 {
         let all = startup_processes();
@@ -47,7 +54,7 @@ fn any_process_or_path_of_a_standby_leads_to_its_startup_process() -> Result<()>
     }
     assert_eq!(data_directory_of(backend)?, pair.standby.data());
     assert_eq!(data_directory_of(Pid(pair.primary.postmaster_pid()?))?, pair.primary.data());
-    assert_eq!(only(&[startup])?.server().cluster_name.as_deref(), Some("x: startup"));
+    assert_eq!(only(&[startup], "")?.server().cluster_name.as_deref(), Some("x: startup"));
 
     psql.wait()?;
     pair.standby.stop(Shutdown::Fast)?;
@@ -66,16 +73,13 @@ fn each_failure_has_its_cause_and_its_remedy() -> Result<()> {
         find(&Choice::Pid(Pid(std::process::id()))),
         &["is not part of a running PostgreSQL server"],
     );
-    let primary = Choice::Pid(Pid(pair.primary.pid_of("checkpointer")?));
-    assert_refused(find(&primary), &["/primary (pid", "is not in recovery", "standby instead"]);
-    assert_refused(target_of(&pair.primary), &["is not in recovery"]);
     assert_refused(
         find(&Choice::DataDirectory(pair.root().join("a\x1b"))),
         &[r"a\u{1b} is not the data directory"],
     );
-    assert_refused(only(&[]), &["no PostgreSQL server is in recovery", "standby's host"]);
+    assert_refused(only(&[], ""), &["no PostgreSQL server runs here", "server's host"]);
     let line = format!("\n  sudo fadvise-trace --pid {startup}  # PostgreSQL {}", one(15));
-    assert_refused(only(&[startup, startup]), &["several servers", &line, "/standby"]);
+    assert_refused(only(&[startup, startup], "are in recovery"), &["several servers", &line, "/standby"]);
 
     let choices = [Choice::Pid(startup), Choice::DataDirectory(pair.standby.data().to_owned())];
     let as_a_stranger = std::thread::spawn(move || {

@@ -15,7 +15,7 @@ use evidence::{Lsn, Sample};
 use xtask::cluster::{Pair, Server, Settings};
 use xtask::process::wait_for;
 
-use crate::server::{Choice, Target, find};
+use crate::server::{Choice, Running as Found, Target, find};
 
 /// A primary with a standby that has caught up.
 fn pair(major: u32, settings: Settings<'_>) -> Result<Pair> {
@@ -31,7 +31,14 @@ fn primary(major: u32) -> Result<Pair> {
 }
 
 fn target_of(server: &Server) -> Result<Target> {
-    find(&Choice::DataDirectory(server.data().to_owned()))
+    target_at(server.data())
+}
+
+fn target_at(data: &std::path::Path) -> Result<Target> {
+    match find(&Choice::DataDirectory(data.to_owned()))? {
+        Found::Recovering(target) => Ok(*target),
+        Found::Primary(_) => anyhow::bail!("it is a primary"),
+    }
 }
 
 fn lsn(server: &Server, function: &str) -> Result<Lsn> {
@@ -49,7 +56,7 @@ fn sample_until(target: &mut Target, what: &str, holds: impl Fn(&Sample) -> Resu
 }
 
 #[track_caller]
-fn assert_refused(found: Result<Target>, words: &[&str]) {
+fn assert_refused<T>(found: Result<T>, words: &[&str]) {
     let message = format!("{:#}", found.err().expect("a target was found"));
     assert!(words.iter().all(|word| message.contains(word)), "{words:?} are not all in: {message}");
 }
