@@ -67,7 +67,8 @@ pub(super) fn page(
 ) -> String {
     let headline = printable(headline);
     let between = if headline.len() + subtitle.len() + 4 > WIDTH { "\n" } else { "  " };
-    let [headline, subtitle] = [headline.to_string(), format!("({subtitle})")].map(|line| wrap(&line, WIDTH).join("\n"));
+    let [headline, subtitle] =
+        [headline.to_string(), format!("({subtitle})")].map(|line| wrap(&line, WIDTH).join("\n"));
     let mut out = format!("{}{between}{subtitle}\n\n", style.paint(colour, &headline));
     for section in sections {
         if let (Label::Lead, [Block::Text(lead)]) = (section.label, &section.blocks[..]) {
