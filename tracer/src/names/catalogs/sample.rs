@@ -10,7 +10,7 @@ use super::encoding::UTF8;
 use super::scan::MAP_MAGIC;
 use super::search::{
     ENCODING, PG_CLASS, PG_DATABASE, PG_INDEX, PG_INHERITS, PG_NAMESPACE, RELFILENODE, RELNAMESPACE,
-    TOAST_SCHEMA, names, pg_database,
+    TOAST_SCHEMA,
 };
 use super::{Files, Recent, Watched, checksum};
 
