@@ -9,11 +9,15 @@ mod cli;
 #[doc(hidden)]
 pub mod fuzz;
 #[cfg(target_os = "linux")]
+mod limits;
+#[cfg(target_os = "linux")]
 mod live;
 mod logs;
 #[cfg(target_os = "linux")]
 mod names;
+mod nodes;
 mod output;
+mod playback;
 #[cfg(target_os = "linux")]
 mod probe;
 mod recorder;

@@ -69,8 +69,14 @@ pub struct Look {
     /// Where replay was. On a primary, where the WAL begins that the waiting commits are behind.
     pub replayed: Option<Lsn>,
     pub ahead: WalAhead,
-    /// In a recovery that is not yet consistent, those that a survey of the WAL to come has found since the last look.
+    /// Those that a survey of the WAL that waits has found since the last look. The first is where that one ended.
     pub milestones: Vec<Milestone>,
+    /// The primary's settings that a standby must match, if that WAL changes them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub primary_limits: Option<[u32; 5]>,
+    /// Whether somebody has asked for a promotion.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub promoting: bool,
     /// A later timeline that does not continue from there.
     pub fork: Option<TimelineFork>,
     /// The newest timeline that does continue from there, if `pg_wal` has its history, with where it leaves replay's.
@@ -118,8 +124,20 @@ pub struct WalAhead {
 pub struct Milestone {
     pub lsn: Lsn,
     pub records: u64,
-    /// The blocks that it names for the first time, and does not initialise. Only those can take a first disk read.
+    /// The blocks that it names for the first time.
     pub new_blocks: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<Effort>,
+}
+
+/// What the model of `assess` makes of some WAL, less the reads of blocks that were found in memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Effort {
+    /// On an ordinary core.
+    pub cpu_micros: u64,
+    /// With prefetch, and without.
+    pub reads: [u64; 2],
+    pub read_bytes: [u64; 2],
 }
 
 /// The records of one type for one relation.

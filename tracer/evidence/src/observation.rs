@@ -71,6 +71,7 @@ pub enum Fact {
     },
     Tick(Tick),
     Exit(Exit),
+    Bookmark(Incident),
     End {
         at: Time,
         reason: EndReason,
@@ -219,4 +220,19 @@ pub enum EndReason {
     EndOfInput,
     /// The end of the range asked for.
     EndOfRange,
+}
+
+/// A stretch of trouble. In a recording it is a bookmark, which spares a reader the search, and which no analysis heeds.
+/// A later one with the same `from` replaces it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Incident {
+    pub from: Time,
+    pub to: Time,
+    /// The word of the cause that held for longest.
+    pub cause: String,
+    /// The highest of each.
+    pub behind_bytes: Option<u64>,
+    pub lag_seconds: Option<f64>,
+    pub job: Option<String>,
 }

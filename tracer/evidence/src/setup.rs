@@ -22,6 +22,51 @@ pub struct Setup {
     pub pinned_timeline: Option<bool>,
     /// Where recovery is set to end. A standby's has no end.
     pub target: Option<RecoveryTarget>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub conninfo: Option<Conninfo>,
+    /// In blocks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shared_buffers: Option<u32>,
+    /// Those that are below the primary's, or will be after a restart or once the WAL that waits is replayed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub low_settings: Vec<crate::LowSetting>,
+}
+
+/// The parts of `primary_conninfo` that are no secret.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Conninfo {
+    pub host: Option<String>,
+    pub port: Option<u16>,
+    pub application_name: Option<String>,
+}
+
+impl Conninfo {
+    /// `db1:5432`
+    pub fn address(&self) -> Option<String> {
+        Some(format!("{}:{}", self.host.as_ref()?, self.port.unwrap_or(5432)))
+    }
+}
+
+/// A program that runs the server, and writes its settings.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Manager {
+    pub kind: ManagerKind,
+    /// What it calls the cluster, and this server.
+    pub cluster: Option<String>,
+    pub name: Option<String>,
+    /// Patroni's file of settings, or the namespace in Kubernetes.
+    pub place: Option<String>,
+    /// The settings that this server has for itself, whatever is set for the cluster. Only those that advice may name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub local_settings: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ManagerKind {
+    Patroni,
+    CloudNativePg,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::Manager;
+
 use crate::{
     Child, ControlState, CpuQuota, Fork, Logins, Look, Lsn, MemoryLimit, Object, Occupation, Outflow, Pid,
     ProcessState, Redo, Relation, Sizes, Syscall, Time, WaitEvent,
@@ -48,6 +50,11 @@ pub struct Server {
     pub read_only_settings: bool,
     /// Whether `allow_alter_system` is off.
     pub refuses_alter_system: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub manager: Option<Manager>,
+    /// The name of its host, which tells it from another host's server with the same label.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
     pub sizes: Sizes,
 }
 
@@ -205,7 +212,7 @@ pub struct Sample {
     pub pause: Option<Pause>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub redo: Option<Redo>,
-    /// The timeline of `replayed`.
+    /// The timeline of `replayed`, or that on which a primary writes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeline: Option<u32>,
     /// The primary's time of the last commit or abort that was replayed.

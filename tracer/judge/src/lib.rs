@@ -12,6 +12,8 @@
 mod analyzer;
 mod blame;
 mod causes;
+pub mod check;
+pub mod cluster;
 mod diagnosis;
 pub mod explain;
 pub mod findings;
@@ -29,4 +31,5 @@ mod vocabulary;
 mod words;
 
 pub use self::analyzer::{Analyzer, Listener};
+pub use self::diagnosis::incidents;
 pub use self::range::Options;

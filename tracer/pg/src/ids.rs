@@ -93,7 +93,7 @@ impl Fork {
 }
 
 /// One block of a relation.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct BlockId {
     /// Counted across all of the fork's segment files. First, because it tells blocks apart soonest.
     pub number: u32,

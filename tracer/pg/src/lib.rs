@@ -8,6 +8,7 @@
 
 pub mod catalog;
 pub mod command_line;
+pub mod conf;
 pub mod control;
 mod file;
 mod ids;

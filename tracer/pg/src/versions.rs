@@ -66,6 +66,8 @@ pub struct Memory {
     pub recovery: Recovery,
     /// The offset of `recoveryWakeupLatch` in that structure,
     pub latch: u64,
+    /// `SharedPromoteIsTriggered` there, where minor releases have not moved it.
+    pub promoting: Option<u64>,
     /// of `lastReplayedEndRecPtr`, which its timeline follows,
     pub replayed: u64,
     /// and of `recoveryLastXTime`.
@@ -137,6 +139,7 @@ const V14: Version = Version {
         message: 72,
         recovery: Recovery::Indexed("XLOG Ctl"),
         latch: 340,
+        promoting: None,
         replayed: 464,
         last_commit: 496,
     },
@@ -168,6 +171,7 @@ const V15: Version = Version {
     memory: Memory {
         recovery: Recovery::Indexed("XLOG Recovery Ctl"),
         latch: 4,
+        promoting: Some(1),
         replayed: 32,
         last_commit: 64,
         ..V14.memory

@@ -99,7 +99,7 @@ fn look(path: &Path) -> Result<Found> {
 
 /// Whether a file that begins and ends so is from `report`, `compare` or `assess`, of any release.
 fn is_report(head: &str, tail: &str) -> bool {
-    let is_json = ["summary", "comparison", "assessment"]
+    let is_json = ["summary", "comparison", "assessment", "cluster", "incident"]
         .iter()
         .any(|kind| head.starts_with(&format!(r#"{{"type":"{kind}","schema":"#)));
     let is_html = head.starts_with("<!DOCTYPE html><html") && head.contains(" · fadvise-trace</title>");
@@ -117,13 +117,27 @@ fn is_report(head: &str, tail: &str) -> bool {
 /// Text has no signature. It opens with a headline in capitals, and a verdict in brackets.
 fn is_text(head: &str) -> bool {
     let top = head.split("\n\n").next().unwrap_or_default();
-    let is_shouted = |word: &str| word.contains('_') || word.len() <= 4 || !word.contains(char::is_lowercase);
-    top.match_indices("  (").chain(top.match_indices("\n(")).any(|(at, opening)| {
-        let (headline, verdict) = (&top[..at], top[at + opening.len()..].replace('\n', " "));
-        headline.starts_with(char::is_alphanumeric)
-            && headline.split_whitespace().all(is_shouted)
-            && (verdict.starts_with("prefetch ") && verdict.contains("; ")
-                || verdict.contains("; predicted from ")
-                || headline == "COMPARISON" && verdict.contains(" before, "))
-    })
+    let is_shouted = |word: &&str| !word.contains(char::is_lowercase);
+    let is_headline = |text: &str| {
+        text.starts_with(|it: char| it.is_alphanumeric() || it == '/')
+            && 2 * text.split_whitespace().filter(is_shouted).count() >= text.split_whitespace().count()
+    };
+    let titles = |line: &str, wanted: &str| line.split_whitespace().eq(wanted.split(' '));
+    let is_cluster = head
+        .split("\n\n")
+        .nth(1)
+        .and_then(|it| it.lines().next())
+        .is_some_and(|it| titles(it, "NODE ROLE SYNC BEHIND TO PROMOTE CAUSE"));
+    let is_list = titles(top.lines().next().unwrap_or_default(), "# FROM (UTC) FOR CAUSE WORST LAG JOB")
+        || head == "No incident was recorded.\n";
+    is_cluster
+        || is_list
+        || top.match_indices("  (").chain(top.match_indices("\n(")).any(|(at, opening)| {
+            let (headline, verdict) = (&top[..at], top[at + opening.len()..].replace('\n', " "));
+            is_headline(headline)
+                && (["prefetch ", "a primary", "several incidents"].iter().any(|it| verdict.starts_with(it))
+                    && verdict.contains("; ")
+                    || verdict.contains("; predicted from ")
+                    || headline == "COMPARISON" && verdict.contains(" before, "))
+        })
 }

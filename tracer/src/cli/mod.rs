@@ -1,17 +1,20 @@
 //! Reads the command line, and runs what it asks for.
 
+mod analysis;
 mod assess;
+mod cluster;
 mod compare;
 mod destination;
 #[cfg(target_os = "linux")]
 mod linux;
 #[cfg(test)]
 mod manual;
-mod moment;
+pub(crate) mod moment;
 mod options;
 mod report;
 mod secrets;
 mod source;
+mod top;
 
 use std::process::ExitCode;
 
@@ -27,6 +30,12 @@ pub fn run() -> ExitCode {
     }
     let options = Options::parse();
     let result = match &options.command {
+        Some(Command::Cluster(options)) => cluster::run(options),
+        Some(Command::Top(options)) => top::run(options),
+        #[cfg(target_os = "linux")]
+        Some(Command::Check(options)) => linux::check::run(options),
+        #[cfg(target_os = "linux")]
+        Some(Command::Stream(options)) => linux::stream::run(options),
         Some(Command::Report(options)) => report::run(options),
         Some(Command::Compare(options)) => compare::run(options),
         Some(Command::Assess(options)) => assess::run(options),

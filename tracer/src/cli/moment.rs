@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use evidence::{Clock, SECOND, Start, Time};
+use evidence::{Clock, SECOND, Time};
 use jiff::civil::{self, DateTime};
 use jiff::tz::Offset;
 use jiff::{Span, SpanRelativeTo, Timestamp};
 
-const DAY: u64 = 86_400 * SECOND;
+const HOUR: u64 = 3600 * SECOND;
+const DAY: u64 = 24 * HOUR;
 /// Longer than any trace, and short enough to add to any date.
 const LONGEST: Duration = Duration::from_hours(100 * 365 * 24);
 
@@ -27,6 +28,13 @@ fn any_length(text: &str) -> Option<Duration> {
     Some(length).filter(|length| *length <= LONGEST)
 }
 
+/// The same in seconds.
+pub(crate) fn seconds(text: &str) -> Result<f64, String> {
+    any_length(text.trim())
+        .map(|it| it.as_secs_f64())
+        .ok_or_else(|| "give a length of time, such as 500ms or 5s".to_owned())
+}
+
 /// The same, and more than 0.
 pub(super) fn length(text: &str) -> Result<Duration, String> {
     let length = any_length(text.trim()).filter(|length| !length.is_zero());
@@ -43,15 +51,20 @@ pub(super) enum Moment {
     },
     /// Nanoseconds since the start of the trace.
     Offset(u64),
+    /// Nanoseconds before its end.
+    Back(u64),
 }
 
 impl Moment {
     pub(super) fn parse(text: &str) -> Result<Self, String> {
         const FORMS: &str =
-            "give a time such as 2026-10-20T04:32:00Z, '2026-10-20 06:32:00 +02', 04:32 (UTC) or +5m";
+            "give a time such as 2026-10-20T04:32:00Z, '2026-10-20 06:32:00 +02', 04:32 (UTC), +5m or -10m";
         let text = text.trim();
         if let Some(offset) = text.strip_prefix('+') {
             return Ok(Self::Offset(any_length(offset).ok_or(FORMS)?.as_nanos() as u64));
+        }
+        if let Some(back) = text.strip_prefix('-').and_then(any_length) {
+            return Ok(Self::Back(back.as_nanos() as u64));
         }
         let date = |at: Timestamp| Self::Date(Time(at.as_nanosecond().clamp(0, u64::MAX.into()) as u64));
         if let Ok(timestamp) = text.parse() {
@@ -69,13 +82,21 @@ impl Moment {
         Ok(Self::TimeOfDay { nanos, shifted: offset(zone)? != Offset::UTC })
     }
 
-    /// A time of day is the first from `earliest` on.
-    pub(super) fn place(self, start: &Start, earliest: Time) -> Result<Time> {
-        match (self, start.clock) {
+    /// A time of day is the first from an hour before the trace's start on. In a trace of many days, it is the latest.
+    pub(super) fn place(self, clock: Clock, first: Time, last: Option<Time>) -> Result<Time> {
+        let earliest =
+            Time(first.0.saturating_sub(HOUR).max(last.map_or(0, |last| last.0.saturating_sub(23 * HOUR))));
+        match (self, clock) {
             (_, Clock::None) => {
                 bail!("this log has no times, so --from and --to cannot apply. Capture with -ttt")
             }
-            (Self::Offset(nanos), _) => Ok(start.at.plus(nanos)),
+            (Self::Offset(nanos), _) => Ok(first.plus(nanos)),
+            (Self::Back(nanos), _) => match last {
+                Some(last) => Ok(Time(last.0.saturating_sub(nanos))),
+                None => bail!(
+                    "the end of a pipe is not known beforehand. Name a file, or give a time such as +5m"
+                ),
+            },
             (Self::Date(time), Clock::Utc) => Ok(time),
             (Self::TimeOfDay { shifted: true, .. }, Clock::TimeOfDay) => {
                 bail!("this log does not say which zone its times are in. Give the time as the log shows it")
@@ -125,7 +146,6 @@ mod tests {
 
     use super::*;
     use evidence::units::timestamp;
-    use evidence::{Server, Source};
 
     fn date(text: &str) -> Time {
         Time(text.parse::<Timestamp>().unwrap().as_nanosecond() as u64)
@@ -157,7 +177,7 @@ mod tests {
             ("2026-10-21T04:32:00+02:00", "2026-10-21T02:32:00Z"),
         ] {
             assert_eq!(
-                Moment::parse(text).unwrap().place(&start, date("2026-10-20T23:00:00Z")).unwrap(),
+                Moment::parse(text).unwrap().place(Clock::Utc, date("2026-10-21T00:00:00Z"), None).unwrap(),
                 date(meant),
                 "{text}"
             );
@@ -178,10 +198,11 @@ mod tests {
             }
         }
         let (at, clock) = (Time(0), Clock::TimeOfDay);
-        let start = Start { at, clock, source: Source::Strace, timed: true, server: Server::default() };
-        assert_eq!(Moment::parse("0:01").unwrap().place(&start, at).unwrap(), Time(60 * SECOND));
-        assert_eq!(Moment::parse("0:01 UTC").unwrap().place(&start, at).unwrap(), Time(60 * SECOND));
-        assert!(Moment::parse("2:01 +02").unwrap().place(&start, at).is_err());
+        assert_eq!(Moment::parse("0:01").unwrap().place(clock, at, None).unwrap(), Time(60 * SECOND));
+        assert_eq!(Moment::parse("0:01 UTC").unwrap().place(clock, at, None).unwrap(), Time(60 * SECOND));
+        let back = |last| Moment::parse("-1m").unwrap().place(clock, at, last).ok();
+        assert_eq!((back(Some(Time(90 * SECOND))), back(None)), (Some(Time(30 * SECOND)), None));
+        assert!(Moment::parse("2:01 +02").unwrap().place(clock, at, None).is_err());
     }
 
     proptest! {

@@ -26,6 +26,8 @@ pub(super) fn check(arguments: impl IntoIterator<Item = OsString>) -> Result<(),
             if words.peek().is_some_and(|next| !next.starts_with('-')) {
                 return Err(SPLIT_COMMAND);
             }
+        } else if flags && word == "--via" {
+            words.next();
         } else if is_connection_string(&word) && !Path::new(&word).exists() {
             return Err(MISPLACED);
         }

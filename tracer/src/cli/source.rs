@@ -3,17 +3,17 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::ops::ControlFlow;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::sync_channel;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use evidence::quote::shell;
 use evidence::units::timestamp;
 use evidence::{Clock, Observation, Time, logs, recording};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-use super::options::Report;
+use super::options::Reading;
 use crate::recorder::Series;
 
 /// Enough to reach an intact chunk of a recording whose start is damaged.
@@ -29,32 +29,79 @@ pub(super) enum Source<'a> {
 }
 
 impl<'a> Source<'a> {
-    pub(super) fn open(options: &'a Report) -> Result<Self> {
-        let log = crate::logs::Options { wal_dir: options.wal_dir.clone(), fds: options.fds.clone() };
-        if !options.path.is_dir() {
-            ensure!(options.standby.is_none(), "--standby is only for a folder of recordings. Leave it out");
-            return Ok(Self::Stream { path: &options.path, log });
+    /// One for each server that the path has, or for the one that is chosen.
+    pub(super) fn all(path: &'a Path, reading: &Reading) -> Result<Vec<Self>> {
+        let log = crate::logs::Options { wal_dir: reading.wal_dir.clone(), fds: reading.fds.clone() };
+        if !path.is_dir() {
+            ensure!(reading.standby.is_none(), "--standby is only for a folder of recordings. Leave it out");
+            return Ok(vec![Self::Stream { path, log }]);
         }
         refuse_log_options(&log)?;
-        let mut all = crate::recorder::list(&options.path)?;
-        let wanted = options.standby.as_deref().map(|label| label.trim_end_matches('/'));
-        match all.iter().position(|series| wanted.map_or(all.len() == 1, |label| label == series.label)) {
-            Some(index) => Ok(Self::Folder(all.swap_remove(index))),
-            None if all.is_empty() => bail!(
-                "{} holds no recordings. Name a file, or the folder that `watch --record-dir` writes to",
-                options.path.display()
-            ),
-            None => {
-                let date = |at| timestamp(at, Clock::Utc, 0).unwrap_or_default();
-                let line = |it: &Series| {
-                    format!("\n  --standby {}  # {} to {}", shell(&it.label), date(it.first), date(it.last))
-                };
-                bail!(
-                    "{} holds these standbys. Choose one:{}",
-                    options.path.display(),
-                    String::from_iter(all.iter().map(line))
-                )
+        let mut all = crate::recorder::list(path)?;
+        ensure!(
+            !all.is_empty(),
+            "{} holds no recordings. Name a file, or the folder that `watch --record-dir` writes to",
+            path.display()
+        );
+        if let Some(label) = &reading.standby {
+            let chosen = all.iter().position(|it| it.label == label.trim_end_matches('/'));
+            all = vec![all.swap_remove(chosen.ok_or_else(|| choose(path, &all))?)];
+        }
+        Ok(all.into_iter().map(Self::Folder).collect())
+    }
+
+    /// The servers that a report on this one path is of. Several are a cluster, which takes a primary.
+    pub(super) fn of(path: &'a Path, reading: &Reading, may_be_cluster: bool) -> Result<Vec<Self>> {
+        let sources = Self::all(path, reading)?;
+        if sources.len() == 1 {
+            return Ok(sources);
+        }
+        let mut all = Vec::from_iter(
+            sources
+                .into_iter()
+                .filter_map(|it| if let Self::Folder(series) = it { Some(series) } else { None }),
+        );
+        let standbys = all.iter().filter(|it| !it.of_primary).count();
+        if standbys == 1 && all.iter().all(|it| it.by_watch) {
+            all.retain(|it| !it.of_primary);
+        } else if standbys == all.len() || !may_be_cluster {
+            return Err(choose(path, &all));
+        }
+        Ok(all.into_iter().map(Self::Folder).collect())
+    }
+
+    /// One for each server of several paths. The files of one server are read as one stream.
+    pub(super) fn together(paths: &'a [PathBuf], reading: &Reading) -> Result<Vec<Self>> {
+        ensure!(reading.standby.is_none(), "--standby is only for one folder. Leave it out");
+        let (mut files, mut others) = (Vec::new(), Vec::new());
+        for source in paths
+            .iter()
+            .map(|path| Self::all(path, reading))
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .flatten()
+        {
+            match source.series()? {
+                Some(series) => files.extend(series.files.into_iter().map(|(path, _)| path)),
+                None => others.push(source),
             }
+        }
+        Ok(crate::recorder::among(files)?.into_iter().map(Self::Folder).chain(others).collect())
+    }
+
+    pub(super) fn name(&self) -> String {
+        match self {
+            Self::Folder(series) => series.label.clone(),
+            Self::Stream { path, .. } => path.to_string_lossy().into_owned(),
+        }
+    }
+
+    /// Its files, unless it is a log, a pipe, or packed.
+    pub(super) fn series(&self) -> Result<Option<Series>> {
+        match self {
+            Self::Folder(series) => Ok(Some(series.clone())),
+            Self::Stream { path, .. } if self.can_rewind() => crate::recorder::single(path),
+            Self::Stream { .. } => Ok(None),
         }
     }
 
@@ -141,6 +188,18 @@ impl<'a> Source<'a> {
         };
         read().context(name.into_owned())
     }
+}
+
+fn choose(folder: &Path, all: &[Series]) -> anyhow::Error {
+    let date = |at| timestamp(at, Clock::Utc, 0).unwrap_or_default();
+    let line = |it: &Series| {
+        format!("\n  --standby {}  # {} to {}", shell(&it.label), date(it.first), date(it.last))
+    };
+    anyhow::anyhow!(
+        "{} holds these standbys. Choose one:{}",
+        folder.display(),
+        String::from_iter(all.iter().map(line))
+    )
 }
 
 fn cannot_open(name: &str, error: &io::Error) -> anyhow::Error {

@@ -36,7 +36,11 @@ impl<A: Audience> Worker<A> {
             self.stream.audience.down(&self.server, &control);
         }
         let began = clock::now();
+        let is_first = !self.has_begun();
         self.begin(Server { pid: None, takes_logins: None, ..self.server.clone() }, began);
+        if let conninfo @ Some(_) = directory.conninfo().filter(|_| is_first) {
+            self.stream.emit(&Fact::Setup(evidence::Setup { conninfo, ..Default::default() }).into());
+        }
         self.tick_down(directory, began);
         self.announce(None);
         let arrival = self.wait(directory, began);

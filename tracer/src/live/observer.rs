@@ -20,6 +20,9 @@ use crate::probe;
 use crate::probe::clock::{self, Calendar};
 use crate::server::{Ease, Identity, Segments};
 
+/// What is read in the background at the start of a trace has come within this time.
+const SETTLING: u64 = 3 * evidence::SECOND / 2;
+
 pub(super) struct Observer {
     sampler: Sampler,
     server: Server,
@@ -238,7 +241,7 @@ impl Observer {
         });
         self.tell(log, emit);
         // Until the process has read its signal files, it does not know where recovery is to end.
-        if sample.as_ref().is_some_and(|sample| sample.look.is_some()) {
+        if sample.as_ref().is_some_and(|it| it.look.is_some() || mark.stamp < self.began + SETTLING) {
             self.surroundings.read_setup(&self.sampler, emit);
         }
         emit(&Fact::Tick(Tick { at, call: call.or(glimpsed), sample }).into());
@@ -254,11 +257,7 @@ impl Observer {
 
     /// Without probes, emits what prefetch does for the WAL that was replayed since the last sample.
     fn predict(&mut self, sample: &Sample, emit: &mut impl FnMut(&Observation)) {
-        let Surroundings { settings, storage, .. } = &self.surroundings;
-        let standby = || {
-            let buffers = self.sampler.target().buffers();
-            PrefetchModel::standby(&self.server, settings, buffers, storage.first())
-        };
+        let standby = || PrefetchModel::standby(&self.sampler.target());
         if let Some(predicted) = self.unprobed.predict(sample, standby, &mut self.segments) {
             emit(&Fact::Predicted(predicted).into());
         }

@@ -1,11 +1,11 @@
 //! Runs the model of `assess` on the WAL that replay has just applied, for a trace without probes.
 
-use evidence::{Lsn, Predicted, Sample, Server, Settings, Storage, WalPage};
+use evidence::{Lsn, Predicted, Sample, WalPage};
 use judge::predict::{Prediction, Predictor, Standby};
 use pg::PREFETCH_SINCE;
 use pg::wal::Scanner;
 
-use crate::server::Segments;
+use crate::server::{Segments, Target};
 
 /// What the real page cache holds is not known, so the model's keeps little more than what was just read. The analysis
 /// holds the result against the bytes that replay did read.
@@ -25,26 +25,9 @@ pub(super) struct PrefetchModel {
 
 impl PrefetchModel {
     /// The standby to model. `None` if it does not prefetch.
-    pub(super) fn standby(
-        server: &Server,
-        settings: &Settings,
-        buffers: Option<u32>,
-        storage: Option<&Storage>,
-    ) -> Option<Standby> {
-        let major = server.major.filter(|&major| major >= PREFETCH_SINCE && settings.allow_prefetch())?;
-        let usual = Standby::new(major, server.sizes);
-        let most_buffers = (MOST_BUFFER_BYTES / u64::from(server.sizes.block_bytes)) as u32;
-        Some(Standby {
-            shared_buffers: buffers.unwrap_or(usual.shared_buffers).clamp(16, most_buffers),
-            maintenance_io_concurrency: (settings.maintenance_io_concurrency)
-                .map_or(usual.maintenance_io_concurrency, |it| it.min(1000)),
-            wal_decode_buffer_size: (settings.wal_decode_buffer_size)
-                .map_or(usual.wal_decode_buffer_size, |it| it.clamp(64 << 10, 16 << 20)),
-            readahead_bytes: storage.and_then(|it| it.readahead_bytes).unwrap_or(usual.readahead_bytes),
-            large_folios: storage.is_some_and(|it| it.large_folios),
-            page_cache_bytes: Some(PAGE_CACHE_BYTES),
-            ..usual
-        })
+    pub(super) fn standby(target: &Target) -> Option<Standby> {
+        let standby = target.model(MOST_BUFFER_BYTES, PAGE_CACHE_BYTES)?;
+        (standby.major >= PREFETCH_SINCE && target.settings().allow_prefetch()).then_some(standby)
     }
 
     pub(super) fn new(standby: Standby, from: Option<Lsn>) -> Self {

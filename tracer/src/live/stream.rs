@@ -3,7 +3,7 @@
 use evidence::{ControlState, Ending, Fact, Observation, Server};
 use judge::findings::Happening;
 use judge::{Analyzer, Listener};
-use report::{Cause, Event, Report};
+use report::{Event, Report};
 
 use super::Mode;
 use crate::output::say;
@@ -12,13 +12,15 @@ use crate::recorder::Recorder;
 /// Hears of the results of one server's traces, and says how long that server is followed.
 pub(crate) trait Audience: Listener + Send + 'static {
     /// The trace of a startup process or a primary has begun, with this state.
-    fn begin(&mut self, server: &Server, opening: &Report, mode: Mode);
+    fn begin(&mut self, _: &Server, _opening: &Report, _: Mode) {}
     /// The server is awaited: at first, and again after each start that did not last.
-    fn down(&mut self, server: &Server, control: &ControlState);
+    fn down(&mut self, _: &Server, _: &ControlState) {}
     /// It has ended.
     fn exited(&mut self, _: Option<Ending>) {}
     /// Whether to go on with the server then.
-    fn outlasts(&self, ending: Option<Ending>) -> bool;
+    fn outlasts(&self, _: Option<Ending>) -> bool {
+        true
+    }
     /// Whether it listens all day, so that a healthy primary gets only one sample a second.
     fn lasts(&self) -> bool {
         false
@@ -34,6 +36,9 @@ pub(crate) trait Audience: Listener + Send + 'static {
     /// All that is known for now has been said.
     fn flush(&mut self) {}
 }
+
+/// For a trace whose recording is all that matters.
+impl Audience for () {}
 
 /// Says that a server is awaited, and what its `pg_control` shows.
 pub(crate) fn waiting_for(label: &str, control: &ControlState) -> String {
@@ -77,16 +82,17 @@ impl<A: Audience> Stream<A> {
         self.analyzer.findings().map(Report::of)
     }
 
-    /// The cause in force, if the diagnosis is that the server lags.
-    pub(super) fn trouble(&self) -> Option<Cause> {
-        let lags =
-            || self.analyzer.findings().is_some_and(|it| it.diagnosis.ongoing && it.diagnosis.is_lagging());
-        self.analyzer
-            .cause()
-            .filter(|&cause| if cause == Cause::Unknown { lags() } else { cause.is_trouble() })
+    /// Notes in the recording how the present incident stands, if that is due.
+    pub(super) fn bookmark(&mut self, end: bool) {
+        if let Some(recorder) = &mut self.recorder
+            && let Some(incident) = self.analyzer.bookmark(end)
+        {
+            recorder.write(&Fact::Bookmark(incident).into());
+        }
     }
 
     pub(super) fn flush(&mut self) {
+        self.bookmark(false);
         warn(self.recorder.as_mut().and_then(Recorder::warning));
         self.audience.flush();
     }

@@ -88,7 +88,12 @@ impl<A: Audience> Worker<A> {
         let analyzer =
             Analyzer::new(&start(server.clone(), Time(0), probing.mode), judge::Options::default());
         let mut worker = Self {
-            stream: Stream { analyzer, recorder, audience, sighted: false },
+            stream: Stream {
+                analyzer,
+                recorder: recorder.map(Recorder::bookmarked),
+                audience,
+                sighted: false,
+            },
             probing,
             log: Log::default(),
             server,
@@ -171,7 +176,7 @@ impl<A: Audience> Worker<A> {
                     self.take_names(lookup);
                     self.tick(observer, &mark);
                     if self.probing.mode == Mode::Auto {
-                        let trouble = self.stream.trouble();
+                        let trouble = self.stream.analyzer.trouble();
                         let emit = &mut |observation: &_| self.stream.emit(observation);
                         observer.switch_probes(&mut self.probing, mark.stamp, trouble, emit);
                     }
@@ -254,6 +259,10 @@ impl<A: Audience> Worker<A> {
         }
     }
 
+    pub(super) fn has_begun(&self) -> bool {
+        self.began.is_some()
+    }
+
     /// No time of a trace lies before its start.
     pub(super) fn date(&self, stamp: u64) -> Time {
         self.calendar.date(stamp.max(self.began.unwrap_or(0)))
@@ -281,6 +290,7 @@ impl<A: Audience> Worker<A> {
     }
 
     pub(super) fn end(&mut self, stamp: u64, reason: EndReason) {
+        self.stream.bookmark(true);
         self.stream.emit(&Fact::End { at: self.date(stamp), reason }.into());
         self.stream.flush();
     }

@@ -1,14 +1,15 @@
 //! Creates the files of recordings safely, as root, and writes the single one of `--record`.
 
-use std::fs::File;
+use std::fs::{DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
-use std::num::NonZeroU64;
 use std::os::fd::AsFd;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::anyhow;
 use evidence::recording::header::{Header, SIGNATURE};
-use rustix::fs::{Advice, CWD, Mode, OFlags};
+use evidence::recording::scan::Stored;
+use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags};
 
 use super::writer::{Failure, Sink};
 
@@ -49,8 +50,9 @@ pub(super) fn append(file: &mut File, bytes: &[u8]) -> io::Result<()> {
 /// Makes a file durable, and leaves the page cache to the server.
 pub(super) fn sync(file: &File) -> io::Result<()> {
     file.sync_data()?;
-    if let Some(done) = NonZeroU64::new(file.metadata()?.len() / CACHED_BYTES * CACHED_BYTES) {
-        _ = rustix::fs::fadvise(file, 0, Some(done), Advice::DontNeed);
+    #[cfg(target_os = "linux")]
+    if let Some(done) = std::num::NonZeroU64::new(file.metadata()?.len() / CACHED_BYTES * CACHED_BYTES) {
+        _ = rustix::fs::fadvise(file, 0, Some(done), rustix::fs::Advice::DontNeed);
     }
     Ok(())
 }
@@ -63,15 +65,31 @@ pub(super) fn create_private(folder: impl AsFd, path: &Path) -> io::Result<File>
     Ok(file)
 }
 
+/// Opens a folder that we can write to. One that has to be made is private.
+pub(crate) fn create_folder(path: &Path) -> io::Result<File> {
+    let is_new = !path.exists();
+    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    let flags = OFlags::DIRECTORY | OFlags::CLOEXEC | if is_new { OFlags::NOFOLLOW } else { OFlags::empty() };
+    let folder = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+    if is_new {
+        give_to_sudo_user(&folder);
+    }
+    if folder.metadata()?.nlink() == 0 {
+        return Err(io::Error::other("it was removed, and is still mounted here"));
+    }
+    rustix::fs::accessat(&folder, ".", Access::WRITE_OK, AtFlags::EACCESS)?;
+    Ok(folder)
+}
+
 /// Where that cannot be done, as on FAT or without `CAP_CHOWN`, a recording that root owns is better than none.
-pub(super) fn give_to_sudo_user(file: &File) {
+fn give_to_sudo_user(file: &File) {
     let id = |variable| std::env::var(variable).ok()?.parse().ok();
     if let Some(user) = id("SUDO_UID") {
         _ = std::os::unix::fs::fchown(file, Some(user), id("SUDO_GID"));
     }
 }
 
-pub(super) struct SingleFile {
+pub(crate) struct SingleFile {
     file: File,
     path: PathBuf,
     /// Whether its name has been made durable.
@@ -79,7 +97,7 @@ pub(super) struct SingleFile {
 }
 
 impl SingleFile {
-    pub(super) fn create(path: &Path) -> anyhow::Result<Self> {
+    pub(crate) fn create(path: &Path) -> anyhow::Result<Self> {
         let cannot = |error: io::Error| match error.kind() {
             ErrorKind::AlreadyExists => {
                 anyhow!("{} exists, and a recording overwrites nothing: choose another name", path.display())
@@ -89,6 +107,14 @@ impl SingleFile {
         let mut file = create_private(CWD, path).map_err(cannot)?;
         append(&mut file, SIGNATURE).map_err(cannot).inspect_err(|_| _ = std::fs::remove_file(path))?;
         Ok(Self { file, path: path.to_owned(), linked: false })
+    }
+
+    /// Stores all of a recording at once.
+    pub(crate) fn fill(mut self, chunks: &[Stored]) -> anyhow::Result<()> {
+        let whole = |it: &Stored| [&it.header.to_bytes()[..], &it.payload].concat();
+        let written =
+            chunks.iter().try_for_each(|it| append(&mut self.file, &whole(it))).and_then(|()| self.sync());
+        written.map_err(|error| anyhow!("cannot write {}: {error}", self.path.display()))
     }
 
     fn sync(&mut self) -> io::Result<()> {
@@ -111,5 +137,14 @@ impl Sink for SingleFile {
                 ))
             },
         )
+    }
+}
+
+/// The end of a label, as far as it is harmless in a file's name.
+pub(crate) fn stem(label: &str) -> String {
+    let safe = label.replace(|character: char| !character.is_ascii_alphanumeric(), "_");
+    match safe[safe.len().saturating_sub(64)..].trim_matches('_') {
+        "" => "standby".into(),
+        stem => stem.into(),
     }
 }

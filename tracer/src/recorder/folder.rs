@@ -10,8 +10,9 @@ use anyhow::{Context, ensure};
 use evidence::recording::header::{Header, WATCH_SIGNATURE};
 use evidence::{SECOND, Server, Time};
 
+use super::file::stem;
 use super::file::{append, sync};
-use super::inventory::{Inventory, stem};
+use super::inventory::Inventory;
 use super::writer::{Failure, Recorder, Sink};
 
 /// Less would not hold a few chunks of a busy replay.

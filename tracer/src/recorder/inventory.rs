@@ -1,17 +1,17 @@
 //! Holds a folder of recordings open, and knows which of its files `watch` wrote.
 
 use std::collections::BTreeMap;
-use std::fs::{DirBuilder, File, TryLockError};
+use std::fs::{File, TryLockError};
 use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use evidence::Time;
 use evidence::recording::header::WATCH_SIGNATURE;
-use rustix::fs::{Access, AtFlags, Mode, OFlags, StatxAttributes, StatxFlags};
+use rustix::fs::{AtFlags, OFlags, StatxAttributes, StatxFlags};
 
-use super::file::{append, create_private, give_to_sudo_user, shortage};
+use super::file::{append, create_folder, create_private, shortage, stem};
 use super::series::open_regular;
 
 const EXTENSION: &str = ".fadvise";
@@ -30,24 +30,13 @@ pub(super) struct Inventory {
 impl Inventory {
     /// Creates the folder if need be, and enters the recordings of earlier runs.
     pub(super) fn open(path: &Path) -> io::Result<Self> {
-        let is_new = !path.exists();
-        DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-        let flags =
-            OFlags::DIRECTORY | OFlags::CLOEXEC | if is_new { OFlags::NOFOLLOW } else { OFlags::empty() };
-        let handle = Arc::new(File::from(rustix::fs::open(path, flags, Mode::empty())?));
-        if is_new {
-            give_to_sudo_user(&handle);
-        }
-        if handle.metadata()?.nlink() == 0 {
-            return Err(io::Error::other("it was removed, and is still mounted here"));
-        }
+        let handle = Arc::new(create_folder(path)?);
         // A file system without locks is still good to record to.
         if let Err(TryLockError::WouldBlock) = handle.try_lock() {
             return Err(io::Error::other(
                 "another `fadvise-trace watch` records there: give each its own folder",
             ));
         }
-        rustix::fs::accessat(&handle, ".", Access::WRITE_OK, AtFlags::EACCESS)?;
         let mounted = rustix::fs::statx(&handle, "", AtFlags::EMPTY_PATH, StatxFlags::empty())
             .is_ok_and(|it| it.stx_attributes.contains(StatxAttributes::MOUNT_ROOT));
 
@@ -129,15 +118,6 @@ impl Inventory {
             return Ok((name, file));
         }
         Err(ErrorKind::AlreadyExists.into())
-    }
-}
-
-/// The end of a label, as far as it is harmless in a file's name.
-pub(super) fn stem(label: &str) -> String {
-    let safe = label.replace(|character: char| !character.is_ascii_alphanumeric(), "_");
-    match safe[safe.len().saturating_sub(64)..].trim_matches('_') {
-        "" => "standby".into(),
-        stem => stem.into(),
     }
 }
 

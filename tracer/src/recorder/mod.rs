@@ -1,6 +1,5 @@
 //! Writes recordings to a file or a folder without ever waiting for the disk, and finds them again.
 
-#[cfg(target_os = "linux")]
 mod file;
 #[cfg(target_os = "linux")]
 mod folder;
@@ -11,12 +10,12 @@ mod series;
 mod size;
 #[cfg(test)]
 mod tests;
-#[cfg(target_os = "linux")]
 mod writer;
 
+pub(crate) use self::file::{SingleFile, create_folder, stem};
 #[cfg(target_os = "linux")]
 pub(crate) use self::folder::Folder;
-pub(crate) use self::series::{Series, list};
+pub(crate) use self::series::{Series, among, list, open, single};
 #[cfg(target_os = "linux")]
 pub(crate) use self::size::parse_size;
 #[cfg(target_os = "linux")]

@@ -1,6 +1,6 @@
 //! Finds the recordings in a folder, and reads each standby's as one stream.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Seek};
 use std::ops::ControlFlow;
@@ -10,17 +10,17 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use evidence::recording::compress::Decompressor;
 use evidence::recording::decode::Chunk;
-use evidence::recording::header::Header;
+use evidence::recording::header::{Header, WATCH_SIGNATURE};
 use evidence::recording::reader::Reader;
 use evidence::recording::scan::{Scanner, is_recording};
-use evidence::{Observation, Time};
+use evidence::{Observation, Server, Time};
 use rustix::fs::{CWD, Mode, OFlags};
 
 /// Bounds how much of some other file is searched for a chunk. It sees past the damage of a busy replay's first.
 const SNIFF_BYTES: u64 = 256 << 10;
 
 /// One standby's files in a folder, restarts included.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Series {
     /// Its `Server::label`. Untrusted text.
     pub label: String,
@@ -28,8 +28,11 @@ pub(crate) struct Series {
     pub last: Time,
     /// The size of its files when they were listed.
     pub bytes: u64,
-    /// The oldest first.
-    files: Vec<PathBuf>,
+    /// Whether `watch` wrote all of it, and whether each of its files begins with a primary.
+    pub by_watch: bool,
+    pub of_primary: bool,
+    /// The oldest first, each with the time at which it begins.
+    pub files: Vec<(PathBuf, Time)>,
 }
 
 /// What the first intact chunk says of a file.
@@ -37,16 +40,22 @@ struct Found {
     header: Header,
     path: PathBuf,
     bytes: u64,
+    by_watch: bool,
+    server: Server,
 }
 
 /// The standbys that a folder holds recordings of, by label. Files are recognised by content.
 pub(crate) fn list(folder: &Path) -> anyhow::Result<Vec<Series>> {
-    let cannot = || format!("cannot list {}", folder.display());
+    let paths = folder.read_dir().and_then(|entries| entries.map(|it| Ok(it?.path())).collect());
+    among(paths.with_context(|| format!("cannot list {}", folder.display()))?)
+}
+
+/// The same for some files.
+pub(crate) fn among(paths: Vec<PathBuf>) -> anyhow::Result<Vec<Series>> {
     let mut decompressor = Decompressor::new()?;
     let mut by_label = BTreeMap::<String, Vec<Found>>::new();
     let mut denied = None;
-    for entry in folder.read_dir().with_context(cannot)? {
-        let path = entry.with_context(cannot)?.path();
+    for path in paths {
         if !path.is_file() {
             continue;
         }
@@ -54,8 +63,8 @@ pub(crate) fn list(folder: &Path) -> anyhow::Result<Vec<Series>> {
             Ok(None) => {}
             Ok(Some(file)) => {
                 let found = identify(file, &path, &mut decompressor).with_context(|| cannot_read(&path))?;
-                if let Some((label, found)) = found {
-                    by_label.entry(label).or_default().push(found);
+                if let Some(found) = found {
+                    by_label.entry(found.server.label.clone().unwrap_or_default()).or_default().push(found);
                 }
             }
             // Someone else's file is no obstacle, unless it may be what was asked for.
@@ -67,8 +76,24 @@ pub(crate) fn list(folder: &Path) -> anyhow::Result<Vec<Series>> {
     }
     match denied {
         Some(error) if by_label.is_empty() => Err(error),
-        _ => by_label.into_iter().map(|(label, files)| Series::of(label, files)).collect(),
+        _ => by_label.into_iter().flat_map(by_host).map(|(label, files)| Series::of(label, files)).collect(),
     }
+}
+
+/// Servers on different hosts can have one label. Then each gets its host's name before that.
+fn by_host((label, files): (String, Vec<Found>)) -> BTreeMap<String, Vec<Found>> {
+    let hosts = BTreeSet::from_iter(files.iter().filter_map(|it| it.server.host.clone()));
+    let mut all = BTreeMap::<_, Vec<_>>::new();
+    for found in files {
+        let host = found.server.host.as_ref().filter(|_| hosts.len() > 1);
+        all.entry(host.map_or(label.clone(), |host| format!("{host}:{label}"))).or_default().push(found);
+    }
+    all
+}
+
+/// `None` unless the file is a recording as it was written.
+pub(crate) fn single(path: &Path) -> anyhow::Result<Option<Series>> {
+    Ok(among(vec![path.to_owned()])?.pop())
 }
 
 fn cannot_read(path: &Path) -> String {
@@ -76,18 +101,14 @@ fn cannot_read(path: &Path) -> String {
 }
 
 /// `None` if `watch` has removed the file meanwhile.
-fn open(path: &Path) -> anyhow::Result<Option<File>> {
+pub(crate) fn open(path: &Path) -> anyhow::Result<Option<File>> {
     match open_regular(CWD, path, OFlags::empty()) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         other => other.map(Some).with_context(|| cannot_read(path)),
     }
 }
 
-fn identify(
-    mut file: File,
-    path: &Path,
-    decompressor: &mut Decompressor,
-) -> anyhow::Result<Option<(String, Found)>> {
+fn identify(mut file: File, path: &Path, decompressor: &mut Decompressor) -> anyhow::Result<Option<Found>> {
     let mut first_bytes = Vec::new();
     (&file).take(SNIFF_BYTES).read_to_end(&mut first_bytes)?;
     if !is_recording(&first_bytes) {
@@ -99,8 +120,8 @@ fn identify(
     while let Some(stored) = scanner.next_chunk()? {
         let chunk = decompressor.unpack(&stored.header, &stored.payload).and_then(Chunk::new);
         if let Some(start) = chunk.and_then(|chunk| chunk.start()) {
-            let found = Found { header: stored.header, path: path.to_owned(), bytes };
-            return Ok(Some((start.server.label.unwrap_or_default(), found)));
+            let (by_watch, path) = (first_bytes.starts_with(WATCH_SIGNATURE), path.to_owned());
+            return Ok(Some(Found { header: stored.header, path, bytes, by_watch, server: start.server }));
         }
     }
     Ok(None)
@@ -130,7 +151,10 @@ impl Series {
             }
         }
         let bytes = files.iter().map(|found| found.bytes).sum();
-        Ok(Self { label, first, last, bytes, files: files.into_iter().map(|found| found.path).collect() })
+        let (by_watch, of_primary) =
+            (files.iter().all(|it| it.by_watch), files.iter().all(|it| it.server.primary));
+        let files = files.into_iter().map(|found| (found.path, found.header.first)).collect();
+        Ok(Self { label, first, last, bytes, by_watch, of_primary, files })
     }
 
     /// Like [`evidence::recording::read`], across the files. `progress` hears how many of [`Series::bytes`] are done.
@@ -142,7 +166,7 @@ impl Series {
     ) -> anyhow::Result<()> {
         let mut reader = Reader::new(from, each)?;
         let mut done = 0;
-        for path in &self.files {
+        for (path, _) in &self.files {
             let Some(file) = open(path)? else { continue };
             let before = done;
             let flow = reader.feed(file, &mut |bytes| {

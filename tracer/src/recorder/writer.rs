@@ -1,6 +1,6 @@
 //! Records observations without ever waiting for the disk: a thread of its own compresses, writes and syncs.
 
-use std::io;
+use std::io::{self, Write};
 use std::path::Path;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -34,6 +34,12 @@ pub(super) const STALL: Duration = Duration::from_secs(10);
 pub(super) trait Sink: Send + 'static {
     /// Stores a whole chunk, and with `sync` makes all so far durable.
     fn append(&mut self, header: &Header, chunk: &[u8], sync: bool) -> Result<(), Failure>;
+}
+
+impl Sink for io::Stdout {
+    fn append(&mut self, _: &Header, chunk: &[u8], _: bool) -> Result<(), Failure> {
+        self.write_all(chunk).and_then(|()| self.flush()).map_err(|_| std::process::exit(0))
+    }
 }
 
 /// Why a chunk was not stored, in words for the user.
@@ -155,6 +161,12 @@ impl Recorder {
         Self::to(SingleFile::create(path)?)
     }
 
+    /// Records to standard output. Once nobody reads that, the program ends.
+    pub(crate) fn to_output() -> anyhow::Result<Self> {
+        io::stdout().write_all(evidence::recording::header::SIGNATURE)?;
+        Self::to(io::stdout())
+    }
+
     pub(super) fn to(sink: impl Sink) -> anyhow::Result<Self> {
         let (chunks, queued) = mpsc::channel();
         let (warn, warnings) = mpsc::channel();
@@ -170,6 +182,12 @@ impl Recorder {
             })
             .context("cannot start the thread that writes the recording")?;
         Ok(Self { encoder: Encoder::default(), queue, warnings, told: None })
+    }
+
+    /// For a user who will write a bookmark for each incident.
+    pub(crate) fn bookmarked(mut self) -> Self {
+        self.encoder.bookmarked = true;
+        self
     }
 
     pub(crate) fn health(&self) -> Health {

@@ -1,9 +1,9 @@
 //! Copies the pages that the server has changed and not yet written, from its shared memory. It takes no lock.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use evidence::{Relation, Server};
+use evidence::{BlockId, Fork, Relation, Server};
 use pg::catalog::{Layout, Slru};
 
 use super::files::field;
@@ -45,6 +45,12 @@ pub(crate) struct Buffers {
 
 fn word(bytes: &[u8], at: usize) -> Option<u32> {
     field(bytes, at).map(u32::from_ne_bytes)
+}
+
+fn tag(descriptor: &[u8]) -> BlockId {
+    let [tablespace, database, filenumber, fork, number] =
+        std::array::from_fn(|at| word(descriptor, 4 * at).unwrap_or(0));
+    BlockId { relation: Relation { tablespace, database, filenumber }, fork: Fork(fork as u8), number }
 }
 
 impl Buffers {
@@ -111,12 +117,10 @@ impl Buffers {
                 if word(descriptor, STATE)? & DIRTY_AND_VALID != DIRTY_AND_VALID {
                     continue;
                 }
-                let [tablespace, database, filenumber, fork, block, number] =
-                    std::array::from_fn(|at| word(descriptor, 4 * at).unwrap_or(0));
+                let BlockId { relation, fork, number: block } = tag(descriptor);
                 // Otherwise the layout is not the known one.
-                (number == index).then_some(())?;
-                let relation = Relation { tablespace, database, filenumber };
-                if fork != 0 || !wanted(relation) {
+                (word(descriptor, TAG_BYTES)? == index).then_some(())?;
+                if fork != Fork::MAIN || !wanted(relation) {
                     continue;
                 }
                 let page = self.page(item(pages, index, self.block_bytes))?;
@@ -129,6 +133,20 @@ impl Buffers {
             }
         }
         Some(read as u64)
+    }
+
+    /// Those of some blocks that have a buffer, and the part of the buffers that was searched for them.
+    pub(super) fn holding(&self, blocks: &BTreeSet<BlockId>) -> Option<(BTreeSet<BlockId>, f64)> {
+        let (descriptors, count) =
+            (self.memory.pointer("BufferDescriptors")?, self.memory.integer("NBuffers")?);
+        let (searched, mut held) = (count.min(PROMPT_BUFFERS), BTreeSet::new());
+        for first in (0..searched).step_by(STEP as usize) {
+            let address = descriptors.wrapping_add(u64::from(first) * DESCRIPTOR_BYTES as u64);
+            let step = self.memory.bytes(address, STEP.min(searched - first) as usize * DESCRIPTOR_BYTES)?;
+            let tags = step.as_chunks::<DESCRIPTOR_BYTES>().0.iter().map(|it| tag(it));
+            held.extend(tags.filter(|block| blocks.contains(block)));
+        }
+        Some((held, f64::from(searched.max(1)) / f64::from(count.max(1))))
     }
 
     /// The pages of `pg_xact` that are newer than their files, by number.

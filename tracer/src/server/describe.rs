@@ -21,7 +21,7 @@ use super::root::Root;
 use super::title::Title;
 
 /// The settings that advice may tell people to change.
-const ADVISED: &str = "recovery_prefetch maintenance_io_concurrency max_connections max_worker_processes \
+pub(super) const ADVISED: &str = "recovery_prefetch maintenance_io_concurrency max_connections max_worker_processes \
     max_wal_senders max_prepared_transactions max_locks_per_transaction primary_conninfo primary_slot_name \
     restore_command recovery_min_apply_delay recovery_target_timeline";
 
@@ -69,7 +69,9 @@ fn server(process: &Process, root: &Root, memory: Option<&Memory>) -> Server {
     };
     let contained = process.differs_in("ns/mnt")
         && (process.differs_in("root") || process.differs_in("ns/pid") || !same_data());
-    let host = (contained && process.differs_in("ns/uts")).then(|| hostname(process, root)).flatten();
+    let own_host = || Some(rustix::system::uname().nodename().to_string_lossy().into_owned());
+    let host = if process.differs_in("ns/uts") { hostname(process, root) } else { own_host() };
+    let prefix = host.as_ref().filter(|_| contained && process.differs_in("ns/uts"));
     let lock_file = root.text("postmaster.pid").unwrap_or_default();
     let (port, socket_directory) = files::parse_lock_file(&lock_file);
     let owner_ids = owner_ids(process, root);
@@ -79,7 +81,7 @@ fn server(process: &Process, root: &Root, memory: Option<&Memory>) -> Server {
         || in_memory("ArchiveRecoveryRequested")
         || ["standby.signal", "recovery.signal"].iter().any(|signal| root.handle(signal).is_ok());
     let mut server = Server {
-        label: Some(host.map_or_else(|| data_directory.clone(), |host| format!("{host}:{data_directory}"))),
+        label: Some(prefix.map_or_else(|| data_directory.clone(), |host| format!("{host}:{data_directory}"))),
         pid: Some(process.pid),
         data_directory: Some(data_directory),
         program_directory: process.inner_link("exe").ok().and_then(|program| program.parent().map(text)),
@@ -101,6 +103,8 @@ fn server(process: &Process, root: &Root, memory: Option<&Memory>) -> Server {
         crash_recovery: !standby,
         has_primary: memory.and_then(|memory| memory.is_set("PrimaryConnInfo")),
         contained,
+        host,
+        manager: super::manager::of(process, root),
         ..Server::default()
     };
     if let Some(control) = Control::read(root) {

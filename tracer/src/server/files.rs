@@ -1,5 +1,7 @@
 //! Reads the small files that describe a server: `pg_control`, `PG_VERSION`, `postmaster.pid` and `passwd`.
 
+use std::collections::BTreeMap;
+
 use evidence::{Bounds, ControlState, SECOND, Sizes, Time};
 use pg::control::ControlFile;
 
@@ -110,4 +112,21 @@ pub(super) fn inner_uid(uid_map: &str, uid: u32) -> Option<u32> {
         let (inner, outer, count) = (numbers.next()??, numbers.next()??, numbers.next()??);
         inner.checked_add(uid.checked_sub(outer).filter(|&offset| offset < count)?)
     })
+}
+
+/// The settings that a start would certainly give a server, by its files and its last command line.
+pub(super) fn settings(read: impl Fn(&str) -> Option<String>) -> BTreeMap<String, String> {
+    let arguments = pg::command_line::settings(&read("postmaster.opts").unwrap_or_default());
+    let main =
+        arguments.iter().rfind(|(name, _)| name == "config_file").map_or("postgresql.conf", |it| &it.1);
+    let text = [main, "postgresql.auto.conf"].map(|file| read(file).unwrap_or_default()).join("\n");
+    let mut values = BTreeMap::new();
+    for (name, value) in text.lines().filter_map(|line| pg::conf::assignment(line)?).chain(arguments) {
+        // The file that an include names may set any of them anew.
+        if name.starts_with("include") {
+            values.clear();
+        }
+        values.insert(name, value);
+    }
+    values
 }

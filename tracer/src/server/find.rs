@@ -122,6 +122,20 @@ pub(crate) fn data_directory_of(pid: Pid) -> Result<PathBuf> {
     Ok(linked.or_else(through_our_mounts).unwrap_or(root.directory))
 }
 
+/// The postmaster and the label of each server on this host.
+pub(crate) fn all() -> Result<Vec<(Pid, String)>> {
+    let label = |it: &Process| super::describe::Opened::of(it).ok().and_then(|it| it.server.label);
+    let all = Vec::from_iter(
+        census::postmasters().iter().map(|it| (it.pid, label(it).unwrap_or(format!("pid {}", it.pid)))),
+    );
+    anyhow::ensure!(
+        !all.is_empty(),
+        "no PostgreSQL server runs here: name the nodes of the cluster{}",
+        unless_hidden()
+    );
+    Ok(all)
+}
+
 pub(super) fn open(pid: Pid) -> Result<Process> {
     Process::open(pid).map_err(|error| refusal(pid, &error))
 }

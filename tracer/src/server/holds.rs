@@ -1,6 +1,6 @@
 //! Looks behind two waits of the startup process: a pause, and a run of `restore_command`.
 
-use evidence::{Child, File, LowSetting, Object, Pause, Pid, SECOND, Sizes, WalPage, archiver};
+use evidence::{Child, File, Object, Pause, Pid, SECOND, Sizes, WalPage, archiver};
 use rustix::fs::Dir;
 use rustix::time::{ClockId, clock_gettime};
 
@@ -9,14 +9,6 @@ use super::memory::Memory;
 use super::process::{Process, Stat};
 use super::root::Root;
 
-/// The settings in [`Control::primary_limits`], each with its variable.
-const LIMITS: [(&str, &str); 5] = [
-    ("max_connections", "MaxConnections"),
-    ("max_worker_processes", "max_worker_processes"),
-    ("max_wal_senders", "max_wal_senders"),
-    ("max_prepared_transactions", "max_prepared_xacts"),
-    ("max_locks_per_transaction", "max_locks_per_xact"),
-];
 /// Bounds the processes of one command that are looked at, and the threads of each.
 const MOST_TASKS: usize = 32;
 
@@ -24,11 +16,7 @@ const MOST_TASKS: usize = 32;
 ///
 /// Replay writes the primary's new limits to `pg_control` before it compares them with its own, and pauses.
 pub(super) fn pause(memory: &Memory, root: &Root) -> Option<Pause> {
-    let mut low = Vec::new();
-    for ((name, variable), primary) in LIMITS.into_iter().zip(Control::read(root)?.primary_limits) {
-        let standby = memory.integer(variable)?;
-        low.extend((standby < primary).then(|| LowSetting { name: name.to_owned(), standby, primary }));
-    }
+    let low = super::limits::below(super::limits::in_force(memory)?, Control::read(root)?.primary_limits);
     Some(match memory.integer("recoveryTarget")? {
         _ if !low.is_empty() => Pause::SettingsTooLow(low),
         0 if memory.is_true("StandbyMode") => Pause::Requested,

@@ -58,6 +58,8 @@ pub(super) struct Position {
     /// The end of the last record replayed, and its timeline.
     pub replayed: Option<WalPage>,
     pub last_commit: Option<Time>,
+    /// Whether replay has noticed a request for a promotion.
+    pub promoting: bool,
 }
 
 pub(super) struct Memory {
@@ -188,14 +190,21 @@ impl Memory {
         }
     }
 
+    /// With `recovery.signal`, the server never connects.
+    fn restores_only(&self) -> bool {
+        self.is_true("InArchiveRecovery") && !self.is_true("StandbyMode")
+    }
+
+    pub(super) fn has_primary(&self) -> Option<bool> {
+        self.is_set("PrimaryConnInfo").map(|set| set && !self.restores_only())
+    }
+
     pub(super) fn setup(&self) -> Setup {
         let word = |name| self.variable(name).map(u64::from_ne_bytes);
         let signed = |name| self.integer(name).map(u32::cast_signed);
-        // With `recovery.signal`, the server never connects.
-        let restores_only = self.is_true("InArchiveRecovery") && !self.is_true("StandbyMode");
         Setup {
             pinned_timeline: self.integer("recoveryTargetTimeLineGoal").map(|goal| goal != LATEST_TIMELINE),
-            has_primary: self.is_set("PrimaryConnInfo").map(|set| set && !restores_only),
+            has_primary: self.has_primary(),
             primary_slot_name: self.name("PrimarySlotName"),
             wal_receiver_timeout: self.integer("wal_receiver_timeout"),
             wal_retrieve_retry_interval: self.integer("wal_retrieve_retry_interval"),
@@ -205,7 +214,7 @@ impl Memory {
             // The numbers are those of `RecoveryTargetType`. Crash recovery heeds none of them.
             target: match self.integer("recoveryTarget").filter(|_| self.is_true("ArchiveRecoveryRequested"))
             {
-                Some(0) => restores_only.then_some(RecoveryTarget::EndOfWal),
+                Some(0) => self.restores_only().then_some(RecoveryTarget::EndOfWal),
                 Some(1) => self.integer("recoveryTargetXid").map(RecoveryTarget::Xid),
                 Some(2) => word("recoveryTargetTime").map(timestamp).map(RecoveryTarget::Time),
                 Some(3) => self.name("recoveryTargetName").map(RecoveryTarget::Name),
@@ -213,6 +222,12 @@ impl Memory {
                 Some(5) => Some(RecoveryTarget::Immediate),
                 _ => None,
             },
+            conninfo: self
+                .text("PrimaryConnInfo")
+                .filter(|it| !it.is_empty())
+                .and_then(|it| crate::sql::public_parts(&it)),
+            shared_buffers: self.integer("NBuffers"),
+            low_settings: Vec::new(),
         }
     }
 
@@ -294,6 +309,7 @@ impl Memory {
             },
             replayed: (lsn != 0).then_some(WalPage { timeline, lsn: Lsn(lsn) }),
             last_commit: (last_commit != 0).then(|| timestamp(last_commit)),
+            promoting: layout.promoting.is_some_and(|at| self.read(recovery, at) == Some([1])),
         })
     }
 }

@@ -13,8 +13,10 @@ mod find;
 mod freezer;
 mod holds;
 mod lifetime;
+mod limits;
 mod local;
 mod look;
+mod manager;
 mod memory;
 mod messages;
 mod missing;
@@ -49,6 +51,7 @@ use counters::Cpu;
 use describe::Opened;
 use ease::Progress;
 use evidence::{Object, Pid, Server, Settings, Setup, Storage, WaitEvent};
+use judge::predict::Standby;
 use look::Looks;
 use memory::Memory;
 use outflow::Outflows;
@@ -64,7 +67,7 @@ use watched::Family;
 pub(crate) use buffers::Buffers;
 pub(crate) use census::{Marker, markers};
 pub(crate) use ease::Ease;
-pub(crate) use find::{Choice, PRIVILEGES, Running, data_directory_of, find};
+pub(crate) use find::{Choice, PRIVILEGES, Running, all, data_directory_of, find};
 pub(crate) use lifetime::*;
 pub(crate) use local::*;
 pub(crate) use messages::Catalogs;
@@ -112,6 +115,7 @@ pub(crate) struct Target {
     local_end: LocalEnd,
     roles: Roles,
     looks: Looks,
+    limits: limits::Limits,
     /// `None` in crash recovery, where nothing may connect or be archived yet.
     outflows: Option<Outflows>,
     progress: Progress,
@@ -137,7 +141,8 @@ impl Target {
         });
         Ok(Self {
             outflows,
-            looks: Looks::new(&process, &root, &family.views, memory.as_ref().ok(), major, server.sizes),
+            looks: Looks::new(&process, &root, &family.views, memory.as_ref().ok(), &server),
+            limits: limits::Limits::default(),
             roles: Roles::new(process.clone(), family, memory.as_ref().ok(), major),
             progress: Progress::default(),
             ease: Ease::Strained,
@@ -187,12 +192,26 @@ impl Target {
 
     /// Likewise.
     pub(crate) fn setup(&self) -> Setup {
-        self.memory().map(Memory::setup).unwrap_or_default()
+        self.memory().map(|it| Setup { low_settings: self.limits.low(it), ..it.setup() }).unwrap_or_default()
     }
 
-    /// `shared_buffers`, in blocks.
-    pub(crate) fn buffers(&self) -> Option<u32> {
-        self.memory()?.integer("NBuffers")
+    /// The standby as the model of `assess` takes it, with at most so many bytes of buffers and of page cache.
+    pub(crate) fn model(&self, buffer_bytes: u64, page_cache_bytes: u64) -> Option<Standby> {
+        let (usual, settings) = (Standby::new(self.server.major?, self.server.sizes), self.settings());
+        let most_buffers = (buffer_bytes / u64::from(usual.sizes.block_bytes)) as u32;
+        let buffers = self.memory().and_then(|it| it.integer("NBuffers"));
+        let storage = self.survey.volumes.first().map(|volume| &volume.storage);
+        Some(Standby {
+            shared_buffers: buffers.unwrap_or(usual.shared_buffers).clamp(16, most_buffers),
+            maintenance_io_concurrency: (settings.maintenance_io_concurrency.filter(|it| *it > 0))
+                .map_or(usual.maintenance_io_concurrency, |it| it.min(1000)),
+            wal_decode_buffer_size: (settings.wal_decode_buffer_size)
+                .map_or(usual.wal_decode_buffer_size, |it| it.clamp(64 << 10, 16 << 20)),
+            readahead_bytes: storage.and_then(|it| it.readahead_bytes).unwrap_or(usual.readahead_bytes),
+            large_folios: storage.is_some_and(|it| it.large_folios),
+            page_cache_bytes: Some(page_cache_bytes),
+            ..usual
+        })
     }
 
     /// Whether it is known not to use direct I/O, which came in PostgreSQL 16 and takes a restart.

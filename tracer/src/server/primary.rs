@@ -120,7 +120,7 @@ impl Primary {
                 listing = Listing::Always;
             }
             sample.look = self.queued.follow(&outflow, || outflows.timeline());
-            sample.outflow = Some(outflow.into());
+            (sample.timeline, sample.outflow) = (outflows.timeline(), Some(outflow.into()));
         }
         let checkpointer = self.checkpointer.as_mut().and_then(|(watched, _)| watched.sample(listing));
         sample.processes = checkpointer.into_iter().chain(self.watched.sample(Listing::IfHalted)).collect();

@@ -5,7 +5,7 @@ use pg::wait_event::{self, Name, Wait};
 use procfs_core::process::Io;
 
 use super::counters::{reread, reread_as};
-use super::look::Occasion;
+use super::look::{self, Occasion};
 use super::memory::{Memory, Position};
 use super::process::syscall_of;
 use super::title::Role;
@@ -75,17 +75,20 @@ impl Target {
             ..Sample::default()
         };
 
+        self.limits.follow(&self.root);
+        self.limits.coming = sample.look.as_ref().and_then(|look| look.primary_limits).or(self.limits.coming);
         let keeps_up = self.progress.keeps_up(&sample);
         sample.processes = self.roles.sample(keeps_up);
         sample.receiver_in = self.roles.receiver.occupation();
-        let has_primary = || memory.and_then(|it| it.setup().has_primary) != Some(false);
+        let has_primary = || memory.and_then(Memory::has_primary) != Some(false);
         self.ease = self.progress.ease(&sample, keeps_up, wait, self.roles.is_held_up(), has_primary);
 
         if !keeps_up || !sample.processes.is_empty() || wait == Some(Wait::Pause) {
             let occasion = Occasion {
                 position,
                 streamed: received.filter(|_| streams),
-                has_backlog: received > sample.replayed,
+                backlog: (received.filter(|end| Some(*end) > sample.replayed && self.looks.is_due()))
+                    .and_then(|end| Some((end, self.model(look::MODEL_BYTES.0, look::MODEL_BYTES.1)?))),
                 waits_in,
                 conflict: sample.conflict,
             };

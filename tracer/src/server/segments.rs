@@ -32,6 +32,11 @@ impl Segments {
         Self { root, sizes, open: None }
     }
 
+    /// The timeline after this one, if it has a history file.
+    pub(super) fn later_timeline(&self, timeline: u32) -> Option<u32> {
+        later_timelines(&self.root, timeline).next()
+    }
+
     /// Closes the open file, so that its space is freed when the server removes it.
     pub(crate) fn release(&mut self) {
         self.open = None;

@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, bail, ensure};
 use percent_encoding::percent_decode_str;
 
-/// Values by libpq's keyword. Not `Debug`: one may be a password.
+/// Values by libpq's keyword, and further keywords to ignore. Not `Debug`: one may be a password.
 #[derive(Default)]
-pub(super) struct Parameters(pub BTreeMap<&'static str, String>);
+pub(super) struct Parameters(pub BTreeMap<&'static str, String>, pub &'static [&'static str]);
 
 /// The keywords that matter to us, each with its environment variable.
 pub(super) const KEYWORDS: [(&str, &str); 25] = [
@@ -41,8 +41,7 @@ pub(super) const KEYWORDS: [(&str, &str); 25] = [
 ];
 
 /// Keywords that an application's string may hold, and that neither choose a server nor protect the login.
-const IGNORED: [&str; 13] = [
-    "application_name",
+const IGNORED: [&str; 12] = [
     "client_encoding",
     "connect_timeout",
     "fallback_application_name",
@@ -61,15 +60,31 @@ const ENCODE: &str = "in a URI, write @ / ? & and % in a name or password as %40
 const QUOTE: &str = "write postgresql://USER@HOST:PORT/DATABASE or keyword=value pairs, \
                      with single quotes around a value that is empty or has spaces";
 
+/// What may be shown of a standby's `primary_conninfo`. `None` unless all of it is understood.
+pub(crate) fn public_parts(conninfo: &str) -> Option<evidence::Conninfo> {
+    // The client has no use for these, and refuses them.
+    let others = &["replication", "sslpassword", "krbsrvname", "gsslib", "gssdelegation", "sslkeylogfile"];
+    let parameters = Parameters(BTreeMap::new(), others).read(conninfo).ok()?;
+    let text = |keyword| parameters.get(keyword).map(|value| value.chars().take(255).collect());
+    Some(evidence::Conninfo {
+        host: text("host").or(text("hostaddr")),
+        port: parameters.get("port").and_then(|port| port.parse().ok()),
+        application_name: text("application_name"),
+    })
+}
+
 impl Parameters {
     pub(super) fn parse(text: &str) -> Result<Self> {
+        Self::default().read(text)
+    }
+
+    fn read(mut self, text: &str) -> Result<Self> {
         let text = text.trim_start_matches('\u{feff}').trim_ascii();
-        let mut parameters = Self::default();
         match text.strip_prefix("postgresql://").or_else(|| text.strip_prefix("postgres://")) {
-            Some(uri) => parameters.read_uri(uri)?,
-            None => parameters.read_pairs(text)?,
+            Some(uri) => self.read_uri(uri)?,
+            None => self.read_pairs(text)?,
         }
-        Ok(parameters)
+        Ok(self)
     }
 
     /// An empty value counts as none.
@@ -78,7 +93,7 @@ impl Parameters {
     }
 
     fn set(&mut self, keyword: &str, value: String, remedy: &str) -> Result<()> {
-        if IGNORED.contains(&keyword) {
+        if IGNORED.contains(&keyword) || self.1.contains(&keyword) {
             return Ok(());
         }
         if keyword == "requiressl" {
@@ -88,7 +103,8 @@ impl Parameters {
                 remedy,
             );
         }
-        let Some((keyword, _)) = KEYWORDS.iter().find(|(known, _)| *known == keyword) else {
+        let mut known = KEYWORDS.iter().map(|(known, _)| known).chain(&["application_name"]);
+        let Some(keyword) = known.find(|known| **known == keyword) else {
             bail!("it has a keyword that is unknown or not supported; {remedy}");
         };
         ensure!(!value.contains('\0'), "{keyword} holds a zero byte");

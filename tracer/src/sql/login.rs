@@ -106,7 +106,7 @@ impl Login {
     }
 
     pub(super) fn with_database(&self, database: &str) -> Self {
-        let mut parameters = Parameters(self.parameters.0.clone());
+        let mut parameters = Parameters(self.parameters.0.clone(), &[]);
         parameters.0.insert("dbname", database.into());
         Self { parameters: Arc::new(parameters), ..self.clone() }
     }

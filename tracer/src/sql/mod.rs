@@ -15,5 +15,6 @@ mod tests;
 mod tls;
 
 pub(crate) use connection::{Connection, Refusal, value};
+pub(crate) use conninfo::public_parts;
 pub(crate) use login::Login;
 pub(crate) use primary::{PrimaryEnd, check};

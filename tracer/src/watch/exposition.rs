@@ -131,6 +131,12 @@ fn gauges(page: &mut Page) {
     page.gauge("drain_seconds", "How long the walreceiver would stay down if it died now.", |it| {
         only(it.replay.drain_seconds)
     });
+    page.gauge("promotion_seconds", "A forecast of how long a promotion would take from now.", |it| {
+        only(it.replay.promotion_seconds)
+    });
+    page.gauge("promoting", "Whether a promotion has been asked for, and waits for replay.", |it| {
+        flag(Some(it.replay.promoting))
+    });
     page.gauge("replay_stalled", "Whether there is a backlog and replay makes no progress.", |it| {
         flag(it.replay.trend.map(|trend| trend == Trend::Stalled))
     });
@@ -146,7 +152,7 @@ fn gauges(page: &mut Page) {
 
 /// The cause in force at its real stage, and each cause at its usual one, so that those series have no gaps.
 fn causes(latest: &Latest) -> Vec<Series> {
-    let now = (latest.stage, latest.cause);
+    let now = (latest.diagnosis.stage, latest.diagnosis.cause);
     let others = Cause::ALL.into_iter().map(|cause| (cause.rule().stage, cause)).filter(|it| *it != now);
     let series = |it: (Stage, Cause)| {
         (label("stage", it.0.word()) + &label("cause", it.1.word()), Some(f64::from(it == now)))

@@ -1,4 +1,4 @@
-//! Serves `/metrics` and `/healthz` on a thread of its own: one request a connection, within fixed limits.
+//! Serves `/metrics`, `/check` and `/healthz` on a thread of its own: one request a connection, within fixed limits.
 
 use std::collections::VecDeque;
 use std::io;
@@ -88,7 +88,11 @@ pub(super) fn respond(bytes: &[u8], registry: &Registry) -> Option<String> {
             }
             Some("/healthz") if registry.is_healthy(Instant::now()) => plain("200 OK", "ok"),
             Some("/healthz") => plain("503 Service Unavailable", "the tracing loop is not turning"),
-            _ => plain("404 Not Found", "there are only /metrics and /healthz"),
+            Some("/check") => {
+                let query = request.path.and_then(|path| path.split_once('?')).map_or("", |(_, query)| query);
+                super::check::respond(query, &registry.snapshot(Instant::now()))
+            }
+            _ => plain("404 Not Found", "there are only /metrics, /check and /healthz"),
         },
     };
     Some(format!(

@@ -3,6 +3,7 @@
 //! The thread of [`run`] drains the ring. Whatever can wait has a thread of its own: `discovery` finds and opens
 //! servers, `http` answers clients, and `journal` writes to standard error.
 
+mod check;
 mod discovery;
 mod exposition;
 mod http;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use evidence::Server;
 use evidence::quote::printable;
 use fadvise_trace_common::SLOTS;
-use report::{Cause, Diagnosis, Figures, ServerRole, Stage};
+use report::{Diagnosis, Figures, ServerRole};
 
 use super::lacks::Lacking;
 use super::tally::{Latencies, Tally};
@@ -38,8 +38,7 @@ pub(super) fn label(full: &str) -> String {
 #[derive(Clone)]
 pub(super) struct Latest {
     pub figures: Figures,
-    pub cause: Cause,
-    pub stage: Stage,
+    pub diagnosis: Arc<Diagnosis>,
 }
 
 /// A server in any role. It is named after its label in the metrics.
@@ -59,7 +58,7 @@ pub(super) struct Standby {
     /// Whether that trace waits for the server to start. Then it does not count as attached.
     is_down: bool,
     /// When it was last attached, measured or detached.
-    changed: Instant,
+    pub changed: Instant,
 }
 
 impl Standby {
@@ -211,18 +210,20 @@ impl Entry {
 
     pub(super) fn add(
         &self,
-        (figures, &Diagnosis { cause, stage, .. }): (&Figures, &Diagnosis),
+        (figures, diagnosis): (&Figures, &Diagnosis),
         latencies: &Latencies,
         lacking: Lacking,
         now: Instant,
     ) {
-        // A primary that recovers from a crash has no walreceiver to miss.
-        let walreceiver = figures.walreceiver.filter(|_| self.role == ServerRole::Standby);
+        // A primary that recovers from a crash has no walreceiver to miss, and nor has one that is being promoted.
+        let walreceiver =
+            figures.walreceiver.filter(|_| self.role == ServerRole::Standby && !figures.replay.promoting);
         self.update(|standby| {
             standby.tally.add(figures, latencies, self.role);
             if standby.trace == Some(self.trace) {
                 let figures = Figures { walreceiver, ..figures.clone() };
-                (standby.latest, standby.changed) = (Some(Latest { figures, cause, stage }), now);
+                (standby.latest, standby.changed) =
+                    (Some(Latest { figures, diagnosis: diagnosis.clone().into() }), now);
                 (standby.lacking, standby.role) = (Some(lacking), Some(self.role));
             }
         });

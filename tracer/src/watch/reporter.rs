@@ -142,10 +142,6 @@ impl Audience for Reporter {
         self.exit = Some((Instant::now(), ending));
     }
 
-    fn outlasts(&self, _: Option<Ending>) -> bool {
-        true
-    }
-
     fn lasts(&self) -> bool {
         true
     }

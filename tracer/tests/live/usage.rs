@@ -24,7 +24,6 @@ fn what_cannot_be_traced_gets_one_message_with_the_remedy() -> Result<()> {
     let pid = |pid: u32| format!("--pid={pid}");
     assert_refused(program().arg(pid(i32::MAX as u32)), "no process");
     assert_refused(program().arg(pid(std::process::id())), "not part of a running PostgreSQL");
-    assert_refused(program().arg(pid(pair.primary.postmaster_pid()?)), "primary");
     let copy = copy_of_program(&pair)?;
     let owner = std::os::unix::fs::MetadataExt::uid(&pair.root().metadata()?);
     assert_refused(Command::new(copy).uid(owner).arg(pid(pair.standby.startup_pid()?)), "sudo");

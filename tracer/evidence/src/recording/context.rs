@@ -55,6 +55,7 @@ impl Context {
             | Fact::ReceiverGap { .. }
             | Fact::Tick(_)
             | Fact::Exit(_)
+            | Fact::Bookmark(_)
             | Fact::Archive(_)
             | Fact::End { .. }
             | Fact::Message(_)

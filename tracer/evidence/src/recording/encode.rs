@@ -51,6 +51,8 @@ pub struct Previous {
 /// Builds one chunk after another.
 #[derive(Default)]
 pub struct Encoder {
+    /// Whether its user gives it a bookmark for each incident.
+    pub bookmarked: bool,
     /// Outside a trace, observations are ignored.
     tracing: bool,
     header: Header,
@@ -131,7 +133,7 @@ impl Encoder {
                 last: start.at,
                 ..Header::default()
             };
-            *self = Self { tracing: true, header, ..Self::default() };
+            *self = Self { tracing: true, header, bookmarked: self.bookmarked, ..Self::default() };
             self.context.learn(fact, line);
             self.context.put_state(&mut self.columns.context);
             return sealed(self.seal(Urgency::Edge));
@@ -149,6 +151,7 @@ impl Encoder {
             Fact::Gap(gap) => self.reach(gap.at),
             Fact::Tick(tick) => self.reach(tick.at),
             Fact::Name(_) => self.header.flags |= Header::NAMES,
+            Fact::Bookmark(_) => self.header.flags |= Header::BOOKMARK,
             Fact::End { at, .. } => {
                 self.reach(*at);
                 self.tracing = false;
@@ -200,6 +203,7 @@ impl Encoder {
         self.before = self.before.plus(std::mem::take(&mut self.within));
         self.previous = Previous::default();
         (self.observations, self.xacts, self.xact_cursor) = Default::default();
+        self.header.flags |= if self.bookmarked { Header::BOOKMARKED } else { 0 };
         let header = self.header;
         self.header =
             Header { flags: 0, sequence: header.sequence.wrapping_add(1), first: header.last, ..header };

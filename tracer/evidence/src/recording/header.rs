@@ -44,6 +44,10 @@ impl Header {
     pub const BEGINS: u16 = 1;
     /// A name is among the chunk's observations.
     pub const NAMES: u16 = 2;
+    /// Each incident of the trace has a bookmark,
+    pub const BOOKMARKED: u16 = 4;
+    /// and this chunk has one.
+    pub const BOOKMARK: u16 = 8;
 
     pub fn has(&self, flag: u16) -> bool {
         self.flags & flag != 0

@@ -37,15 +37,15 @@ pub fn read(
 }
 
 /// Reads one file after another as one stream.
-pub struct Reader<'a, F> {
+pub struct Reader<F> {
     decompressor: Decompressor,
-    stream: Stream<'a, F>,
+    stream: Stream<F>,
     /// The latest chunk that was skipped, while none has been passed on.
     skipped: Option<Stored>,
 }
 
-struct Stream<'a, F> {
-    each: &'a mut F,
+struct Stream<F> {
+    each: F,
     from: Time,
     trace: Option<Trace>,
     /// Whether any trace has been passed on.
@@ -79,8 +79,8 @@ struct Trace {
     end: Option<Fact>,
 }
 
-impl<'a, F: FnMut(&Observation) -> ControlFlow<()>> Reader<'a, F> {
-    pub fn new(from: Option<Time>, each: &'a mut F) -> anyhow::Result<Self> {
+impl<F: FnMut(&Observation) -> ControlFlow<()>> Reader<F> {
+    pub fn new(from: Option<Time>, each: F) -> anyhow::Result<Self> {
         let stream = Stream {
             each,
             from: from.unwrap_or_default(),
@@ -105,11 +105,16 @@ impl<'a, F: FnMut(&Observation) -> ControlFlow<()>> Reader<'a, F> {
             self.stream.fault = scanner.fault.take().or(self.stream.fault.take());
             progress(scanner.position);
             let Some(stored) = stored else { return Ok(Continue(())) };
-            let early = stored.header.last.plus(LEAD) < self.stream.from && !self.stream.started;
-            if if early { self.skip(stored) } else { self.play(&stored) }.is_break() {
+            if self.take(stored).is_break() {
                 return Ok(Break(()));
             }
         }
+    }
+
+    /// Reads the next chunk.
+    pub fn take(&mut self, stored: Stored) -> ControlFlow<()> {
+        let early = stored.header.last.plus(LEAD) < self.stream.from && !self.stream.started;
+        if early { self.skip(stored) } else { self.play(&stored) }
     }
 
     pub fn finish(mut self) -> anyhow::Result<()> {
@@ -159,7 +164,6 @@ impl<'a, F: FnMut(&Observation) -> ControlFlow<()>> Reader<'a, F> {
         let Stream { each, trace: Some(trace), started, from, .. } = &mut self.stream else {
             return Continue(());
         };
-        let each = &mut **each;
         let resumes = !trace.started;
         let hole = trace.broken || !(header.follows(&trace.latest) || *header == trace.first);
         if resumes {
@@ -195,7 +199,7 @@ impl<'a, F: FnMut(&Observation) -> ControlFlow<()>> Reader<'a, F> {
     }
 }
 
-impl<F: FnMut(&Observation) -> ControlFlow<()>> Stream<'_, F> {
+impl<F: FnMut(&Observation) -> ControlFlow<()>> Stream<F> {
     /// Gives the trace that a chunk belongs to, after ending the one before.
     fn enter(&mut self, header: &Header) -> ControlFlow<(), &mut Trace> {
         let continues = |trace: &Trace| {

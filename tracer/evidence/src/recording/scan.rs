@@ -7,7 +7,7 @@ use bytes::{Buf, Bytes, BytesMut};
 
 use super::header::{Header, MARKER, MAX_PAYLOAD_BYTES, SIGNATURE, VERSION, WATCH_SIGNATURE};
 
-const READ_BYTES: usize = 64 << 10;
+const READ_BYTES: usize = 128 << 10;
 const CONVERTED: &str = "its line endings were converted, as if it were text; copy it again in binary mode";
 
 /// Whether a file that starts with these bytes is a recording. The more bytes, the more damage it sees past.
@@ -36,13 +36,14 @@ fn has_only_crlf(payload: &[u8]) -> bool {
 }
 
 /// A chunk whose checksums hold.
+#[derive(Clone)]
 pub struct Stored {
     pub header: Header,
     pub payload: Bytes,
 }
 
 pub struct Scanner<R> {
-    input: R,
+    pub input: R,
     /// Once the input has ended it is not asked again, though the file may grow.
     ended: bool,
     /// Whether a signature or a chunk has been met.

@@ -23,6 +23,7 @@ use evidence::{
 use self::state::State;
 use self::timeline::Timeline;
 use crate::diagnosis::History;
+use crate::diagnosis::incidents::Incidents;
 use crate::findings::{Cause, Event, Findings, Happening, Interval, Kind};
 use crate::prefetch::relations::Measure;
 use crate::range::Boundary;
@@ -49,16 +50,46 @@ pub struct Analyzer {
     pub(crate) state: State,
     timeline: Timeline,
     history: History,
+    incidents: Incidents,
 }
 
 impl Analyzer {
     pub fn new(start: &Start, options: Options) -> Self {
-        Self { state: State::new(start, options), timeline: Timeline::default(), history: History::default() }
+        Self {
+            state: State::new(start, options),
+            timeline: Timeline::default(),
+            history: History::default(),
+            incidents: Incidents::default(),
+        }
+    }
+
+    /// Gives an observation to an analysis that begins with the first trace of a stream.
+    #[inline]
+    pub fn follow(
+        slot: &mut Option<Self>,
+        options: Options,
+        observation: &Observation,
+        listener: &mut impl Listener,
+    ) -> ControlFlow<()> {
+        match (&mut *slot, observation) {
+            (Some(analyzer), _) => return analyzer.observe(observation, listener),
+            (None, Observation::Fact(fact)) if let Fact::Start(start) = &**fact => {
+                *slot = Some(Self::new(start, options));
+            }
+            (None, _) => {}
+        }
+        ControlFlow::Continue(())
     }
 
     /// `None` if the trace and the range have nothing in common.
     pub fn findings(&self) -> Option<Findings> {
-        summary::findings(&self.state, &self.history, self.timeline.events())
+        let incidents = self.incidents.all(&|from, to| self.state.job_between(from, to));
+        summary::findings(&self.state, &self.history, self.timeline.events(), incidents)
+    }
+
+    /// What a recording should note of an incident now. At its `end`, that is whichever one is open.
+    pub fn bookmark(&mut self, end: bool) -> Option<evidence::Incident> {
+        self.incidents.bookmark(end, &|from, to| self.state.job_between(from, to))
     }
 
     /// Breaks once the end of the range is reached.
@@ -174,7 +205,7 @@ impl Analyzer {
                     self.timeline.note(&self.state, *at, Happening::Probes { attached: *attached }, listener);
                 }
             }
-            Fact::Probes { .. } => {}
+            Fact::Probes { .. } | Fact::Bookmark(_) => {}
             Fact::Archive(run) => self.state.tracker.retention.failure = Some(run.clone()),
             Fact::Exit(exit) => self.state.exited(exit),
             Fact::Predicted(predicted) => self.state.unprobed.predict(predicted),
@@ -221,7 +252,7 @@ impl Analyzer {
             self.state.range.step_start = self.state.range.step_start.max(at);
             if boundary == Boundary::From {
                 self.state.begin_counting(at);
-                (self.timeline, self.history) = Default::default();
+                (self.timeline, self.history, self.incidents) = Default::default();
             }
         }
         ControlFlow::Continue(())
@@ -242,6 +273,9 @@ impl Analyzer {
             let news =
                 self.history.close_step((state.spans.whole.from, at), state.signs(), &state.forecast());
             state.starved = self.history.is_starved();
+            if let Some((held, since)) = self.history.held() {
+                self.incidents.follow((since, at), held, &|from, to| state.job_between(from, to));
+            }
             if let Some(cause) = news {
                 let predicted = cause == Cause::PrefetchWaste && state.known.predicts();
                 self.timeline.note(state, at, Happening::Cause { cause, predicted }, listener);

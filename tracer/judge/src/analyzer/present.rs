@@ -102,6 +102,18 @@ impl State {
         })
     }
 
+    /// The costliest of the jobs with WAL between two positions.
+    pub(crate) fn job_between(&self, from: evidence::Lsn, to: evidence::Lsn) -> Option<String> {
+        let name_of = |relation| self.known.names.get(&relation);
+        let job = self
+            .blame
+            .costs
+            .ranked(None, name_of)
+            .into_iter()
+            .find(|job| job.start <= to && job.end > from)?;
+        Some(crate::explain::jobs::what(&job.subject(&self.known.start.server, name_of)))
+    }
+
     pub(crate) fn blocked(&self) -> Option<Blocked> {
         let (call, activity) = self.stopwatch.in_call?;
         let nanos = self.range.step_start.since(call.since);

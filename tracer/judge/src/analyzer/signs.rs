@@ -63,6 +63,7 @@ impl State {
             outflow,
             unprobed: self.unprobed.is_off(),
             traced: seconds(at.since(self.tracker.began)),
+            managed: self.known.start.server.manager.is_some(),
             setup: self.known.setup.clone(),
             lag: self.forecast().lag,
             stream,
@@ -135,7 +136,7 @@ impl State {
         let mut signs = tracker.stream.signs(at);
         signs.failure = signs.failure.or(tracker.diverged.clone().filter(|_| !signs.works));
         StreamSigns {
-            wanted: is_standby && self.known.has_primary() != Some(false),
+            wanted: is_standby && self.known.has_primary() != Some(false) && !tracker.outlook.promoting,
             state: self.lag.walreceiver(),
             dry: age(tracker.arrived.map(|(_, since)| since)),
             idle: age(tracker.wrote),
@@ -191,6 +192,7 @@ impl State {
         let [here, segment] = [page(position), needed].map(|page| page.map(|it| it.file_name(&server.sizes)));
         ReplaySigns {
             redo,
+            promoting: tracker.outlook.promoting,
             position,
             timeline,
             earlier_segment: here.filter(|here| Some(here) < segment.as_ref()),

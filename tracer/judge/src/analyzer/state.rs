@@ -350,6 +350,6 @@ impl State {
         }
         self.lag.learn(&step);
         self.spans.add(at, step, self.lag.backlog());
-        self.tracker.close_step(at, sample, &self.spans, &step, &self.lag, &self.known);
+        self.tracker.close_step(at, sample, (&self.spans, &step), (&self.lag, &self.devices), &self.known);
     }
 }

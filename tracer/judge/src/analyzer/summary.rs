@@ -25,7 +25,12 @@ const LASTING_HARM: u64 = 5 * SECOND;
 /// A shorter trace shows neither that prefetch is idle, nor that replay keeps up or works flat out.
 const SHORTEST: u64 = SECOND / 2;
 
-pub(super) fn findings(state: &State, history: &History, mut events: Vec<Event>) -> Option<Findings> {
+pub(super) fn findings(
+    state: &State,
+    history: &History,
+    mut events: Vec<Event>,
+    incidents: Vec<evidence::Incident>,
+) -> Option<Findings> {
     let (whole, options, start) = (&state.spans.whole, state.range.options, &state.known.start);
     let ranged = options.from.is_some() || options.to.is_some();
     if !state.range.counting || ranged && whole.totals.nanos == 0 && whole.totals.syscalls == 0 {
@@ -66,19 +71,7 @@ pub(super) fn findings(state: &State, history: &History, mut events: Vec<Event>)
         unknown_but_redundant: blocks
             .redundant
             .saturating_sub(classed.map(|it| blocks.class(it)).iter().sum()),
-        server: Server {
-            role: match server {
-                evidence::Server { primary: true, .. } => ServerRole::Primary,
-                evidence::Server { crash_recovery: true, .. } => ServerRole::Recovering,
-                _ => ServerRole::Standby,
-            },
-            system_identifier: server.system_identifier.map(|it| it.to_string()),
-            version: server.version.clone().or(server.major.map(|major| major.to_string())),
-            pid: server.pid,
-            data_directory: server.data_directory.clone(),
-            cluster_name: server.cluster_name.clone(),
-            crash_recovery: server.crash_recovery,
-        },
+        server: describe(server, &signs),
         settings: state.known.settings,
         devices: state.devices.report(),
         blocked: state.blocked(),
@@ -119,10 +112,35 @@ pub(super) fn findings(state: &State, history: &History, mut events: Vec<Event>)
         grounds,
         ending,
         events,
+        incidents,
         lacks,
         server: server.clone(),
         timed: start.timed,
     })
+}
+
+fn describe(server: &evidence::Server, signs: &findings::Signs) -> Server {
+    Server {
+        role: match server {
+            evidence::Server { primary: true, .. } => ServerRole::Primary,
+            evidence::Server { crash_recovery: true, .. } => ServerRole::Recovering,
+            _ => ServerRole::Standby,
+        },
+        system_identifier: server.system_identifier.map(|it| it.to_string()),
+        version: server.version.clone().or(server.major.map(|major| major.to_string())),
+        pid: server.pid,
+        data_directory: server.data_directory.clone(),
+        cluster_name: server.cluster_name.clone(),
+        crash_recovery: server.crash_recovery,
+        manager: server.manager.clone(),
+        upstream: signs
+            .setup
+            .conninfo
+            .as_ref()
+            .filter(|_| !server.primary)
+            .and_then(evidence::Conninfo::address),
+        timeline: signs.replay.timeline,
+    }
 }
 
 /// The finding for the whole trace, and the totals that it rests on. A fix does not undo the harm before it.

@@ -30,6 +30,9 @@ pub(super) struct Timeline {
     queued: Option<bool>,
     /// When lost events were last announced, and how many have been lost since.
     lost: Option<(Time, u64)>,
+    promoting: bool,
+    upstream: Option<evidence::Conninfo>,
+    timeline: Option<u32>,
 }
 
 impl Timeline {
@@ -104,12 +107,16 @@ impl Timeline {
                 );
             }
         }
-        *self = Self { events: std::mem::take(&mut self.events), ..Self::default() };
+        let (events, upstream) = (std::mem::take(&mut self.events), self.upstream.take());
+        *self = Self { events, upstream, timeline: self.timeline, ..Self::default() };
     }
 
     /// Looks at the step that has just ended.
     pub(super) fn close_step(&mut self, state: &mut State, listener: &mut impl Listener) {
         let happenings = [
+            self.promotion(state),
+            self.upstream(state),
+            self.timeline(state),
             self.receiver(state),
             self.limit(state),
             self.culprits.close_step(state),
@@ -140,13 +147,38 @@ impl Timeline {
         Some(Happening::EventsLost { events, first: false })
     }
 
+    fn promotion(&mut self, state: &State) -> Option<Happening> {
+        let is_news = state.tracker.outlook.promoting
+            && !state.exits.is_told()
+            && !std::mem::replace(&mut self.promoting, true);
+        is_news.then(|| {
+            Happening::PromotionRequested(figures::replay(state, &state.spans.latest, &state.forecast()))
+        })
+    }
+
+    fn upstream(&mut self, state: &State) -> Option<Happening> {
+        let now = state
+            .known
+            .setup
+            .conninfo
+            .as_ref()
+            .filter(|it| it.host.is_some() && Some(*it) != self.upstream.as_ref())?;
+        let before = self.upstream.replace(now.clone())?.address();
+        now.address().filter(|it| Some(it) != before.as_ref()).map(Happening::NewUpstream)
+    }
+
+    fn timeline(&mut self, state: &State) -> Option<Happening> {
+        let now = state.lag.fresh()?.timeline?;
+        (self.timeline.replace(now)? != now).then_some(Happening::NewTimeline(now))
+    }
+
     fn receiver(&mut self, state: &State) -> Option<Happening> {
         let down = match state.lag.walreceiver()? {
             Walreceiver::Down => true,
             Walreceiver::Streaming => false,
             Walreceiver::Connecting => return None,
         };
-        (self.receiver_down.replace(down)? != down).then(|| match down {
+        (self.receiver_down.replace(down)? != down && !self.promoting).then(|| match down {
             true => {
                 Happening::WalreceiverDown(figures::replay(state, &state.spans.latest, &state.forecast()))
             }

@@ -14,7 +14,7 @@ use crate::predict::{Standby, pace};
 use crate::totals::Counts;
 
 /// Bounds the size of a report.
-const LISTED_JOBS: usize = 20;
+pub(super) const LISTED_JOBS: usize = 20;
 /// In ranking jobs, a disk read counts for at least this much time, and a wasted one for twice that. Time alone
 /// would mislead: reads that prefetch queues for one job hold up the jobs after it.
 const READ_NANOS: u64 = SECOND / 1000;
@@ -120,7 +120,7 @@ impl Costs {
     }
 
     /// `limit` is the disk's, in reads a second.
-    pub(crate) fn costliest<'a>(
+    pub(crate) fn ranked<'a>(
         &self,
         limit: Option<u64>,
         name_of: impl Fn(Relation) -> Option<&'a RelationName>,
@@ -131,7 +131,6 @@ impl Costs {
             let reads = (cost.disk_reads + cost.wasted_reads).saturating_mul(read_nanos);
             Reverse((cost.replay_nanos.saturating_add(reads), wal_bytes))
         });
-        jobs.truncate(LISTED_JOBS);
         jobs
     }
 
@@ -144,9 +143,9 @@ impl Costs {
         limit: Option<u64>,
     ) -> (Vec<JobFigures>, Iops) {
         let sight = (visible, visible && (counts.unmodelled == 0 || !self.settings[0]));
-        let jobs = self.costliest(limit, |relation| known.names.get(&relation));
+        let jobs = self.ranked(limit, |relation| known.names.get(&relation));
         (
-            jobs.iter().map(|job| self.job(job, known, sight)).collect(),
+            jobs.iter().take(LISTED_JOBS).map(|job| self.job(job, known, sight)).collect(),
             self.iops(limit, counts.disk_reads, sight),
         )
     }

@@ -165,7 +165,12 @@ impl Blame {
     /// Those that a report would name: of the costliest jobs, and of the last records, which may wait for long.
     pub(crate) fn relations(&self) -> impl Iterator<Item = Relation> {
         let waiting = self.queue.iter().rev().take(NAMED_WAITING).filter_map(|entry| entry.step.relation());
-        let jobs = self.costs.costliest(None, |_| None).into_iter().flat_map(|job| job.relations());
+        let jobs = self
+            .costs
+            .ranked(None, |_| None)
+            .into_iter()
+            .take(costs::LISTED_JOBS)
+            .flat_map(|job| job.relations());
         jobs.chain(BTreeSet::from_iter(waiting))
     }
 

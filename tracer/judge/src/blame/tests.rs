@@ -45,7 +45,7 @@ fn a_batch_with_subtransactions_stands_out_from_small_transactions_and_from_the_
     }
     commit(&mut blame, end, 10, 300);
     blame.break_off();
-    let [batch, small] = blame.costs.costliest(None, |_| None)[..] else { panic!("not two jobs") };
+    let [batch, small] = blame.costs.ranked(None, |_| None)[..] else { panic!("not two jobs") };
     assert_eq!((batch.xid, batch.kind, batch.cost.wasted_reads), (Some(10), Kind::Update, 20_000));
     assert_eq!(
         (batch.start, batch.end, batch.ended),

@@ -19,6 +19,10 @@ pub(super) const RULE: Rule = Rule {
     evidence,
     remedy: Remedy::Depends(remedy),
     culprit: |_| Culprit::setting("recovery_min_apply_delay"),
+    managed: Remedy::Always(
+        "recovery_min_apply_delay holds replay back on purpose. If that is not wanted, take it out of the \
+        settings of {manager}. That applies at once all that it holds back, including any mistake that it was meant to undo.",
+    ),
     ..Rule::BASE
 };
 

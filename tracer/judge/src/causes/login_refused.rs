@@ -20,6 +20,10 @@ pub(super) const RULE: Rule = Rule {
     culprit: |signs| {
         Culprit::setting(if signs.stream.said("exceeds") { "max_wal_senders" } else { "primary_conninfo" })
     },
+    managed: Remedy::Always(
+        "Go by the quoted error. {manager} writes primary_conninfo and may write pg_hba.conf, so correct the \
+        replication user, its password or the rule in the settings of {manager}, and not in the server's files.",
+    ),
     ..Rule::BASE
 };
 

@@ -19,11 +19,13 @@ pub(super) const RULE: Rule = Rule {
     phrase: "the lack of a synchronous standby",
     fit,
     evidence: |signs| outflow::of(signs, evidence),
-    remedy: Remedy::Depends(|signs, _| Advised::text(outflow::of(signs, remedy).join(" "))),
-    prevention: Some(
-        "With a second standby and synchronous_standby_names = 'ANY 1 (a, b)', either can be away.",
-    ),
+    remedy: Remedy::Depends(|signs, _| Advised::text(outflow::of(signs, |it| remedy(it, true)).join(" "))),
+    prevention: Some("With synchronous_standby_names = 'ANY 1 (a, b)', either of two standbys can be away."),
+    is_prevented: |signs| {
+        signs.outflow.iter().flat_map(|it| &it.quorum).any(|it| it.names.len() > it.needed as usize)
+    },
     culprit,
+    managed: Remedy::Depends(|signs, _| Advised::text(outflow::of(signs, |it| remedy(it, false)).join(" "))),
     ..Rule::BASE
 };
 
@@ -71,7 +73,8 @@ fn evidence(outflow: &Outflow) -> Vec<String> {
     sentences([wanted, Some(outflow::connected(outflow)), catching_up])
 }
 
-fn remedy(outflow: &Outflow) -> Vec<String> {
+/// A manager names its standbys itself, so they are not named `by_hand`.
+fn remedy(outflow: &Outflow, by_hand: bool) -> Vec<String> {
     let absent = absent(outflow);
     let coming = outflow
         .standbys()
@@ -85,7 +88,7 @@ fn remedy(outflow: &Outflow) -> Vec<String> {
         None => format!("Get {} to stream: run fadvise-trace on that host.", absent.join(" or ")),
     };
     let has_stranger =
-        coming.is_none() && outflow.standbys().iter().any(|it| it.sync_state == SyncState::Async);
+        by_hand && coming.is_none() && outflow.standbys().iter().any(|it| it.sync_state == SyncState::Async);
     let misnamed =
         "If it is one of those connected, correct application_name in its primary_conninfo, and reload it.";
     sentences([Some(first), has_stranger.then(|| misnamed.to_owned()), Some(outflow::NO_QUORUM.to_owned())])

@@ -17,6 +17,7 @@ pub(super) const RULE: Rule = Rule {
         it took them away.",
     ),
     culprit: |_| Culprit::setting("primary_conninfo"),
+    managed: Remedy::Always(crate::words::manager::OWNS_THE_SOURCE),
     ..Rule::BASE
 };
 

@@ -9,7 +9,7 @@ use super::Cause;
 use super::rule::{Advised, Culprit, Fit, Remedy, Rule};
 use crate::signs::Signs;
 use crate::vocabulary::{Limit, Place, Stage};
-use crate::words::{commands, replay};
+use crate::words::{commands, manager, replay};
 
 pub(super) const RULE: Rule = Rule {
     stage: Stage::Replay,
@@ -43,6 +43,14 @@ fn remedy(signs: &Signs, server: &Server) -> Advised {
         "Replay paused itself because {}. Do not resume it, or restart it with the old value: either leaves the standby down.",
         Vec::from_iter(each).join(", and ")
     );
+    if let Some(it) = &server.manager {
+        let text = format!(
+            "{text} Restart it through {}, which starts it with the primary's value",
+            manager::name(it)
+        );
+        let commands = Vec::from_iter(manager::restart(server, it));
+        return Advised { text: text + if commands.is_empty() { "." } else { ":" }, commands };
+    }
     if let Some(obstacle) = settings.iter().find_map(|it| commands::obstacle(server, &it.name)) {
         return Advised::text(format!("{text} {obstacle} Restart the standby only once it is raised there."));
     }

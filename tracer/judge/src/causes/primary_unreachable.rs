@@ -25,6 +25,10 @@ pub(super) const RULE: Rule = Rule {
         here. The standby keeps trying by itself.",
     ),
     culprit: |_| Culprit::setting("primary_conninfo"),
+    managed: Remedy::Always(
+        "Check that the cluster has a primary, and that this host can reach it. {manager} points this standby \
+        at it, so leave primary_conninfo alone. The standby keeps trying by itself.",
+    ),
     ..Rule::BASE
 };
 

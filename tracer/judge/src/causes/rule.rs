@@ -23,7 +23,11 @@ pub struct Rule {
     pub refines: &'static [Cause],
     pub evidence: fn(&Signs) -> Vec<String>,
     pub remedy: Remedy,
+    /// What takes the place of that and of the prevention where a manager runs the server, if anything does. See `manager::adapt`.
+    pub managed: Remedy,
     pub prevention: Option<&'static str>,
+    /// Whether that is in place already.
+    pub is_prevented: fn(&Signs) -> bool,
     pub culprit: fn(&Signs) -> Culprit,
 }
 
@@ -38,7 +42,9 @@ impl Rule {
         refines: &[],
         evidence: |_| Vec::new(),
         remedy: Remedy::None,
+        managed: Remedy::None,
         prevention: None,
+        is_prevented: |_| false,
         culprit: |_| Culprit::default(),
     };
 }
@@ -87,7 +93,7 @@ pub enum Remedy {
     Depends(fn(&Signs, &Server) -> Advised),
 }
 
-/// What to do, and the commands that do it. None of them stops or promotes the server.
+/// What to do, and the commands that do it. None of them promotes the server, or leaves it down.
 pub struct Advised {
     pub text: String,
     pub commands: Vec<String>,

@@ -24,5 +24,9 @@ pub(super) const RULE: Rule = Rule {
         slot: signs.setup.primary_slot_name.clone(),
         ..Culprit::setting("primary_slot_name")
     },
+    managed: Remedy::Always(
+        "Look up that PID in pg_stat_replication on the primary. If it serves this standby's last connection, \
+        it ends after wal_sender_timeout. Otherwise two members have one name in {manager}, or another program uses the slot.",
+    ),
     ..Rule::BASE
 };

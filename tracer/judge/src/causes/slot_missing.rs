@@ -24,6 +24,10 @@ pub(super) const RULE: Rule = Rule {
         slot: signs.setup.primary_slot_name.clone(),
         ..Culprit::setting("primary_slot_name")
     },
+    managed: Remedy::Always(
+        "{manager} makes this slot by itself, soon after the primary takes writes, so do not create it. If this \
+        lasts, see its log on the primary's host. If the slot has lost its WAL, rebuild this standby with {rebuild}.",
+    ),
     ..Rule::BASE
 };
 

@@ -103,13 +103,17 @@ fn evidence(signs: &Signs) -> Vec<String> {
     sentences([Some(format!("{} is a {} slot. {why}", slot.name, slot.kind.word())), anyway, limit])
 }
 
-fn remedy(signs: &Signs, _: &Server) -> Advised {
+fn remedy(signs: &Signs, server: &Server) -> Advised {
     const PRICE: &str =
         "frees the WAL at the next checkpoint, but its consumer then has to start again from a new copy.";
     Advised::text(match worst(signs).map(|(_, slot)| slot.consumer) {
         Some(Consumer::HeldByTransaction) => {
             "Let that transaction end, or have its owner end it, which loses its work. The slot then moves on by itself, so do not drop it.".to_owned()
         }
+        Some(Consumer::Gone) if server.manager.is_some() => format!(
+            "Start its consumer again, or enlarge the disk. {{manager}} makes the slots of its members anew, so retire a \
+             member there. Dropping any other slot {PRICE}"
+        ),
         Some(Consumer::Gone) => format!("Start its consumer again, or enlarge the disk. If the consumer was retired, drop the slot. That {PRICE}"),
         _ => format!("Find out what holds its consumer up: for a standby, run fadvise-trace there. Dropping the slot {PRICE}"),
     })

@@ -21,6 +21,10 @@ pub(super) const RULE: Rule = Rule {
         new base backup. Both discard the transactions that only it has, so first copy what you need.",
     ),
     prevention: Some("In a failover, promote the standby that has received the most WAL."),
+    managed: Remedy::Always(
+        "{manager} rewinds such a standby by itself if it may, so see its log. Otherwise rebuild this standby \
+        with {rebuild}. Both discard the transactions that only it has, so first copy what you need.",
+    ),
     ..Rule::BASE
 };
 

@@ -21,6 +21,7 @@ pub(super) const RULE: Rule = Rule {
         it. It needs no rewind and no new base backup.",
     ),
     culprit: |_| Culprit::setting("recovery_target_timeline"),
+    managed: Remedy::Always(crate::words::manager::OWNS_THE_SOURCE),
     ..Rule::BASE
 };
 

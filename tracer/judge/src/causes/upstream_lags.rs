@@ -34,7 +34,8 @@ fn evidence(signs: &Signs) -> Vec<String> {
 });
     let asked = signs.stream.unannounced.then_some(signs.lag.unreceived_bytes).flatten().map(|more| {
         format!(
-            "By SQL, the primary has {} more, which the upstream's last message did not announce.",
+            "{} has {} more, which the upstream's last message did not announce.",
+            if signs.stream.asked { "By SQL, the primary" } else { "The primary" },
             bytes(more as f64)
         )
     });

@@ -22,7 +22,12 @@ pub(super) const RULE: Rule = Rule {
         Only if none has it, take a new base backup.",
     ),
     prevention: Some("Use a replication slot, and bound it with max_slot_wal_keep_size."),
+    is_prevented: |signs| signs.setup.primary_slot_name.is_some(),
     culprit,
+    managed: Remedy::Always(
+        "If an archive still has this segment, give the cluster a way to fetch it, {settings}. Only if none \
+        has it, rebuild this standby with {rebuild}.",
+    ),
     ..Rule::BASE
 };
 

@@ -22,6 +22,10 @@ pub(super) const RULE: Rule = Rule {
     evidence,
     remedy: Remedy::Depends(remedy),
     culprit: |signs| Culprit::setting(if is_archive(signs) { "restore_command" } else { "primary_conninfo" }),
+    managed: Remedy::Always(
+        "{manager} decides where this standby's WAL comes from, so see its log, and check the address that it \
+        has for the primary. This standby may hold the last copy of the data: do not rebuild it before you know.",
+    ),
     ..Rule::BASE
 };
 

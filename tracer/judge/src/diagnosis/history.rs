@@ -153,6 +153,11 @@ impl History {
         });
     }
 
+    /// The diagnosis in force, and since when.
+    pub(crate) fn held(&self) -> Option<(&Diagnosis, Time)> {
+        self.held.as_ref().zip(self.spells.last().map(|spell| spell.from))
+    }
+
     /// The cause in force.
     pub(crate) fn cause(&self) -> Option<Cause> {
         self.held.as_ref().map(|diagnosis| diagnosis.cause)

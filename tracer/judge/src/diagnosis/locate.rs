@@ -32,6 +32,8 @@ pub(super) fn troubles(signs: &Signs) -> Vec<Place> {
 pub(super) fn is_visible(place: Place, signs: &Signs) -> bool {
     match place {
         Place::Exit => true,
+        // A promotion needs no more WAL, and gives up its sources.
+        Place::Supply if signs.replay.promoting => false,
         Place::Replay | Place::Supply => signs.seen && signs.is_running(),
         Place::Commits | Place::Standbys => signs.seen && signs.primary,
         Place::Logins | Place::Beside | Place::Retained => {
@@ -114,7 +116,8 @@ pub(super) fn prove_health(signs: &Signs) -> Result<Cause, Doubt> {
     let has_old_work = lag.behind_bytes.or(replay.backlog_bytes).is_none_or(|bytes| bytes >= REAL_BACKLOG)
         || replay.limit != Some(Limit::Nothing) && replay.still >= signs.traced;
     let queues_are_short = (!has_old_work || signs.traced >= 2.0 * LASTING + 0.2) && !stream.may_lag;
-    let wal_arrives = lag.upstream != Upstream::Local && (stream.works || signs.archive.fetched > 0);
+    let wal_arrives =
+        lag.upstream != Upstream::Local && !replay.promoting && (stream.works || signs.archive.fetched > 0);
     let is_open = signs.logins != Some(Logins::NotYet)
         && !(replay.redo == Some(Redo::Inconsistent) && replay.open_backup.is_some());
     match () {

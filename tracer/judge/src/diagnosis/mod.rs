@@ -6,8 +6,10 @@
 mod choose;
 mod history;
 mod impact;
+pub mod incidents;
 mod locate;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use self::choose::diagnose;
 pub(crate) use self::history::History;

@@ -7,6 +7,7 @@ use super::{lag, notes, unnamed};
 use crate::causes::{Advised, Remedy};
 use crate::findings::{Cause, Findings, Limit, Place, Signs, Summary, Upstream, Verdict};
 use crate::words::commands::{configure, names_query, obstacle, psql, reload};
+use crate::words::manager;
 
 /// How many of the top relations the query for names covers.
 const QUERIED_RELATIONS: usize = 5;
@@ -43,17 +44,28 @@ pub fn advice(findings: &Findings) -> Vec<Advice> {
         .ending
         .queued
         .map(|it| advise(Topic::Limit, format!("Replay has {}.", notes::queued(it)), []));
-    let prevention = findings.diagnosis.cause.rule().prevention.map(|text| advise(Topic::Prevent, text, []));
+    let (rule, manager) = (findings.diagnosis.cause.rule(), findings.server.manager.as_ref());
+    let is_needless = (rule.is_prevented)(&findings.diagnosis.signs)
+        || manager.is_some() && !matches!(rule.managed, Remedy::None);
+    let prevention = rule.prevention.filter(|_| !is_needless).map(|text| advise(Topic::Prevent, text, []));
     let others = [names(&findings.summary), primary(findings), queued, limit(findings), prevention];
-    others.into_iter().flatten().chain(prefetch(findings)).collect()
+    let adapt = |it: Advice| Advice {
+        text: manager.map_or(it.text.clone(), |by| manager::adapt(&it.text, by)),
+        ..it
+    };
+    others.into_iter().flatten().chain(prefetch(findings)).map(adapt).collect()
 }
 
 fn remedy(cause: Cause, signs: &Signs, server: &Server) -> Option<Advised> {
-    let advised = match cause.rule().remedy {
-        Remedy::None => return None,
-        Remedy::Always(text) => Advised::text(text),
-        Remedy::Depends(remedy) => remedy(signs, server),
+    let give = |remedy: &Remedy| match remedy {
+        Remedy::None => None,
+        Remedy::Always(text) => Some(Advised::text(*text)),
+        Remedy::Depends(remedy) => Some(remedy(signs, server)),
     };
+    if let managed @ Some(_) = server.manager.as_ref().and_then(|_| give(&cause.rule().managed)) {
+        return managed;
+    }
+    let advised = give(&cause.rule().remedy)?;
     let setting = (cause.rule().culprit)(signs).setting.filter(|_| signs.replay.pause.is_none());
     let obstacle = setting.and_then(|setting| obstacle(server, &setting));
     Some(Advised { text: Vec::from_iter([advised.text].into_iter().chain(obstacle)).join(" "), ..advised })
@@ -123,6 +135,7 @@ fn prefetch(findings: &Findings) -> Vec<Advice> {
     let settings = summary.phases.iter().map(|phase| &phase.settings).chain([&summary.settings]);
     let before = settings.filter_map(|it| it.recovery_prefetch).rfind(|it| *it != RecoveryPrefetch::Off);
     let undo = match before {
+        _ if findings.server.manager.is_some() => "Set recovery_prefetch to try in the same way, {settings}.",
         _ if switch(&findings.server) == Ok(BY_CONCURRENCY) => {
             "Give maintenance_io_concurrency its old value again, and reload."
         }
@@ -148,7 +161,8 @@ fn outcome_of_fix(findings: &Findings) -> &'static str {
 fn fix(findings: &Findings) -> Vec<Advice> {
     let (server, summary, ending) = (&findings.server, &findings.summary, &findings.ending);
     if ending.limit.is_none() {
-        let text = "Set recovery_prefetch=off in this server's configuration before it next replays WAL of this kind.";
+        let place = if server.manager.is_some() { "{settings}" } else { "in this server's configuration" };
+        let text = format!("Set recovery_prefetch=off {place} before it next replays WAL of this kind.");
         return vec![advise(Topic::Fix, text, [])];
     }
     let lead = match (summary.figures.verdict, summary.hurts_now) {
@@ -157,6 +171,10 @@ fn fix(findings: &Findings) -> Vec<Advice> {
         (Verdict::Harmful, _) => "Turn prefetch off",
         _ => "If replay is slow, try turning prefetch off",
     };
+    if let Some(by) = &server.manager {
+        let Advised { text, commands } = manager::set(lead, server, by, ("recovery_prefetch", "off"));
+        return vec![advise(Topic::Fix, text, commands)];
+    }
     let line = match switch(server) {
         Ok(line) => line,
         Err(obstacle) => {
@@ -206,9 +224,9 @@ fn switch(server: &Server) -> Result<&'static str, String> {
 fn primary(findings: &Findings) -> Option<Advice> {
     let (server, figures) = (&findings.server, &findings.summary.figures);
     let replaying = findings.ending.limit.is_some_and(|limit| limit != Limit::RecoveryEndCommand);
-    let state = figures
-        .walreceiver
-        .filter(|_| replaying && !server.crash_recovery && server.has_primary != Some(false))?;
+    let state = figures.walreceiver.filter(|_| {
+        replaying && !figures.replay.promoting && !server.crash_recovery && server.has_primary != Some(false)
+    })?;
     let say = |text: &str| Some(advise(Topic::Primary, text, []));
     let waits_for_wal =
         findings.ending.limit == Some(Limit::Nothing) && figures.replay.backlog_bytes.is_none();
@@ -245,10 +263,13 @@ fn primary(findings: &Findings) -> Option<Advice> {
     // A pause over a setting ends only with a restart.
     let must_restart = matches!(findings.ending.signs.replay.pause, Some(Pause::SettingsTooLow(_)));
     let restart = if must_restart { "" } else { " Do not restart the standby." };
+    let quorum = match server.manager {
+        Some(_) => "",
+        None => " With two standbys and synchronous_standby_names = 'ANY 1 (a, b)', either can be away.",
+    };
     let text = format!(
-        "{state} If this standby is synchronous, commits on the primary hang that long.{restart} The lasting remedy is \
-         a second standby with quorum commit: synchronous_standby_names = 'ANY 1 (a, b)'. Check with this SQL on the \
-         primary:"
+        "{state} If this standby is synchronous, commits on the primary hang that long.{restart}{quorum} Check with this \
+         SQL on the primary:"
     );
     Some(advise(
         Topic::Primary,

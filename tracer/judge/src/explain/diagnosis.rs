@@ -78,7 +78,7 @@ impl Explanation {
 }
 
 /// One sentence, without a full stop.
-pub(super) fn title(diagnosis: &Diagnosis) -> String {
+pub(crate) fn title(diagnosis: &Diagnosis) -> String {
     let rule = diagnosis.cause.rule();
     match diagnosis.cause {
         Cause::ReplayFails if !diagnosis.ongoing => "Replay failed, and the server was restarted".to_owned(),

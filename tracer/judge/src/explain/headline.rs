@@ -9,6 +9,9 @@ use crate::findings::{Cause, Finding, Findings, Harm, Limit, Place, Upstream, Ve
 
 pub fn headline(findings: &Findings) -> String {
     let (found, figures) = (&findings.diagnosis, &findings.summary.figures);
+    if let Some(promotion) = super::promotion::title(&figures.replay) {
+        return promotion;
+    }
     let is_quiet =
         matches!(figures.verdict, Verdict::Idle | Verdict::Off) || findings.finding == Finding::Unprobed;
     let is_all = match found.cause {

@@ -14,7 +14,7 @@ pub(super) fn drained(upstream: Upstream) -> &'static str {
 }
 
 /// How long no new walreceiver would start, as the end of a sentence. `None` if replay is not in its way.
-pub(super) fn outage(replay: &Replay) -> Option<String> {
+pub(crate) fn outage(replay: &Replay) -> Option<String> {
     let runs = replay.restore_commands_ahead.unwrap_or(0);
     let until = match replay.trend {
         Some(Trend::Stalled) => "until replay moves again and clears the backlog",

@@ -2,13 +2,14 @@
 
 mod advice;
 pub mod assessment;
-mod diagnosis;
+pub(crate) mod diagnosis;
 mod headline;
 pub mod jobs;
-mod lag;
+pub(crate) mod lag;
 mod limits;
 mod missing;
 mod notes;
+pub(crate) mod promotion;
 mod reasons;
 mod situation;
 mod unnamed;

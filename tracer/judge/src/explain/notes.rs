@@ -34,6 +34,9 @@ pub enum Change {
     ReadsQueued,
     WalreceiverDown,
     WalreceiverUp,
+    PromotionRequested,
+    NewUpstream,
+    NewTimeline,
     EventsLost,
     ProbesOn,
     ProbesOff,
@@ -109,6 +112,16 @@ impl Note {
                 let outage = replay.drain_seconds.and(lag::outage(replay));
                 let outage = outage.map_or(String::new(), |outage| format!(", and none starts {outage}"));
                 (Change::WalreceiverDown, format!("the walreceiver is down{outage}"))
+            }
+            Happening::PromotionRequested(replay) => {
+                let title = super::promotion::title(replay).unwrap_or_default();
+                (Change::PromotionRequested, title.replacen('A', "a", 1))
+            }
+            Happening::NewUpstream(address) => {
+                (Change::NewUpstream, format!("the upstream is now {address}"))
+            }
+            Happening::NewTimeline(timeline) => {
+                (Change::NewTimeline, format!("the timeline is now {timeline}"))
             }
             Happening::WalreceiverUp => (Change::WalreceiverUp, "the walreceiver is streaming".to_owned()),
             Happening::EventsLost { events, first: true } => (

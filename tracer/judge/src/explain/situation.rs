@@ -11,6 +11,9 @@ use crate::words::outflow;
 /// The paragraph that follows the headline.
 pub fn situation(findings: &Findings, explanation: &Explanation) -> Vec<String> {
     let found = &findings.diagnosis;
+    if findings.summary.figures.replay.promoting {
+        return super::promotion::situation(findings);
+    }
     if found.signs.primary || found.place == Some(Place::Retained) {
         return of_outflow(findings);
     }

@@ -37,6 +37,10 @@ pub enum Happening {
     ReadsQueued(Queued),
     WalreceiverDown(Replay),
     WalreceiverUp,
+    PromotionRequested(Replay),
+    /// By host and port.
+    NewUpstream(String),
+    NewTimeline(u32),
     /// Those of all such events add up to the trace's.
     EventsLost {
         events: u64,

@@ -176,6 +176,10 @@ pub struct Replay {
     pub arrival_bytes_per_second: Option<u64>,
     /// This and the rest hold at the end of the span.
     pub backlog_bytes: Option<u64>,
+    #[serde(serialize_with = "as_text")]
+    pub received_lsn: Option<evidence::Lsn>,
+    #[serde(serialize_with = "as_text")]
+    pub replayed_lsn: Option<evidence::Lsn>,
     pub trend: Option<Trend>,
     /// Whether replay has run out of WAL while more fails to arrive. It then has no trend.
     #[serde(skip)]
@@ -185,10 +189,23 @@ pub struct Replay {
     pub recent_arrival_bytes_per_second: Option<u64>,
     pub drain_seconds: Option<f64>,
     pub catch_up_seconds: Option<f64>,
+    /// A forecast of how long a promotion would take from now, and whether one has been asked for.
+    pub promotion_seconds: Option<f64>,
+    pub promoting: bool,
+    /// The share of the backlog that was read for these forecasts.
+    pub read_ahead_share: Option<f64>,
+    /// For how long needless reads would keep the disk busy after that promotion.
+    #[serde(skip)]
+    pub reads_outlast_seconds: f64,
     /// How often `restore_command` would run before a new walreceiver starts.
     pub restore_commands_ahead: Option<u64>,
     /// The mean of its latest runs. Without it, `drain_seconds` leaves those runs out.
     pub restore_command_seconds: Option<f64>,
+}
+
+#[expect(clippy::ref_option, reason = "serde passes the field so")]
+fn as_text<S: serde::Serializer>(lsn: &Option<evidence::Lsn>, serializer: S) -> Result<S::Ok, S::Error> {
+    lsn.map(|it| it.to_string()).serialize(serializer)
 }
 
 impl Replay {

@@ -7,11 +7,17 @@ use super::{Lag, Progress, Trend};
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Forecast {
     pub backlog: Option<u64>,
+    pub received: Option<evidence::Lsn>,
+    pub replayed: Option<evidence::Lsn>,
     pub trend: Option<Trend>,
     pub replay_rate: Option<f64>,
     pub arrival_rate: Option<f64>,
     pub drain_seconds: Option<f64>,
     pub catch_up_seconds: Option<f64>,
+    pub promotion_seconds: Option<f64>,
+    pub promoting: bool,
+    pub surveyed: Option<f64>,
+    pub reads_outlast: f64,
     pub restores_ahead: Option<u64>,
     pub restore_seconds: Option<f64>,
     pub walreceiver: Option<Walreceiver>,

@@ -27,6 +27,7 @@ pub struct Findings {
     pub grounds: Grounds,
     pub ending: Ending,
     pub events: Vec<Event>,
+    pub incidents: Vec<evidence::Incident>,
     /// The evidence that a source lacked, with its reason.
     pub lacks: Vec<(Evidence, String)>,
     pub server: evidence::Server,

@@ -85,6 +85,10 @@ pub struct Server {
     pub data_directory: Option<String>,
     pub cluster_name: Option<String>,
     pub crash_recovery: bool,
+    pub manager: Option<evidence::Manager>,
+    /// The host and the port in `primary_conninfo`.
+    pub upstream: Option<String>,
+    pub timeline: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

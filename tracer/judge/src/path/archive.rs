@@ -27,12 +27,13 @@ pub(crate) struct Archive {
     /// The child that was last seen, and the age that the one before it reached.
     child: Option<Child>,
     last_nanos: Option<u64>,
+    was_broken: bool,
 }
 
 impl Archive {
     pub(crate) fn ran(&mut self, run: &Restore) {
         self.message.take_if(|message| message.at <= run.at);
-        self.size = None;
+        (self.size, self.was_broken) = (None, false);
         if run.outcome == Outcome::Fetched {
             // Replay may go back a segment before it asks for the missing one again.
             self.failure.take_if(|(last, ..)| last.segment.lsn <= run.segment.lsn);
@@ -66,6 +67,7 @@ impl Archive {
 
     /// WAL comes by the stream again.
     pub(crate) fn forget_failure(&mut self) {
+        self.was_broken |= self.failure() == Some(Failure::Broken);
         self.failure = None;
     }
 
@@ -101,6 +103,7 @@ impl Archive {
             child_message: self.message.as_ref().and_then(|message| archiver::summary(&message.text)),
             growing: self.size.and_then(|(_, grew)| grew).is_some_and(|grew| at.since(grew) < STALLED),
             last_seconds: self.last_nanos.map(seconds),
+            was_broken: self.was_broken || self.failure() == Some(Failure::Broken),
             fetched: fetches.len() as u64,
             fetched_again: again.clone().count() as u64,
             repeated_segment: again.map(|(_, (_, segment))| segment.file_name(sizes)).next(),

@@ -150,6 +150,8 @@ impl Lag {
         let (latest, recent) = (&spans.latest, spans.recent(RECENT));
         let mut forecast = Forecast {
             backlog: self.backlog(),
+            received: self.fresh().and_then(|it| it.received),
+            replayed: self.fresh().and_then(|it| it.replayed),
             replay_rate: Self::rate(&self.speed, spans),
             arrival_rate: recent.received_bytes.and_then(|bytes| per_second(bytes, recent.nanos)),
             restores_ahead: self.restores_ahead(),

@@ -6,6 +6,7 @@ mod clocks;
 pub(crate) mod device;
 pub(crate) mod devices;
 pub(crate) mod exits;
+pub(crate) mod outlook;
 pub(crate) mod overdue;
 mod pace;
 pub(crate) mod pressure;

@@ -1,67 +1,230 @@
-//! Estimates how long the rest of a recovery will take, from the work that lies ahead and what such work has cost.
+//! Forecasts how long replay will take, from the work that lies ahead and what such work has cost lately.
 
 use std::collections::VecDeque;
 
 use evidence::units::seconds;
-use evidence::{Lsn, Milestone};
+use evidence::{Effort, Lsn, Milestone, Storage};
 
 use crate::findings::Limit;
 use crate::totals::Totals;
 
-/// Bounds the milestones kept. A survey reaches only so far ahead of replay.
-const MOST_MILESTONES: usize = 4096;
-/// So many bytes of WAL take about as much CPU time as one more record does.
-const BYTES_AS_A_RECORD: f64 = 1000.0;
-/// Fewer new blocks than this do not show what one costs.
-const SOME_BLOCKS: f64 = 64.0;
+/// Bounds the milestones kept. Beyond it every other one goes.
+const MOST_MILESTONES: usize = 2048;
+/// The CPU time to bring one block into shared buffers and write another out, and that to ask the disk for one.
+const BLOCK_SECONDS: f64 = 8e-6;
+const READ_SECONDS: f64 = 10e-6;
+/// Fewer reads than this do not show what one costs,
+const SOME_READS: f64 = 64.0;
+/// nor does less time show the speed of the core.
+const SOME_SECONDS: f64 = 0.1;
+/// A disk that takes at most so many times as long as its limit allows is at that limit.
+const AT_LIMIT: f64 = 1.5;
 
 #[derive(Default)]
 pub(crate) struct Pace {
     milestones: VecDeque<Milestone>,
 }
 
-/// What the CPU has to do, and the blocks that are new.
-type Work = [f64; 2];
+/// How the standby reads.
+pub(crate) struct Reader<'a> {
+    pub storage: Option<&'a Storage>,
+    /// What one read takes when no limit holds it up, less what prefetch overlaps of that.
+    pub read_seconds: f64,
+    pub prefetches: bool,
+    pub shared_buffers: f64,
+    /// The reads that were seen to queue behind a limit.
+    pub queued_seconds: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Estimate {
+    pub seconds: f64,
+    /// For how long after that the disk will still be busy with needless reads.
+    pub queued_seconds: f64,
+    /// The share of the WAL that was read. The rest is taken to be like the last of that.
+    pub surveyed: f64,
+    /// What a byte of the newest WAL takes.
+    pub newest_seconds_per_byte: f64,
+}
+
+/// The work up to one position.
+#[derive(Clone, Copy, Default)]
+struct Work {
+    lsn: f64,
+    cpu: f64,
+    blocks: f64,
+    reads: f64,
+    /// The reads that replay cannot do without.
+    needed: f64,
+    /// The time that a limit allows for the reads.
+    capped: f64,
+}
+
+impl Work {
+    fn of(milestone: &Milestone, reader: &Reader) -> Self {
+        let &Milestone { lsn, records, new_blocks, model } = milestone;
+        // A survey without the model has only counted.
+        let counted = Effort {
+            cpu_micros: records.saturating_add(lsn.0 / 1000),
+            reads: [new_blocks; 2],
+            read_bytes: [0; 2],
+        };
+        let (effort, way) = (model.unwrap_or(counted), usize::from(!reader.prefetches));
+        let (reads, bytes) = (effort.reads[way] as f64, effort.read_bytes[way] as f64);
+        let time = |amount: f64, limit: Option<u64>| limit.map_or(0.0, |limit| amount / limit.max(1) as f64);
+        let limits = reader.storage.map_or((None, None), |it| (it.read_iops_limit, it.read_bytes_limit));
+        Self {
+            lsn: lsn.0 as f64,
+            cpu: effort.cpu_micros as f64 / 1e6 + new_blocks as f64 * BLOCK_SECONDS + reads * READ_SECONDS,
+            blocks: new_blocks as f64,
+            reads,
+            needed: effort.reads[1] as f64,
+            capped: time(reads, limits.0).max(time(bytes, limits.1)),
+        }
+    }
+
+    fn combine(self, other: Self, each: impl Fn(f64, f64) -> f64) -> Self {
+        Self {
+            lsn: each(self.lsn, other.lsn),
+            cpu: each(self.cpu, other.cpu),
+            blocks: each(self.blocks, other.blocks),
+            reads: each(self.reads, other.reads),
+            needed: each(self.needed, other.needed),
+            capped: each(self.capped, other.capped),
+        }
+    }
+
+    fn since(self, earlier: Self) -> Self {
+        self.combine(earlier, |now, then| (now - then).max(0.0))
+    }
+}
+
+/// The work where `key` has a value. Outside the survey, the WAL is taken to be like its nearest quarter.
+fn work_at(all: &[Work], key: fn(&Work) -> f64, value: f64) -> Work {
+    let (last, next) = (all.len() - 1, all.partition_point(|it| key(it) < value));
+    let (from, to) = match next {
+        0 => (all[0], all[last.div_ceil(4)]),
+        _ if next > last => (all[last - last.div_ceil(4)], all[last]),
+        _ => (all[next - 1], all[next]),
+    };
+    let part =
+        Some((value - key(&from)) / (key(&to) - key(&from))).filter(|it| it.is_finite()).unwrap_or(0.0);
+    from.combine(to, |from, to| from + part * (to - from))
+}
+
+/// By how much this standby is slower than the model.
+struct Scale {
+    cpu: f64,
+    read_seconds: f64,
+    /// `None` if no limit binds.
+    capped: Option<f64>,
+}
+
+impl Scale {
+    /// `recent` is what the work that was `done` took.
+    fn of(done: Work, recent: &Totals, reader: &Reader) -> Self {
+        let disk = seconds(recent.budget[Limit::Disk]);
+        let other = seconds(recent.budget.busy()) - seconds(recent.budget[Limit::RestoreCommand]) - disk;
+        let (reads, is_queued) =
+            (done.reads >= SOME_READS, reader.queued_seconds > 0.0 || recent.earlier_reads_nanos > 0);
+        // Time on the disk that no read explains goes to writes, and grows with the work.
+        let working = other + if reads || is_queued { 0.0 } else { disk };
+        let cpu =
+            if working.max(done.cpu) >= SOME_SECONDS && done.cpu > 0.0 { working / done.cpu } else { 1.0 };
+        let has_limit = reader.storage.is_some_and(|it| it.read_iops_limit.or(it.read_bytes_limit).is_some());
+        let slower = (disk + other) / done.capped;
+        let is_slower = reads && slower > AT_LIMIT && disk > other;
+        Self {
+            cpu,
+            read_seconds: if reads && !has_limit { disk / done.reads } else { reader.read_seconds },
+            capped: has_limit.then_some(if is_slower { slower } else { 1.0 }),
+        }
+    }
+
+    /// Without any queue.
+    fn seconds(&self, work: Work) -> f64 {
+        let unlimited = work.cpu * self.cpu + work.reads * self.read_seconds;
+        unlimited.max(work.capped * self.capped.unwrap_or(0.0))
+    }
+}
 
 impl Pace {
     pub(crate) fn learn(&mut self, milestones: &[Milestone]) {
+        // What lies between two surveys was not counted.
+        if milestones.first().zip(self.milestones.back()).is_some_and(|(first, last)| first.lsn > last.lsn) {
+            self.milestones.clear();
+        }
         for milestone in milestones {
             if self.milestones.back().is_none_or(|last| milestone.lsn > last.lsn) {
                 self.milestones.push_back(*milestone);
             }
         }
-        self.milestones.drain(..self.milestones.len().saturating_sub(MOST_MILESTONES));
+        while self.milestones.len() > MOST_MILESTONES {
+            let last = self.milestones.pop_back();
+            self.milestones = self.milestones.iter().copied().step_by(2).chain(last).collect();
+        }
     }
 
-    /// The work up to a position. Beyond the survey, the WAL is taken to be like its last quarter.
-    fn work(&self, lsn: Lsn) -> Option<Work> {
-        let (all, count) = (&self.milestones, self.milestones.len());
-        let next = all.partition_point(|it| it.lsn < lsn).max(1);
-        let (from, to) =
-            if next < count { (next - 1, next) } else { (count.checked_sub(2)? * 3 / 4, count - 1) };
-        let (from, to) = (all[from], all[to]);
-        let part = (lsn.0 as f64 - from.lsn.0 as f64) / to.lsn.since(from.lsn) as f64;
-        let between = |from: u64, to: u64| from as f64 + part * (to as f64 - from as f64);
-        Some([
-            between(from.records, to.records) + lsn.0 as f64 / BYTES_AS_A_RECORD,
-            between(from.new_blocks, to.new_blocks),
-        ])
+    /// The time from `here` to `end`. `recent` is the time that led to `here`. `None` without a survey of what follows.
+    pub(crate) fn estimate(
+        &mut self,
+        here: Lsn,
+        end: Lsn,
+        recent: &Totals,
+        reader: &Reader,
+    ) -> Option<Estimate> {
+        let then = Lsn(here.0.saturating_sub(recent.replayed_bytes.unwrap_or(0)));
+        self.milestones.drain(..self.milestones.partition_point(|it| it.lsn < then).saturating_sub(2));
+        let reach = self.milestones.back().filter(|last| last.lsn > here && self.milestones.len() > 1)?.lsn;
+        let all = Vec::from_iter(self.milestones.iter().map(|it| Work::of(it, reader)));
+        let at = |lsn: Lsn| work_at(&all, |it| it.lsn, lsn.0 as f64);
+        let (now, last) = (at(here), at(end.max(here)));
+        let scale = Scale::of(now.since(at(then)), recent, reader);
+        let between = all.iter().copied().filter(|it| it.lsn > now.lsn && it.lsn < last.lsn);
+        let ahead = Vec::from_iter([now].into_iter().chain(between).chain([last]));
+        let waits = recent.budget[Limit::Disk] > recent.nanos / 2;
+        let (seconds, queued_seconds) = play(&ahead, &scale, reader, waits);
+        let newest =
+            at(reach).since(at(Lsn(reach.0.saturating_sub(recent.received_bytes.unwrap_or(0).max(1)))));
+        Some(Estimate {
+            seconds,
+            queued_seconds,
+            surveyed: evidence::units::share(reach.since(here), end.since(here)).unwrap_or(1.0),
+            newest_seconds_per_byte: scale.seconds(newest) / newest.lsn.max(1.0),
+        })
+        .filter(|it| it.seconds.is_finite() && it.seconds >= 0.0)
     }
+}
 
-    /// `recent` is what it took to get from `then` to `here`. `None` without a survey of that stretch.
-    pub(crate) fn seconds_left(&self, [then, here, end]: [Lsn; 3], recent: &Totals) -> Option<f64> {
-        let [before, now, all] = [self.work(then)?, self.work(here)?, self.work(end.max(here))?];
-        let ratio = |kind: usize| (all[kind] - now[kind]) / (now[kind] - before[kind]);
-        let (counts, disk) = (&recent.blocks, recent.budget[Limit::Disk]);
-        // Where memory is short, or the disk's time goes to writes, known blocks cost as much as new ones.
-        let reads_new = now[1] - before[1] >= SOME_BLOCKS
-            && counts.disk_reads as f64 >= SOME_BLOCKS
-            && recent.rereads < counts.disk_reads / 10;
-        let by_disk = if reads_new { ratio(1) } else { end.since(here) as f64 / here.since(then) as f64 };
-        // Where the disk sets the pace, the kernel's CPU time goes mostly to its reads.
-        let other = recent.budget.busy().saturating_sub(disk);
-        let for_reads = recent.kernel_nanos.filter(|_| reads_new && disk > other).unwrap_or(0).min(other);
-        Some(seconds(disk + for_reads) * by_disk + seconds(other - for_reads) * ratio(0))
-            .filter(|left| left.is_finite() && *left >= 0.0)
+/// When replay ends, and for how long the disk goes on after that.
+///
+/// Behind a cgroup's limit, reads queue without bound. Replay waits for that queue when it needs a block, and
+/// otherwise only when it writes out one that is still being read. So it runs ahead by the size of its buffers.
+fn play(ahead: &[Work], scale: &Scale, reader: &Reader, waits: bool) -> (f64, f64) {
+    let (first, factor) = (ahead[0], scale.capped.unwrap_or(0.0));
+    let is_needed = |pair: &[Work]| pair[1].needed - pair[0].needed >= 0.5;
+    let (next, lead) = (ahead[1.max(ahead.len() / 8)].since(first), reader.shared_buffers);
+    // Replay that waits, and for no block of its own, has used up its lead. That may have been before the trace.
+    let is_held = waits && reader.prefetches && next.needed < 1.0 && next.blocks > 0.0;
+    let queue =
+        reader.queued_seconds.max(if is_held { lead * factor * next.capped / next.blocks } else { 0.0 });
+    let iops = reader.storage.and_then(|it| it.read_iops_limit).map_or(f64::MAX, |it| it as f64);
+    let queued_blocks = if is_held { lead } else { (queue * iops).clamp(1.0, lead.max(1.0)) };
+    // When the disk will have served all up to some work, if it is never idle.
+    let served = |work: Work| queue + (work.capped - first.capped) * factor;
+    let (mut time, mut idle) = (0.0, 0.0f64);
+    for pair in ahead.windows(2) {
+        idle = idle.max(time - served(pair[0]));
+        let evicted = pair[1].blocks - lead - first.blocks;
+        let awaited = match () {
+            () if is_needed(pair) => served(pair[1]) + idle,
+            () if evicted > 0.0 => served(work_at(ahead, |it| it.blocks, first.blocks + evicted)) + idle,
+            () => queue * (1.0 + evicted / queued_blocks),
+        };
+        let step = pair[1].since(pair[0]);
+        let is_overlapped = scale.capped.is_some() && !is_needed(pair);
+        let reading = if is_overlapped { 0.0 } else { step.reads * scale.read_seconds };
+        time = f64::max(time + step.cpu * scale.cpu + reading, awaited);
     }
+    (time, (served(ahead[ahead.len() - 1]) + idle - time).max(0.0))
 }

@@ -5,7 +5,6 @@ use std::collections::VecDeque;
 use evidence::units::{per_second, seconds, timestamp};
 use evidence::{Bounds, Lsn, RecoveryTarget, Redo, SECOND, Sample, Time};
 
-use super::pace::Pace;
 use crate::findings::{Goal, Progress};
 use crate::known::Known;
 use crate::spans::Spans;
@@ -26,7 +25,6 @@ pub(crate) struct Recovery {
     /// Restartpoints move the start of redo on, so the first one seen is kept.
     origin: Option<Lsn>,
     redo_began: Option<Time>,
-    pub pace: Pace,
     /// Whether a survey has given an estimate yet.
     surveyed: bool,
     pub bounds: Option<Bounds>,
@@ -38,7 +36,7 @@ pub(crate) struct Recovery {
 }
 
 impl Recovery {
-    /// `speed` is replay's, in bytes a second, and `None` while it is held.
+    /// `speed` is replay's, in bytes a second, and `None` while it is held. `by_work` forecasts the time to a position.
     pub(crate) fn follow(
         &mut self,
         at: Time,
@@ -46,6 +44,7 @@ impl Recovery {
         known: &Known,
         speed: Option<f64>,
         spans: &Spans,
+        by_work: impl FnOnce(Lsn) -> Option<f64>,
     ) {
         let redo_began = sample.replayed.map(|_| *self.redo_began.get_or_insert(at));
         let earlier = self.progress.take().map(|progress| progress.goal);
@@ -55,12 +54,8 @@ impl Recovery {
         let end = if sample.redo == Some(Redo::Done) { sample.replayed } else { end };
         let by_bytes =
             end.zip(sample.replayed).zip(speed).map(|((end, here), speed)| end.since(here) as f64 / speed);
-        // The first second of redo may run on a burst that the disk's limit allows.
         let span = redo_began.map_or(0, |began| at.since(began));
-        let recent = spans.recent(span.saturating_sub(SECOND).max(span / 2).min(WINDOW));
-        let by_work = end.zip(sample.replayed).filter(|_| speed.is_some()).and_then(|(end, here)| {
-            self.pace.seconds_left([Lsn(here.0.saturating_sub(recent.replayed_bytes?)), here, end], &recent)
-        });
+        let by_work = end.filter(|_| speed.is_some()).and_then(by_work);
         let by_clock =
             self.by_clock(at, sample, known).filter(|_| goal == Goal::RecoveryTarget && speed.is_some());
         let redoing =

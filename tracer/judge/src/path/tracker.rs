@@ -11,6 +11,8 @@ use pg::phrases::Meaning;
 
 use super::archive::Archive;
 use super::backlog::Lag;
+use super::devices::Devices;
+use super::outlook::{Outlook, Scene};
 use super::overdue::Overdue;
 use super::pressure::Pressure;
 use super::processes::Processes;
@@ -46,6 +48,7 @@ pub(crate) struct Tracker {
     pub(crate) senders: Senders,
     pub(crate) retention: Retention,
     recovery: Recovery,
+    pub(crate) outlook: Outlook,
     pub unreplayed: Overdue,
     /// Where replay is, and since when.
     pub standing: Option<(Lsn, Time)>,
@@ -93,9 +96,8 @@ impl Tracker {
         &mut self,
         at: Time,
         sample: Option<&Sample>,
-        spans: &Spans,
-        step: &Totals,
-        lag: &Lag,
+        (spans, step): (&Spans, &Totals),
+        (lag, devices): (&Lag, &Devices),
         known: &Known,
     ) {
         let was_idle = seconds(self.busy_nanos) < LASTING / 2.0;
@@ -127,7 +129,6 @@ impl Tracker {
             if let Some(usage) = &look.usage {
                 self.takers.learn(at, usage);
             }
-            self.recovery.pace.learn(&look.milestones);
             self.recovery.bounds = look.bounds.or(self.recovery.bounds);
             if self.look(at).is_none() {
                 self.samples.clear();
@@ -137,7 +138,10 @@ impl Tracker {
             self.look = Some((at, look.clone()));
         }
         let speed = lag.speed().filter(|_| step.budget.busy() >= step.nanos / 2);
-        self.recovery.follow(at, sample, known, speed, spans);
+        let scene = Scene { sample, known, spans, devices };
+        self.outlook.follow(scene);
+        self.recovery
+            .follow(at, sample, known, speed, spans, |end| Some(self.outlook.until(end, scene)?.seconds));
     }
 
     /// Where an archive is the only source, replay that enters a segment has had it from there.
@@ -235,6 +239,7 @@ impl Tracker {
         forecast.lag.last_error = said.or_else(|| self.archive.last_error());
         forecast.lag.restore_failure = self.archive.failure();
         forecast.progress.clone_from(&self.recovery.progress);
+        self.outlook.add_to(forecast);
         let Some(sample) = sample else { return };
         let ahead = self.stream.clocks.ahead();
         let there = Time(at.0.saturating_add_signed((ahead.unwrap_or(0.0) * 1e9) as i64));

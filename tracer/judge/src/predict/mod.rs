@@ -5,6 +5,7 @@
 
 mod buffers;
 mod calls;
+mod cpu;
 mod files;
 mod input;
 mod memory;
@@ -27,6 +28,7 @@ mod worker;
 
 use pg::wal::Record;
 
+pub use self::cpu::cpu_nanos;
 use self::input::Batch;
 use self::model::Model;
 pub use self::prediction::*;
@@ -106,6 +108,22 @@ impl Predictor {
         let prediction = self.so_far();
         self.wal = Wal::default();
         prediction
+    }
+
+    /// The disk reads of all that has been fed. Replay lags a little behind, unless it is to `catch_up`.
+    pub fn effort(&mut self, catch_up: bool) -> evidence::Effort {
+        self.then(|model| {
+            if catch_up {
+                model.catch_up();
+            }
+            let (reads, block_bytes) = (model.storage.reads, u64::from(model.standby.sizes.block_bytes));
+            let variants = [variants::ON, variants::OFF];
+            evidence::Effort {
+                cpu_micros: 0,
+                reads: variants.map(|it| reads.count[it]),
+                read_bytes: variants.map(|it| reads.blocks[it] * block_bytes),
+            }
+        })
     }
 
     pub fn finish(mut self) -> Prediction {

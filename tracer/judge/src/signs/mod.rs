@@ -30,6 +30,8 @@ pub struct Signs {
     /// Whether the probes are off, so that no message and no run of `restore_command` is seen.
     pub unprobed: bool,
     pub traced: f64,
+    /// Whether a manager runs the server.
+    pub managed: bool,
     pub setup: Setup,
     pub lag: Lag,
     pub stream: StreamSigns,
@@ -149,6 +151,8 @@ pub struct ArchiveSigns {
     /// and the highest of those, with the time since.
     pub last_in_vain: Option<(WalPage, f64)>,
     pub failure: Option<FailedRestore>,
+    /// Whether the last run that was heard could not ask the archive, even if WAL has been streamed since.
+    pub was_broken: bool,
 }
 
 /// The latest runs, if they all failed for one segment.
@@ -168,6 +172,8 @@ pub struct FailedRestore {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ReplaySigns {
     pub redo: Option<Redo>,
+    /// Whether a promotion has been asked for.
+    pub promoting: bool,
     pub position: Option<Lsn>,
     pub timeline: Option<u32>,
     /// The segment that replay needs next,

@@ -5,7 +5,7 @@ use evidence::{Relation, Server};
 
 /// What runs a program as the server's user, and where the server runs. Root itself passes no peer login, is refused
 /// by `pg_ctl`, and must not write through a link that this user controls.
-fn as_owner(server: &Server) -> String {
+pub(super) fn as_owner(server: &Server) -> String {
     let runuser =
         |owner: &Option<String>| format!("runuser -u {} --", shell(owner.as_deref().unwrap_or("postgres")));
     match (server.owner_ids, server.pid.filter(|_| server.contained), &server.owner) {
@@ -38,10 +38,12 @@ pub(crate) fn psql(server: &Server, statements: &[&str]) -> Option<String> {
 
 /// Why neither a line in `postgresql.auto.conf` nor `ALTER SYSTEM` would change a setting.
 pub(crate) fn obstacle(server: &Server, setting: &str) -> Option<String> {
-    if server.command_line.iter().any(|fixed| fixed == setting) {
+    if let Some(manager) = &server.manager {
+        Some(super::manager::obstacle(manager, setting))
+    } else if server.command_line.iter().any(|fixed| fixed == setting) {
         Some(format!(
             "{setting} is set on the server's command line, which overrides its files and which pg_ctl restart keeps. \
-             Change it in whatever starts the server, such as Patroni or a unit."
+             Change it in whatever starts the server, such as its unit."
         ))
     } else {
         server.read_only_settings.then(|| {

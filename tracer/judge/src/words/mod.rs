@@ -2,6 +2,7 @@
 
 pub(crate) mod archive;
 pub(crate) mod commands;
+pub(crate) mod manager;
 pub mod outflow;
 pub(crate) mod process;
 pub(crate) mod replay;

@@ -80,11 +80,8 @@ pub enum Event<'a> {
     },
     /// The primary was started with other values. A hot standby needs the first five to be at least as high.
     Parameters {
-        max_connections: u32,
-        max_worker_processes: u32,
-        max_wal_senders: u32,
-        max_prepared_transactions: u32,
-        max_locks_per_transaction: u32,
+        /// In the order of [`crate::control::ControlFile::primary_limits`].
+        limits: [u32; 5],
         /// 0 is `minimal`, 1 `replica` and 2 `logical`.
         wal_level: u32,
         wal_log_hints: bool,
@@ -155,11 +152,7 @@ impl Lists {
             }
             (XLOG, 0x50) => Event::BackupEnd { start: Lsn(rest.u64()?) },
             (XLOG, 0x60) => Event::Parameters {
-                max_connections: rest.u32()?,
-                max_worker_processes: rest.u32()?,
-                max_wal_senders: rest.u32()?,
-                max_prepared_transactions: rest.u32()?,
-                max_locks_per_transaction: rest.u32()?,
+                limits: [rest.u32()?, rest.u32()?, rest.u32()?, rest.u32()?, rest.u32()?],
                 wal_level: rest.u32()?,
                 wal_log_hints: rest.u8()? != 0,
             },

@@ -68,7 +68,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::render::incident::Incident;
+    use crate::render::staged::Incident;
     use crate::render::text::{self, Style};
     use evidence::quote::shell;
 

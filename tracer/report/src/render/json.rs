@@ -96,6 +96,10 @@ pub fn interval(interval: &Interval, notes: &[Note]) -> String {
     line("interval", &Noted { interval, diagnosis: Explanation::of(&interval.diagnosis), notes })
 }
 
+pub fn check(check: &judge::check::Check) -> String {
+    line("check", check)
+}
+
 pub fn event(event: &Event) -> String {
     line("event", event)
 }

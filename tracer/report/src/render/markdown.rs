@@ -9,8 +9,11 @@ use crate::Report;
 
 /// The top heading is of the second level, so that the whole fits under a document's own title.
 pub fn document(report: &Report) -> String {
-    let footer = format!("*Made by fadvise-trace {}. {DASH}*\n", report.version);
-    page(&Outline::of(report, 10)) + &footer
+    signed(&Outline::of(report, 10))
+}
+
+pub(super) fn signed(outline: &Outline) -> String {
+    page(outline) + &format!("*Made by fadvise-trace {}. {DASH}*\n", env!("CARGO_PKG_VERSION"))
 }
 
 /// It ends with an empty line.
@@ -105,7 +108,7 @@ mod tests {
     use pulldown_cmark::{Event, Options, Parser, Tag};
 
     use super::*;
-    use crate::render::incident::{HOSTILE, Incident};
+    use crate::render::staged::{HOSTILE, Incident};
 
     /// The elements that a parser finds, each with the text that follows its start.
     fn parse(markdown: &str) -> Vec<(String, String)> {

@@ -2,18 +2,22 @@
 
 pub mod assessment;
 mod brief;
+pub mod cluster;
 pub mod comparison;
+mod history;
 pub mod html;
-#[cfg(test)]
-mod incident;
+pub mod incidents;
 mod jobs;
 pub mod json;
 pub mod markdown;
 mod outline;
 mod primary;
 pub mod progress;
+pub mod screen;
 mod section;
 mod sections;
+#[cfg(test)]
+mod staged;
 mod tables;
 #[cfg(test)]
 mod tests;

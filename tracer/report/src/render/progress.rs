@@ -8,16 +8,41 @@ use super::json::Event;
 use super::tables::{NONE, cell, size};
 use super::text::{Style, wrap};
 use super::{primary, sections};
-use crate::{Change, Interval, Lack, Note, Report, Trend};
+use crate::{Change, Interval, Lack, Note, Replay, Report, Trend};
 
 const COLUMNS: &str = "
+UTC       BEHIND     AGE  REPLAY     ETA RECEIVED  WAIT
+             MiB           MiB/s            MiB/s
+";
+const WITH_READS: &str = "
 UTC       BEHIND     AGE  REPLAY     ETA PREFETCH  DISK READS/s  WAIT
              MiB           MiB/s          calls/s   all  wasted
 ";
+/// The columns on reads stay for this long after they last had something to show.
+const READS_LINGER: u64 = 30 * evidence::SECOND;
 
-/// The titles above the lines of [`interval`].
-pub fn columns(interval: &Interval) -> &'static str {
-    if interval.diagnosis.signs.primary { primary::COLUMNS } else { COLUMNS }
+/// The lines of a running trace, with the columns that bear on it.
+#[derive(Default)]
+pub struct Lines {
+    titles: &'static str,
+    /// When replay last prefetched, or read from disk.
+    read: Option<Time>,
+}
+
+impl Lines {
+    /// An interval's line, after new titles if the columns change.
+    pub fn of(&mut self, it: &Interval) -> String {
+        let figures = &it.figures;
+        let reads = figures.calls.fadvise.total.max(figures.disk.relations.relation_reads.unwrap_or(0));
+        self.read =
+            (reads > 0).then_some(figures.to).or(self.read).filter(|at| figures.to.since(*at) < READS_LINGER);
+        let (titles, line) = match self.read {
+            _ if it.diagnosis.signs.primary => (primary::COLUMNS, primary::interval(it)),
+            Some(_) => (WITH_READS, interval(it, true)),
+            None => (COLUMNS, interval(it, false)),
+        };
+        if std::mem::replace(&mut self.titles, titles) == titles { line } else { titles.to_owned() + &line }
+    }
 }
 
 /// `probes` says when they are on, unless always. `login` says how names are looked up.
@@ -32,19 +57,29 @@ pub fn header(report: &Report, probes: Option<&str>, login: Option<&str>) -> Str
     ];
     let role = if server.crash_recovery { "recovery" } else { server.role.word() };
     let mut lines = vec![(role, identity.into_iter().flatten().collect::<Vec<_>>().join(", "))];
-    let settings = report.settings.reloadable().into_iter();
-    let settings: Vec<_> = settings.filter_map(|(name, value)| Some(format!("{name}={}", value?))).collect();
-    lines.extend((!settings.is_empty()).then(|| ("settings", settings.join("  "))));
-    lines.extend(report.devices.iter().map(|device| ("disk", sections::device(device))));
+    lines.extend(server.manager.as_ref().map(|it| {
+        let names = Vec::from_iter([&it.cluster, &it.name].into_iter().flatten().map(|it| &**it));
+        ("manager", format!("{:?}: {}", it.kind, names.join(", ")).replace("NativePg:", "NativePG:"))
+    }));
     let receiver = report.figures.walreceiver.map(|state| match state {
         Walreceiver::Down => "no walreceiver",
         Walreceiver::Connecting => "walreceiver connecting",
         Walreceiver::Streaming => "walreceiver streaming",
     });
-    let backlog = report.figures.replay.backlog_bytes;
-    let backlog =
-        backlog.map_or(String::new(), |bytes| format!("; {} received but not replayed", size(bytes)));
-    lines.extend(receiver.map(|receiver| ("upstream", format!("{receiver}{backlog}"))));
+    let address = server.upstream.as_ref().map_or(String::new(), |it| format!("{it}, "));
+    lines.extend(receiver.map(|receiver| ("upstream", format!("{address}{receiver}"))));
+    let Replay { received_lsn, replayed_lsn, backlog_bytes, .. } = &report.figures.replay;
+    let positions = [
+        received_lsn.as_ref().map(|it| format!("received {it}")),
+        replayed_lsn.as_ref().map(|it| format!("replayed {it}")),
+        backlog_bytes.map(|it| format!("{} received but not replayed", size(it))),
+    ];
+    let positions = Vec::from_iter(positions.into_iter().flatten());
+    lines.extend((!positions.is_empty()).then(|| ("WAL", positions.join(", "))));
+    let settings = report.settings.reloadable().into_iter();
+    let settings: Vec<_> = settings.filter_map(|(name, value)| Some(format!("{name}={}", value?))).collect();
+    lines.extend((!settings.is_empty()).then(|| ("settings", settings.join("  "))));
+    lines.extend(report.devices.iter().map(|device| ("disk", sections::device(device))));
     let outflow =
         report.figures.primary.as_ref().filter(|it| report.is_of_primary() && it.standbys.is_some());
     lines.extend(outflow.map(|it| ("standbys", judge::explain::outflow::connected(it))));
@@ -58,10 +93,7 @@ pub fn header(report: &Report, probes: Option<&str>, login: Option<&str>) -> Str
     lines.into_iter().map(|(label, text)| format!("{label:10}{}\n", printable(&text))).collect()
 }
 
-pub fn interval(interval: &Interval) -> String {
-    if interval.diagnosis.signs.primary {
-        return primary::interval(interval);
-    }
+fn interval(interval: &Interval, with_reads: bool) -> String {
     let (figures, disk) = (&interval.figures, interval.figures.disk.relations);
     let seconds = figures.probes.map_or(figures.seconds.unwrap_or(0.0), |probes| probes.seconds);
     let rate = |number: u64| cell((seconds > 0.05).then(|| (number as f64 / seconds).round() as u64), count);
@@ -82,15 +114,21 @@ pub fn interval(interval: &Interval) -> String {
     } else {
         String::new()
     };
+    let middle = match with_reads {
+        true => format!(
+            "{:>8} {:>5} {:>7}",
+            rate(figures.calls.fadvise.total),
+            cell(disk.relation_reads, rate),
+            cell(wasted, percent)
+        ),
+        false => format!("{:>8}", cell(figures.replay.arrival_bytes_per_second, mib)),
+    };
     format!(
-        "{} {:>7} {:>7} {:>7} {eta:>7} {:>8} {:>5} {:>7}  {}{lost}\n",
+        "{} {:>7} {:>7} {:>7} {eta:>7} {middle}  {}{lost}\n",
         time_of_day(figures.to, Clock::Utc, Time(0)),
         behind.as_deref().unwrap_or(NONE),
         cell(figures.lag.seconds, |it| brief(if it < 0.1 { 0.0 } else { it })),
         cell(figures.replay.bytes_per_second, mib),
-        rate(figures.calls.fadvise.total),
-        cell(disk.relation_reads, rate),
-        cell(wasted, percent),
         wait(interval),
     )
 }

@@ -8,13 +8,13 @@ use crate::Advice;
 #[rustfmt::skip]
 pub(super) enum Label {
     /// The paragraph that follows the headline.
-    Lead,
-    Evidence, Progress, Fix,
-    Why, Missing, Action, Change, Job, Standbys, Commits, Kept, Slots, Where, Prevent, Prefetch, Enough, Undo, Lag, Calls, Primary, Pattern, Disk,
+    Lead, Evidence, Progress, Incidents, Fix, Why, Missing, Action, Change, Job, Standbys, Commits, Kept, Slots, Where, Prevent, Prefetch, Enough, Undo, Lag, Calls, Primary, Pattern, Disk,
     Timeline,
     Verdict, Records, Time, Latency, Names, Spells,
     // Of a prediction.
     Cost, Gaps, Unread, Jobs, WhatIf, Assumed, Notes, Source, Clusters, Failed, Next,
+    // Of a cluster.
+    Nodes, Peers,
     // Of a comparison.
     Warning, Differs, Figures, Before, After,
 }
@@ -25,6 +25,7 @@ impl Label {
         match self {
             Self::WhatIf => "What if".to_owned(),
             Self::Kept => "pg_wal".to_owned(),
+            Self::Incidents => "List".to_owned(),
             _ => format!("{self:?}"),
         }
     }

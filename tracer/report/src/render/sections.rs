@@ -7,7 +7,9 @@ use judge::explain;
 use super::primary;
 use super::section::{Label, Section, advised, joined, labelled, table, texts};
 use super::tables::{self, cell, size};
-use crate::{Cause, Class, Device, Kind, Lack, Limit, Place, Report, Topic};
+use crate::{Cause, Class, Device, Kind, Lack, Limit, Place, Report, Topic, Verdict};
+
+const BY_DISK: [Cause; 4] = [Cause::PrefetchWaste, Cause::DiskReads, Cause::DiskWrites, Cause::MemoryLimit];
 
 /// How many rows each table, and the timeline, may have.
 #[derive(Clone, Copy)]
@@ -22,6 +24,9 @@ pub(super) struct Rows {
 /// What follows the headline: `prefetch harmful; limited by disk; 6 s, no events lost`.
 pub(super) fn subtitle(report: &Report) -> String {
     let figures = &report.figures;
+    if report.incidents.len() > 1 {
+        return format!("several incidents; {}", figures.seconds.map_or(String::new(), duration));
+    }
     if report.is_of_primary() {
         return format!("a primary; {}", figures.seconds.map_or(String::new(), duration));
     }
@@ -79,6 +84,13 @@ pub(super) fn sections(report: &Report, rows: Rows) -> Vec<Section> {
         (texts(report.situation.clone()), texts(evidence.filter(|_| has_evidence).map(|it| it.join(" "))));
     let last =
         [(Label::Timeline, texts(timeline(report, rows.notes))), (Label::Missing, texts(missing(report)))];
+    // All else sums up the whole span, and would blend them.
+    if report.incidents.len() > 1 {
+        let now = [(Label::Lead, lead), (Label::Evidence, evidence), remedy];
+        let list = super::incidents::section(&report.incidents, if rows.brief { 12 } else { 1000 });
+        let goes_on = report.diagnosis.lagging && report.diagnosis.ongoing;
+        return labelled(now.into_iter().filter(|_| goes_on).chain([(Label::Incidents, list)]).chain(last));
+    }
     if report.is_of_primary() {
         let first = [
             (Label::Lead, lead),
@@ -118,7 +130,21 @@ pub(super) fn sections(report: &Report, rows: Rows) -> Vec<Section> {
         missing,
         (Label::Names, advice(Topic::Names)),
     ];
-    labelled(sections.into_iter().chain(outflow))
+    let of_prefetch = [Label::Calls, Label::Pattern, Label::Where, Label::Enough, Label::Disk];
+    let matters =
+        |(label, _): &(Label, _)| !rows.brief || !of_prefetch.contains(label) || reads_matter(report);
+    labelled(sections.into_iter().filter(matters).chain(outflow))
+}
+
+/// Whether replay's calls and its disk bear on what the report says.
+fn reads_matter(report: &Report) -> bool {
+    let figures = &report.figures;
+    let is_judged = matches!(figures.verdict, Verdict::Harmful | Verdict::Helpful | Verdict::Neutral);
+    let is_the_story = is_judged && !report.diagnosis.lagging || !report.source.sight().state;
+    is_the_story
+        || figures.verdict == Verdict::Harmful
+        || figures.limited_by == Limit::Disk
+        || BY_DISK.contains(&report.diagnosis.cause)
 }
 
 fn timeline(report: &Report, most: usize) -> Vec<String> {

@@ -43,7 +43,8 @@ pub fn summary(report: &Report, style: Style) -> String {
     let rows = Rows { relations, others, notes: if style.timeline { 30 } else { 0 }, brief: !style.verbose };
     let (subtitle, sections) = (sections::subtitle(report), sections::sections(report, rows));
     let culprit = &report.diagnosis.culprit;
-    let headline = shout(&report.headline, culprit.standby.as_deref().or(culprit.slot.as_deref()));
+    let headline =
+        shout(&report.headline, &Vec::from_iter(culprit.standby.iter().chain(&culprit.slot).map(|it| &**it)));
     let draw = |sections: &[Section], style| page(&headline, colour, &subtitle, sections, style);
     if style.verbose {
         return draw(&sections, style);
@@ -94,11 +95,13 @@ pub(super) fn page(
     out
 }
 
-/// Capitals, except for units, the names of settings, and a `name` of the user's.
-pub(super) fn shout(headline: &str, name: Option<&str>) -> String {
+/// Capitals, except for units, the names of settings, and the `names` of the user's.
+pub(super) fn shout(headline: &str, names: &[&str]) -> String {
     let is_unit = |word: &str| word.ends_with("iB") || ["µs", "ms", "s", "min", "h", "days"].contains(&word);
-    let kept =
-        |word: &str| word.contains('_') || is_unit(word.trim_end_matches([',', ';'])) || Some(word) == name;
+    let kept = |word: &str| {
+        let bare = word.trim_end_matches([',', ';', ':']);
+        word.contains('_') || is_unit(bare) || names.contains(&bare)
+    };
     let words =
         headline.split(' ').map(|word| if kept(word) { word.to_owned() } else { word.to_uppercase() });
     words.collect::<Vec<_>>().join(" ")
@@ -110,7 +113,7 @@ pub fn wrap(text: &str, width: usize) -> Vec<String> {
     textwrap::wrap(text, options).into_iter().map(String::from).collect()
 }
 
-fn table_lines(table: &Table) -> Vec<String> {
+pub(super) fn table_lines(table: &Table) -> Vec<String> {
     // What follows the title in brackets is a name or a figure.
     let capitals = |title: &String| {
         let (title, rest) = title.split_at(title.find('(').unwrap_or(title.len()));

@@ -130,6 +130,14 @@ pub(crate) fn size(text: &str, base: u64, least: u64, most: u64) -> Result<u64> 
     Ok(count as u64 * base)
 }
 
+/// Every unit counts in 1024s, as PostgreSQL's and the kernel's do: `128kB`, `128KiB` and `128k` are the same.
+pub(crate) fn size_in_1024s(text: &str, most: u64) -> Result<u64, String> {
+    let text = text.trim().to_ascii_lowercase();
+    let text = text.strip_suffix("ib").unwrap_or(&text);
+    let unit = if text.ends_with(['k', 'm', 'g', 't']) { "b" } else { "" };
+    size(&format!("{text}{unit}"), 1, 0, most).map_err(|error| error.to_string())
+}
+
 /// The value of `--set`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Assignment(Setting, String);

@@ -4,8 +4,8 @@ use std::fs;
 
 use proptest::prelude::*;
 
-use super::conf::assignment;
 use super::*;
+use pg::conf::assignment;
 
 fn of(files: &[(&str, &str)]) -> Settings {
     let top = tempfile::tempdir().unwrap();

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{ArgGroup, Args};
 use evidence::Lsn;
 
-use crate::archive::settings::{Assignment, size};
+use crate::archive::settings::{Assignment, size_in_1024s};
 use crate::archive::{Bound, Name};
 use crate::cli::moment::Moment;
 use crate::cli::options::{FailOn, ReportFormat};
@@ -26,10 +26,10 @@ pub(crate) struct Assess {
     #[arg(long, group = "source")]
     pub dsn: Vec<String>,
     /// Begin here: 2026-10-20T04:00:00Z, 04:00 (UTC), +5m from the start, an LSN, or a segment's name
-    #[arg(long, value_name = "TIME|LSN", value_parser = bound)]
+    #[arg(long, value_name = "TIME|LSN", value_parser = bound, allow_hyphen_values = true)]
     pub from: Option<Bound<Moment>>,
     /// End here, written as for --from
-    #[arg(long, value_name = "TIME|LSN", value_parser = bound)]
+    #[arg(long, value_name = "TIME|LSN", value_parser = bound, allow_hyphen_values = true)]
     pub to: Option<Bound<Moment>>,
     /// A setting of the standby, as in postgresql.conf, such as `shared_buffers=16GB`
     #[arg(long, value_name = "NAME=VALUE", value_parser = Assignment::parse)]
@@ -67,12 +67,8 @@ fn bound(text: &str) -> Result<Bound<Moment>, String> {
     }
 }
 
-/// Every unit counts in 1024s, as PostgreSQL's and the kernel's do: `128kB`, `128KiB` and `128k` are the same.
 fn memory(text: &str, most: u64) -> Result<u64, String> {
-    let text = text.trim().to_ascii_lowercase();
-    let text = text.strip_suffix("ib").unwrap_or(&text);
-    let unit = if text.ends_with(['k', 'm', 'g', 't']) { "b" } else { "" };
-    match size(&format!("{text}{unit}"), 1, 0, most).map_err(|error| error.to_string())? {
+    match size_in_1024s(text, most)? {
         1..4096 => Err("that is less than a page. Give a unit, as in 128kB or 16GB".to_owned()),
         bytes => Ok(bytes),
     }

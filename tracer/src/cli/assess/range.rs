@@ -128,6 +128,7 @@ fn date(moment: Moment, cluster: &mut Cluster, after: Option<Time>) -> Result<Ti
     let (nanos, earliest) = match (moment, after) {
         (Moment::Date(time), _) => return Ok(time),
         (Moment::Offset(nanos), _) => return Ok(times()?.0.plus(nanos)),
+        (Moment::Back(nanos), _) => return Ok(Time(times()?.1.0.saturating_sub(nanos))),
         (Moment::TimeOfDay { nanos, .. }, Some(after)) => (nanos, after),
         (Moment::TimeOfDay { nanos, .. }, None) => {
             let (first, last) = times()?;

@@ -8,6 +8,7 @@ use clap::{Args, ValueEnum};
 use evidence::Pid;
 
 use crate::cli::moment;
+pub(crate) use crate::cli::options::TraceFormat;
 use crate::live::Mode;
 use crate::output::say;
 use crate::probe::{Probes, diagnosis};
@@ -94,12 +95,6 @@ impl Sql {
     pub(crate) fn login(&self) -> Result<Option<Login>> {
         self.dsn.as_deref().map(Login::new).transpose()
     }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub(crate) enum TraceFormat {
-    Text,
-    Json,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

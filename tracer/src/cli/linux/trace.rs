@@ -3,9 +3,9 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use evidence::quote::printable;
-use evidence::{Call, ControlState, EndReason, Ending, Server};
+use evidence::{Call, ControlState, Ending, Server};
 use judge::Listener;
 use judge::prefetch::classify::Fate;
 use report::render::text::{self, Style};
@@ -13,13 +13,15 @@ use report::render::{json, progress};
 use report::{Change, Event, Interval, Note, Report, Verdict};
 
 use super::options::{FailOn, Trace, TraceFormat};
-use crate::live::{self, Audience, Mode, Signals, Tracer};
+use super::session::Session;
+use crate::live::{self, Audience, Mode};
 use crate::names::Lookup;
 use crate::output::{self, Output, say};
 use crate::recorder::Recorder;
 use crate::server::Subject;
 
-const FAIL_ON_MATCHED: u8 = 3;
+/// The exit status when `--fail-on` matches, or a check does not hold.
+pub(super) const NOT_WELL: u8 = 3;
 /// Lines for `--events` are handed on in pieces of about this size.
 const PIECE_BYTES: usize = 16 << 10;
 
@@ -45,62 +47,26 @@ pub(crate) fn run(options: &Trace) -> Result<ExitCode> {
         style,
         pending: String::new(),
         notes: Vec::new(),
-        columns_shown: false,
+        lines: progress::Lines::default(),
         state: State::New,
         header_shown: false,
         is_of_primary: false,
     };
-    live::block_on(async {
-        let mut signals = Signals::catch()?;
-        let mut tracer = Tracer::new(probes, options.probes.mode, options.interval, login)?;
-        let recorder = options.record.as_deref().map(Recorder::create).transpose()?;
-        let mut outcome = tracer.follow(subject, recorder, printer)?;
-        while tracer.is_attaching() {
-            tokio::select! {
-            biased;
-            () = signals.next() => anyhow::bail!("stopped before the trace began"),
-            () = tracer.turn() => {}
-            }
-        }
-        let deadline = tokio::time::sleep(options.duration.unwrap_or(Duration::MAX));
-        tokio::pin!(deadline);
-        let (reason, early) = loop {
-            tokio::select! {
-                biased;
-                () = signals.next() => break (EndReason::Signal, None),
-                () = &mut deadline => break (EndReason::Duration, None),
-                () = output.closed() => break (EndReason::OutputClosed, None),
-                report = &mut outcome => break (EndReason::TargetExit, Some(report)),
-                () = tracer.turn() => {}
-            }
-        };
-        tracer.finish(reason);
-        let summed_up = async {
-            let report = match early {
-                Some(report) => report,
-                None => outcome.await,
-            };
-            let report = report.context("the trace ended without a summary")??;
-            let failed = options.fail_on.iter().any(|finding| match finding {
-                FailOn::Harmful => report.figures.verdict == Verdict::Harmful,
-                FailOn::Lagging => !report.diagnosis.is_clear(),
-            });
-            let summary = match options.format {
-                TraceFormat::Json => json::summary(&report),
-                TraceFormat::Text => format!("\n{}", text::summary(&report, style)),
-            };
-            let write = move || {
-                output.write(summary);
-                output.finish()
-            };
-            tokio::task::spawn_blocking(write).await??;
-            Ok(ExitCode::from(if failed { FAIL_ON_MATCHED } else { 0 }))
-        };
-        tokio::select! {
-            result = summed_up => result,
-            () = signals.again() => anyhow::bail!("stopped again before the summary could be written"),
-        }
-    })
+    let (fail_on, format, closed) = (options.fail_on.clone(), options.format, output.clone());
+    let finish = move |report: Report| {
+        let failed = fail_on.iter().any(|finding| match finding {
+            FailOn::Harmful => report.figures.verdict == Verdict::Harmful,
+            FailOn::Lagging => !report.diagnosis.is_clear(),
+        });
+        output.write(match format {
+            TraceFormat::Json => json::summary(&report),
+            TraceFormat::Text => format!("\n{}", text::summary(&report, style)),
+        });
+        output.finish().map(|()| ExitCode::from(if failed { NOT_WELL } else { 0 }))
+    };
+    let (probes, interval, duration) = ((probes, options.probes.mode), options.interval, options.duration);
+    let recorder = || options.record.as_deref().map(Recorder::create).transpose();
+    Session { subject, probes, interval, duration, login }.run(recorder, printer, closed.closed(), finish)
 }
 
 /// Prints a running trace.
@@ -113,7 +79,7 @@ struct Printer {
     pending: String,
     /// Those of the current interval. They are printed with it.
     notes: Vec<Note>,
-    columns_shown: bool,
+    lines: progress::Lines,
     header_shown: bool,
     /// Whether the server was a primary, and has at most crashed since. The end of its recovery is then no promotion.
     is_of_primary: bool,
@@ -134,12 +100,9 @@ impl Listener for Printer {
             return self.pending.push_str(&json::interval(interval, &notes));
         }
         let has_rates = self.state != State::Waiting;
-        if has_rates && !std::mem::replace(&mut self.columns_shown, true) {
-            self.pending += progress::columns(interval);
-        }
         // Rates over the last scrap of a trace would be noise.
         if has_rates && interval.figures.seconds > Some(0.05) {
-            self.pending += &progress::interval(interval);
+            self.pending += &self.lines.of(interval);
         }
         // The note of the cause says the same, and more.
         let notes = notes.iter().filter(|note| note.kind != Change::LimitedBy);

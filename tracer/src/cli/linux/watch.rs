@@ -22,7 +22,7 @@ is followed across its restarts and changes of role. SIGINT, SIGTERM and SIGHUP 
 pub(crate) struct Watch {
     #[command(flatten)]
     server: Server,
-    /// Serve /metrics and /healthz here, such as 0.0.0.0:9754; a bare port means loopback
+    /// Serve /metrics, /check and /healthz here, such as 0.0.0.0:9754; a bare port means loopback
     #[arg(long, value_name = "ADDR", value_parser = address)]
     listen: Option<SocketAddr>,
     /// Keep the newest recordings in this folder, for `fadvise-trace report`

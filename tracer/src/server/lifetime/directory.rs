@@ -23,8 +23,8 @@ use crate::server::{Running, census};
 
 /// A startup process is left alone for this long. It sets itself up meanwhile, and that of a healthy primary is over.
 pub(crate) const GRACE: Duration = Duration::from_millis(200);
-/// Bounds what is read of a file. The largest, `pg_control`, has this size.
-const FILE_BYTES: u64 = 8192;
+/// Bounds what is read of a file. The largest is `postgresql.conf`.
+const FILE_BYTES: u64 = 1 << 20;
 /// How often a directory is looked at where the kernel does not tell of changes.
 const POLL_EVERY: Duration = Duration::from_millis(5);
 
@@ -74,9 +74,22 @@ impl Directory {
             sizes: control.map(|it| it.sizes).unwrap_or_default(),
             owner: owner_ids.and_then(owner),
             owner_ids,
+            cluster_name: self.setting("cluster_name"),
             crash_recovery: !["standby.signal", "recovery.signal"].iter().any(|it| self.0.join(it).exists()),
             ..Server::default()
         }
+    }
+
+    fn setting(&self, name: &str) -> Option<String> {
+        files::settings(|path| {
+            self.text(path.strip_prefix(&format!("{}/", self.0.display())).unwrap_or(path))
+        })
+        .remove(name)
+    }
+
+    /// Where it would stream from, and under which name.
+    pub(crate) fn conninfo(&self) -> Option<evidence::Conninfo> {
+        crate::sql::public_parts(&self.setting("primary_conninfo")?)
     }
 
     /// The one that the lock file names. With `search`, it is found in another pid namespace too.
@@ -94,7 +107,13 @@ impl Directory {
     /// Whether it is known that no primary runs here, and no startup process.
     pub(crate) fn awaits_replay(&self) -> bool {
         // A lock file may belong to a server that is hidden from us.
-        let sees_all = || rustix::process::geteuid().is_root() && census::sees_every_pid();
+        let is_hidden =
+            |it: &Process| it.inode("cwd").is_err_and(|it| it.kind() == std::io::ErrorKind::PermissionDenied);
+        let sees_all = || {
+            rustix::process::geteuid().is_root()
+                && census::sees_every_pid()
+                && !census::postmasters().iter().any(is_hidden)
+        };
         match self.postmaster(true) {
             Some(postmaster) => {
                 let remains = postmaster.remains();

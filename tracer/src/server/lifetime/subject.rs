@@ -30,6 +30,14 @@ impl Subject {
         found.or_else(|error| down().ok_or(error))
     }
 
+    /// The same, but any server is followed through its restarts.
+    pub(crate) fn find_lasting(choice: &Choice) -> Result<Self> {
+        match choice {
+            Choice::DataDirectory(_) => Self::find(choice),
+            _ => Ok(Self::lasting(find::find(choice)?, None)),
+        }
+    }
+
     fn once(running: Running) -> Self {
         let (server, postmaster) = (running.server().clone(), Postmaster::of(&running).ok());
         Self { server, running: Some((running, postmaster)), directory: None }

@@ -75,7 +75,7 @@ impl Ahead {
         // One record may be longer than a piece.
         let goes_on = loop {
             let (first, pages);
-            (first, (pages, next)) = (next, self.read(WalPage { lsn: next, ..from }, end));
+            (first, (pages, next)) = (next, self.segments.piece(WalPage { lsn: next, ..from }, end));
             let scanned = scanner.feed(first, &pages, &mut |record: &Record| count(&mut ahead, record));
             let goes_on = scanned.is_ok() && !pages.is_empty() && next < end;
             if ahead.bytes == 0 && !goes_on {
@@ -111,15 +111,10 @@ impl Ahead {
         let Some((mut scanner, at)) = self.search.take_if(|(_, at)| at.since(from.lsn) < FURTHEST) else {
             return;
         };
-        let (pages, next) = self.read(WalPage { lsn: at, ..from }, end);
+        let (pages, next) = self.segments.piece(WalPage { lsn: at, ..from }, end);
         let note = &mut |record: &Record| self.commit = self.commit.or(commit_in(record));
         let goes_on = scanner.feed(at, &pages, note).is_ok() && !pages.is_empty() && next < end;
         self.search = goes_on.then_some((scanner, next));
-    }
-
-    /// Whole pages from `first` on, and where they end.
-    pub(super) fn read(&mut self, first: WalPage, end: Lsn) -> (Vec<u8>, Lsn) {
-        self.segments.piece(first, end)
     }
 }
 

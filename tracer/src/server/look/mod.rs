@@ -1,21 +1,23 @@
 //! Takes a closer look at a server that does not keep up. That may wait for a disk, so it has a thread of its own.
 
 mod ahead;
+mod cached;
 mod history;
-mod milestones;
 mod queued;
 mod rivals;
+mod survey;
 mod suspects;
 mod usage;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use evidence::{Look, Lsn, Redo, Sizes};
+use evidence::{Look, Lsn, Redo, Server};
 use pg::wait_event::Name;
 
 pub(super) use self::ahead::Ahead;
-use self::milestones::Milestones;
+pub(super) use self::survey::MODEL_BYTES;
+use self::survey::Survey;
 use self::suspects::Suspects;
 use self::usage::Meter;
 use super::background::Background;
@@ -31,6 +33,8 @@ pub(super) use self::rivals::Shortage;
 
 /// Bounds how often it looks.
 const EVERY: Duration = Duration::from_millis(900);
+/// After this long without a look, the survey gives its memory back.
+const IDLE: Duration = Duration::from_secs(10);
 
 /// How things stood at the sample that asked for a look.
 #[derive(Clone, Copy)]
@@ -38,8 +42,8 @@ pub(super) struct Occasion {
     pub position: Option<Position>,
     /// Where the WAL ends, while it streams.
     pub streamed: Option<Lsn>,
-    /// Whether the end of the WAL is known, and lies ahead.
-    pub has_backlog: bool,
+    /// If the end of the WAL is known and lies ahead: that end, and the standby that has to replay it.
+    pub backlog: Option<(Lsn, judge::predict::Standby)>,
     pub waits_in: Option<Name>,
     /// Whether the title tells of a recovery conflict.
     pub conflict: bool,
@@ -55,9 +59,8 @@ pub(super) struct Looks {
 struct Inspector {
     startup: Arc<Process>,
     root: Arc<Root>,
-    sizes: Sizes,
     ahead: Ahead,
-    milestones: Milestones,
+    survey: Survey,
     meter: Meter,
     suspects: Option<Suspects>,
 }
@@ -68,15 +71,15 @@ impl Looks {
         root: &Arc<Root>,
         views: &Arc<[View]>,
         memory: Option<&Memory>,
-        major: Option<u32>,
-        sizes: Sizes,
+        server: &Server,
     ) -> Self {
+        let (major, sizes) = (server.major, server.sizes);
+        let buffers = memory.and_then(|memory| super::Buffers::of(startup, memory, server, None));
         let inspector = Inspector {
             ahead: Ahead::new(Segments::new(root.clone(), sizes), sizes),
             suspects: memory.and_then(|memory| Suspects::new(startup, memory, major)),
-            milestones: Milestones::default(),
+            survey: Survey::new(root, server, buffers),
             meter: Meter::new(views.clone()),
-            sizes,
             root: root.clone(),
             startup: startup.clone(),
         };
@@ -85,12 +88,21 @@ impl Looks {
 
     /// A look that has ended since the last call.
     pub(super) fn finished(&mut self) -> Option<Box<Look>> {
+        if self.work.is_due(IDLE)
+            && let Ok(mut inspector) = self.inspector.try_lock()
+        {
+            inspector.survey.rest();
+        }
         self.work.finished().flatten().map(Box::new)
+    }
+
+    pub(super) fn is_due(&self) -> bool {
+        self.work.is_due(EVERY)
     }
 
     /// Begins another if one is due.
     pub(super) fn ask(&mut self, occasion: Occasion, shortage: Option<Shortage>) {
-        if self.work.is_due(EVERY) {
+        if self.is_due() {
             let inspector = self.inspector.clone();
             self.work.start(move || Some(inspector.lock().ok()?.look(occasion, shortage)));
         }
@@ -105,9 +117,8 @@ impl Inspector {
         let redoing = replayed.filter(|_| redo != Some(Redo::Done));
         let ahead = redoing.map(|from| self.ahead.look(from, occasion.streamed)).unwrap_or_default();
         let processes = self.suspects.as_mut().map(|suspects| suspects.find(occasion, ahead.database));
-        // The WAL of an archive comes one segment at a time.
-        let recovering = replayed.filter(|_| redo == Some(Redo::Inconsistent) && occasion.has_backlog);
-        let milestones = recovering.map(|from| self.milestones.go_on(from, &mut self.ahead, self.sizes));
+        let milestones =
+            redoing.zip(occasion.backlog).map(|(from, (end, standby))| self.survey.go_on(from, end, standby));
         let size_of = |path| Some(rustix::fs::fstat(self.root.handle(path).ok()?).ok()?.st_size as u64);
         Look {
             next_timeline: redoing.and_then(|replayed| history::next_timeline(&self.root, replayed)),
@@ -115,6 +126,9 @@ impl Inspector {
             replayed: replayed.map(|replayed| replayed.lsn),
             ahead,
             milestones: milestones.unwrap_or_default(),
+            primary_limits: self.survey.primary_limits.take(),
+            promoting: occasion.position.is_some_and(|it| it.promoting)
+                || self.root.handle("promote").is_ok(),
             fork: redoing.filter(|_| cut_off).and_then(|replayed| history::fork(&self.root, replayed)),
             free_bytes: self.free_bytes(),
             bounds: Control::read(&self.root).map(|control| control.bounds),

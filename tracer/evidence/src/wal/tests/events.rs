@@ -19,7 +19,7 @@ fn words(record: &Record) -> Option<String> {
         Event::Checkpoint { redo, time, .. } => format!("checkpoint {} {}", redo.0, time.0 / 1_000_000_000),
         Event::Create { relation, .. } => format!("create {}", relation.filenumber),
         Event::Truncate { relation, blocks } => format!("truncate {} {}", relation.filenumber, blocks?),
-        Event::Parameters { max_prepared_transactions, wal_level, .. } => {
+        Event::Parameters { limits: [.., max_prepared_transactions, _], wal_level, .. } => {
             format!("parameters {max_prepared_transactions} {wal_level}")
         }
         Event::BackupEnd { .. } => "backup".to_owned(),

@@ -122,13 +122,7 @@ pub fn text(all: &[Assessment], failures: &[String], style: Style) -> String {
         let page = |it: &Assessment| {
             let mut sections = sections(it, FEW);
             sections.extend(labelled([(Label::Source, texts([facts(it).join(", ")]))]));
-            text::page(
-                &text::shout(&it.headline, None),
-                colour(it.verdict()),
-                &subtitle(it),
-                &sections,
-                style,
-            )
+            text::page(&text::shout(&it.headline, &[]), colour(it.verdict()), &subtitle(it), &sections, style)
         };
         return all.iter().map(page).collect();
     };
@@ -139,7 +133,7 @@ pub fn text(all: &[Assessment], failures: &[String], style: Style) -> String {
     sections.extend(outline.evidence);
     sections.extend(labelled([(Label::Assumed, assumed), (Label::Next, texts([next.to_owned()]))]));
     text::page(
-        &text::shout(&outline.title, None),
+        &text::shout(&outline.title, &[]),
         colour(outline.verdict),
         &outline.subtitle,
         &sections,

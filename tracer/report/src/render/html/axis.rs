@@ -89,7 +89,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::render::incident::BEGINNING;
+    use crate::render::staged::BEGINNING;
 
     fn labels(clock: Clock, from: Time, length: u64) -> Vec<String> {
         let axis = TimeAxis { from, to: from.plus(length), clock, origin: from };

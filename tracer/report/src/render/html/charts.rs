@@ -7,7 +7,7 @@ use maud::{Markup, html};
 
 use super::axis::{round_up, round_up_bytes};
 use super::frame::{Chart, Frame, SIZE, absent, key, mark_class};
-use super::history::{Column, Rate};
+use crate::render::history::{Column, Rate, scale_of_rates};
 use crate::render::outline::moment;
 use crate::render::tables::size;
 use crate::{Cause, Lack, Report, Stage};
@@ -58,7 +58,16 @@ impl Charts<'_> {
             return absent("history", "Not measured", "The input has no times, or all are the same.");
         }
         if self.report.is_of_primary() {
-            return html! { (self.stages()) };
+            let behind = self.series(Shape::Bar, "backlog", "the standby that is furthest behind", |it| {
+                it.backlog.map(|it| it as f64)
+            });
+            let commits =
+                self.series(Shape::Bar, "wasted", "waiting for a standby", |it| it.commits.map(f64::from));
+            let charts = [
+                self.chart("backlog", "Lag", vec![behind], &BYTES),
+                self.chart("commits", "Commits", vec![commits], &COUNT),
+            ];
+            return html! { @for chart in charts.into_iter().flatten() { (chart) } (self.stages()) };
         }
         html! { (self.backlog()) (self.stages()) (self.replay()) (self.disk_reads()) (self.causes()) (self.marks()) }
     }
@@ -215,7 +224,13 @@ impl Charts<'_> {
         let stack = |index: usize| bars().filter_map(|it| it.values[index]).reduce(|one, other| one + other);
         let stacks: Vec<_> = (0..self.columns().len()).map(stack).collect();
         let highest = stacks.iter().flatten().copied().reduce(f64::max)?;
-        let top = (unit.round_up)(series.iter().filter_map(Series::highest).fold(highest, f64::max));
+        let tallest = series.iter().filter_map(Series::highest).fold(highest, f64::max);
+        let cap = series.iter().find(|it| it.class == "cap").and_then(Series::highest);
+        let lines =
+            series.iter().filter(|it| it.shape == Shape::Line && it.class != "cap").flat_map(|it| &it.values);
+        let is_rate = series.iter().any(|it| it.shape == Shape::Peak);
+        let rates = || scale_of_rates(stacks.iter().chain(lines).flatten().copied(), cap);
+        let top = (unit.round_up)(if is_rate { tallest.min(1.5 * rates()) } else { tallest });
         // What is left of a difference may be only an error of rounding.
         series.retain(|it| it.class == "cap" || it.highest() > Some(top * 1e-9));
 
@@ -227,6 +242,9 @@ impl Charts<'_> {
             let path = html! { path class=(it.class) d=(self.path(it, top, &mut floor)) {} };
             chart.shapes.insert(if it.shape == Shape::Peak { 0 } else { chart.shapes.len() }, path);
         }
+        chart.keys.extend(
+            (tallest > top).then(|| html! { span.key { "off the scale: up to " ((unit.show)(tallest)) } }),
+        );
         chart.keys.extend((highest <= 0.0).then(|| html! { span.key { "none throughout" } }));
         if stacks.contains(&None) {
             let gaps = stacks.iter().map(|stack| stack.is_none().then_some(top)).collect();

@@ -7,7 +7,7 @@ use evidence::{Clock, Time};
 use maud::{Markup, html};
 
 use super::axis::TimeAxis;
-use super::history::{Column, History};
+use crate::render::history::{Column, History};
 use crate::{Change, Note};
 
 /// The width and the height of the inner picture.

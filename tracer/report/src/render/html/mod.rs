@@ -4,11 +4,9 @@
 
 mod assessment;
 mod axis;
-mod blocks;
 mod charts;
 mod comparison;
 mod frame;
-mod history;
 mod latency;
 mod scatter;
 #[cfg(test)]
@@ -29,7 +27,7 @@ use crate::{Report, Verdict};
 
 pub use self::assessment::assessments;
 pub use self::comparison::comparison;
-pub use self::history::History;
+pub use super::history::History;
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'";
 const STYLE: &str = include_str!("style.css");
@@ -64,6 +62,17 @@ pub fn document(report: &Report, mut history: History) -> String {
     ];
     let body = article(&outline, highlights(report, &history), &chapters);
     page(&outline.title, body, &format!("Made by fadvise-trace {}. {DASH}", report.version))
+}
+
+/// A page without charts.
+pub(super) fn plain(outline: &Outline) -> String {
+    let chapters = [
+        ("remedy", "What to do", rows(&outline.remedy, None)),
+        ("timeline", "Timeline", outline.timeline.as_ref().map(table).unwrap_or_default()),
+        ("evidence", "Evidence", rows(&outline.evidence, None)),
+    ];
+    let footer = format!("Made by fadvise-trace {}. {DASH}", env!("CARGO_PKG_VERSION"));
+    page(&outline.title, article(outline, html! {}, &chapters), &footer)
 }
 
 /// Each chapter comes with its id and its title.
@@ -117,7 +126,7 @@ fn sentence(text: &str) -> String {
 }
 
 fn highlights(report: &Report, history: &History) -> Markup {
-    if report.is_of_primary() {
+    if report.is_of_primary() || report.incidents.len() > 1 {
         return html! {};
     }
     let (figures, disk) = (&report.figures, report.figures.disk.relations);

@@ -5,10 +5,10 @@ use evidence::units::{amount, count, counted, percent};
 use maud::{Markup, html};
 
 use super::axis::{TimeAxis, round_up};
-use super::blocks::Point;
 use super::frame::{Chart, Frame, SIZE, key};
-use super::history::Outcome;
 use crate::RelationFigures;
+use crate::render::history::Outcome;
+use crate::render::history::blocks::Point;
 use crate::render::tables::size;
 
 /// A relation that was active for less than one in this many parts of the trace gets a time axis of its own.

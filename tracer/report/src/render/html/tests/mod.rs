@@ -9,7 +9,7 @@ use evidence::{Clock, SECOND};
 use judge::Listener;
 
 use super::*;
-use crate::render::incident::{BEGINNING, HOSTILE, Incident};
+use crate::render::staged::{BEGINNING, HOSTILE, Incident};
 use crate::{Change, Event, Happening, Interval, SettingChange};
 
 fn analyse(incident: &Incident) -> (Report, History) {

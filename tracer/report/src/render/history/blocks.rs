@@ -3,17 +3,17 @@
 use evidence::{BlockId, Relation, Time};
 use foldhash::HashMap;
 
-use super::history::Outcome;
+use super::Outcome;
 
 /// Bounds the points of one plot. With `MOST_RELATIONS` it bounds the memory, at 16 MiB.
-pub(super) const MOST_POINTS: usize = 4096;
+pub(in crate::render) const MOST_POINTS: usize = 4096;
 /// Bounds the relations followed. One with over 2 in this many of the cost is kept, however late it appears.
-pub(super) const MOST_RELATIONS: usize = 256;
+pub(in crate::render) const MOST_RELATIONS: usize = 256;
 /// How many calls that find their page cached count as much as one that reads from disk.
 const DISK_COST: u64 = 64;
 
 #[derive(Clone, Copy)]
-pub(super) struct Point {
+pub(in crate::render) struct Point {
     pub at: Time,
     pub block: u32,
     pub outcome: Outcome,
@@ -22,7 +22,7 @@ pub(super) struct Point {
 }
 
 #[derive(Default)]
-pub(super) struct Sample {
+pub(in crate::render) struct Sample {
     pub points: Vec<Point>,
     /// One call in two to the power of this is kept.
     pub halvings: u8,
@@ -33,7 +33,7 @@ pub(super) struct Sample {
 }
 
 #[derive(Default)]
-pub(super) struct Blocks {
+pub(in crate::render) struct Blocks {
     samples: HashMap<Relation, Sample>,
     /// The highest cost that was dropped. A newcomer starts from it, as in the Space-Saving algorithm.
     floor: u64,
@@ -43,7 +43,7 @@ pub(super) struct Blocks {
 
 impl Blocks {
     #[inline]
-    pub(super) fn add(&mut self, block: BlockId, at: Time, outcome: Outcome, from_disk: bool) {
+    pub(in crate::render) fn add(&mut self, block: BlockId, at: Time, outcome: Outcome, from_disk: bool) {
         if self.samples.len() == MOST_RELATIONS {
             self.make_room();
         }
@@ -69,7 +69,7 @@ impl Blocks {
         self.samples.retain(|relation, sample| (sample.cost, *relation) > median);
     }
 
-    pub(super) fn of(&self, relation: Relation) -> Option<&Sample> {
+    pub(in crate::render) fn of(&self, relation: Relation) -> Option<&Sample> {
         self.samples.get(&relation)
     }
 }
@@ -77,7 +77,7 @@ impl Blocks {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::render::incident::relation;
+    use crate::render::staged::relation;
 
     #[test]
     fn a_latecomer_among_thousands_is_sampled_evenly() {

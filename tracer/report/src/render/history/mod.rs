@@ -1,11 +1,13 @@
 //! Keeps what the charts need of a trace as it streams by, in memory that does not grow with it.
 
+pub(super) mod blocks;
+
 use evidence::units::seconds;
 use evidence::{Call, Fork, Object, Operation, SECOND, Time, Walreceiver};
 use judge::Listener;
 use judge::prefetch::classify::Fate;
 
-use super::blocks::Blocks;
+use self::blocks::Blocks;
 use crate::{Change, Class, Event, Interval, Limit, Note};
 
 /// Bounds the columns of a chart, and so the size of the page. A long trace has half as many or more.
@@ -96,6 +98,8 @@ pub(super) struct Column {
     pub backlog: Option<u64>,
     /// Likewise: what the primary has, and has not arrived.
     pub unreceived: Option<u64>,
+    /// On a primary, the most that waited. Its backlog is that of the standby which is furthest behind.
+    pub commits: Option<u32>,
     pub replayed: Rate,
     pub arrived: Rate,
     /// Of relations.
@@ -118,15 +122,21 @@ impl Column {
         let length = seconds(figures.to.since(figures.from));
         let probed = figures.probes.map_or(length, |probes| probes.seconds);
         let bytes = |rate: Option<u64>| Rate::new(rate.map(|rate| rate as f64 * length), length);
+        let outflow = figures.primary.as_ref().filter(|_| interval.diagnosis.signs.primary);
         let caps = interval.devices.iter().map(judge::findings::Device::iops_cap);
         let causes = figures.time.and_then(|time| time.by_cause);
         Self {
             from: figures.from,
             to: figures.to,
-            backlog: figures.replay.backlog_bytes,
+            backlog: outflow.map_or(figures.replay.backlog_bytes, |it| {
+                it.standbys().iter().filter_map(|it| it.behind_bytes).max()
+            }),
+            commits: outflow.and_then(|it| Some(it.commits.as_ref()?.waiting)),
             unreceived: figures.lag.unreceived_bytes,
             replayed: bytes(figures.replay.bytes_per_second),
-            arrived: bytes(figures.replay.arrival_bytes_per_second),
+            arrived: bytes(
+                outflow.map_or(figures.replay.arrival_bytes_per_second, |it| it.wal.bytes_per_second),
+            ),
             disk_reads: Rate::new(figures.disk.relations.relation_reads.map(|reads| reads as f64), probed),
             calls: Rate::new(figures.calls.seen.then_some(figures.calls.fadvise.total as f64), probed),
             prefetches: Prefetches::default(),
@@ -148,6 +158,7 @@ impl Column {
         self.to = self.to.max(next.to);
         self.backlog = self.backlog.max(next.backlog);
         self.unreceived = self.unreceived.max(next.unreceived);
+        self.commits = self.commits.max(next.commits);
         self.replayed.add(next.replayed);
         self.arrived.add(next.arrived);
         self.disk_reads.add(next.disk_reads);
@@ -222,6 +233,8 @@ impl Listener for History {
             Change::SettingChanged
             | Change::WalreceiverDown
             | Change::WalreceiverUp
+            | Change::PromotionRequested
+            | Change::NewUpstream
             | Change::ProbesOn
             | Change::ProbesOff => {}
             _ => return,
@@ -262,4 +275,16 @@ impl Listener for History {
             self.blocks.add(block, at, outcome, from_disk);
         }
     }
+}
+
+/// The top of a chart of rates. A peak that is far above the usual `values` and the `cap` goes off the scale, because it
+/// would flatten all the rest.
+pub(super) fn scale_of_rates(values: impl Iterator<Item = f64>, cap: Option<f64>) -> f64 {
+    let mut values = Vec::from_iter(values.filter(|it| *it > 0.0));
+    values.sort_by(f64::total_cmp);
+    let (Some(&usual), Some(&highest)) = (values.get(values.len() * 2 / 3), values.last()) else {
+        return cap.unwrap_or(0.0);
+    };
+    let room = cap.map_or(4.0 * usual, |cap| (4.0 * usual).clamp(2.0 * cap, 5.0 * cap));
+    highest.min(room).max(cap.unwrap_or(0.0))
 }

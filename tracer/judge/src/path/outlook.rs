@@ -1,0 +1,112 @@
+//! Says at each step how long the WAL that waits will take, and how long a promotion would.
+
+use evidence::{Lsn, Pause, Relation, SECOND, Sample, Storage};
+
+use super::devices::Devices;
+use super::pace::{Estimate, Pace, Reader};
+use crate::findings::{Forecast, Limit, Trend};
+use crate::known::Known;
+use crate::signs::REAL_BACKLOG;
+use crate::spans::Spans;
+
+/// What work costs is judged on this much time.
+const WINDOW: u64 = 6 * SECOND;
+/// What a read takes on a disk that has no counters.
+const USUAL_READ_SECONDS: f64 = 0.0005;
+/// What a promotion takes once replay has ended: a new segment, a history file and a few syncs.
+pub(crate) const PROMOTION_SECONDS: f64 = 0.1;
+
+#[derive(Default)]
+pub(crate) struct Outlook {
+    pub pace: Pace,
+    backlog: Option<Estimate>,
+    /// Whether a promotion has been asked for.
+    pub promoting: bool,
+    /// Whether only a pause or a delay holds replay, which a promotion ends,
+    would_go_on: bool,
+    /// and whether something does that it would not end.
+    is_stuck: bool,
+}
+
+/// What a forecast rests on.
+#[derive(Clone, Copy)]
+pub(crate) struct Scene<'a> {
+    pub sample: &'a Sample,
+    pub known: &'a Known,
+    pub spans: &'a Spans,
+    pub devices: &'a Devices,
+}
+
+impl Outlook {
+    pub(crate) fn follow(&mut self, scene: Scene) {
+        let (sample, latest) = (scene.sample, &scene.spans.latest);
+        if let Some(look) = &sample.look {
+            self.pace.learn(&look.milestones);
+            self.promoting |= look.promoting;
+        }
+        self.backlog =
+            sample.received.filter(|end| Some(*end) > sample.replayed).and_then(|end| self.until(end, scene));
+        let holds = |limit| latest.budget[limit] > latest.nanos / 2;
+        let is_fatal =
+            holds(Limit::Pause) && !matches!(sample.pause, Some(Pause::Requested | Pause::RecoveryTarget));
+        let is_halted = sample.processes.iter().any(|it| it.frozen || it.state == 'T');
+        self.would_go_on = holds(Limit::Pause) || holds(Limit::ApplyDelay);
+        self.is_stuck = is_fatal || is_halted || holds(Limit::RecoveryConflict);
+    }
+
+    pub(crate) fn until(
+        &mut self,
+        end: Lsn,
+        Scene { sample, known, spans, devices }: Scene,
+    ) -> Option<Estimate> {
+        let storage = devices.storage([Relation::DEFAULT_TABLESPACE, Storage::WAL]);
+        let counters =
+            sample.devices.iter().find(|it| Some(&it.device) == storage.and_then(|it| it.device.as_ref()));
+        let latency = counters.and_then(|it| Some(it.read_nanos?.checked_div(it.reads)? as f64 / 1e9));
+        let (prefetches, settings) = (known.may_prefetch(), &known.settings);
+        let at_once = if prefetches { settings.maintenance_io_concurrency.unwrap_or(1).max(1) } else { 1 };
+        let reader = Reader {
+            storage,
+            read_seconds: latency.unwrap_or(USUAL_READ_SECONDS) / f64::from(at_once),
+            prefetches,
+            shared_buffers: known.setup.shared_buffers.unwrap_or(0).into(),
+            queued_seconds: devices.queued_seconds(),
+        };
+        self.pace.estimate(sample.replayed?, end, &spans.recent(WINDOW), &reader)
+    }
+
+    /// Puts the forecast by work in the place of that by bytes, and adds the promotion.
+    pub(crate) fn add_to(&self, forecast: &mut Forecast) {
+        let restoring = forecast
+            .restores_ahead
+            .zip(forecast.restore_seconds)
+            .map_or(0.0, |(runs, each)| runs as f64 * each);
+        let moves = matches!(forecast.trend, Some(Trend::Shrinking | Trend::Growing));
+        let ahead =
+            self.backlog.filter(|_| forecast.trend != Some(Trend::CaughtUp) && forecast.backlog.is_some());
+        if let Some(it) = ahead.filter(|_| moves && !self.would_go_on) {
+            forecast.drain_seconds = Some(it.seconds + restoring);
+            let load = forecast.arrival_rate.unwrap_or(0.0) * it.newest_seconds_per_byte;
+            let streams = forecast.walreceiver == Some(evidence::Walreceiver::Streaming);
+            let left = (it.seconds + if streams { 0.0 } else { restoring }) / (1.0 - load);
+            forecast.catch_up_seconds =
+                forecast.catch_up_seconds.map(|by_bytes| if load < 0.95 { left } else { by_bytes });
+        }
+        let is_little = forecast.backlog.is_some_and(|bytes| bytes < REAL_BACKLOG);
+        let replay = match ahead {
+            _ if self.is_stuck => None,
+            Some(it) if moves || self.would_go_on => Some(it.seconds + restoring),
+            _ if forecast.backlog == Some(0)
+                || moves && is_little
+                || forecast.trend == Some(Trend::CaughtUp) =>
+            {
+                forecast.drain_seconds
+            }
+            _ => None,
+        };
+        forecast.promotion_seconds = replay.map(|seconds| seconds + PROMOTION_SECONDS);
+        forecast.surveyed = ahead.map(|it| it.surveyed);
+        forecast.reads_outlast = ahead.map_or(0.0, |it| it.queued_seconds);
+        forecast.promoting = self.promoting;
+    }
+}

@@ -1,0 +1,221 @@
+//! Counts the work in the WAL that waits for replay, with the model of `assess`. Its size alone says little: a VACUUM
+//! names two hundred blocks in the bytes that one page image takes.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use evidence::{BlockId, Effort, Lsn, Milestone, Server, WalPage};
+use judge::predict::{Predictor, Standby};
+use pg::wal::page::Layout;
+use pg::wal::{Event, Record, Scanner};
+
+use super::cached::Cached;
+use crate::server::root::Root;
+use crate::server::{Buffers, Segments};
+
+/// Bounds the model's buffers and its page cache, and so its memory.
+pub(in crate::server) const MODEL_BYTES: (u64, u64) = (256 << 20, 1 << 30);
+/// Bounds the time of one look.
+const STINT: Duration = Duration::from_millis(600);
+/// Bounds the pieces of WAL that it has brought into the page cache, and that replay has yet to read.
+const MOST_COLD_PIECES: usize = 256;
+/// A disk that takes this long over one piece is short of time. The survey then rests so many times as long.
+const STARVED: (Duration, u32) = (Duration::from_millis(20), 60);
+/// A milestone follows so many new blocks or bytes.
+const SPACING: (u64, u64) = (256, 512 << 10);
+/// Bounds the milestones of one look.
+const MOST_MILESTONES: usize = 96;
+/// Of the blocks that a stretch needs, so many are looked for in memory, and then one in so many.
+const SAMPLED: u32 = 16;
+/// Bounds memory, at 4 MiB. With some millions of blocks, a few new ones pass for known.
+const BITS: usize = 1 << 24;
+
+pub(super) struct Survey {
+    segments: Segments,
+    cached: Cached,
+    run: Option<Run>,
+    /// The last milestone, and its reads and bytes before they were rounded.
+    sum: (Milestone, [f64; 4]),
+    /// The ends of the pieces that came from disk.
+    cold: VecDeque<Lsn>,
+    rests_until: Instant,
+    pub primary_limits: Option<[u32; 5]>,
+}
+
+/// The survey of WAL without a gap.
+struct Run {
+    scanner: Scanner,
+    /// The page that it needs next.
+    next: Lsn,
+    predictor: Predictor,
+    /// For each block: whether a record has named it, and whether one has needed it.
+    seen: Vec<u64>,
+    open: Stretch,
+    /// What the model had counted at the last milestone.
+    counted: Effort,
+}
+
+/// The WAL between two milestones.
+#[derive(Default)]
+struct Stretch {
+    end: Lsn,
+    bytes: u64,
+    records: u64,
+    new_blocks: u64,
+    cpu_nanos: u64,
+    needed: u32,
+    sample: Vec<BlockId>,
+    effort: Effort,
+}
+
+impl Survey {
+    pub(super) fn new(root: &Arc<Root>, server: &Server, buffers: Option<Buffers>) -> Self {
+        Self {
+            segments: Segments::new(root.clone(), server.sizes),
+            cached: Cached::new(root.clone(), server.clone(), buffers),
+            run: None,
+            sum: Default::default(),
+            cold: VecDeque::new(),
+            rests_until: Instant::now(),
+            primary_limits: None,
+        }
+    }
+
+    pub(super) fn rest(&mut self) {
+        self.run = None;
+    }
+
+    /// Replay has applied all before `from`, and the WAL that is here reaches to `end`.
+    pub(super) fn go_on(&mut self, from: WalPage, end: Lsn, standby: Standby) -> Vec<Milestone> {
+        let (began, layout) = (Instant::now(), Layout(standby.sizes));
+        let first = self.sum.0.lsn.max(from.lsn);
+        let mut run = self.run.take().unwrap_or_else(|| Run::new(standby));
+        if run.open.end < first || run.next == Lsn(0) {
+            (run.scanner, run.next, run.open.end) =
+                (Scanner::new(standby.sizes), layout.page_of(first), first);
+        }
+        self.sum.0 =
+            Milestone { lsn: first, model: Some(self.sum.0.model.unwrap_or_default()), ..self.sum.0 };
+        self.cold.retain(|piece| *piece > from.lsn);
+        let (mut stretches, mut timeline) = (Vec::new(), from.timeline);
+        while began.elapsed() < STINT
+            && self.rests_until <= Instant::now()
+            && self.cold.len() < MOST_COLD_PIECES
+        {
+            let (pages, next) = self.read(WalPage { timeline, lsn: run.next }, end);
+            let mut scanner = std::mem::replace(&mut run.scanner, Scanner::new(standby.sizes));
+            let scanned = scanner.feed(run.next, &pages, &mut |record: &Record| {
+                if record.start >= run.open.end && record.end <= end {
+                    self.primary_limits = limits_in(record).or(self.primary_limits);
+                    stretches.extend(run.count(record));
+                }
+            });
+            if scanned.is_ok() && !pages.is_empty() && next < end {
+                (run.scanner, run.next) = (scanner, next);
+                continue;
+            }
+            // The last page may grow, so it is read again.
+            run.next = layout.page_of(run.open.end);
+            match self.segments.later_timeline(timeline).filter(|_| next < end || scanned.is_err()) {
+                Some(later) => timeline = later,
+                None => break,
+            }
+        }
+        stretches.extend((run.open.records > 0).then(|| run.close(true)));
+        self.run = Some(run);
+        let shares = self.cached.shares_on_disk(&Vec::from_iter(stretches.iter().map(|it| &it.sample[..])));
+        let mut milestones = vec![self.sum.0];
+        milestones.extend(stretches.iter().zip(shares).map(|(stretch, share)| self.add(stretch, share)));
+        let stride = milestones.len().div_ceil(MOST_MILESTONES);
+        let mut kept = Vec::from_iter(milestones.into_iter().step_by(stride).chain([self.sum.0]));
+        kept.dedup();
+        kept
+    }
+
+    /// Reads one piece, and spares a disk that has no time for more.
+    fn read(&mut self, first: WalPage, end: Lsn) -> (Vec<u8>, Lsn) {
+        let (began, before) = (Instant::now(), super::cached::bytes_read_by_this_thread());
+        let piece = self.segments.piece(first, end);
+        if super::cached::bytes_read_by_this_thread() != before {
+            self.cold.push_back(piece.1);
+            if began.elapsed() >= STARVED.0 {
+                self.rests_until = Instant::now() + began.elapsed() * STARVED.1;
+            }
+        }
+        piece
+    }
+
+    /// `share` is that of its blocks that are not in memory.
+    fn add(&mut self, stretch: &Stretch, share: f64) -> Milestone {
+        let ((sum, exact), Effort { cpu_micros, reads, read_bytes }) = (&mut self.sum, stretch.effort);
+        exact
+            .iter_mut()
+            .zip([reads, read_bytes].concat())
+            .for_each(|(all, more)| *all += more as f64 * share);
+        let [on, off, bytes_on, bytes_off] = exact.map(|it| it.round() as u64);
+        *sum = Milestone {
+            lsn: stretch.end,
+            records: sum.records + stretch.records,
+            new_blocks: sum.new_blocks + stretch.new_blocks,
+            model: Some(Effort {
+                cpu_micros: sum.model.unwrap_or_default().cpu_micros + cpu_micros,
+                reads: [on, off],
+                read_bytes: [bytes_on, bytes_off],
+            }),
+        };
+        *sum
+    }
+}
+
+impl Run {
+    fn new(standby: Standby) -> Self {
+        Self {
+            scanner: Scanner::new(standby.sizes),
+            next: Lsn(0),
+            predictor: Predictor::new(standby),
+            seen: vec![0; 2 * BITS / 64],
+            open: Stretch::default(),
+            counted: Effort::default(),
+        }
+    }
+
+    /// Gives the stretch that the record ends, if it does.
+    fn count(&mut self, record: &Record) -> Option<Stretch> {
+        self.predictor.feed(record);
+        let open = &mut self.open;
+        for it in record.blocks {
+            let place = 2 * ((it.block.scatter() + (usize::from(it.block.fork.0) << 22)) % BITS);
+            let (word, named, needed) = (&mut self.seen[place / 64], 1 << (place % 64), 2 << (place % 64));
+            open.new_blocks += u64::from(*word & named == 0);
+            if it.flags.0 == 0 && *word & needed == 0 {
+                open.sample.extend(
+                    (open.needed < SAMPLED || open.needed.is_multiple_of(SAMPLED)).then_some(it.block),
+                );
+                (open.needed, *word) = (open.needed + 1, *word | needed);
+            }
+            *word |= named;
+        }
+        open.cpu_nanos += judge::predict::cpu_nanos(record);
+        (open.end, open.records, open.bytes) =
+            (record.end, open.records + 1, open.bytes + u64::from(record.length));
+        (open.new_blocks >= SPACING.0 || open.bytes >= SPACING.1).then(|| self.close(false))
+    }
+
+    fn close(&mut self, is_last: bool) -> Stretch {
+        let now = self.predictor.effort(is_last);
+        let before = std::mem::replace(&mut self.counted, now);
+        let since = |now: [u64; 2], before: [u64; 2]| [now[0] - before[0], now[1] - before[1]];
+        let effort = Effort {
+            cpu_micros: self.open.cpu_nanos / 1000,
+            reads: since(now.reads, before.reads),
+            read_bytes: since(now.read_bytes, before.read_bytes),
+        };
+        let next = Stretch { end: self.open.end, ..Stretch::default() };
+        Stretch { effort, ..std::mem::replace(&mut self.open, next) }
+    }
+}
+
+fn limits_in(record: &Record) -> Option<[u32; 5]> {
+    if let Event::Parameters { limits, .. } = record.event { Some(limits) } else { None }
+}
