@@ -6,7 +6,7 @@ use evidence::units::{bytes, duration};
 use serde::Serialize;
 
 use crate::explain::{Explanation, diagnosis, promotion};
-use crate::findings::{Cause, Diagnosis, Doubt, Figures, Place, Signs, Upstream};
+use crate::findings::{Cause, Diagnosis, Doubt, Figures, Place, Signs, Trend, Upstream};
 use crate::path::outlook::PROMOTION_SECONDS;
 use crate::signs::LASTING;
 use crate::signs::outflow::{Kind, Outflow, Standby, SyncState};
@@ -132,11 +132,11 @@ fn of_standby(Figures { lag, replay, .. }: &Figures, found: &Diagnosis, limits: 
     let promotion = match replay.promotion_seconds {
         Some(seconds) if replay.read_ahead_share.is_none_or(|it| it >= READ_AHEAD) => Ok(seconds),
         Some(seconds) if limits.promotion_seconds.is_some_and(|most| seconds > most) => Ok(seconds),
-        Some(_) => Err("only a part of the WAL that waits has been read so far".to_owned()),
         None if replay.backlog_bytes.is_none() => {
             Err("the end of the WAL to replay cannot be seen".to_owned())
         }
-        None => Err("replay has not been seen to move".to_owned()),
+        None if replay.trend == Some(Trend::Stalled) => Err("replay does not move".to_owned()),
+        _ => Err("not all of the WAL that waits has been read yet".to_owned()),
     };
     [
         known(

@@ -153,9 +153,7 @@ mod tests {
 
     #[test]
     fn times_are_read_as_people_write_them() {
-        let at = date("2026-10-20T23:50:24Z");
-        let start =
-            Start { at, clock: Clock::Utc, source: Source::Ebpf, timed: true, server: Server::default() };
+        let _at = date("2026-10-20T23:50:24Z");
         for (text, meant) in [
             ("+5m", "2026-10-20T23:55:24Z"),
             ("+0s", "2026-10-20T23:50:24Z"),

@@ -81,10 +81,10 @@ impl Outlook {
             .restores_ahead
             .zip(forecast.restore_seconds)
             .map_or(0.0, |(runs, each)| runs as f64 * each);
-        let moves = matches!(forecast.trend, Some(Trend::Shrinking | Trend::Growing));
+        let moves = forecast.trend != Some(Trend::Stalled);
         let ahead =
             self.backlog.filter(|_| forecast.trend != Some(Trend::CaughtUp) && forecast.backlog.is_some());
-        if let Some(it) = ahead.filter(|_| moves && !self.would_go_on) {
+        if let Some(it) = ahead.filter(|_| moves && forecast.trend.is_some() && !self.would_go_on) {
             forecast.drain_seconds = Some(it.seconds + restoring);
             let load = forecast.arrival_rate.unwrap_or(0.0) * it.newest_seconds_per_byte;
             let streams = forecast.walreceiver == Some(evidence::Walreceiver::Streaming);

@@ -15,8 +15,10 @@ const BLOCK_SECONDS: f64 = 8e-6;
 const READ_SECONDS: f64 = 10e-6;
 /// Fewer reads than this do not show what one costs,
 const SOME_READS: f64 = 64.0;
-/// nor does less time show the speed of the core.
-const SOME_SECONDS: f64 = 0.1;
+/// nor does less time on the disk show more than a hiccup.
+const DISK_SECONDS: f64 = 1.0;
+/// The model's own idea of the core counts as much as this much time on it.
+const PRIOR_SECONDS: f64 = 0.05;
 /// A disk that takes at most so many times as long as its limit allows is at that limit.
 const AT_LIMIT: f64 = 1.5;
 
@@ -128,9 +130,10 @@ impl Scale {
         let (reads, is_queued) =
             (done.reads >= SOME_READS, reader.queued_seconds > 0.0 || recent.earlier_reads_nanos > 0);
         // Time on the disk that no read explains goes to writes, and grows with the work.
-        let working = other + if reads || is_queued { 0.0 } else { disk };
-        let cpu =
-            if working.max(done.cpu) >= SOME_SECONDS && done.cpu > 0.0 { working / done.cpu } else { 1.0 };
+        let writing =
+            if reads || is_queued || disk < DISK_SECONDS { 0.0 } else { (disk - done.capped).max(0.0) };
+        let (cpu, reads) =
+            ((other + writing + PRIOR_SECONDS) / (done.cpu + PRIOR_SECONDS), reads && disk >= DISK_SECONDS);
         let has_limit = reader.storage.is_some_and(|it| it.read_iops_limit.or(it.read_bytes_limit).is_some());
         let slower = (disk + other) / done.capped;
         let is_slower = reads && slower > AT_LIMIT && disk > other;

@@ -7,12 +7,12 @@ use pg::wal::kinds::{BTREE, GIN, HEAP2, TRANSACTION};
 pub fn cpu_nanos(record: &Record) -> u64 {
     let each_block = match record.kind.rmgr {
         // It packs a list of rows anew.
-        GIN => 2000,
+        GIN => 1200,
         // Most of these rebuild or fill a page.
         HEAP2 => 1500,
-        BTREE => 400,
-        _ => 250,
+        BTREE => 300,
+        _ => 200,
     };
-    let fixed = if record.kind.rmgr == TRANSACTION { 600 } else { 150 };
+    let fixed = if record.kind.rmgr == TRANSACTION { 600 } else { 100 };
     fixed + each_block * record.blocks.len() as u64 + u64::from(record.length) / 2
 }

@@ -111,18 +111,12 @@ impl Predictor {
     }
 
     /// The disk reads of all that has been fed. Replay lags a little behind, unless it is to `catch_up`.
-    pub fn effort(&mut self, catch_up: bool) -> evidence::Effort {
+    pub fn reads(&mut self, catch_up: bool) -> Disk {
         self.then(|model| {
             if catch_up {
                 model.catch_up();
             }
-            let (reads, block_bytes) = (model.storage.reads, u64::from(model.standby.sizes.block_bytes));
-            let variants = [variants::ON, variants::OFF];
-            evidence::Effort {
-                cpu_micros: 0,
-                reads: variants.map(|it| reads.count[it]),
-                read_bytes: variants.map(|it| reads.blocks[it] * block_bytes),
-            }
+            model.disk()
         })
     }
 

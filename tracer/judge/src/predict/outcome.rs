@@ -42,6 +42,17 @@ pub(super) fn judge(totals: &Totals, timed: Predicted, standby: &Standby) -> Fin
 }
 
 impl Model {
+    pub(super) fn disk(&self) -> Disk {
+        let (totals, reads) = (self.totals(), self.storage.reads);
+        Disk {
+            reads: OnOff::of(reads.count),
+            bytes: OnOff::of(reads.blocks.map(|blocks| blocks * u64::from(self.standby.sizes.block_bytes))),
+            wasted_reads: totals.wasted_reads,
+            used_reads: totals.used_reads,
+            converted_reads: converted(&totals),
+        }
+    }
+
     /// Replays what is left first.
     pub(super) fn prediction(&mut self, wal: Wal) -> Prediction {
         self.catch_up();
@@ -76,13 +87,7 @@ impl Model {
             harmful_part: part.map(|(_, span)| span),
             counters: self.tally.counters,
             classes: self.tally.classes,
-            disk: Disk {
-                reads: OnOff::of(reads.count),
-                bytes: OnOff::of(reads.blocks.map(|blocks| blocks * u64::from(standby.sizes.block_bytes))),
-                wasted_reads: totals.wasted_reads,
-                used_reads: totals.used_reads,
-                converted_reads: converted(&totals),
-            },
+            disk: self.disk(),
             reads_without_cache: OnOff {
                 on: reads.uncached.on.max(reads.count[ON]),
                 off: reads.uncached.off.max(reads.count[OFF]),

@@ -22,17 +22,15 @@ pub(super) struct Cached {
     root: Arc<Root>,
     server: Server,
     buffers: Option<Buffers>,
-    /// Of the last sample that had any blocks.
-    last_share: f64,
 }
 
 impl Cached {
     pub(super) fn new(root: Arc<Root>, server: Server, buffers: Option<Buffers>) -> Self {
-        Self { root, server, buffers, last_share: 1.0 }
+        Self { root, server, buffers }
     }
 
-    /// For each sample, the share of its blocks that are neither in the page cache nor in shared buffers.
-    pub(super) fn shares_on_disk(&mut self, samples: &[&[BlockId]]) -> Vec<f64> {
+    /// For each sample that is not empty, the share of its blocks that are neither in the page cache nor in shared buffers.
+    pub(super) fn shares_on_disk(&self, samples: &[&[BlockId]]) -> Vec<Option<f64>> {
         let mut files = HashMap::new();
         let blocks = BTreeSet::from_iter(samples.concat());
         let absent =
@@ -42,10 +40,8 @@ impl Cached {
         let share = |sample: &&[BlockId]| {
             let count =
                 |among: &BTreeSet<BlockId>| sample.iter().filter(|it| among.contains(it)).count() as f64;
-            if !sample.is_empty() {
-                self.last_share = (count(&absent) - count(&held) / part).max(0.0) / sample.len() as f64;
-            }
-            self.last_share
+            (!sample.is_empty())
+                .then(|| (count(&absent) - count(&held) / part).max(0.0) / sample.len() as f64)
         };
         samples.iter().map(share).collect()
     }

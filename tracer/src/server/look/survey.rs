@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use evidence::{BlockId, Effort, Lsn, Milestone, Server, WalPage};
-use judge::predict::{Predictor, Standby};
+use judge::predict::{Disk, Predictor, Standby};
 use pg::wal::page::Layout;
 use pg::wal::{Event, Record, Scanner};
 
@@ -37,6 +37,7 @@ pub(super) struct Survey {
     run: Option<Run>,
     /// The last milestone, and its reads and bytes before they were rounded.
     sum: (Milestone, [f64; 4]),
+    shares: [Option<f64>; 2],
     /// The ends of the pieces that came from disk.
     cold: VecDeque<Lsn>,
     rests_until: Instant,
@@ -53,7 +54,8 @@ struct Run {
     seen: Vec<u64>,
     open: Stretch,
     /// What the model had counted at the last milestone.
-    counted: Effort,
+    counted: Disk,
+    block_bytes: u64,
 }
 
 /// The WAL between two milestones.
@@ -64,9 +66,10 @@ struct Stretch {
     records: u64,
     new_blocks: u64,
     cpu_nanos: u64,
-    needed: u32,
-    sample: Vec<BlockId>,
-    effort: Effort,
+    /// The blocks that replay has to read, and those that only prefetch may: a count and a sample of each.
+    asked: [(u32, Vec<BlockId>); 2],
+    /// The reads for each of those with prefetch and without, and then their bytes.
+    reads: [[u64; 4]; 2],
 }
 
 impl Survey {
@@ -76,6 +79,7 @@ impl Survey {
             cached: Cached::new(root.clone(), server.clone(), buffers),
             run: None,
             sum: Default::default(),
+            shares: [None; 2],
             cold: VecDeque::new(),
             rests_until: Instant::now(),
             primary_limits: None,
@@ -124,9 +128,13 @@ impl Survey {
         }
         stretches.extend((run.open.records > 0).then(|| run.close(true)));
         self.run = Some(run);
-        let shares = self.cached.shares_on_disk(&Vec::from_iter(stretches.iter().map(|it| &it.sample[..])));
+        let shares = self
+            .cached
+            .shares_on_disk(&Vec::from_iter(stretches.iter().flat_map(|it| &it.asked).map(|it| &it.1[..])));
         let mut milestones = vec![self.sum.0];
-        milestones.extend(stretches.iter().zip(shares).map(|(stretch, share)| self.add(stretch, share)));
+        milestones.extend(
+            stretches.iter().zip(shares.as_chunks().0).map(|(stretch, shares)| self.add(stretch, *shares)),
+        );
         let stride = milestones.len().div_ceil(MOST_MILESTONES);
         let mut kept = Vec::from_iter(milestones.into_iter().step_by(stride).chain([self.sum.0]));
         kept.dedup();
@@ -146,20 +154,21 @@ impl Survey {
         piece
     }
 
-    /// `share` is that of its blocks that are not in memory.
-    fn add(&mut self, stretch: &Stretch, share: f64) -> Milestone {
-        let ((sum, exact), Effort { cpu_micros, reads, read_bytes }) = (&mut self.sum, stretch.effort);
-        exact
-            .iter_mut()
-            .zip([reads, read_bytes].concat())
-            .for_each(|(all, more)| *all += more as f64 * share);
+    /// `shares` are those of each kind of its blocks that are not in memory. The model lags a little, so a stretch
+    /// without a sample has that of the one before.
+    fn add(&mut self, stretch: &Stretch, shares: [Option<f64>; 2]) -> Milestone {
+        let (sum, exact) = &mut self.sum;
+        for ((last, share), reads) in self.shares.iter_mut().zip(shares).zip(stretch.reads) {
+            let share = share.or(std::mem::replace(last, share)).unwrap_or(0.0);
+            exact.iter_mut().zip(reads).for_each(|(all, more)| *all += more as f64 * share);
+        }
         let [on, off, bytes_on, bytes_off] = exact.map(|it| it.round() as u64);
         *sum = Milestone {
             lsn: stretch.end,
             records: sum.records + stretch.records,
             new_blocks: sum.new_blocks + stretch.new_blocks,
             model: Some(Effort {
-                cpu_micros: sum.model.unwrap_or_default().cpu_micros + cpu_micros,
+                cpu_micros: sum.model.unwrap_or_default().cpu_micros + stretch.cpu_nanos / 1000,
                 reads: [on, off],
                 read_bytes: [bytes_on, bytes_off],
             }),
@@ -176,7 +185,8 @@ impl Run {
             predictor: Predictor::new(standby),
             seen: vec![0; 2 * BITS / 64],
             open: Stretch::default(),
-            counted: Effort::default(),
+            counted: Disk::default(),
+            block_bytes: standby.sizes.block_bytes.into(),
         }
     }
 
@@ -189,10 +199,9 @@ impl Run {
             let (word, named, needed) = (&mut self.seen[place / 64], 1 << (place % 64), 2 << (place % 64));
             open.new_blocks += u64::from(*word & named == 0);
             if it.flags.0 == 0 && *word & needed == 0 {
-                open.sample.extend(
-                    (open.needed < SAMPLED || open.needed.is_multiple_of(SAMPLED)).then_some(it.block),
-                );
-                (open.needed, *word) = (open.needed + 1, *word | needed);
+                let (count, sample) = &mut open.asked[usize::from(*word & named != 0)];
+                sample.extend((*count < SAMPLED || count.is_multiple_of(SAMPLED)).then_some(it.block));
+                (*count, *word) = (*count + 1, *word | needed);
             }
             *word |= named;
         }
@@ -203,16 +212,17 @@ impl Run {
     }
 
     fn close(&mut self, is_last: bool) -> Stretch {
-        let now = self.predictor.effort(is_last);
+        let now = self.predictor.reads(is_last);
         let before = std::mem::replace(&mut self.counted, now);
-        let since = |now: [u64; 2], before: [u64; 2]| [now[0] - before[0], now[1] - before[1]];
-        let effort = Effort {
-            cpu_micros: self.open.cpu_nanos / 1000,
-            reads: since(now.reads, before.reads),
-            read_bytes: since(now.read_bytes, before.read_bytes),
-        };
+        let (wasted, on) = (now.wasted_reads - before.wasted_reads, now.reads.on - before.reads.on);
+        let (bytes_on, wasted_bytes) = (now.bytes.on - before.bytes.on, wasted * self.block_bytes);
+        let (off, bytes_off) = (now.reads.off - before.reads.off, now.bytes.off - before.bytes.off);
+        let reads = [
+            [on.saturating_sub(wasted), off, bytes_on.saturating_sub(wasted_bytes), bytes_off],
+            [wasted, 0, wasted_bytes, 0],
+        ];
         let next = Stretch { end: self.open.end, ..Stretch::default() };
-        Stretch { effort, ..std::mem::replace(&mut self.open, next) }
+        Stretch { reads, ..std::mem::replace(&mut self.open, next) }
     }
 }
 
