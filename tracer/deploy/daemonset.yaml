@@ -34,7 +34,7 @@ spec:
           imagePullPolicy: Never
           command: [fadvise-trace, watch]
           # With `auto`, the probes are attached only while a standby is in trouble.
-          args: ["--probes=auto", "--listen=0.0.0.0:9754", "--record-dir=/var/lib/fadvise-trace", "--keep=500MB"]
+          args: ["--listen=0.0.0.0:9754", "--record-dir=/var/lib/fadvise-trace", "--keep=500MB"]
           ports:
             - name: metrics
               containerPort: 9754

@@ -94,6 +94,16 @@ impl Check {
             Vec::from_iter(if ok { held } else { broken }.into_iter().map(|it| it.unwrap_or_else(|it| it)));
         let figures_said = if parts.is_empty() { String::new() } else { parts.join("; ") + ". " };
         let title = promotion::title(&figures.replay).unwrap_or_else(|| diagnosis::title(found));
+        // A diagnosis is of the last seconds, and outlasts a backlog that has just gone.
+        let has_passed = ok
+            && behind == Ok(0.0)
+            && matches!(found.place, Some(Place::Standbys | Place::Replay))
+            && !found.cause.is_healthy();
+        let title = if has_passed {
+            format!("The backlog has just gone. It came from {}", found.cause.rule().phrase)
+        } else {
+            title
+        };
         Self {
             ok,
             text: format!(

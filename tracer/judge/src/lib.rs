@@ -33,3 +33,4 @@ mod words;
 pub use self::analyzer::{Analyzer, Listener};
 pub use self::diagnosis::incidents;
 pub use self::range::Options;
+pub use self::signs::REAL_BACKLOG;

@@ -226,6 +226,11 @@ impl Totals {
         self.nanos.saturating_sub(self.unprobed_nanos)
     }
 
+    /// Whether the probes were off for most of the time.
+    pub fn is_sampled(&self) -> bool {
+        self.unprobed_nanos > self.nanos / 2
+    }
+
     /// Seen or predicted.
     pub fn prefetches(&self) -> u64 {
         self.blocks.calls.saturating_add(self.modelled.calls)

@@ -4,9 +4,8 @@ use evidence::wal::Follower;
 use evidence::{
     Call, CallInProgress, Fact, Object, Observation, Operation, Restore, Sample, Server, Settings, Tick, Time,
 };
-use judge::prefetch::verdict::REAL_BACKLOG;
+use judge::REAL_BACKLOG;
 use pg::PREFETCH_SINCE;
-use report::Cause;
 
 use super::feed::{Batch, TickMark};
 use super::log::Log;
@@ -45,18 +44,15 @@ impl Observer {
         let translator =
             Translator::new(&target, probing.assign(&target), probing.blind_to_disk.is_none(), calendar);
         let (server, segments) = (target.server().clone(), target.segments());
-        // The probes are still on for a server that was down just now. Of any other there is no diagnosis yet.
-        let in_trouble = probing.mode == Mode::Auto && {
+        let is_calm = probing.mode == Mode::Auto && {
             let sample = target.sample();
             let end = sample.received.max(sample.primary.map(|message| message.wal_end));
-            probing.is_on()
-                || target.ease != Ease::Calm
-                || end.zip(sample.replayed).is_some_and(|(end, at)| end.since(at) >= REAL_BACKLOG)
+            target.ease == Ease::Calm
+                && end.zip(sample.replayed).is_none_or(|(end, at)| end.since(at) < REAL_BACKLOG)
         };
         drop(target);
-        if in_trouble {
-            sampler.auto().trouble(clock::now());
-        }
+        // The probes are still on for a server that was down just now.
+        sampler.auto().begin(clock::now(), is_calm, probing.is_on());
         let mut observer = Self {
             translator,
             items: Vec::new(),
@@ -70,7 +66,7 @@ impl Observer {
             receiver_lost: 0,
             surroundings: Surroundings::new(probing.blind_to_disk.clone()),
         };
-        let probed = (in_trouble || probing.mode == Mode::Always) && observer.probe(probing);
+        let probed = probing.mode != Mode::Never && observer.probe(probing);
         observer.began = if probed { observer.translator.began } else { clock::now() };
         observer
     }
@@ -100,16 +96,16 @@ impl Observer {
         begun
     }
 
-    /// With `--probes auto`, turns them on or off after the tick at `stamp`. `trouble` is why the server lags, if it does.
+    /// With `--probes auto`, turns them on or off after the tick at `stamp`.
     pub(super) fn switch_probes(
         &mut self,
         probing: &mut Probing,
         stamp: u64,
-        trouble: Option<Cause>,
+        are_needed: bool,
         emit: &mut impl FnMut(&Observation),
     ) {
         let (mut auto, now) = (self.sampler.auto(), clock::now());
-        trouble.into_iter().for_each(|cause| auto.lags(now, cause));
+        auto.need(now, are_needed);
         let wanted = auto.are_on(now);
         drop(auto);
         if wanted == probing.is_on() {

@@ -24,7 +24,7 @@ impl Mode {
             Self::Never if server.primary => Some("none"),
             _ if server.primary => Some("attached only to an archiver that fails"),
             Self::Always => None,
-            Self::Auto => Some("attached only while there is trouble"),
+            Self::Auto => Some("attached in short windows, and throughout while that costs replay nothing"),
             Self::Never => Some("none; what prefetch does is predicted from the WAL"),
         }
     }

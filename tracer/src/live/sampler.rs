@@ -49,8 +49,14 @@ impl Sampler {
         let ((ticks, due), (taken, samples)) = (channel::<u64>(), channel());
         let probed = AtomicBool::new(mode == Mode::Always);
         let shared = Arc::new(Shared { target: Mutex::new(target), auto: Mutex::default(), probed });
-        let mut thread =
-            SampleThread { shared: shared.clone(), mode, tick_rate, glimpses: Vec::new(), calm: true };
+        let mut thread = SampleThread {
+            shared: shared.clone(),
+            mode,
+            tick_rate,
+            glimpses: Vec::new(),
+            calm: true,
+            wanted: false,
+        };
         let work = move || {
             while let Some(stamp) = thread.wait(&due) {
                 let _ = taken.send((stamp, thread.sample(stamp)));
@@ -89,6 +95,8 @@ struct SampleThread {
     /// Since the last sample.
     glimpses: Vec<(Glimpse, u32)>,
     calm: bool,
+    /// Whether the probes were wanted at the last look.
+    wanted: bool,
 }
 
 impl SampleThread {
@@ -96,20 +104,27 @@ impl SampleThread {
     fn wait(&mut self, due: &Receiver<u64>) -> Option<u64> {
         while self.mode == Mode::Auto || self.mode == Mode::Never && !self.calm {
             let probed = self.shared.probed.load(Relaxed);
-            let every = if self.calm || probed { COUNT_EVERY } else { GLIMPSE_EVERY };
+            let mut every = if self.calm || probed { COUNT_EVERY } else { GLIMPSE_EVERY };
+            if self.mode == Mode::Auto {
+                every = every.min(Duration::from_nanos(lock(&self.shared.auto).steady_for(clock::now())));
+            }
             match due.recv_timeout(every) {
-                Err(RecvTimeoutError::Timeout) if probed => break,
                 Err(RecvTimeoutError::Timeout) => {}
                 tick => return tick.ok(),
             }
             let shared = self.shared.clone();
             let target = lock(&shared.target);
             // Time in which the process did not run needs one sight of where it sleeps.
-            if !self.calm || self.glimpses.iter().all(|(glimpse, _)| glimpse.syscall.is_none()) {
+            if !probed && (!self.calm || self.glimpses.iter().all(|(glimpse, _)| glimpse.syscall.is_none())) {
                 self.glimpse(&target);
             }
-            if self.mode == Mode::Auto && self.count(&target).1 {
-                self.tick_rate.tick_now();
+            if self.mode == Mode::Auto {
+                self.count(&target);
+                // The probes are switched after a tick.
+                let wanted = lock(&shared.auto).are_on(clock::now());
+                if std::mem::replace(&mut self.wanted, wanted) != wanted && wanted != probed {
+                    self.tick_rate.tick_now();
+                }
             }
         }
         due.recv().ok()
@@ -120,10 +135,10 @@ impl SampleThread {
         let mut target = lock(&shared.target);
         let mut sample = (clock::now().saturating_sub(stamp) < NEAR).then(|| target.sample())?;
         if self.mode != Mode::Always {
-            (sample.read_bytes, self.calm) = (self.count(&target).0, target.ease == Ease::Calm);
+            (sample.read_bytes, self.calm) = (self.count(&target), target.ease == Ease::Calm);
             let mut auto = lock(&shared.auto);
             auto.sampled(stamp, target.ease);
-            self.tick_rate.set(self.mode == Mode::Auto && self.calm && !auto.are_on(stamp));
+            self.tick_rate.set(self.mode == Mode::Auto && self.calm && !auto.is_alert(stamp));
         }
         if !shared.probed.load(Relaxed) {
             self.glimpse(&target);
@@ -131,12 +146,9 @@ impl SampleThread {
         Some(Sample { glimpses: std::mem::take(&mut self.glimpses), ..sample })
     }
 
-    /// The bytes read, and whether they have just made the probes wanted.
-    fn count(&self, target: &Target) -> (Option<u64>, bool) {
-        let (bytes, now, mut auto) = (target.read_bytes(), clock::now(), lock(&self.shared.auto));
-        let were_on = auto.are_on(now);
-        bytes.into_iter().for_each(|bytes| auto.counted(now, bytes));
-        (bytes, auto.are_on(now) && !were_on)
+    /// The bytes read.
+    fn count(&self, target: &Target) -> Option<u64> {
+        target.read_bytes().inspect(|bytes| lock(&self.shared.auto).counted(clock::now(), *bytes))
     }
 
     /// The latest comes last.

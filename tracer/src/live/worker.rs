@@ -176,9 +176,9 @@ impl<A: Audience> Worker<A> {
                     self.take_names(lookup);
                     self.tick(observer, &mark);
                     if self.probing.mode == Mode::Auto {
-                        let trouble = self.stream.analyzer.trouble();
+                        let are_needed = self.stream.analyzer.needs_probes();
                         let emit = &mut |observation: &_| self.stream.emit(observation);
-                        observer.switch_probes(&mut self.probing, mark.stamp, trouble, emit);
+                        observer.switch_probes(&mut self.probing, mark.stamp, are_needed, emit);
                     }
                     ticks += 1;
                     if self.stream.sighted && named_at.is_none_or(|then| ticks - then >= NAMING_TICKS) {

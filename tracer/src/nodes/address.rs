@@ -14,7 +14,7 @@ const SSH: &str = "ssh -T -o BatchMode=yes -o ServerAliveInterval=5";
 /// ssh hands its words to a shell, and `kubectl exec` does not. These characters mean the same to both.
 const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'_').remove(b'-');
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub(crate) struct Via {
     /// Reach a host with this instead of ssh. The host takes the place of {}, or else follows: 'kubectl exec {} --'
     #[arg(long = "via", value_name = "COMMAND")]

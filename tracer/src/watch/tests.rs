@@ -62,8 +62,10 @@ fn a_trace_that_ends_late_adds_its_counts_and_leaves_the_next_alone() {
 #[test]
 fn a_watch_without_probes_has_no_counts_of_calls() {
     let (registry, now, mut unprobed) = (Registry::default(), Instant::now(), figures(0));
-    (unprobed.calls.seen, unprobed.probes) =
-        (false, Some(Probes { attached: false, seconds: 0.0, seconds_off: 1.0 }));
+    (unprobed.calls.seen, unprobed.probes) = (
+        false,
+        Some(Probes { attached: false, seconds: 0.0, share: 0.0, estimated: false, seconds_off: 1.0 }),
+    );
     let entry = registry.enter("a", false, None, now).unwrap();
     entry.add((&unprobed, &diagnosis()), &Latencies::default(), WHOLE, now);
     let series =

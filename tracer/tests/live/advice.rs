@@ -125,11 +125,7 @@ fn nothing_is_printed_that_promotes_and_recovery_end_command_has_its_own_name() 
         std::fs::write(pair.root().join("go"), "")?;
         let ended = trace.wait()?.summary();
         assert_eq!(ended["end_reason"], "target_exit");
-        assert!(
-            advice(&ended, "limit")[0]["text"].as_str().unwrap().contains("has exited"),
-            "{}",
-            ended["advice"]
-        );
+        assert!(advice(&ended, "limit").is_empty(), "{}", ended["advice"]);
     }
     Ok(())
 }

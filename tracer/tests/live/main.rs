@@ -3,6 +3,7 @@
 mod advice;
 mod assess;
 mod causes;
+mod cluster;
 mod deaths;
 mod doctor;
 mod faults;

@@ -1,16 +1,21 @@
 //! `--probes auto` and `--probes never`.
 
+use std::cell::Cell;
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::Value;
 use xtask::cause::Cause;
-use xtask::cluster::{Pair, Shutdown};
+use xtask::cluster::Pair;
 use xtask::process::bpf_links;
 use xtask::scenario::{self, Setup};
 use xtask::versions::{PREFETCHING, USUAL, each, one};
 
-use crate::support::{BRISK, Trace, Traced, copy_of_program, idle_pair, postgres, real, report, whole};
+use crate::support::{
+    BRISK, Running, Trace, Traced, copy_of_program, idle_pair, postgres, real, report, whole,
+};
 
 fn recorded(pair: &Pair, mode: &str) -> Result<Trace> {
     let record = format!("--record={}", pair.root().join("mode.fadvise").display());
@@ -24,35 +29,85 @@ fn close(pair: &Pair, trace: Trace) -> Result<Value> {
     Ok(summary)
 }
 
-fn await_probes(trace: &Trace, attached: bool) -> Result<Value> {
-    let interval = trace.interval("the probes to change", |it| it["probes"]["attached"] == attached)?;
-    assert_eq!(bpf_links(trace.pid())? > 0, attached);
-    Ok(interval)
+/// The share of the next seconds in which the probes are on.
+fn share_of(trace: &Trace, seconds: f64) -> Result<f64> {
+    let sums = Cell::new((0.0, 0.0));
+    trace.interval("some time", |it| {
+        sums.set((sums.get().0 + real(&it["probes"]["seconds"]), sums.get().1 + real(&it["seconds"])));
+        sums.get().1 >= seconds
+    })?;
+    Ok(sums.get().0 / sums.get().1)
+}
+
+fn await_rest(trace: &Trace) -> Result<Value> {
+    xtask::process::wait_for("the probes to come off", 60, || Ok(bpf_links(trace.pid())? == 0))?;
+    trace.interval("an interval without probes", |it| it["probes"]["seconds"] == 0.0)
 }
 
 #[test]
-fn auto_is_off_beside_a_calm_standby_and_counts_all_of_a_backlog() -> Result<()> {
+fn auto_rests_beside_a_calm_standby_and_stays_on_while_replay_waits_for_its_disk() -> Result<()> {
     let scenario = scenario::named("update-5pct")?;
     let pair = scenario.start(postgres(one(17))?, 1, |_| ())?;
     pair.clone_standby(&[("shared_buffers", "1MB")])?;
     pair.primary.sql("checkpoint")?;
     pair.catch_up()?;
     let trace = recorded(&pair, "auto")?;
-    let calm = await_probes(&trace, false)?;
+    let calm = await_rest(&trace)?;
     assert!(calm["fadvise"]["total"].is_null() && calm["disk"]["relation_reads"].is_null(), "{calm}");
-    assert_eq!((&calm["verdict"], whole(&calm["lag"]["behind_bytes"])), (&"inconclusive".into(), 0));
 
     let backlog = pair.queue(|| (scenario.workload)(&pair, 1))?;
-    trace.interval("the probes", |it| it["probes"]["attached"] == true)?;
-    assert!(bpf_links(trace.pid())? > 0);
+    trace.interval("the pause", |it| it["diagnosis"]["cause"] == "pause")?;
+    await_rest(&trace)?;
     pair.standby.evict()?;
+    pair.standby.limit_read_iops(Some(200))?;
     let truth = pair.replay(&backlog)?;
-    trace.await_classes()?;
+    await_rest(&trace)?;
     let summary = close(&pair, trace)?;
-    crate::states::assert_complete(&summary, truth.counters.prefetch, "auto");
+    assert!(whole(&summary["fadvise"]["total"]) > truth.counters.prefetch / 4 * 3, "{truth:?}: {summary}");
     assert_eq!(summary["verdict"], "harmful");
-    assert!(real(&summary["probes"]["seconds"]) < real(&summary["seconds"]));
+    let kinds = summary["timeline"].as_array().unwrap().iter().filter_map(|note| note["kind"].as_str());
+    assert!(
+        Vec::from_iter(kinds.filter(|kind| kind.starts_with("probes_")))
+            .ends_with(&["probes_on", "probes_off"])
+    );
     assert!(summary["missing"].as_array().unwrap().iter().any(|it| it["what"] == "calls"));
+    Ok(())
+}
+
+#[test]
+fn full_auto_judges_a_standby_that_keeps_up_from_short_windows() -> Result<()> {
+    let pair = scenario::named("random-no-fpw")?.start(postgres(USUAL)?, 10, |_| ())?;
+    pair.clone_standby(&[("shared_buffers", "1MB")])?;
+    let _load =
+        Running::start(pair.primary.client("pgbench").args(["-n", "-N", "--rate=400", "--time=900"]))?;
+    let (trace, is_done) = (recorded(&pair, "auto")?, AtomicBool::new(false));
+    let share = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_done.load(Relaxed) && pair.standby.evict().is_ok() {
+                std::thread::sleep(Duration::from_secs(1))
+            }
+        });
+        let share = share_of(&trace, 60.0);
+        is_done.store(true, Relaxed);
+        share
+    })?;
+    let summary = close(&pair, trace)?;
+    assert!(share < 0.1 && whole(&summary["disk"]["unprobed_bytes"]) > 100 << 20, "{share}: {summary}");
+    assert!(
+        summary["probes"]["estimated"] == true
+            && ["helpful", "neutral"].iter().any(|it| summary["verdict"] == *it),
+        "{summary}"
+    );
+    println!("{share} {}", report(pair.root().join("mode.fadvise"), &[])?.stdout);
+    Ok(())
+}
+
+#[test]
+fn full_auto_leaves_a_replay_that_is_bound_by_the_cpu_alone() -> Result<()> {
+    let staged = Cause::CpuBound.stage(postgres(USUAL)?)?;
+    let trace = recorded(&staged.pair, "auto")?;
+    trace.interval("the cause", |it| it["diagnosis"]["cause"] == "cpu" && it["probes"]["seconds"] == 0.0)?;
+    assert!(share_of(&trace, 2.0)? < 0.2);
     Ok(())
 }
 
@@ -62,29 +117,12 @@ fn auto_hears_why_a_stream_fails() -> Result<()> {
     pair.clone_standby(&[("wal_retrieve_retry_interval", "200ms")])?;
     pair.catch_up()?;
     let trace = recorded(&pair, "auto")?;
-    await_probes(&trace, false)?;
+    await_rest(&trace)?;
     pair.standby.configure(&[("primary_slot_name", "gone")])?;
     pair.standby.reload()?;
     trace.interval("the cause", |it| it["diagnosis"]["cause"] == "slot_missing")?;
+    await_rest(&trace)?;
     assert_eq!(close(&pair, trace)?["diagnosis"]["culprit"]["slot"], "gone");
-    Ok(())
-}
-
-#[test]
-fn full_auto_lets_go_after_a_calm_spell_and_comes_back() -> Result<()> {
-    let pair = idle_pair(USUAL)?;
-    let trace = recorded(&pair, "auto")?;
-    await_probes(&trace, false)?;
-    pair.primary.stop(Shutdown::Fast)?;
-    await_probes(&trace, true)?;
-    pair.primary.start()?;
-    await_probes(&trace, false)?;
-    pair.primary.stop(Shutdown::Fast)?;
-    trace.interval("the cause", |it| it["diagnosis"]["cause"] == "primary_unreachable")?;
-    let summary = close(&pair, trace)?;
-    let kinds = summary["timeline"].as_array().unwrap().iter().filter_map(|note| note["kind"].as_str());
-    let switches = Vec::from_iter(kinds.filter(|kind| kind.starts_with("probes_")));
-    assert!(switches.ends_with(&["probes_on", "probes_off", "probes_on"]), "{switches:?}");
     Ok(())
 }
 

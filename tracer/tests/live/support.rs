@@ -251,3 +251,38 @@ pub(crate) fn run_commands(advice: &Value) -> Result<String> {
     };
     commands.with_context(|| format!("no commands in {advice}"))?.iter().map(run).collect()
 }
+
+/// A statement that writes about so many MiB of WAL, in records that touch no block.
+pub(crate) fn filler(mebibytes: u32) -> String {
+    format!(
+        "select count(pg_logical_emit_message(true, 'x', repeat('x', 8000))) from generate_series(1, {mebibytes} * 130)"
+    )
+}
+
+/// A process that runs until this is dropped.
+pub(crate) struct Running(pub Child);
+
+impl Running {
+    pub(crate) fn start(command: &mut Command) -> Result<Self> {
+        Ok(Self(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?))
+    }
+
+    /// Runs a statement on the primary twenty times a second.
+    pub(crate) fn writer(pair: &Pair, statement: &str) -> Result<Self> {
+        let script = pair.root().join("writer.sql");
+        std::fs::write(&script, format!("{statement};\n"))?;
+        Self::start(
+            pair.primary
+                .client("pgbench")
+                .args(["--no-vacuum", "--time=900", "--rate=20", "--file"])
+                .arg(script),
+        )
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}

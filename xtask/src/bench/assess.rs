@@ -18,17 +18,16 @@ use crate::cluster::{Options, Pair};
 const LARGE: [&str; 2] = ["--set=shared_buffers=64GB", "--page-cache=256GB"];
 const GIB: f64 = (1 << 30) as f64;
 
-/// Each has a name, whether it has images, its statements, and the limit on its time over that of `pg_waldump`.
+/// Each has a name, whether it has images, its statements, and the limit and the aim for its time over that of `pg_waldump`.
 /// `ROWS` stands for the rows of the table.
-const WORKLOADS: [(&str, bool, &[&str], f64); 3] = [
-    ("images", true, &["checkpoint", UPDATE_EACH_PAGE, "checkpoint", UPDATE_EACH_PAGE], 1.0),
+const WORKLOADS: [(&str, bool, &[&str], [f64; 2]); 3] = [
+    ("images", true, &["checkpoint", UPDATE_EACH_PAGE, "checkpoint", UPDATE_EACH_PAGE], [0.5, 0.3]),
     (
         "small records of one transaction",
         false,
         &["update pgbench_accounts set abalance = 2 where aid <= ROWS / 2"],
-        2.0,
-    ),
-    ("small transactions", false, &[TRANSACTIONS], 2.0),
+[0.7, 0.5]),
+    ("small transactions", false, &[TRANSACTIONS], [0.9, 0.5]),
 ];
 const UPDATE_EACH_PAGE: &str = "update pgbench_accounts set abalance = 1 where aid % 61 = 0";
 const TRANSACTIONS: &str = "do $$ declare account int; begin for n in 1..ROWS / 4 loop
@@ -83,10 +82,28 @@ pub(super) fn measure(bench: &mut Bench) -> Result<()> {
         );
         let ratio = Spread::of_ratios(&runs[0], &runs[1], |run| run.seconds);
         let figure = format!("`assess` over `pg_waldump --stats`, on {name}");
-        bench.goals.add_cost(&figure, ratio, Unit::Ratio, [limit, limit / 2.0]);
+        bench.goals.add_cost(&figure, ratio, Unit::Ratio, limit);
     }
     print_table("`assess`", &["WAL", "Size", "Time", "CPU", "`pg_waldump --stats`", "Its CPU"], &rows);
+    folders(bench, &written[0], pair.root())?;
     memory(bench, pair.root())
+}
+
+/// Each folder is one cluster's archive, and has the first pages of one segment.
+fn folders(bench: &mut Bench, wal: &Wal, root: &Path) -> Result<()> {
+    let (name, short) = (wal.names.first().context("a workload wrote no WAL")?, root.join("short"));
+    fs::write(&short, &fs::read(wal.folder.join(name))?[..64 << 10])?;
+    let parents = [500, 5000].map(|count| (root.join(format!("{count} folders")), count));
+    for (parent, count) in &parents {
+        for folder in (0..*count).map(|number| parent.join(number.to_string())) {
+            fs::create_dir_all(&folder).and_then(|()| fs::hard_link(&short, folder.join(format!("{name}.partial"))))?;
+        }
+    }
+    let parents = parents.each_ref().map(|(parent, _)| parent.as_path());
+    let runs = interleave(bench.args.runs.min(3), &parents, |parent| run(&mut assess(bench, parent)))?;
+    let figure = format!("`assess` on 5,000 folders, over its {} for 500", Spread::of(runs[0].iter().map(|it| it.seconds)).show(Unit::Seconds));
+    bench.goals.add_cost(&figure, Spread::of_ratios(&runs[1], &runs[0], |run| run.seconds), Unit::Ratio, [11.0, 10.0]);
+    Ok(())
 }
 
 /// On WAL whose blocks fill every cache: first 500 GiB of neighbours, then 7 million that lie far apart.

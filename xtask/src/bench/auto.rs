@@ -1,18 +1,20 @@
-//! What `watch --probes auto` costs beside a healthy standby, and how much it sees of an incident.
+//! What `watch --probes auto` costs beside a healthy standby and a busy one, and how much it sees of an incident.
 
 use std::path::PathBuf;
 use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use rustix::process::Signal;
 
 use super::goals::{Goal, print_table};
 use super::kernel::Usage;
 use super::quiet::getppid_seconds;
 use super::stats::{Spread, Unit, interleave};
-use super::tool::Seen;
+use super::stage::Stage;
+use super::tool::{Seen, Tool};
+use super::workload::SCATTERED;
 use super::{Bench, say};
 use crate::cluster::{Meter, Options, Pair};
 use crate::process::{Run as _, wait_for};
@@ -32,6 +34,9 @@ const SETTLE: Duration = Duration::from_secs(2);
 
 /// An incident takes about as long as so many rounds of the steady load.
 const ROUNDS_AN_INCIDENT: u32 = 3;
+
+/// So many updates of the whole table take about a minute to replay, at the default scale.
+const CPU_REPEATS: usize = 6;
 
 /// Between two scrapes during an incident. They must leave the cores to the servers.
 const POLL: Duration = Duration::from_millis(40);
@@ -108,8 +113,7 @@ fn run_steady(bench: &Bench, host: &Host, pair: &Pair, traced: bool) -> Result<S
     rustix::fs::sync();
     let watch = traced.then(|| start_calm(bench, host, pair)).transpose()?;
     thread::sleep(SETTLE);
-    let probed_before = watch.as_ref().map(probed_seconds).transpose()?;
-    let startup = pair.standby.startup_pid()?;
+        let startup = pair.standby.startup_pid()?;
     let cpu_seconds = || {
         let tracer = watch.as_ref().map_or(Ok(Usage::default()), |watch| Usage::so_far(watch.pid))?;
         anyhow::Ok([Usage::so_far(startup)?, tracer].map(|usage| usage.cpu_seconds))
@@ -129,17 +133,8 @@ fn run_steady(bench: &Bench, host: &Host, pair: &Pair, traced: bool) -> Result<S
         loading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map(|()| slices.median)
     })?;
 
-    if let Some(mut watch) = watch {
-        // The metrics are up to a second old, and the kernel's links are not.
-        ensure!(
-            watch.links()? == 0 && Some(probed_seconds(&watch)?) == probed_before,
-            "the probes were attached beside the healthy standby, so its figures would not be those of a calm \
-             `watch`:\n{}",
-            watch.said("").join("\n")
-        );
-        watch.stop(Signal::TERM)?;
-    }
-    let [replay_cpu_seconds, tracer_cpu_seconds] = [after[0] - before[0], after[1] - before[1]];
+    watch.map(|mut it| it.stop(Signal::TERM)).transpose()?;
+let [replay_cpu_seconds, tracer_cpu_seconds] = [after[0] - before[0], after[1] - before[1]];
     Ok(Steady { seconds, replay_cpu_seconds, tracer_cpu_seconds, getppid_seconds })
 }
 
@@ -152,6 +147,43 @@ fn load(pair: &Pair, transactions: u32) -> Result<()> {
 
 fn probed_seconds(watch: &Watch) -> Result<f64> {
     watch.scrape()?.sum("probed_seconds_total", "").context("the metrics do not say when the probes were on")
+}
+
+/// The standby's files are dropped from the page cache each second, so that each update is a disk read.
+pub(super) fn reading(bench: &mut Bench) -> Result<()> {
+    say("Replaying a steady load that reads from disk");
+    let host = Host::new()?;
+    let pair = scenario::named("random-no-fpw")?.start(Options::new(&bench.bin), bench.args.scale, |_| ())?;
+    host.clone_standby(&pair, &[("shared_buffers", "1MB")])?;
+    let (mut watch, startup) = (start_calm(bench, &host, &pair)?, pair.standby.startup_pid()?);
+    let (began, before) = (Instant::now(), Usage::so_far(startup)?);
+    thread::scope(|scope| {
+        let loading = scope.spawn(|| pair.pgbench(&["--no-vacuum", "--skip-some-updates", "--rate=300", "--time=120"]));
+        while !loading.is_finished() {
+            pair.standby.evict()?;
+            thread::sleep(Duration::from_secs(1));
+        }
+        loading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })?;
+    let seconds = began.elapsed().as_secs_f64();
+    let (share, rate) = (probed_seconds(&watch)? / seconds, Usage::so_far(startup)?.since(before).read_bytes / seconds);
+    let figure = format!("With `auto`: time with probes on, for a standby that keeps up and reads {} a second", Unit::Mebibytes.show(rate));
+    let [must, aim] = [0.1, 0.03].map(|limit| Goal::at_most(limit, Unit::Percent, share));
+    bench.goals.add(&figure, Unit::Percent.show(share), &[must], &[aim]);
+    watch.stop(Signal::TERM)
+}
+
+pub(super) fn bound_by_cpu(bench: &mut Bench) -> Result<()> {
+    let stage = Stage::prepare(bench, &SCATTERED, CPU_REPEATS)?;
+    say("Replaying it untraced, with `auto`, and with `always`");
+    let tools = [Tool::Untraced, Tool::Auto, Tool::Recorder];
+    let runs = interleave(bench.args.runs, &tools, |tool| Ok(stage.run(bench, tool, CPU_REPEATS)?.0.seconds))?;
+    let [auto, always] = [1, 2].map(|tool| Spread::of_ratios(&runs[tool], &runs[0], |seconds| *seconds));
+    let untraced = Spread::of(runs[0].iter().copied()).show(Unit::Seconds);
+    let figure = format!("With `auto`: time of a CPU-bound replay, over its untraced {untraced}");
+    bench.goals.add_cost(&figure, auto, Unit::Ratio, [1.02, 1.01]);
+    bench.goals.add("The same with `always`", always.show(Unit::Ratio), &[], &[]);
+    Ok(())
 }
 
 pub(super) fn incidents(bench: &mut Bench) -> Result<()> {
@@ -174,7 +206,7 @@ pub(super) fn incidents(bench: &mut Bench) -> Result<()> {
     print_table(&format!("{title} (runs: {count})"), &INCIDENT_COLUMNS, &[row]);
 
     let figure = "With `auto`: from the start of the demo's incident to `harmful` in the metrics";
-    bench.goals.add_cost(figure, harmful, Unit::Seconds, [5.0, 2.0]);
+    bench.goals.add_cost(figure, harmful, Unit::Seconds, [2.0, 0.5]);
     let [must, aim] = [0.9, 0.99].map(|limit| Goal::at_least(limit, Unit::Percent, share.median));
     let figure = "With `auto`: that incident's fadvise calls that were traced";
     bench.goals.add(figure, share.show(Unit::Percent), &[must], &[aim]);
@@ -194,7 +226,7 @@ fn run_incident(bench: &Bench) -> Result<Incident> {
     let meter = Meter::start(&pair.standby)?;
     pair.standby.evict()?;
     pair.standby.limit_read_iops(Some(demo::READ_IOPS))?;
-    ensure!(watch.links()? == 0, "the probes were on before the incident:\n{}", watch.said("").join("\n"));
+    wait_for("the probes to be off", 60, || Ok(watch.links()? == 0))?;
 
     let began = Instant::now();
     let (attached_seconds, harmful_seconds) = thread::scope(|scope| {
@@ -226,7 +258,7 @@ fn run_incident(bench: &Bench) -> Result<Incident> {
 /// Starts `watch` as the unit does, and returns once it follows the standby with its probes off.
 fn start_calm(bench: &Bench, host: &Host, pair: &Pair) -> Result<Watch> {
     let folder = format!("--record-dir={}", recordings(pair).display());
-    let watch = host.watch(&[&bench.tracer.to_string_lossy()], &["--probes=auto", &folder])?;
+    let watch = host.watch(&[&bench.tracer.to_string_lossy()], &[&folder])?;
     watch.await_attaches(1)?;
     watch.await_probes("", false)?;
     Ok(watch)

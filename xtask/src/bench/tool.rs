@@ -44,6 +44,7 @@ pub(super) enum Tool {
     EmptyProbes,
     Tracer,
     Recorder,
+    Auto,
     Strace,
     Perf,
     BpftracePrinting,
@@ -57,7 +58,8 @@ impl Tool {
             Self::EmptyProbes => "empty probes",
             Self::Tracer => "fadvise-trace",
             Self::Recorder => "fadvise-trace --record",
-            Self::Strace => "strace",
+            Self::Auto => "fadvise-trace --probes auto --record",
+Self::Strace => "strace",
             Self::Perf => "perf trace",
             Self::BpftracePrinting => "bpftrace, printing each call",
             Self::BpftraceCounting => "bpftrace, only counting",
@@ -73,7 +75,7 @@ impl Tool {
     }
 
     pub(super) fn sees_calls(self) -> bool {
-        !matches!(self, Self::Untraced | Self::EmptyProbes)
+        !matches!(self, Self::Untraced | Self::EmptyProbes | Self::Auto)
     }
 
     /// Returns once the tool sees the calls of `pid`. Its files go in `folder`.
@@ -93,7 +95,7 @@ impl Tool {
         };
         let mut child = Child::spawn(self.name(), command.stdin(Stdio::null()))?;
         match self {
-            Self::Tracer | Self::Recorder => child.wait_for_line(|line| line.starts_with("tracing"))?,
+            Self::Tracer | Self::Recorder | Self::Auto => child.wait_for_line(|line| line.starts_with("tracing"))?,
             Self::Strace => child.wait_for_line(|line| line.ends_with(" attached"))?,
             _ => wait_for("a peer to attach", 120, || {
                 child.ensure_running().map(|()| is_polling(child.pid()))
@@ -107,7 +109,7 @@ impl Tool {
         let (pid, calls) = (pid.to_string(), CALLS.map(|(name, _)| name).join(","));
         let mut command = match self {
             Self::Untraced | Self::EmptyProbes => return Ok(None),
-            Self::Tracer | Self::Recorder => Command::new(tracer),
+            Self::Tracer | Self::Recorder | Self::Auto => Command::new(tracer),
             Self::Strace => Command::new("strace"),
             _ => {
                 let mut unshare = Command::new("unshare");
@@ -121,9 +123,10 @@ impl Tool {
             Self::BpftracePrinting | Self::BpftraceCounting => command
                 .env("BPFTRACE_PERF_RB_PAGES", BUFFER_PAGES)
                 .args(["bpftrace", "-B", "full", "-e", &self.script(&pid)]),
-            _ => command.args(["--format=json", "--pid", &pid]),
+            Self::Auto => command.args(["--format=json", "--probes=auto", "--pid", &pid]),
+_ => command.args(["--format=json", "--pid", &pid]),
         };
-        if self == Self::Recorder {
+        if matches!(self, Self::Recorder | Self::Auto) {
             let _ = fs::remove_file(recording);
             command.arg("--record").arg(recording);
         }

@@ -35,6 +35,21 @@ static INSERTS: Scenario = Scenario {
     },
 };
 
+/// Each record needs a block that is in the page cache and not in shared buffers: as many calls as replay ever makes.
+pub(super) static SCATTERED: Scenario = Scenario {
+    name: "scattered",
+    about: "update all rows in a random order, without full-page writes",
+    settings: &[("full_page_writes", "off")],
+    load: |pair, scale| pair.pgbench(&["--initialize", "--quiet", "--fillfactor=80", &format!("--scale={scale}")]),
+    workload: |pair, scale| {
+        pair.primary.sql(&format!(
+            "do $$ declare n int; begin for n in select generate_series(1, 100000 * {scale}) order by random() loop
+                update pgbench_accounts set abalance = abalance + 1 where aid = n; if n % 1000 = 0 then commit; end if;
+            end loop; end $$"
+        ))
+    },
+};
+
 /// The second row's record follows an image of its block, so each table gets a prefetch.
 pub(super) static MANY_TABLES: Scenario = Scenario {
     name: "many-tables",

@@ -25,6 +25,7 @@ use std::hash::Hash;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::{env, fs};
 
 use anyhow::Result;
@@ -124,6 +125,7 @@ impl Options {
             primary: Server::new(&site, "primary", 5501),
             standby: Server::new(&site, "standby", 5502),
             site,
+            next_port: AtomicU16::new(5512),
         })
     }
 
@@ -170,6 +172,7 @@ pub struct Pair {
     pub primary: Server,
     pub standby: Server,
     site: Arc<Site>,
+    next_port: AtomicU16,
 }
 
 impl Pair {
@@ -217,26 +220,21 @@ impl Pair {
 
     /// Makes the standby's data directory, with further arguments for `pg_basebackup`, and starts nothing.
     pub fn base_backup(&self, arguments: &[&str]) -> Result<()> {
-        self.back_up_to(&self.standby, arguments)
+        back_up(&self.primary, &self.standby, arguments)
     }
 
     /// Starts one more standby of the primary.
     pub fn third(&self, settings: Settings) -> Result<Server> {
-        let third = Server::new(&self.site, "third", self.standby.port() + 10);
-        self.back_up_to(&third, &[])?;
-        third.configure(settings)?;
-        third.start()?;
-        Ok(third)
+        self.follower(&self.primary, "third", settings)
     }
 
-    fn back_up_to(&self, standby: &Server, arguments: &[&str]) -> Result<()> {
-        self.primary
-            .client("pg_basebackup")
-            .args(["--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest", "--pgdata"])
-            .arg(standby.data())
-            .args(arguments)
-            .text()?;
-        standby.configure(&[("port", &standby.port().to_string())])
+    /// Starts one more standby, of any server. `name` is that of its data directory.
+    pub fn follower(&self, upstream: &Server, name: &str, settings: Settings) -> Result<Server> {
+        let follower = Server::new(&self.site, name, self.next_port.fetch_add(1, Relaxed));
+        back_up(upstream, &follower, &[])?;
+        follower.configure(settings)?;
+        follower.start()?;
+        Ok(follower)
     }
 
     /// Commits a transaction that touches no block, and returns the LSN up to which the primary has flushed.
@@ -295,4 +293,14 @@ impl Pair {
         self.wait_replayed(&backlog.end)?;
         meter.read()
     }
+}
+
+fn back_up(upstream: &Server, standby: &Server, arguments: &[&str]) -> Result<()> {
+    upstream
+        .client("pg_basebackup")
+        .args(["--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest", "--pgdata"])
+        .arg(standby.data())
+        .args(arguments)
+        .text()?;
+    standby.configure(&[("port", &standby.port().to_string())])
 }

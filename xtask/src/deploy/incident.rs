@@ -63,8 +63,7 @@ impl Incidents {
             pair.primary.sql("checkpoint")?;
             (self.scenario.workload)(pair, 1)
         })?;
-        // The backlog brings them on. Replay waits for that, so that no call goes unseen.
-        watch.await_probes(&label, true)?;
+        
         pair.standby.evict()?;
         pair.standby.limit_read_iops(Some(READ_IOPS))?;
         pair.resume()?;

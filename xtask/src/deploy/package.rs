@@ -30,7 +30,7 @@ pub(super) fn check(tracer: &Path, package: &Path) -> Result<()> {
     systemd.await_starts(&mut watch, 2)?;
     finds_it(&watch)?;
     watch.await_probes(&label, false)?;
-    ensure!(watch.links()? == 0, "the probes are attached beside a calm standby");
+    crate::process::wait_for("the probes to be off", 60, || Ok(watch.links()? == 0))?;
 
     println!("After SIGKILL");
     systemd.systemctl(&["kill", "--signal=KILL"])?;

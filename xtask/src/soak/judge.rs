@@ -4,18 +4,18 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::{KEEP_BYTES, ROUND};
+use super::KEEP_BYTES;
 
 const LONGEST_ATTACH: Duration = Duration::from_secs(2);
-/// Where trouble keeps coming back, the probes stay on through about a quarter of an hour of calm.
-const LONGEST_LINGER: Duration = Duration::from_mins(17);
+/// One for each program.
+const MOST_LINKS: u64 = 5;
 
 /// The state of `watch` at the end of a round.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Reading {
     pub is_troubled: bool,
-    /// For any standby, by the metrics.
-    pub is_probed: bool,
+    /// Of the round, for the standby that never restarts.
+    pub probed_share: f64,
     pub links: u64,
     pub resident_kib: u64,
     pub descriptors: u64,
@@ -24,48 +24,30 @@ pub(super) struct Reading {
     pub folder_bytes: u64,
 }
 
-impl Reading {
-    /// Whether the calm has taken the probes off.
-    pub(super) fn is_resting(&self) -> bool {
-        !self.is_troubled && !self.is_probed
-    }
-}
-
 /// Prints each finding. `attaches` has the time that `watch` took to follow each restart.
-pub(super) fn judge(readings: &[Reading], attaches: &[Duration], minutes: u64) -> Result<()> {
+pub(super) fn judge(readings: &[Reading], attaches: &[Duration]) -> Result<()> {
     let mut failed = false;
     let mut check = |good: bool, finding: String| {
         println!("{} {finding}", if good { "ok    " } else { "FAILED" });
         failed |= !good;
     };
 
-    // On a busy machine more counts as trouble, and the probes stay on for longer. So no more is asked of a long run.
-    let (wanted, rests) = ((minutes / 3).clamp(1, 3), readings.iter().filter(|it| it.is_resting()).count());
-    check(rests as u64 >= wanted, format!("probes: went on and off {rests} times (at least {wanted})"));
-    let lingers = readings.split(|it| it.is_troubled || !it.is_probed).map(|calm| ROUND * calm.len() as u32);
-    let longest = lingers.max().unwrap_or_default();
-    check(longest <= LONGEST_LINGER, format!("probes: stayed on for at most {longest:.0?} of calm"));
+    let calm = Vec::from_iter(readings.iter().filter(|it| !it.is_troubled).copied());
+let share = calm.iter().map(|it| it.probed_share).sum::<f64>() / calm.len() as f64;
+check(share > 0.0 && share <= 0.1, format!("probes: on for {:.1}% of the calm", 100.0 * share));
+let links = readings.iter().map(|it| it.links).max().unwrap_or(0);
+check(links <= MOST_LINKS, format!("BPF links: at most {links}"));
 
-    let (probed, unprobed): (Vec<Reading>, Vec<Reading>) = readings.iter().partition(|it| it.is_probed);
-    let most_links = |part: &[Reading]| part.iter().map(|it| it.links).max().unwrap_or(0);
-    let (first, on, off) =
-        (probed.first().map_or(0, |it| it.links), most_links(&probed), most_links(&unprobed));
-    check(
-        first > 0 && on == first && off == 0,
-        format!("BPF links: {first} at first, at most {on} with the probes on, and {off} with them off"),
-    );
-
-    // Like is compared with like: of the readings with probes, the last quarter with the second. The first is for
-    // warming up.
-    let quarter = probed.len() / 4;
-    ensure!(quarter > 0, "too few readings had the probes on: give the run more --minutes");
-    let mut flat = |what: &str, of: fn(&Reading) -> u64, slack: u64| {
+// Like is compared with like: of the calm readings, the last quarter with the second. The first is for warming up.
+let quarter = calm.len() / 4;
+ensure!(quarter > 0, "there were too few readings: give the run more --minutes");
+let mut flat = |what: &str, of: fn(&Reading) -> u64, slack: u64| {
         let median = |part: &[Reading]| {
             let mut values = Vec::from_iter(part.iter().map(of));
             *values.select_nth_unstable(part.len() / 2).1
         };
         let (early, late) =
-            (median(&probed[quarter..2 * quarter]), median(&probed[probed.len() - quarter..]));
+            (median(&calm[quarter..2 * quarter]), median(&calm[calm.len() - quarter..]));
         check(late <= early + slack, format!("{what}: {early}, then {late} (may rise by {slack})"));
     };
     flat("RSS in KiB", |reading| reading.resident_kib, 4096);
@@ -84,31 +66,20 @@ pub(super) fn judge(readings: &[Reading], attaches: &[Duration], minutes: u64) -
 mod tests {
     use super::*;
 
-    /// A letter a round: troubled, calm with the probes on, or resting.
-    fn passes(rounds: &str, change: impl Fn(u64, &mut Reading)) -> bool {
-        let reading = |(round, letter)| {
-            let (is_troubled, is_probed) = (letter == 't', letter != 'r');
-            let mut reading =
-                Reading { is_troubled, is_probed, links: 4 * u64::from(is_probed), ..Reading::default() };
+    fn passes(change: impl Fn(u64, &mut Reading)) -> bool {
+        let reading = |round| {
+            let mut reading = Reading { is_troubled: round % 4 < 2, probed_share: 0.03, ..Reading::default() };
             change(round, &mut reading);
             reading
         };
-        judge(&Vec::from_iter((0..).zip(rounds.chars()).map(reading)), &[], 10).is_ok()
-    }
-
-    const SOUND: &str = "ttccrttccccrttccccccccrttcccc";
-
-    #[test]
-    fn the_probes_must_go_off_again_and_again() {
-        assert!(passes(SOUND, |_, _| ()));
-        assert!(!passes("ttccrttcccccccccccccccccccccc", |_, _| ()));
-        assert!(!passes(&(SOUND.to_owned() + &"c".repeat(70)), |_, _| ()));
+        judge(&Vec::from_iter((0..32).map(reading)), &[]).is_ok()
     }
 
     #[test]
-    fn nothing_may_be_left_behind() {
-        assert!(!passes(SOUND, |_, it| it.links = 4));
-        assert!(!passes(SOUND, |round, it| it.links *= 1 + round / 20));
-        assert!(!passes(SOUND, |round, it| it.descriptors = round));
+    fn the_probes_must_rest_and_nothing_may_be_left_behind() {
+        assert!(passes(|_, _| ()));
+        assert!(!passes(|_, it| it.probed_share = 0.5));
+        assert!(!passes(|round, it| it.links = round));
+        assert!(!passes(|round, it| it.descriptors = round));
     }
 }

@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use rustix::process::Signal;
 
 use self::judge::{Reading, judge};
@@ -21,10 +21,8 @@ const KEEP_BYTES: u64 = 1_000_000;
 const ROUND: Duration = Duration::from_secs(15);
 /// Within a round, a burst of load and a scrape come this often. So does a restart, in a troubled spell.
 const BEAT: Duration = Duration::from_secs(3);
-/// A troubled spell has so many rounds. A calm one lasts until a reading finds the probes off.
-const TROUBLED_ROUNDS: u32 = 2;
-/// One in so many incidents is the lasting standby's. With more, its probes would stay on for longer each time.
-const LASTING_TURN: usize = 3;
+/// Troubled and calm spells take turns, and each has so many rounds.
+const SPELL: usize = 2;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -58,7 +56,7 @@ pub fn run(args: &Args) -> Result<()> {
     let (host, folder) = (Host::new()?, tempfile::tempdir_in("/var/tmp")?);
     let (restarting, lasting) = (&pair(&host)?, &pair(&host)?);
     let flags = [format!("--record-dir={}", folder.path().display()), format!("--keep={KEEP_BYTES}")];
-    let watch = host.watch(&[&tracer.to_string_lossy()], &["--probes=auto", &flags[0], &flags[1]])?;
+    let watch = host.watch(&[&tracer.to_string_lossy()], &[&flags[0], &flags[1]])?;
     watch.await_attaches(2)?;
     let (last, attaches) = (Scrape::default(), Vec::new());
     let mut soak = Soak { host: &host, restarting, lasting, folder: folder.path(), watch, last, attaches };
@@ -67,48 +65,29 @@ pub fn run(args: &Args) -> Result<()> {
     println!(
         "seconds  spell     probes  links  RSS KiB  descriptors  threads  folder bytes  fadvise calls  lost"
     );
-    let (began, mut readings, mut troubled_rounds) = (Instant::now(), Vec::new(), TROUBLED_ROUNDS);
-    while began.elapsed().as_secs() < args.minutes * 60 {
-        if troubled_rounds == TROUBLED_ROUNDS {
-            let spells = readings.iter().filter(|it| Reading::is_resting(it)).count();
-            soak.incident(if spells % LASTING_TURN == 0 { lasting } else { restarting })?;
-        }
-        let reading = soak.round(troubled_rounds > 0)?;
-        let Reading { links, resident_kib, descriptors, threads, folder_bytes, .. } = reading;
+    let (began, mut readings) = (Instant::now(), Vec::new());
+while began.elapsed().as_secs() < args.minutes * 60 {
+    let reading = soak.round((readings.len() / SPELL).is_multiple_of(2))?;
+let Reading { links, resident_kib, descriptors, threads, folder_bytes, .. } = reading;
         let [calls, lost] = ["fadvise_calls_total", "lost_events_total"].map(|name| soak.last.sum(name, ""));
         println!(
             "{:7}  {:8}  {:6} {links:6} {resident_kib:8} {descriptors:12} {threads:8} {folder_bytes:13} {:14} {:5}",
             began.elapsed().as_secs(),
             if reading.is_troubled { "troubled" } else { "calm" },
-            if reading.is_probed { "on" } else { "off" },
+            format!("{:.0}%", 100.0 * reading.probed_share),
             calls.unwrap_or_default(),
             lost.unwrap_or_default(),
         );
-        troubled_rounds =
-            if reading.is_resting() { TROUBLED_ROUNDS } else { troubled_rounds.saturating_sub(1) };
         readings.push(reading);
     }
     soak.watch.stop(Signal::TERM)?;
     soak.watch.said("warning").iter().for_each(|warning| println!("{warning}"));
-    judge(&readings, &soak.attaches, args.minutes)
+    judge(&readings, &soak.attaches)
 }
 
 impl Soak<'_> {
-    /// Has a backlog bring the probes on, and requires that its calls are classified.
-    fn incident(&self, pair: &Pair) -> Result<()> {
-        let label = label(pair);
-        let covered = format!(r#"{label},class="fpi_covered""#);
-        let before = self.watch.scrape()?.sum("fadvise_calls_total", &covered).unwrap_or_default();
-        let backlog = pair.queue(|| pair.primary.sql("checkpoint").and_then(|_| heavy_load(pair)))?;
-        self.watch.await_probes(&label, true)?;
-        pair.replay(&backlog)?;
-        self.watch
-            .until("the incident's calls", |it| it.sum("fadvise_calls_total", &covered) > Some(before))?;
-        Ok(())
-    }
-
     fn round(&mut self, is_troubled: bool) -> Result<Reading> {
-        let (round, mut folder_bytes) = (Instant::now(), 0);
+        let (round, mut folder_bytes, probed) = (Instant::now(), 0, self.probed_seconds()?);
         while round.elapsed() < ROUND {
             let beat = Instant::now();
             if is_troubled {
@@ -123,8 +102,14 @@ impl Soak<'_> {
             scrape.follows(&self.last)?;
             (self.last, folder_bytes) = (scrape, folder_bytes.max(recorded_bytes(self.folder)?));
         }
-        self.read(is_troubled, folder_bytes)
+        let probed_share = (self.probed_seconds()? - probed) / round.elapsed().as_secs_f64();
+Ok(Reading { is_troubled, probed_share, folder_bytes, ..self.read()? })
     }
+
+/// Of the standby that never restarts.
+fn probed_seconds(&self) -> Result<f64> {
+    self.watch.scrape()?.sum("probed_seconds_total", &label(self.lasting)).context("the metrics do not say when the probes were on")
+}
 
     fn restart(&mut self) -> Result<()> {
         let (host, pair, watch) = (self.host, self.restarting, &self.watch);
@@ -145,22 +130,18 @@ impl Soak<'_> {
         Ok(())
     }
 
-    fn read(&self, is_troubled: bool, folder_bytes: u64) -> Result<Reading> {
+    fn read(&self) -> Result<Reading> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.watch.pid))?;
         let number = |key: &str| {
             let value = status.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next());
             value.and_then(|value| value.parse().ok()).with_context(|| format!("watch's status lacks {key}"))
         };
-        let probed = self.last.sum("probes_attached", "");
-        ensure!(probed.is_some(), "the metrics do not say whether the probes are on:\n{}", self.last.text);
         Ok(Reading {
-            is_troubled,
-            is_probed: probed > Some(0.0),
-            links: self.watch.links()?,
+links: self.watch.links()?,
             resident_kib: number("VmRSS:")?,
             descriptors: fs::read_dir(format!("/proc/{}/fd", self.watch.pid))?.count() as u64,
             threads: number("Threads:")?,
-            folder_bytes,
+..Reading::default()
         })
     }
 }

@@ -66,7 +66,15 @@ fn update() -> Result<()> {
 
 fn apt_get() -> Result<Command> {
     let mut command = as_root("env")?;
-    command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "-o", "DPkg::Lock::Timeout=600"]);
+    // The tests start their own sshd, HAProxy and etcd. systemd is not to start the packages' own.
+    command.args([
+        "SYSTEMD_OFFLINE=1",
+        "DEBIAN_FRONTEND=noninteractive",
+        "apt-get",
+        "-qq",
+        "-o",
+        "DPkg::Lock::Timeout=600",
+    ]);
     command.stdout(io::stderr());
     Ok(command)
 }

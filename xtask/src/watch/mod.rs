@@ -57,11 +57,18 @@ impl Host {
         pair.standby.start_under(&[&["nsenter", &self.target, "--pid"], wrapper].concat())
     }
 
+    /// A program, to be run here.
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = Command::new("nsenter");
+        command.args([&self.target, "--pid", "--mount", program]);
+        command
+    }
+
     /// Starts `watch` on a free port of loopback. `program` ends with the tracer, and may begin with a wrapper.
     pub fn watch(&self, program: &[&str], arguments: &[&str]) -> Result<Watch> {
         let log = NamedTempFile::new()?;
-        let mut command = Command::new("nsenter");
-        command.args([&self.target, "--pid", "--mount"]).args(program).args(["watch", "--listen=0"]);
+        let mut command = self.command("env");
+        command.args(program).args(["watch", "--listen=0"]);
         // The caller's PGHOST must never lead it to a real server.
         command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         let mut nsenter = command.args(arguments).stdin(Stdio::null()).stderr(log.reopen()?).spawn()?;

@@ -43,6 +43,11 @@ pub(super) fn figures(state: &State, span: &Span, verdict: Verdict, forecast: &F
         probes: state.known.sight().state.then(|| Probes {
             attached: !forecast.unprobed,
             seconds: seconds(totals.probed_nanos()),
+            share: share(totals.probed_nanos(), totals.nanos).unwrap_or((!forecast.unprobed).into()),
+            estimated: totals.is_sampled()
+                && !state.predicts(totals)
+                && state.replays()
+                && state.limit(totals) != Limit::Disk,
             seconds_off: seconds(totals.unprobed_nanos),
         }),
         calls: Calls {

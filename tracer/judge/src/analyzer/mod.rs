@@ -144,6 +144,11 @@ impl Analyzer {
         self.history.trouble()
     }
 
+    /// Whether the probes would be both useful and free now.
+    pub fn needs_probes(&self) -> bool {
+        self.state.needs_probes(self.history.trouble() == Some(Cause::Unknown))
+    }
+
     /// Those of the busiest relations that have no name. `None` if no relation has been seen.
     pub fn unnamed(&self, most: usize) -> Option<Vec<Relation>> {
         let State { by_relation, known, tracker, blame, unprobed, .. } = &self.state;
@@ -201,9 +206,7 @@ impl Analyzer {
             Fact::Probes { at, attached } if *attached == self.state.unprobed.is_off() => {
                 self.reach(*at, None, listener)?;
                 self.state.switch_probes(*at, *attached, listener);
-                if *at > self.state.known.start.at {
-                    self.timeline.note(&self.state, *at, Happening::Probes { attached: *attached }, listener);
-                }
+                self.timeline.switch_probes(&self.state, *at, *attached, listener);
             }
             Fact::Probes { .. } | Fact::Bookmark(_) => {}
             Fact::Archive(run) => self.state.tracker.retention.failure = Some(run.clone()),

@@ -1,7 +1,7 @@
 //! Says how things stand at the end of the latest step. It changes nothing.
 
 use evidence::units::seconds;
-use evidence::{EndReason, Evidence, RecoveryPrefetch, SECOND, Settings};
+use evidence::{EndReason, Evidence, RecoveryPrefetch, SECOND, Settings, Time};
 use pg::wait_event;
 
 use super::state::State;
@@ -15,6 +15,11 @@ use crate::totals::{Counts, Totals};
 
 /// What limits replay now is what did for this long.
 const NOW: u64 = 2 * SECOND;
+/// The probes are needed for what it did for this long.
+const JUST_NOW: u64 = 2 * SECOND / 5;
+/// An error is listened for anew after these times. They end just before a try, which comes every 5 s by default.
+const STREAM_ERROR_LASTS: u64 = 59 * SECOND;
+const RESTORE_ERROR_LASTS: u64 = 299 * SECOND;
 
 impl State {
     pub(crate) fn forecast(&self) -> Forecast {
@@ -125,6 +130,22 @@ impl State {
             path: server.path_of_object(call.object),
             wait_event: wait_event::name(call.wait_event, server.major).map(|name| name.event),
         })
+    }
+
+    /// They cost nothing while replay waits for its disk or for WAL. They then see the reads, or hear an error.
+    pub(crate) fn needs_probes(&self, is_puzzled: bool) -> bool {
+        let (lately, at, tracker) = (self.spans.recent(JUST_NOW), self.range.step_start, &self.tracker);
+        let waited = lately.behind[Limit::Disk].saturating_add(lately.behind[Limit::RestoreCommand]);
+        let is_starved = waited >= lately.nanos.max(JUST_NOW) / 4 * 3 || self.devices.queued_seconds() >= 1.0;
+        let is_stale = |heard: Option<Time>, age| heard.is_none_or(|it| at.since(it) >= age);
+        let stream = self.stream_signs(at);
+        let restores = self.lag.fresh().is_some_and(|it| it.restores == Some(true));
+        let is_unheard = stream.wanted && is_stale(stream.failure.map(|it| it.at), STREAM_ERROR_LASTS)
+            || restores && is_stale(tracker.archive.failed_again, RESTORE_ERROR_LASTS);
+        let asks_for_wal = matches!(self.limit_now(), Some(Limit::Nothing | Limit::RestoreCommand));
+        is_starved
+            || lately.budget[Limit::Cpu] <= lately.nanos / 4
+                && (is_puzzled || is_unheard && !stream.works && asks_for_wal)
     }
 
     /// Whether calls were looked for in some part of a span.

@@ -125,7 +125,7 @@ impl State {
             }
     }
 
-    fn stream_signs(&self, at: Time) -> StreamSigns {
+    pub(super) fn stream_signs(&self, at: Time) -> StreamSigns {
         let (tracker, server, look) = (&self.tracker, &self.known.start.server, self.tracker.look(at));
         let age = |since: Option<Time>| seconds(at.since(since.unwrap_or(tracker.began)));
         let storage = self.devices.storage([Storage::WAL, Relation::DEFAULT_TABLESPACE]);

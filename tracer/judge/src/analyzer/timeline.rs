@@ -33,6 +33,8 @@ pub(super) struct Timeline {
     promoting: bool,
     upstream: Option<evidence::Conninfo>,
     timeline: Option<u32>,
+    /// When the probes came on, and whether that has been said. A short window is not.
+    probes: Option<(Time, bool)>,
 }
 
 impl Timeline {
@@ -77,6 +79,24 @@ impl Timeline {
         }
     }
 
+    pub(super) fn switch_probes(
+        &mut self,
+        state: &State,
+        at: Time,
+        attached: bool,
+        listener: &mut impl Listener,
+    ) {
+        if let Some((_, true)) = std::mem::replace(&mut self.probes, attached.then_some((at, false))) {
+            self.note(state, at, Happening::Probes { attached }, listener);
+        }
+    }
+
+    fn probes(&mut self, state: &State) -> Option<Happening> {
+        let (since, said) = self.probes.as_mut()?;
+        (state.range.step_start.since(*since) >= SETTLED && !std::mem::replace(said, true))
+            .then_some(Happening::Probes { attached: true })
+    }
+
     /// A setting is about to change.
     pub(super) fn begin_phase(&mut self, state: &State, listener: &mut impl Listener) {
         let harm = std::mem::take(&mut self.culprits).announce(state);
@@ -114,6 +134,7 @@ impl Timeline {
     /// Looks at the step that has just ended.
     pub(super) fn close_step(&mut self, state: &mut State, listener: &mut impl Listener) {
         let happenings = [
+            self.probes(state),
             self.promotion(state),
             self.upstream(state),
             self.timeline(state),

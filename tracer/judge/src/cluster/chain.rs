@@ -193,9 +193,16 @@ fn headline(nodes: &[Node], tree: &Tree, path: &[usize]) -> String {
     let found = &seen.diagnosis;
     let because = match nodes[root].seen() {
         None => format!("and there is no word of {}", name(root)),
-        Some(it) if root == first => format!("because of {}", it.diagnosis.cause.rule().phrase),
-        Some(it) => format!("because of {} on {}", it.diagnosis.cause.rule().phrase, name(root)),
+        Some(it) => {
+            let place = if root == first { String::new() } else { format!(" on {}", name(root)) };
+            match it.diagnosis.ongoing {
+                true => format!("because{place} {}", diagnosis::clause(it.diagnosis.cause)),
+                false => format!("because of {}{place}", it.diagnosis.cause.rule().phrase),
+            }
+        }
     };
+    let is_none_waiting =
+        nodes[first].outflow().and_then(|it| it.commits.as_ref()).is_some_and(|it| it.waiting == 0);
     let behind = tree.positions[first].behind_bytes.filter(|it| *it >= REAL_BACKLOG && found.ongoing);
     let effect = match (found.place, found.ongoing) {
         _ if seen.summary.figures.replay.promoting => None,
@@ -203,6 +210,9 @@ fn headline(nodes: &[Node], tree: &Tree, path: &[usize]) -> String {
             Some(format!("{} is {} behind", name(first), size(behind)))
         }
         _ if root == first => None,
+        (Some(Place::Commits), true) if is_none_waiting => {
+            Some(format!("The next commit will hang on {}", name(first)))
+        }
         (Some(Place::Commits), true) => Some(format!("Commits hang on {}", name(first))),
         (Some(Place::Commits), false) => Some(format!("Commits hung on {}", name(first))),
         (Some(Place::Retained), _) => Some(format!("WAL piles up on {}", name(first))),

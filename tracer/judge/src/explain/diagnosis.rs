@@ -77,6 +77,12 @@ impl Explanation {
     }
 }
 
+/// The general title of a cause, for the middle of a sentence.
+pub(crate) fn clause(cause: Cause) -> String {
+    let (first, rest) = cause.rule().title.split_at(1);
+    if rest.starts_with(char::is_uppercase) { [first, rest].concat() } else { first.to_lowercase() + rest }
+}
+
 /// One sentence, without a full stop.
 pub(crate) fn title(diagnosis: &Diagnosis) -> String {
     let rule = diagnosis.cause.rule();

@@ -64,6 +64,9 @@ pub fn finding(job: &JobFigures, full: bool) -> &'static str {
             "That is the pruning and the hint bits of statements that read the table, such as the scan of an UPDATE. \
              They have no xid. Look for the table near that time in the primary's log, or in pg_stat_statements."
         }
+        (_, Some(_), false) if job.ended.is_none() => {
+            "Find that xid in the primary's pg_stat_activity, or in its log (%x)."
+        }
         (_, Some(_), false) => "Find that time, or the xid (%x), in the primary's log.",
         (_, Some(_), true) => {
             "To find the statement, look in the primary's log at the time of the commit, which is given in UTC. \

@@ -81,16 +81,13 @@ impl Note {
                 (Change::Cause, format!("{state} ({})", cause.word()))
             }
             Happening::Probes { attached: true } => {
-                (Change::ProbesOn, "the probes are on, at a sign of trouble".to_owned())
+                (Change::ProbesOn, "the probes stay on, because replay waits".to_owned())
             }
             Happening::Probes { .. } => {
-                (Change::ProbesOff, "the probes are off, after a calm spell".to_owned())
+                (Change::ProbesOff, "the probes are back to short windows".to_owned())
             }
             Happening::Cause { cause, predicted } => {
-                let mut title = cause.rule().title.to_owned() + if *predicted { BY_PREDICTION } else { "" };
-                if !title.starts_with("WAL") {
-                    title[..1].make_ascii_lowercase();
-                }
+                let title = super::diagnosis::clause(*cause) + if *predicted { BY_PREDICTION } else { "" };
                 (Change::Cause, format!("{title} ({})", cause.word()))
             }
             Happening::Blocked(blocked) => (Change::Blocked, blocked.sentence()),

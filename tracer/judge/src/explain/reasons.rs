@@ -48,9 +48,7 @@ pub fn reasons(findings: &Findings) -> Vec<String> {
         Finding::Idle => "Prefetch is on, and had nothing to fetch.".to_owned(),
         Finding::NoCalls => "No prefetch call was seen, and whether prefetch is on is not known.".to_owned(),
         Finding::Unprobed | Finding::Unpredictable => {
-            "Prefetch is not judged while the probes are off. They come on with a backlog, many disk reads or a stream \
-             that fails."
-                .to_owned()
+            "Prefetch is not judged, because the probes were off while replay did its work.".to_owned()
         }
         Finding::TooShort => "The trace lasted less than half a second.".to_owned(),
         Finding::Stalled => {

@@ -1,7 +1,7 @@
 //! Says what is known of prefetch for the time without probes, and that it is a prediction.
 
 use evidence::Source;
-use evidence::units::{bytes, count, counted, duration};
+use evidence::units::{bytes, count, counted, duration, percent};
 
 use crate::findings::{Figures, Finding, Findings, Prediction, Summary, Verdict};
 
@@ -13,9 +13,18 @@ pub fn is_predicted(figures: &Figures) -> bool {
     figures.prediction.is_some() && !matches!(figures.verdict, Verdict::Off | Verdict::Inconclusive)
 }
 
-/// The verdict's word, and whether it is a prediction.
+/// The verdict's word, and whether it is a prediction or an estimate.
 pub fn verdict(figures: &Figures) -> String {
-    format!("{}{}", figures.verdict.word(), if is_predicted(figures) { " by prediction" } else { "" })
+    let is_estimate = figures.probes.is_some_and(|it| it.estimated)
+        && !matches!(figures.verdict, Verdict::Off | Verdict::Inconclusive);
+    let basis = if is_predicted(figures) {
+        " by prediction"
+    } else if is_estimate {
+        " by estimate"
+    } else {
+        ""
+    };
+    format!("{}{basis}", figures.verdict.word())
 }
 
 /// Why calls and disk reads were not counted throughout, if they were not.
@@ -27,9 +36,11 @@ pub fn lack(summary: &Summary) -> Option<String> {
         }
         _ if probes.seconds == 0.0 => "The probes were off throughout, so no call was counted.".to_owned(),
         _ => format!(
-            "The probes were on for {} of {}. Calls, disk reads and jobs are of that time only.",
+            "The probes were on for {} of {} ({}). Calls, disk reads and jobs are of that time only{}.",
             duration(probes.seconds),
-            duration(probes.seconds + probes.seconds_off)
+            duration(probes.seconds + probes.seconds_off),
+            percent(probes.share),
+            if probes.estimated { ", so the verdict and their shares are estimates" } else { "" }
         ),
     })
 }

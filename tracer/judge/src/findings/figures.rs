@@ -42,7 +42,11 @@ pub struct Probes {
     pub attached: bool,
     /// For how much of it they were. Calls and disk reads are counted only then.
     pub seconds: f64,
-    /// The rest of it.
+    /// The same as a share.
+    pub share: f64,
+    /// Whether the verdict and the shares of calls rest on short windows.
+    pub estimated: bool,
+    /// The rest of the span.
     #[serde(skip)]
     pub seconds_off: f64,
 }

@@ -12,6 +12,8 @@ use crate::signs::{ArchiveSigns, FailedRestore};
 const MOST_FETCHES: usize = 32;
 /// and their age.
 const REMEMBERED: u64 = 60 * SECOND;
+/// Failures that lie this far apart show that the archive keeps failing.
+const AGAIN: u64 = 4 * SECOND;
 /// A file that has not grown for this long is not being fetched.
 const STALLED: u64 = 4 * SECOND;
 
@@ -28,6 +30,9 @@ pub(crate) struct Archive {
     child: Option<Child>,
     last_nanos: Option<u64>,
     was_broken: bool,
+    /// When a run last failed, and when one was last heard to fail again.
+    failed: Option<Time>,
+    pub failed_again: Option<Time>,
 }
 
 impl Archive {
@@ -40,6 +45,10 @@ impl Archive {
             self.fetches.retain(|(at, _)| run.at.since(*at) < REMEMBERED);
             self.fetches.truncate(MOST_FETCHES - 1);
             return self.fetches.push_front((run.at, run.segment));
+        }
+        if self.failed.is_none_or(|earlier| run.at.since(earlier) >= AGAIN) {
+            let earlier = self.failed.replace(run.at).filter(|earlier| run.at.since(*earlier) < REMEMBERED);
+            self.failed_again = earlier.map(|_| run.at).or(self.failed_again);
         }
         // Replay asks for the same segment of each timeline that could have it, the newest first. For a record that spans
         // two segments, it asks for both again and again.

@@ -5,7 +5,7 @@ use evidence::{RecoveryPrefetch, SECOND, Settings, Sight};
 use pg::PREFETCH_SINCE;
 
 use crate::findings::{Class, Finding, Harm, Limit};
-pub use crate::signs::REAL_BACKLOG;
+use crate::signs::REAL_BACKLOG;
 use crate::totals::{Budget, Counts, Totals};
 
 /// Fewer disk reads than this are no evidence either way.
@@ -45,8 +45,7 @@ pub fn judge(totals: &Totals, context: &Context) -> Finding {
         return Finding::Harm(harm);
     }
     let predicted = context.predicts.then(|| judge_modelled(totals, context));
-    // Trouble that was traced for a while shows what prefetch does in it.
-    let saw_trouble = totals.probed_nanos() >= SECOND && context.limit != Limit::Nothing;
+
     match () {
         () if let Some(harm @ Finding::Harm(_)) = predicted => harm,
         () if context.major.is_some_and(|major| major < PREFETCH_SINCE) => Finding::NoPrefetchInVersion,
@@ -55,7 +54,7 @@ pub fn judge(totals: &Totals, context: &Context) -> Finding {
         () if direct_io == Some(true) => Finding::DirectIo,
         () if waits_for_earlier_reads(totals, calls.max(totals.modelled.calls)) => Finding::EarlierReads,
         () if let Some(predicted) = predicted => predicted,
-        () if calls == 0 && totals.unprobed_nanos > 0 && !saw_trouble => Finding::Unprobed,
+        () if missed_the_work(totals) => Finding::Unprobed,
         // Where the disk's counters cannot tell, replay may still be stuck behind such reads.
         () if context.limit == Limit::Disk && calls < FEW_READS && totals.syscalls < SOME_READS => {
             Finding::Stalled
@@ -72,6 +71,17 @@ pub fn judge(totals: &Totals, context: &Context) -> Finding {
         }
         () => benefit(totals),
     }
+}
+
+/// Whether the probes were off while replay did its work: all the time, or while it read much faster from disk.
+fn missed_the_work(totals: &Totals) -> bool {
+    let (unseen, seen) =
+        (totals.sampled_bytes.unwrap_or(0), totals.blocks.disk_bytes.saturating_add(totals.wal_disk_bytes));
+    let missed_reads = totals.is_sampled()
+        && unseen >= SOME_READS << 13
+        && per_second(unseen, totals.unprobed_nanos)
+            > per_second(seen.saturating_mul(4), totals.probed_nanos());
+    totals.unprobed_nanos > 0 && totals.probed_nanos() == 0 || missed_reads
 }
 
 /// For prefetch that makes calls, and does no harm.
@@ -179,7 +189,7 @@ fn harm(totals: &Totals, limited_by_disk: bool, calls_are_timed: bool, further_r
     let (wasted, converted) = (counts.wasted_reads, converted(counts));
     let needless = wasted + converted;
     let disk_reads = counts.disk_reads.saturating_add(further_reads);
-    let disk = needless >= if limited_by_disk { FEW_READS } else { SOME_READS }
+    let disk = needless >= if limited_by_disk || totals.is_sampled() { FEW_READS } else { SOME_READS }
         && share(needless, disk_reads) >= Some(NEEDLESS_SHARE)
         && per_second(needless, totals.prefetching_nanos).is_none_or(|rate| rate >= NEEDLESS_PER_SECOND);
     // Where the calls also read from disk, that is the harm, and the time is a part of it.

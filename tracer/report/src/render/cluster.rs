@@ -17,13 +17,15 @@ use crate::{Cluster, Row, ServerRole, Verdict};
 const WIDEST_MARGIN: usize = 18;
 /// Bounds the notes on one screen.
 const MOST_NOTES: usize = 30;
+pub(super) const BRANCHES: [&str; 3] = ["├ ", "└ ", "│ "];
 
 pub fn json(it: &Cluster) -> String {
     json::line("cluster", it)
 }
 
 /// The nodes, each under its upstream. `branches` are those to a child, to the last child, and past a child.
-pub(super) fn tree(it: &Cluster, branches: [&str; 3]) -> Option<Table> {
+/// Of a name that is longer than `widest`, the end is shown.
+pub(super) fn tree(it: &Cluster, branches: [&str; 3], widest: usize) -> Option<Table> {
     let row = |(index, row): (usize, &Row)| {
         let goes_on = |depth| {
             it.tree[index + 1..].iter().find(|it| it.depth <= depth).is_some_and(|it| it.depth == depth)
@@ -37,8 +39,12 @@ pub(super) fn tree(it: &Cluster, branches: [&str; 3]) -> Option<Table> {
         let figure = |text: Option<String>| {
             text.unwrap_or(if row.role == Some(ServerRole::Primary) { "" } else { "-" }.to_owned())
         };
+        let name = match row.name.chars().count().checked_sub(widest).filter(|over| *over > 0) {
+            Some(over) => String::from_iter("..".chars().chain(row.name.chars().skip(over + 2))),
+            None => row.name.clone(),
+        };
         vec![
-            String::from_iter((1..=row.depth).map(branch)) + &row.name,
+            String::from_iter((1..=row.depth).map(branch)) + &name,
             row.role.map_or(if is_silent { "-" } else { "down" }, ServerRole::word).to_owned(),
             row.sync.unwrap_or_default().to_owned(),
             format!("{:>8}", figure(row.behind_bytes.map(size))),
@@ -125,9 +131,9 @@ pub fn text(it: &Cluster, style: Style) -> String {
     let notes = notes.map(|it| {
         format!("{} {}: {}", time_of_day(it.note.at, Clock::Utc, it.note.at), it.name, it.note.text)
     });
-    let notes = notes.flat_map(|text| wrap(&printable(&text), WIDTH));
+    let notes = notes.map(|text| wrap(&printable(&text), WIDTH - 2).join("\n  "));
     let parts = [
-        tree(it, ["├ ", "└ ", "│ "]).map(|it| table_lines(&it)).unwrap_or_default(),
+        tree(it, BRANCHES, usize::MAX).map(|it| table_lines(&it)).unwrap_or_default(),
         absent.collect(),
         notes.collect(),
     ];
@@ -141,7 +147,7 @@ fn outline(it: &Cluster) -> Outline {
     let chain = it.chain.iter().map(|link| format!("{}: {}", it.name(link.at), link.text));
     let sections = labelled([
         (Label::Lead, texts(chain)),
-        (Label::Nodes, table(tree(it, ["├ ", "└ ", "│ "]))),
+        (Label::Nodes, table(tree(it, BRANCHES, usize::MAX))),
         (Label::Peers, texts(absent(it))),
         (Label::Fix, fix(it)),
         (

@@ -96,7 +96,12 @@ pub fn header(report: &Report, probes: Option<&str>, login: Option<&str>) -> Str
 fn interval(interval: &Interval, with_reads: bool) -> String {
     let (figures, disk) = (&interval.figures, interval.figures.disk.relations);
     let seconds = figures.probes.map_or(figures.seconds.unwrap_or(0.0), |probes| probes.seconds);
-    let rate = |number: u64| cell((seconds > 0.05).then(|| (number as f64 / seconds).round() as u64), count);
+    let about = if figures.probes.is_some_and(|it| it.share < 0.5) { "~" } else { "" };
+    let rate = |number: u64| {
+        cell((seconds > 0.05).then(|| (number as f64 / seconds).round() as u64), |it| {
+            about.to_owned() + &count(it)
+        })
+    };
     let mib = |bytes: u64| amount((bytes as f64 / MIB * 10.0).round() / 10.0);
     let brief = |seconds: f64| duration(seconds).replace(' ', "");
     // Without a word from the primary, the backlog is a lower bound.

@@ -33,7 +33,7 @@ pub(super) fn subtitle(report: &Report) -> String {
     let lost = match figures.lost_events {
         0 if !figures.calls.seen => "no probes".to_owned(),
         0 if let Some(probes) = figures.probes.filter(|it| it.seconds_off > 0.0) => {
-            format!("probes on for {}", duration(probes.seconds))
+            format!("probes on for {} of it", percent(probes.share))
         }
         0 => "no events lost".to_owned(),
         lost => format!("{} lost", counted(lost, "event")),
@@ -45,9 +45,8 @@ pub(super) fn subtitle(report: &Report) -> String {
         limit => format!("limited by {}", limit.word()),
     };
     let mild = if report.hurts_now == Some(false) { ", but not hurting now" } else { "" };
-    let predicted =
-        if explain::unprobed::is_predicted(figures) { explain::unprobed::BY_PREDICTION } else { "" };
-    format!("prefetch {}{predicted}{mild}; {limit}; {span}{lost}{exited}", figures.verdict.word())
+    let verdict = explain::unprobed::verdict(figures).replacen(" by", ", by", 1);
+    format!("prefetch {verdict}{mild}; {limit}; {span}{lost}{exited}")
 }
 
 /// The sections that have something to say, from the finding to the remedy.

@@ -17,7 +17,7 @@ use super::session::{Session, probes_at_hand};
 use super::trace::NOT_WELL;
 use crate::cli::moment;
 use crate::cli::report::deliver;
-use crate::live::Audience;
+use crate::live::{Audience, Mode};
 use crate::output::say;
 use crate::server::Subject;
 
@@ -69,7 +69,7 @@ pub(crate) fn run(options: &Check) -> Result<ExitCode> {
     let trace = move || {
         let session = Session {
             subject: Subject::find_lasting(&choice)?,
-            probes: probes_at_hand()?,
+            probes: probes_at_hand(Mode::Auto)?,
             interval: INTERVAL,
             duration: None,
             login,

@@ -65,7 +65,7 @@ impl Server {
 
 #[derive(Args)]
 pub(crate) struct Probing {
-    /// When the eBPF probes are attached. With auto, only while there is trouble. With never, the server is only sampled, and what prefetch does is predicted
+    /// When the eBPF probes are attached. With auto, in short windows, and throughout only while replay waits. With never, the server is only sampled, and what prefetch does is predicted
     #[arg(long = "probes", value_enum, value_name = "WHEN", default_value = "always")]
     pub mode: Mode,
 }

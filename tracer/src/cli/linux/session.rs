@@ -20,10 +20,10 @@ pub(super) struct Session {
     pub login: Option<Login>,
 }
 
-/// The probes for trouble, if this process may have them.
-pub(super) fn probes_at_hand() -> Result<(Probes, Mode)> {
+/// The probes, if this process may have them.
+pub(super) fn probes_at_hand(mode: Mode) -> Result<(Probes, Mode)> {
     crate::probe::diagnosis::check_descriptors()?;
-    Probes::load(None).map(|it| (it, Mode::Auto)).or_else(|_| Ok((Probes::none()?, Mode::Never)))
+    Probes::load(None).map(|it| (it, mode)).or_else(|_| Ok((Probes::none()?, Mode::Never)))
 }
 
 impl Session {

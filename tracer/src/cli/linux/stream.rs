@@ -10,6 +10,7 @@ use evidence::Pid;
 
 use super::session::{Session, probes_at_hand};
 use crate::cli::moment;
+use crate::live::Mode;
 use crate::nodes::decode_directory;
 use crate::recorder::Recorder;
 use crate::server::{Choice, Subject};
@@ -35,7 +36,8 @@ pub(crate) fn run(options: &Stream) -> Result<ExitCode> {
     let directory = options.directory.as_deref().map(decode_directory).map(Choice::DataDirectory);
     let subject =
         Subject::find_lasting(&options.pid.map(Pid).map(Choice::Pid).or(directory).unwrap_or(Choice::Any))?;
-    let (probes, interval) = (probes_at_hand()?, Duration::from_secs(1));
+    let mode = if options.duration.is_some() { Mode::Always } else { Mode::Auto };
+    let (probes, interval) = (probes_at_hand(mode)?, Duration::from_secs(1));
     let session = Session { subject, probes, interval, duration: options.duration, login: None };
     session.run(|| Recorder::to_output().map(Some), (), std::future::pending(), |_| Ok(ExitCode::SUCCESS))
 }

@@ -18,7 +18,7 @@ With no --pid and no -D, every standby and primary on this host is followed. Wit
 is followed across its restarts and changes of role. SIGINT, SIGTERM and SIGHUP finish the recordings and exit with status 0.";
 
 #[derive(Args)]
-#[command(after_help = AFTER_HELP)]
+#[command(after_help = AFTER_HELP, mut_arg("mode", |it| it.default_value("auto")))]
 pub(crate) struct Watch {
     #[command(flatten)]
     server: Server,

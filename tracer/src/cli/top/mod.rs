@@ -11,8 +11,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use ratatui::DefaultTerminal;
+use ratatui::buffer::Buffer;
 use ratatui::crossterm::event::{self, Event};
 use ratatui::crossterm::{execute, terminal};
+use report::Cluster;
 use report::render::html::History;
 use report::render::screen::{self, Palette, Screen};
 
@@ -54,6 +56,14 @@ impl Drop for Owned {
     }
 }
 
+fn draw(deck: &Deck, cluster: &Cluster, controls: &mut Controls, palette: Palette, buffer: &mut Buffer) {
+    let (histories, empty, message) = (deck.histories(), History::default(), controls.message());
+    let histories = &Vec::from_iter(histories.iter().map(|it| it.as_deref().unwrap_or(&empty)));
+    let screen =
+        Screen { cluster, histories, at: deck.at, pace: deck.pace(), message: message.as_deref(), palette };
+    screen.draw(&mut controls.choice, buffer.area, buffer);
+}
+
 pub(super) fn run(options: &Top) -> Result<ExitCode> {
     ensure!(
         stdout().is_terminal() && stdin().is_terminal(),
@@ -62,7 +72,7 @@ pub(super) fn run(options: &Top) -> Result<ExitCode> {
     let (mut deck, interrupted) =
         (Deck::open(&options.nodes, &options.via)?, super::cluster::interruption()?);
     let mut terminal = Owned(ratatui::try_init().context("cannot take over the terminal")?);
-    let (mut controls, palette, empty) = (Controls::default(), palette(), History::default());
+    let (mut controls, palette) = (Controls::default(), palette());
     let (mut cluster, mut due, mut is_stale) = (deck.cluster()?, Instant::now() + EVERY / 4, true);
     while !interrupted.load(Relaxed) {
         if Instant::now() >= due {
@@ -72,18 +82,7 @@ pub(super) fn run(options: &Top) -> Result<ExitCode> {
             }
         }
         if std::mem::take(&mut is_stale) && !controls.is_copying {
-            let histories = deck.histories();
-            let histories = Vec::from_iter(histories.iter().map(|it| it.as_deref().unwrap_or(&empty)));
-            let message = controls.message();
-            let screen = Screen {
-                cluster: &cluster,
-                histories: &histories,
-                at: deck.at,
-                pace: deck.pace(),
-                message: message.as_deref(),
-                palette,
-            };
-            terminal.0.draw(|frame| screen.draw(&mut controls.choice, frame.area(), frame.buffer_mut()))?;
+            terminal.0.draw(|frame| draw(&deck, &cluster, &mut controls, palette, frame.buffer_mut()))?;
         }
         if !event::poll(due.saturating_duration_since(Instant::now()).min(POLL))? {
             continue;
@@ -112,3 +111,6 @@ pub(super) fn run(options: &Top) -> Result<ExitCode> {
     }
     Ok(ExitCode::SUCCESS)
 }
+
+#[cfg(test)]
+mod tests;

@@ -10,13 +10,12 @@ mod sources;
 mod stream;
 
 use std::fs;
-use std::process::{Child, Command, Stdio};
 
 use anyhow::Result;
 use serde_json::Value;
 use xtask::cluster::{Options, Pair, Settings};
 
-use crate::support::{BRISK, Trace, Traced, program, report, unpacked};
+use crate::support::{BRISK, Running, Trace, Traced, filler, program, report, unpacked};
 
 const UPDATE: &str = "update t set n = n + 1";
 const SWITCH: &str = "select pg_switch_wal()";
@@ -32,44 +31,9 @@ fn small_pair(options: Options, standby: Settings) -> Result<Pair> {
     Ok(pair)
 }
 
-/// A statement that writes about so many MiB of WAL, in records that touch no block.
-fn filler(mebibytes: u32) -> String {
-    format!(
-        "select count(pg_logical_emit_message(true, 'x', repeat('x', 8000))) from generate_series(1, {mebibytes} * 130)"
-    )
-}
-
 fn reconfigure(pair: &Pair, settings: Settings) -> Result<()> {
     pair.standby.configure(settings)?;
     pair.standby.reload()
-}
-
-/// A process that runs until this is dropped.
-struct Running(Child);
-
-impl Running {
-    fn start(command: &mut Command) -> Result<Self> {
-        Ok(Self(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?))
-    }
-
-    /// Runs a statement on the primary twenty times a second.
-    fn writer(pair: &Pair, statement: &str) -> Result<Self> {
-        let script = pair.root().join("writer.sql");
-        fs::write(&script, format!("{statement};\n"))?;
-        Self::start(
-            pair.primary
-                .client("pgbench")
-                .args(["--no-vacuum", "--time=900", "--rate=20", "--file"])
-                .arg(script),
-        )
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
 }
 
 /// A recorded trace of the standby.

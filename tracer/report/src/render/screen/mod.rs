@@ -79,8 +79,14 @@ impl Screen<'_> {
         let alarm =
             self.palette.paint(if it.chain.is_empty() { Color::Green } else { Color::Red }).patch(bold);
         let headline = wrap(&printable(&super::cluster::headline(it)), width);
-        let branches = if self.palette.unicode { ["├ ", "└ ", "│ "] } else { ["|-", "`-", "| "] };
-        let tree = super::cluster::tree(it, branches).map(|it| table_lines(&it)).unwrap_or_default();
+        let branches = if self.palette.unicode { super::cluster::BRANCHES } else { ["|-", "`-", "| "] };
+        let lines = |widest| {
+            super::cluster::tree(it, branches, widest).map(|it| table_lines(&it)).unwrap_or_default()
+        };
+        let fits = |widest: &usize| {
+            lines(*widest).iter().all(|line| textwrap::core::display_width(line) + 2 <= width)
+        };
+        let tree = lines([usize::MAX, 40, 32, 26, 21, 17, 14].into_iter().find(fits).unwrap_or(10));
         let shown = it.tree.len().min(usize::from(area.height / 5).max(1));
         let heights = [headline.len().min(3), shown + 1, 1].map(|it| Constraint::Length(it as u16));
         let [top, nodes, bar, body, status] =

@@ -1,0 +1,44 @@
+//! The forecast for a promotion, against the time that replay then takes on a capped disk.
+
+use std::time::Instant;
+
+use anyhow::Result;
+use xtask::cluster::{Pair, Settings};
+use xtask::versions::one;
+
+use crate::support::{BRISK, Trace, postgres, real};
+
+const CHEAP: &str = "create table big as select g, repeat('x', 200) from generate_series(1, 300000) g";
+const COSTLY: &str = "update pgbench_accounts set abalance = 1 where aid % 20 = 0";
+
+fn holds(settings: Settings, workload: impl FnOnce(&Pair) -> Result<String>) -> Result<()> {
+    let pair = postgres(one(18))?.settings(settings).start()?;
+    pair.pgbench(&["--initialize", "--quiet", "--scale=3"])?;
+    pair.clone_standby(&[("shared_buffers", "8MB")])?;
+    let backlog = pair.queue(|| pair.primary.sql("checkpoint").and_then(|_| workload(&pair)))?;
+    let (mut session, done) =
+        (pair.standby.session()?, format!("select pg_last_wal_replay_lsn() >= '{}'", backlog.end));
+    session.sql(&done)?;
+    pair.standby.evict()?;
+    pair.standby.limit_read_iops(Some(300))?;
+    let trace = Trace::json(&pair, &[BRISK])?;
+    session.sql("select pg_wal_replay_resume()")?;
+    let interval = trace.interval("a forecast", |it| {
+        it["replay"]["read_ahead_share"] == 1.0 && it["replay"]["promotion_seconds"].is_f64()
+    })?;
+    let began = Instant::now();
+    xtask::process::wait_for("replay", 300, || Ok(session.sql(&done)? == "t"))?;
+    let (forecast, took) = (real(&interval["replay"]["promotion_seconds"]), began.elapsed().as_secs_f64());
+    assert!((forecast / took - 1.0).abs() < 0.3, "the forecast was {forecast} s, and it took {took} s");
+    Ok(())
+}
+
+#[test]
+fn full_cheap_wal_before_costly_wal_does_not_mislead() -> Result<()> {
+    holds(&[("full_page_writes", "off")], |pair| pair.primary.script(&[CHEAP, COSTLY]))
+}
+
+#[test]
+fn full_costly_wal_before_cheap_wal_does_not_mislead() -> Result<()> {
+    holds(&[], |pair| pair.primary.script(&[COSTLY, CHEAP]))
+}
