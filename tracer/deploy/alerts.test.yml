@@ -60,11 +60,15 @@ tests:
   - name: wasted and unmerged reads fire; a trickle and a neutral verdict do not
     interval: 15s
     input_series:
+      - { series: 'fadvise_trace_probed_seconds_total{standby="/wasting"}', values: 0+15x41 }
+      - { series: 'fadvise_trace_probed_seconds_total{standby="/unmerged"}', values: 0+0.75x20 }
+      - { series: 'fadvise_trace_probed_seconds_total{standby="/trickle"}', values: 0+15x20 }
+      - { series: 'fadvise_trace_probed_seconds_total{standby="/neutral"}', values: 0+15x20 }
       - { series: 'fadvise_trace_wasted_reads_total{standby="/wasting"}', values: 0+7500x20 150000x20 }
       - { series: 'fadvise_trace_verdict{standby="/wasting",verdict="harmful"}', values: 1x20 0x20 }
       - { series: 'fadvise_trace_wasted_reads_total{standby="/unmerged"}', values: 0x20 }
-      - { series: 'fadvise_trace_disk_reads_total{standby="/unmerged",file="relation"}', values: 0+4500x20 }
-      - { series: 'fadvise_trace_estimated_reads_without_prefetch_total{standby="/unmerged"}', values: 0+150x20 }
+      - { series: 'fadvise_trace_disk_reads_total{standby="/unmerged",file="relation"}', values: 0+225x20 }
+      - { series: 'fadvise_trace_estimated_reads_without_prefetch_total{standby="/unmerged"}', values: 0+7.5x20 }
       - { series: 'fadvise_trace_verdict{standby="/unmerged",verdict="harmful"}', values: 1x20 }
       - { series: 'fadvise_trace_wasted_reads_total{standby="/trickle"}', values: 0+150x20 }
       - { series: 'fadvise_trace_verdict{standby="/trickle",verdict="harmful"}', values: 1x20 }
@@ -116,6 +120,8 @@ tests:
   - name: waste fires once the probes have come on for it; a calm standby without them does not
     interval: 15s
     input_series:
+      - { series: 'fadvise_trace_probed_seconds_total{standby="/woken"}', values: 0x19 0+15x20 }
+      - { series: 'fadvise_trace_probed_seconds_total{standby="/calm"}', values: 0+0.5x40 }
       - { series: 'fadvise_trace_wasted_reads_total{standby="/woken"}', values: 0x19 0+7500x20 }
       - { series: 'fadvise_trace_verdict{standby="/woken",verdict="harmful"}', values: 0x20 1x19 }
       - { series: 'fadvise_trace_wasted_reads_total{standby="/calm"}', values: 9000x40 }

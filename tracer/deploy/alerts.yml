@@ -119,14 +119,17 @@ groups:
           summary: "{{ $labels.standby }} stays far behind its primary"
           description: Run `fadvise-trace report` on the recordings for the evidence and the fix.
 
-      # Needless reads are either wasted, or would have been merged by the kernel's readahead.
+      # Needless reads are either wasted, or would have been merged by the kernel's readahead. They are counted only
+      # while the probes are on, which may be in short windows.
       - alert: PrefetchIsWastingTheDisk
         expr: |
           (
-            rate(fadvise_trace_wasted_reads_total[2m]) > 50
+            rate(fadvise_trace_wasted_reads_total[2m]) / (rate(fadvise_trace_probed_seconds_total[2m]) > 0) > 50
             or
-            rate(fadvise_trace_disk_reads_total{file="relation"}[2m])
-              - ignoring (file) rate(fadvise_trace_estimated_reads_without_prefetch_total[2m]) > 50
+            (
+              rate(fadvise_trace_disk_reads_total{file="relation"}[2m])
+                - ignoring (file) rate(fadvise_trace_estimated_reads_without_prefetch_total[2m])
+            ) / (rate(fadvise_trace_probed_seconds_total[2m]) > 0) > 50
           )
           and ignoring (verdict) avg_over_time(fadvise_trace_verdict{verdict="harmful"}[2m]) > 0.5
         for: 1m

@@ -24,6 +24,7 @@ mod path;
 pub mod predict;
 pub mod prefetch;
 mod range;
+mod recent;
 mod signs;
 mod spans;
 mod totals;

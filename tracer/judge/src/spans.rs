@@ -1,16 +1,13 @@
 //! Adds finished steps to the spans that are reported on: the whole trace, its phases, and the latest seconds.
 
-use std::collections::VecDeque;
-
 use evidence::{SECOND, Settings, Time};
 
 use crate::findings::Forecast;
+use crate::recent::Recent;
 use crate::totals::{Counts, Totals};
 
 /// How far back the verdict of a running trace looks.
 pub(crate) const RECENT: u64 = 10 * SECOND;
-/// Bounds the steps kept for that, whatever their length.
-const MOST_STEPS: usize = 128;
 /// Bounds the phases kept: the first, and the latest.
 const MOST_PHASES: usize = 16;
 /// A tick may come this early and still end an interval, and a shorter step does not show what replay is doing.
@@ -53,7 +50,7 @@ pub(crate) struct Spans {
     /// Decisions of this step on calls of the phase before.
     late: Counts,
     /// The latest steps of this phase.
-    recent: VecDeque<Totals>,
+    recent: Recent,
     /// The latest step of some length.
     pub latest: Totals,
 }
@@ -67,7 +64,7 @@ impl Spans {
             phase: Phase { span: Span::at(at), settings, backlog_at_start: backlog, harm: Totals::default() },
             past: Vec::new(),
             late: Counts::default(),
-            recent: VecDeque::new(),
+            recent: Recent::default(),
             latest: Totals::default(),
         }
     }
@@ -78,7 +75,7 @@ impl Spans {
         (at < self.phase.span.from && !self.past.is_empty()).then_some(&mut self.late)
     }
 
-    pub(crate) fn add(&mut self, at: Time, step: Totals, backlog: Option<u64>) {
+    pub(crate) fn add(&mut self, at: Time, step: &Totals, backlog: Option<u64>) {
         let late = std::mem::take(&mut self.late);
         for span in [&mut self.whole, &mut self.interval, &mut self.phase.span] {
             span.totals += step;
@@ -86,31 +83,21 @@ impl Spans {
         }
         if let Some(past) = self.past.last_mut() {
             for span in [&mut self.whole, &mut self.interval, &mut past.phase.span] {
-                span.totals.blocks += late;
+                span.totals.blocks += &late;
             }
         }
         if self.phase.span.totals.nanos == 0 {
             self.phase.backlog_at_start = backlog;
         }
         if step.nanos >= JITTER || self.latest.nanos < JITTER {
-            self.latest = step;
+            self.latest = *step;
         }
-        self.recent.push_back(step);
-        if self.recent.len() > MOST_STEPS {
-            self.recent.pop_front();
-        }
+        self.recent.add(step, RECENT);
     }
 
     /// The sum of the latest steps that together last `nanos`.
     pub(crate) fn recent(&self, nanos: u64) -> Totals {
-        let mut sum = Totals::default();
-        for step in self.recent.iter().rev() {
-            if sum.nanos > 0 && sum.nanos.saturating_add(JITTER) >= nanos {
-                break;
-            }
-            sum += *step;
-        }
-        sum
+        self.recent.sum(nanos.saturating_sub(JITTER))
     }
 
     pub(crate) fn interval_is_due(&mut self, now: Time, length: u64) -> bool {
@@ -139,7 +126,7 @@ impl Spans {
             self.past.remove(1);
         }
         self.past.push(PastPhase { phase, forecast });
-        self.recent.clear();
+        self.recent = Recent::default();
     }
 
     /// Goes on after a break in the trace.
@@ -148,6 +135,6 @@ impl Spans {
             (self.whole.from, self.phase.span.from) = (at, at);
         }
         (self.interval, self.interval_due, self.latest) = (Span::at(at), None, Totals::default());
-        self.recent.clear();
+        self.recent = Recent::default();
     }
 }

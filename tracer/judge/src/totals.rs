@@ -11,34 +11,35 @@ macro_rules! counters {
         #[derive(Clone, Copy, Debug, Default)]
         pub struct $name { $($(#[$field_doc])* pub $field: $type,)* }
 
-        impl AddAssign for $name {
-            fn add_assign(&mut self, other: Self) {
-                $(self.$field.merge(other.$field);)*
+        impl AddAssign<&Self> for $name {
+            fn add_assign(&mut self, other: &Self) {
+                self.merge(other);
             }
         }
 
         impl Merge for $name {
-            fn merge(&mut self, other: Self) {
-                *self += other;
+            #[inline]
+            fn merge(&mut self, other: &Self) {
+                $(self.$field.merge(&other.$field);)*
             }
         }
     };
 }
 
 trait Merge {
-    fn merge(&mut self, other: Self);
+    fn merge(&mut self, other: &Self);
 }
 
 impl Merge for u64 {
     /// Saturates, because a log can claim any duration or position.
-    fn merge(&mut self, other: Self) {
-        *self = self.saturating_add(other);
+    fn merge(&mut self, other: &Self) {
+        *self = self.saturating_add(*other);
     }
 }
 
 /// A sum over the spans in which it could be measured.
 impl Merge for Option<u64> {
-    fn merge(&mut self, other: Self) {
+    fn merge(&mut self, other: &Self) {
         if let Some(other) = other {
             self.get_or_insert(0).merge(other);
         }
@@ -46,7 +47,7 @@ impl Merge for Option<u64> {
 }
 
 impl<const N: usize> Merge for [u64; N] {
-    fn merge(&mut self, other: Self) {
+    fn merge(&mut self, other: &Self) {
         self.iter_mut().zip(other).for_each(|(count, more)| count.merge(more));
     }
 }
@@ -133,7 +134,7 @@ impl Budget {
     }
 
     pub fn add(&mut self, limit: Limit, nanos: u64) {
-        self[limit].merge(nanos);
+        self[limit].merge(&nanos);
     }
 
     /// Costs all the time of one cause under another.

@@ -1,6 +1,7 @@
 //! Opens the WAL of each cluster that the user has named, with what its source knows of the server.
 
 use evidence::archive::Kind;
+use std::collections::HashMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -36,6 +37,7 @@ impl Cluster {
     pub(crate) fn in_paths(paths: &[PathBuf], timeline: Option<u32>) -> impl Iterator<Item = Result<Self>> {
         let mut search = Search::of(paths);
         let mut groups: Vec<(Identity, Vec<String>, Shelf)> = Vec::new();
+        let mut by_system = HashMap::<u64, Vec<usize>>::new();
         for mut shelf in search.shelves.into_iter().filter(|shelf| !shelf.copies.is_empty()) {
             shelf.copies.sort();
             let control = shelf.is_data_directory.then(|| host::control(&shelf.path)).flatten();
@@ -47,17 +49,18 @@ impl Cluster {
                 }
             };
             let label = shelf.path.display().to_string();
-            let same = groups.iter_mut().find(|(theirs, _, other)| {
+            let kin = by_system.entry(identity.system_identifier).or_default();
+            let is_same = |(theirs, _, other): &(Identity, _, Shelf)| {
                 *theirs == identity
                     && !(shelf.is_data_directory && other.is_data_directory)
                     && shelf.agrees_with(other, &identity)
-            });
-            match same {
-                Some((_, labels, other)) => {
-                    labels.push(label);
-                    other.take_in(shelf);
-                }
-                None => groups.push((identity, vec![label], shelf)),
+            };
+            if let Some(&at) = kin.iter().find(|at| is_same(&groups[**at])) {
+                groups[at].1.push(label);
+                groups[at].2.take_in(shelf);
+            } else {
+                kin.push(groups.len());
+                groups.push((identity, vec![label], shelf));
             }
         }
         let open = move |(identity, labels, shelf): (Identity, Vec<String>, Shelf)| {
@@ -156,8 +159,10 @@ impl Cluster {
 
 impl Shelf {
     fn take_in(&mut self, other: Self) {
+        // Those that come before all the others stay in their places.
+        let first = other.copies.first().map_or(0, |first| self.copies.partition_point(|it| it < first));
         self.copies.extend(other.copies);
-        self.copies.sort();
+        self.copies[first..].sort();
         self.histories.extend(other.histories);
         self.unread.extend(other.unread);
         self.is_live |= other.is_live;

@@ -42,7 +42,7 @@ pub(super) fn address(page: &[u8]) -> Option<Lsn> {
 /// Whether the page at `lsn` is still as the file was made or recycled.
 fn is_unwritten(page: &[u8], lsn: Lsn) -> bool {
     pg::wal::Header::peek(page).is_some_and(|it| it.address < lsn && it.major().is_some())
-        || page.iter().all(|&byte| byte == 0)
+        || page.chunks(64).all(|part| part.iter().fold(0, |all, byte| all | byte) == 0)
 }
 
 /// Reads until `buffer` is full. Gives how much that was, and the error that ended it early.

@@ -1,6 +1,6 @@
 //! Searches a path for the folders in which a server or an archiver keeps segments.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -44,6 +44,8 @@ pub(super) struct Search {
     pub shelves: Vec<Shelf>,
     /// The paths that gave nothing, and the folders that could not be listed.
     pub failures: Vec<anyhow::Error>,
+    /// Those of the shelves, by their paths.
+    places: HashMap<PathBuf, usize>,
     /// A link may lead to a folder a second time.
     visited: BTreeSet<PathBuf>,
     entries: usize,
@@ -158,7 +160,8 @@ impl Search {
     }
 
     fn shelf(&mut self, home: &Path) -> &mut Shelf {
-        let at = self.shelves.iter().rposition(|shelf| shelf.path == home).unwrap_or_else(|| {
+        let at = self.places.get(home).copied().unwrap_or_else(|| {
+            self.places.insert(home.into(), self.shelves.len());
             let is_data_directory = is_data_directory(home);
             let is_live = is_data_directory || home.join("archive_status").is_dir();
             self.shelves.push(Shelf { path: home.into(), is_data_directory, is_live, ..Shelf::default() });

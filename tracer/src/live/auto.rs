@@ -83,7 +83,7 @@ impl AutoProbes {
     pub(super) fn need(&mut self, now: u64, is_needed: bool) {
         match (std::mem::replace(&mut self.is_needed, is_needed), is_needed) {
             (false, true) if now < self.until + SECOND => {
-                self.earned = self.earned.saturating_sub(TRIAL_EVERY)
+                self.earned = self.earned.saturating_sub(TRIAL_EVERY);
             }
             (true, false) => {
                 self.until = self.until.max(now);

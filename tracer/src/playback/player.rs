@@ -60,8 +60,9 @@ impl Run {
             self.latest = Some(chunk.header);
             _ = self.reader.take(chunk);
         }
+        self.reader.flush();
         let is_fresh = self.latest.is_some_and(|it| to.since(it.last) <= STALE);
-        Ok(self.results.borrow().0.as_ref().filter(|_| is_fresh).and_then(Analyzer::findings))
+        Ok(self.results.borrow().0.as_ref().filter(|_| is_fresh).and_then(Analyzer::present))
     }
 }
 

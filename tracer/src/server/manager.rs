@@ -86,7 +86,7 @@ fn settings_of(process: Process) -> Option<(Option<String>, Root, Settings)> {
 }
 
 /// The plain values in the first three levels of a YAML document's maps. An alias is not followed.
-pub(super) fn scalars(yaml: &str) -> Settings {
+fn scalars(yaml: &str) -> Settings {
     // For each open collection: `None` for a list, or else the key whose value comes next, if one does.
     let (mut found, mut open) = (Settings::new(), Vec::<Option<Option<String>>>::new());
     for (event, _) in Parser::new_from_str(yaml.trim_start_matches('\u{feff}')).map_while(Result::ok) {
@@ -105,4 +105,32 @@ pub(super) fn scalars(yaml: &str) -> Settings {
         }
     }
     found
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn patronis_file_is_read_as_people_save_it() {
+        let clean = "name: db2 # this one\ntags: [a, {b: c}]\npostgresql:\n  pg_hba:\n    - x\n  data_dir: '/srv/my data'\n";
+        for text in [clean.to_owned(), format!("\u{feff}---\r\n\r\n{}", clean.replace('\n', "\r\n"))] {
+            let expected = [("name", "db2"), ("postgresql.data_dir", "/srv/my data")];
+            assert_eq!(
+                scalars(&text),
+                Settings::from(expected.map(|(path, value)| (path.into(), value.into())))
+            );
+        }
+    }
+
+    proptest! {
+        #![proptest_config(xtask::seeded(256))]
+
+        #[test]
+        fn a_name_is_found_whatever_follows_it(name in "[a-z][a-z0-9-]{0,9}", rest in "[-a:{}\\[\\],&*?|>'\" \n]{0,60}") {
+            prop_assert_eq!(scalars(&format!("name: {name}\nother: 1\n{rest}")).remove("name"), Some(name));
+        }
+    }
 }

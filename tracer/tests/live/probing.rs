@@ -84,7 +84,7 @@ fn full_auto_judges_a_standby_that_keeps_up_from_short_windows() -> Result<()> {
     let share = std::thread::scope(|scope| {
         scope.spawn(|| {
             while !is_done.load(Relaxed) && pair.standby.evict().is_ok() {
-                std::thread::sleep(Duration::from_secs(1))
+                std::thread::sleep(Duration::from_secs(1));
             }
         });
         let share = share_of(&trace, 60.0);

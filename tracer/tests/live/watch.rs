@@ -2,6 +2,7 @@
 
 mod alerts;
 mod clients;
+mod incidents;
 mod recordings;
 mod restarts;
 mod roles;

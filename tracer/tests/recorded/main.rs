@@ -1,6 +1,7 @@
 //! The built program on recordings of real standbys. It needs no root and no server.
 
 mod causes;
+mod cluster;
 mod compare;
 mod jobs;
 mod probing;

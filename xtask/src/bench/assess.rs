@@ -26,7 +26,8 @@ const WORKLOADS: [(&str, bool, &[&str], [f64; 2]); 3] = [
         "small records of one transaction",
         false,
         &["update pgbench_accounts set abalance = 2 where aid <= ROWS / 2"],
-[0.7, 0.5]),
+        [0.7, 0.5],
+    ),
     ("small transactions", false, &[TRANSACTIONS], [0.9, 0.5]),
 ];
 const UPDATE_EACH_PAGE: &str = "update pgbench_accounts set abalance = 1 where aid % 61 = 0";
@@ -96,13 +97,22 @@ fn folders(bench: &mut Bench, wal: &Wal, root: &Path) -> Result<()> {
     let parents = [500, 5000].map(|count| (root.join(format!("{count} folders")), count));
     for (parent, count) in &parents {
         for folder in (0..*count).map(|number| parent.join(number.to_string())) {
-            fs::create_dir_all(&folder).and_then(|()| fs::hard_link(&short, folder.join(format!("{name}.partial"))))?;
+            fs::create_dir_all(&folder)
+                .and_then(|()| fs::hard_link(&short, folder.join(format!("{name}.partial"))))?;
         }
     }
     let parents = parents.each_ref().map(|(parent, _)| parent.as_path());
     let runs = interleave(bench.args.runs.min(3), &parents, |parent| run(&mut assess(bench, parent)))?;
-    let figure = format!("`assess` on 5,000 folders, over its {} for 500", Spread::of(runs[0].iter().map(|it| it.seconds)).show(Unit::Seconds));
-    bench.goals.add_cost(&figure, Spread::of_ratios(&runs[1], &runs[0], |run| run.seconds), Unit::Ratio, [11.0, 10.0]);
+    let figure = format!(
+        "`assess` on 5,000 folders, over its {} for 500",
+        Spread::of(runs[0].iter().map(|it| it.seconds)).show(Unit::Seconds)
+    );
+    bench.goals.add_cost(
+        &figure,
+        Spread::of_ratios(&runs[1], &runs[0], |run| run.seconds),
+        Unit::Ratio,
+        [11.0, 10.0],
+    );
     Ok(())
 }
 

@@ -11,8 +11,8 @@ use rustix::process::Signal;
 use super::goals::{Goal, print_table};
 use super::kernel::Usage;
 use super::quiet::getppid_seconds;
-use super::stats::{Spread, Unit, interleave};
 use super::stage::Stage;
+use super::stats::{Spread, Unit, interleave};
 use super::tool::{Seen, Tool};
 use super::workload::SCATTERED;
 use super::{Bench, say};
@@ -113,7 +113,7 @@ fn run_steady(bench: &Bench, host: &Host, pair: &Pair, traced: bool) -> Result<S
     rustix::fs::sync();
     let watch = traced.then(|| start_calm(bench, host, pair)).transpose()?;
     thread::sleep(SETTLE);
-        let startup = pair.standby.startup_pid()?;
+    let startup = pair.standby.startup_pid()?;
     let cpu_seconds = || {
         let tracer = watch.as_ref().map_or(Ok(Usage::default()), |watch| Usage::so_far(watch.pid))?;
         anyhow::Ok([Usage::so_far(startup)?, tracer].map(|usage| usage.cpu_seconds))
@@ -134,7 +134,7 @@ fn run_steady(bench: &Bench, host: &Host, pair: &Pair, traced: bool) -> Result<S
     })?;
 
     watch.map(|mut it| it.stop(Signal::TERM)).transpose()?;
-let [replay_cpu_seconds, tracer_cpu_seconds] = [after[0] - before[0], after[1] - before[1]];
+    let [replay_cpu_seconds, tracer_cpu_seconds] = [after[0] - before[0], after[1] - before[1]];
     Ok(Steady { seconds, replay_cpu_seconds, tracer_cpu_seconds, getppid_seconds })
 }
 
@@ -158,7 +158,8 @@ pub(super) fn reading(bench: &mut Bench) -> Result<()> {
     let (mut watch, startup) = (start_calm(bench, &host, &pair)?, pair.standby.startup_pid()?);
     let (began, before) = (Instant::now(), Usage::so_far(startup)?);
     thread::scope(|scope| {
-        let loading = scope.spawn(|| pair.pgbench(&["--no-vacuum", "--skip-some-updates", "--rate=300", "--time=120"]));
+        let loading =
+            scope.spawn(|| pair.pgbench(&["--no-vacuum", "--skip-some-updates", "--rate=300", "--time=120"]));
         while !loading.is_finished() {
             pair.standby.evict()?;
             thread::sleep(Duration::from_secs(1));
@@ -166,8 +167,12 @@ pub(super) fn reading(bench: &mut Bench) -> Result<()> {
         loading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })?;
     let seconds = began.elapsed().as_secs_f64();
-    let (share, rate) = (probed_seconds(&watch)? / seconds, Usage::so_far(startup)?.since(before).read_bytes / seconds);
-    let figure = format!("With `auto`: time with probes on, for a standby that keeps up and reads {} a second", Unit::Mebibytes.show(rate));
+    let (share, rate) =
+        (probed_seconds(&watch)? / seconds, Usage::so_far(startup)?.since(before).read_bytes / seconds);
+    let figure = format!(
+        "With `auto`: time with probes on, for a standby that keeps up and reads {} a second",
+        Unit::Mebibytes.show(rate)
+    );
     let [must, aim] = [0.1, 0.03].map(|limit| Goal::at_most(limit, Unit::Percent, share));
     bench.goals.add(&figure, Unit::Percent.show(share), &[must], &[aim]);
     watch.stop(Signal::TERM)
@@ -177,7 +182,8 @@ pub(super) fn bound_by_cpu(bench: &mut Bench) -> Result<()> {
     let stage = Stage::prepare(bench, &SCATTERED, CPU_REPEATS)?;
     say("Replaying it untraced, with `auto`, and with `always`");
     let tools = [Tool::Untraced, Tool::Auto, Tool::Recorder];
-    let runs = interleave(bench.args.runs, &tools, |tool| Ok(stage.run(bench, tool, CPU_REPEATS)?.0.seconds))?;
+    let runs =
+        interleave(bench.args.runs, &tools, |tool| Ok(stage.run(bench, tool, CPU_REPEATS)?.0.seconds))?;
     let [auto, always] = [1, 2].map(|tool| Spread::of_ratios(&runs[tool], &runs[0], |seconds| *seconds));
     let untraced = Spread::of(runs[0].iter().copied()).show(Unit::Seconds);
     let figure = format!("With `auto`: time of a CPU-bound replay, over its untraced {untraced}");

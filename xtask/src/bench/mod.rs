@@ -62,9 +62,9 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     tracer: Option<PathBuf>,
     /// An earlier release, to hold `report` against in the part `days`
-#[arg(long, value_name = "FILE")]
-baseline: Option<PathBuf>,
-/// The synthetic target, built before sudo
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    /// The synthetic target, built before sudo
     #[arg(long, hide = true)]
     mock: Option<PathBuf>,
 }
@@ -87,16 +87,16 @@ enum Part {
     Throughput,
     /// What `watch --probes auto` costs beside a healthy standby, and sees of an incident
     Auto,
-/// What `--probes auto` costs a replay of a minute that is bound by the CPU
-AutoCpu,
+    /// What `--probes auto` costs a replay of a minute that is bound by the CPU
+    AutoCpu,
     /// What `watch` costs beside a primary with 500 idle connections and a synchronous standby
     Primary,
     /// Resident memory
     Memory,
     /// The speed and memory of `report`
     Report,
-/// `report` and `report --list` on days of recordings
-Days,
+    /// `report` and `report --list` on days of recordings
+    Days,
     /// The speed and memory of `assess`
     Assess,
 }
@@ -199,17 +199,21 @@ fn measure(bench: &mut Bench, mock: Option<PathBuf>) -> Result<()> {
     if args.wants(Part::Auto) {
         auto::steady(bench)?;
         auto::reading(bench)?;
-auto::incidents(bench)?;
+        auto::incidents(bench)?;
     }
-if args.wants(Part::AutoCpu) { auto::bound_by_cpu(bench)?; }
+    if args.wants(Part::AutoCpu) {
+        auto::bound_by_cpu(bench)?;
+    }
     if args.wants(Part::Primary) {
         primary::measure(bench)?;
     }
     if args.wants_any(&[Part::Memory, Part::Report]) {
         memory::measure(bench)?;
     }
-    if args.wants(Part::Days) { days::measure(bench)?; }
-if args.wants(Part::Assess) {
+    if args.wants(Part::Days) {
+        days::measure(bench)?;
+    }
+    if args.wants(Part::Assess) {
         assess::measure(bench)?;
     }
     Ok(())

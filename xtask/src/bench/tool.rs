@@ -59,7 +59,7 @@ impl Tool {
             Self::Tracer => "fadvise-trace",
             Self::Recorder => "fadvise-trace --record",
             Self::Auto => "fadvise-trace --probes auto --record",
-Self::Strace => "strace",
+            Self::Strace => "strace",
             Self::Perf => "perf trace",
             Self::BpftracePrinting => "bpftrace, printing each call",
             Self::BpftraceCounting => "bpftrace, only counting",
@@ -95,7 +95,9 @@ Self::Strace => "strace",
         };
         let mut child = Child::spawn(self.name(), command.stdin(Stdio::null()))?;
         match self {
-            Self::Tracer | Self::Recorder | Self::Auto => child.wait_for_line(|line| line.starts_with("tracing"))?,
+            Self::Tracer | Self::Recorder | Self::Auto => {
+                child.wait_for_line(|line| line.starts_with("tracing"))?;
+            }
             Self::Strace => child.wait_for_line(|line| line.ends_with(" attached"))?,
             _ => wait_for("a peer to attach", 120, || {
                 child.ensure_running().map(|()| is_polling(child.pid()))
@@ -124,7 +126,7 @@ Self::Strace => "strace",
                 .env("BPFTRACE_PERF_RB_PAGES", BUFFER_PAGES)
                 .args(["bpftrace", "-B", "full", "-e", &self.script(&pid)]),
             Self::Auto => command.args(["--format=json", "--probes=auto", "--pid", &pid]),
-_ => command.args(["--format=json", "--pid", &pid]),
+            _ => command.args(["--format=json", "--pid", &pid]),
         };
         if matches!(self, Self::Recorder | Self::Auto) {
             let _ = fs::remove_file(recording);

@@ -40,7 +40,9 @@ pub(super) static SCATTERED: Scenario = Scenario {
     name: "scattered",
     about: "update all rows in a random order, without full-page writes",
     settings: &[("full_page_writes", "off")],
-    load: |pair, scale| pair.pgbench(&["--initialize", "--quiet", "--fillfactor=80", &format!("--scale={scale}")]),
+    load: |pair, scale| {
+        pair.pgbench(&["--initialize", "--quiet", "--fillfactor=80", &format!("--scale={scale}")])
+    },
     workload: |pair, scale| {
         pair.primary.sql(&format!(
             "do $$ declare n int; begin for n in select generate_series(1, 100000 * {scale}) order by random() loop

@@ -1,5 +1,6 @@
 //! Reproduces the incident on a throwaway standby, traces it, and applies the fix.
 
+mod switchover;
 mod tracer;
 
 use std::ffi::OsString;
@@ -66,6 +67,9 @@ pub struct Args {
     /// Leave `recovery_prefetch` as it is to the end
     #[arg(long)]
     no_fix: bool,
+    /// Show a switchover to that standby, from `check` to the fix
+    #[arg(long, conflicts_with = "args")]
+    switchover: bool,
     /// Run this fadvise-trace, and build none
     #[arg(long, value_name = "FILE")]
     tracer: Option<PathBuf>,
@@ -122,12 +126,15 @@ fn show(args: &Args, bin: &Path, tracer: &Path, interrupted: &AtomicBool) -> Res
         }
     }
 
+    let mut to_fix = setup.prefetch && !args.no_fix && pair.standby.major()? >= 15;
+    if args.switchover {
+        return switchover::show(&pair, tracer, to_fix, || interrupted.load(Ordering::Relaxed));
+    }
     let pid = pair.standby.startup_pid()?;
     say(&format!("Running `fadvise-trace --pid {pid}`, and resuming replay"));
     let mut tracer = Tracer::attach(tracer, pid, &args.args)?;
     pair.resume()?;
 
-    let mut to_fix = setup.prefetch && !args.no_fix && pair.standby.major()? >= 15;
     let (began, mut replayed) = (Instant::now(), 0.0);
     while !interrupted.load(Ordering::Relaxed) && !tracer.has_ended()? {
         for share in progress.try_iter() {
@@ -143,15 +150,19 @@ fn show(args: &Args, bin: &Path, tracer: &Path, interrupted: &AtomicBool) -> Res
             break;
         }
         if to_fix && (began.elapsed() > FIX_AFTER || replayed > 0.5) {
-            // Not ALTER SYSTEM: on a starved disk, SQL can hang.
-            say("Applying the fix: recovery_prefetch = off in postgresql.auto.conf, and a reload");
-            pair.standby.configure(&[("recovery_prefetch", "off")])?;
-            pair.standby.reload()?;
+            fix(&pair)?;
             to_fix = false;
         }
         thread::sleep(POLL);
     }
     tracer.finish()
+}
+
+/// Not with ALTER SYSTEM: on a starved disk, SQL can hang.
+fn fix(pair: &Pair) -> Result<()> {
+    say("Applying the fix: recovery_prefetch = off in postgresql.auto.conf, and a reload");
+    pair.standby.configure(&[("recovery_prefetch", "off")])?;
+    pair.standby.reload()
 }
 
 /// Reports the share of the backlog that is replayed. A thread asks, as an answer can take long, and it logs

@@ -63,7 +63,7 @@ impl Incidents {
             pair.primary.sql("checkpoint")?;
             (self.scenario.workload)(pair, 1)
         })?;
-        
+
         pair.standby.evict()?;
         pair.standby.limit_read_iops(Some(READ_IOPS))?;
         pair.resume()?;

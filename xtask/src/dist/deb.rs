@@ -23,6 +23,7 @@ pub const FILES: &[(&str, &str)] = &[
     ),
     ("tracer/deploy/completions/_fadvise-trace", "usr/share/zsh/vendor-completions/_fadvise-trace"),
     ("tracer/deploy/fadvise-trace.service", "usr/lib/systemd/system/fadvise-trace.service"),
+    ("tracer/deploy/haproxy.cfg", "usr/share/fadvise-trace/haproxy.cfg"),
     ("tracer/deploy/alerts.yml", "usr/share/fadvise-trace/alerts.yml"),
     ("tracer/deploy/dashboard.json", "usr/share/fadvise-trace/dashboard.json"),
 ];

@@ -33,21 +33,20 @@ pub(super) fn judge(readings: &[Reading], attaches: &[Duration]) -> Result<()> {
     };
 
     let calm = Vec::from_iter(readings.iter().filter(|it| !it.is_troubled).copied());
-let share = calm.iter().map(|it| it.probed_share).sum::<f64>() / calm.len() as f64;
-check(share > 0.0 && share <= 0.1, format!("probes: on for {:.1}% of the calm", 100.0 * share));
-let links = readings.iter().map(|it| it.links).max().unwrap_or(0);
-check(links <= MOST_LINKS, format!("BPF links: at most {links}"));
+    let share = calm.iter().map(|it| it.probed_share).sum::<f64>() / calm.len() as f64;
+    check(share > 0.0 && share <= 0.1, format!("probes: on for {:.1}% of the calm", 100.0 * share));
+    let links = readings.iter().map(|it| it.links).max().unwrap_or(0);
+    check(links <= MOST_LINKS, format!("BPF links: at most {links}"));
 
-// Like is compared with like: of the calm readings, the last quarter with the second. The first is for warming up.
-let quarter = calm.len() / 4;
-ensure!(quarter > 0, "there were too few readings: give the run more --minutes");
-let mut flat = |what: &str, of: fn(&Reading) -> u64, slack: u64| {
+    // Like is compared with like: of the calm readings, the last quarter with the second. The first is for warming up.
+    let quarter = calm.len() / 4;
+    ensure!(quarter > 0, "there were too few readings: give the run more --minutes");
+    let mut flat = |what: &str, of: fn(&Reading) -> u64, slack: u64| {
         let median = |part: &[Reading]| {
             let mut values = Vec::from_iter(part.iter().map(of));
             *values.select_nth_unstable(part.len() / 2).1
         };
-        let (early, late) =
-            (median(&calm[quarter..2 * quarter]), median(&calm[calm.len() - quarter..]));
+        let (early, late) = (median(&calm[quarter..2 * quarter]), median(&calm[calm.len() - quarter..]));
         check(late <= early + slack, format!("{what}: {early}, then {late} (may rise by {slack})"));
     };
     flat("RSS in KiB", |reading| reading.resident_kib, 4096);
@@ -68,7 +67,8 @@ mod tests {
 
     fn passes(change: impl Fn(u64, &mut Reading)) -> bool {
         let reading = |round| {
-            let mut reading = Reading { is_troubled: round % 4 < 2, probed_share: 0.03, ..Reading::default() };
+            let mut reading =
+                Reading { is_troubled: round % 4 < 2, probed_share: 0.03, ..Reading::default() };
             change(round, &mut reading);
             reading
         };

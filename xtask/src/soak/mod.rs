@@ -66,9 +66,9 @@ pub fn run(args: &Args) -> Result<()> {
         "seconds  spell     probes  links  RSS KiB  descriptors  threads  folder bytes  fadvise calls  lost"
     );
     let (began, mut readings) = (Instant::now(), Vec::new());
-while began.elapsed().as_secs() < args.minutes * 60 {
-    let reading = soak.round((readings.len() / SPELL).is_multiple_of(2))?;
-let Reading { links, resident_kib, descriptors, threads, folder_bytes, .. } = reading;
+    while began.elapsed().as_secs() < args.minutes * 60 {
+        let reading = soak.round((readings.len() / SPELL).is_multiple_of(2))?;
+        let Reading { links, resident_kib, descriptors, threads, folder_bytes, .. } = reading;
         let [calls, lost] = ["fadvise_calls_total", "lost_events_total"].map(|name| soak.last.sum(name, ""));
         println!(
             "{:7}  {:8}  {:6} {links:6} {resident_kib:8} {descriptors:12} {threads:8} {folder_bytes:13} {:14} {:5}",
@@ -103,13 +103,16 @@ impl Soak<'_> {
             (self.last, folder_bytes) = (scrape, folder_bytes.max(recorded_bytes(self.folder)?));
         }
         let probed_share = (self.probed_seconds()? - probed) / round.elapsed().as_secs_f64();
-Ok(Reading { is_troubled, probed_share, folder_bytes, ..self.read()? })
+        Ok(Reading { is_troubled, probed_share, folder_bytes, ..self.read()? })
     }
 
-/// Of the standby that never restarts.
-fn probed_seconds(&self) -> Result<f64> {
-    self.watch.scrape()?.sum("probed_seconds_total", &label(self.lasting)).context("the metrics do not say when the probes were on")
-}
+    /// Of the standby that never restarts.
+    fn probed_seconds(&self) -> Result<f64> {
+        self.watch
+            .scrape()?
+            .sum("probed_seconds_total", &label(self.lasting))
+            .context("the metrics do not say when the probes were on")
+    }
 
     fn restart(&mut self) -> Result<()> {
         let (host, pair, watch) = (self.host, self.restarting, &self.watch);
@@ -137,11 +140,11 @@ fn probed_seconds(&self) -> Result<f64> {
             value.and_then(|value| value.parse().ok()).with_context(|| format!("watch's status lacks {key}"))
         };
         Ok(Reading {
-links: self.watch.links()?,
+            links: self.watch.links()?,
             resident_kib: number("VmRSS:")?,
             descriptors: fs::read_dir(format!("/proc/{}/fd", self.watch.pid))?.count() as u64,
             threads: number("Threads:")?,
-..Reading::default()
+            ..Reading::default()
         })
     }
 }

@@ -117,6 +117,13 @@ impl<F: FnMut(&Observation) -> ControlFlow<()>> Reader<F> {
         if early { self.skip(stored) } else { self.play(&stored) }
     }
 
+    /// Passes on the end of a trace, if that has come, without waiting to see whether damage follows.
+    pub fn flush(&mut self) {
+        if self.stream.trace.as_ref().is_some_and(|it| it.end.is_some()) {
+            _ = self.stream.end_trace();
+        }
+    }
+
     pub fn finish(mut self) -> anyhow::Result<()> {
         if let Some(stored) = self.skipped.take().filter(|_| !self.stream.started) {
             // It is its own predecessor: there is no hole before it.

@@ -44,10 +44,7 @@ pub(super) fn figures(state: &State, span: &Span, verdict: Verdict, forecast: &F
             attached: !forecast.unprobed,
             seconds: seconds(totals.probed_nanos()),
             share: share(totals.probed_nanos(), totals.nanos).unwrap_or((!forecast.unprobed).into()),
-            estimated: totals.is_sampled()
-                && !state.predicts(totals)
-                && state.replays()
-                && state.limit(totals) != Limit::Disk,
+            estimated: state.is_estimate(totals),
             seconds_off: seconds(totals.unprobed_nanos),
         }),
         calls: Calls {

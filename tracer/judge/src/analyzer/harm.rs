@@ -39,7 +39,7 @@ impl Culprits {
         let finding = (state.spans.recent(RECENT).nanos >= SETTLED).then(|| state.judge_lately());
         if let Some(Finding::Harm(harm)) = finding {
             if state.spans.latest.prefetches() > 0 || state.hurts_now() == Some(true) {
-                state.spans.phase.harm += state.spans.recent(1);
+                state.spans.phase.harm += &state.spans.recent(1);
             }
             self.follow(state, if harm.on_disk() { Measure::NeedlessReads } else { Measure::RedundantCalls });
         } else if self.unannounced.is_none() {

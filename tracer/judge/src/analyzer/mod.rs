@@ -24,7 +24,7 @@ use self::state::State;
 use self::timeline::Timeline;
 use crate::diagnosis::History;
 use crate::diagnosis::incidents::Incidents;
-use crate::findings::{Cause, Event, Findings, Happening, Interval, Kind};
+use crate::findings::{Cause, Diagnosis, Event, Findings, Happening, Interval, Kind};
 use crate::prefetch::relations::Measure;
 use crate::range::Boundary;
 
@@ -85,6 +85,12 @@ impl Analyzer {
     pub fn findings(&self) -> Option<Findings> {
         let incidents = self.incidents.all(&|from, to| self.state.job_between(from, to));
         summary::findings(&self.state, &self.history, self.timeline.events(), incidents)
+    }
+
+    /// The same, with the diagnosis in force in the place of trouble that has passed.
+    pub fn present(&self) -> Option<Findings> {
+        let diagnosis = Diagnosis { ongoing: true, ..self.history.now(|| self.state.signs()) };
+        self.findings().map(|it| if it.diagnosis.ongoing { it } else { Findings { diagnosis, ..it } })
     }
 
     /// What a recording should note of an incident now. At its `end`, that is whichever one is open.
@@ -273,8 +279,9 @@ impl Analyzer {
         state.close_step(at, call, sample, listener);
         if state.range.counting {
             self.timeline.close_step(state, listener);
+            let forecast = state.forecast();
             let news =
-                self.history.close_step((state.spans.whole.from, at), state.signs(), &state.forecast());
+                self.history.close_step((state.spans.whole.from, at), state.signs_with(&forecast), &forecast);
             state.starved = self.history.is_starved();
             if let Some((held, since)) = self.history.held() {
                 self.incidents.follow((since, at), held, &|from, to| state.job_between(from, to));

@@ -148,6 +148,11 @@ impl State {
                 && (is_puzzled || is_unheard && !stream.works && asks_for_wal)
     }
 
+    /// Whether what is known of a span's calls comes from short windows.
+    pub(crate) fn is_estimate(&self, totals: &Totals) -> bool {
+        totals.is_sampled() && !self.predicts(totals) && self.replays() && self.limit(totals) != Limit::Disk
+    }
+
     /// Whether calls were looked for in some part of a span.
     pub(crate) fn was_probed(&self, totals: &Totals) -> bool {
         totals.probed_nanos() > 0 || totals.nanos == 0 && !self.known.predicts()

@@ -5,7 +5,7 @@ use evidence::{Evidence, Lsn, RecoveryTarget, Redo, Relation, Role, SECOND, Stor
 use pg::wal;
 
 use super::state::State;
-use crate::findings::{Finding, Limit};
+use crate::findings::{Finding, Forecast, Limit};
 use crate::path::pressure::MEMORY_WINDOW;
 use crate::prefetch::relations::Measure;
 use crate::signs::outflow::{Commits, Job, Outflow};
@@ -30,6 +30,10 @@ const PAGE_HEADER: u64 = 40;
 
 impl State {
     pub(crate) fn signs(&self) -> Signs {
+        self.signs_with(&self.forecast())
+    }
+
+    pub(super) fn signs_with(&self, forecast: &Forecast) -> Signs {
         let at = self.range.step_start;
         // Without probes, only the server's memory tells work from waiting.
         let blind = self.unprobed.is_off()
@@ -65,7 +69,7 @@ impl State {
             traced: seconds(at.since(self.tracker.began)),
             managed: self.known.start.server.manager.is_some(),
             setup: self.known.setup.clone(),
-            lag: self.forecast().lag,
+            lag: forecast.lag.clone(),
             stream,
             replay,
             archive,
@@ -206,14 +210,14 @@ impl State {
             prefetch,
             overdue: tracker.unreplayed.seconds(at),
             busy,
-            prefetch_could_help: matches!(self.judge_lately(), Finding::SwitchedOff | Finding::NoConcurrency)
-                && self.known.settings.direct_io != Some(true)
+            prefetch_could_help: self.known.settings.direct_io != Some(true)
                 && !self.devices.capped()
                 && recent
                     .blocks
                     .disk_bytes
                     .checked_div(recent.blocks.disk_reads)
-                    .is_some_and(|each| each <= ONE_BY_ONE),
+                    .is_some_and(|each| each <= ONE_BY_ONE)
+                && matches!(self.judge_lately(), Finding::SwitchedOff | Finding::NoConcurrency),
             predicted: self.known.predicts(),
             wasteful: wasteful.map(|relation| (relation, self.known.name_of(relation))),
             shares: shares(&recent),

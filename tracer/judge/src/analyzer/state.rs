@@ -284,7 +284,7 @@ impl State {
         let prefetches = gap.prefetches.min(gap.events).min(u32::MAX.into());
         let mut lost = Totals { lost_events: gap.events, lost_prefetches: prefetches, ..Totals::default() };
         (lost.blocks.calls, lost.blocks.classes[Class::Unknown as usize]) = (prefetches, prefetches);
-        self.step += lost;
+        self.step += &lost;
         if gap.events > 0 || self.known.sight().true_times {
             self.stopwatch.miss();
         }
@@ -349,7 +349,7 @@ impl State {
             (step.behind, step.behind_nanos) = (step.budget, step.nanos);
         }
         self.lag.learn(&step);
-        self.spans.add(at, step, self.lag.backlog());
+        self.spans.add(at, &step, self.lag.backlog());
         self.tracker.close_step(at, sample, (&self.spans, &step), (&self.lag, &self.devices), &self.known);
     }
 }

@@ -59,6 +59,12 @@ pub(super) fn findings(
     let (relations, other_relations) = relations(state);
     let cap = state.devices.report().iter().filter_map(findings::Device::iops_cap).min();
     let (jobs, iops) = state.blame.costs.report(&state.known, blocks, state.disk_visible(blocks), cap);
+    // Windows see only a part of the reads for the primary's time.
+    let iops = if state.is_estimate(&whole.totals) {
+        findings::Iops { limit: iops.limit, ..Default::default() }
+    } else {
+        iops
+    };
     let signs = state.signs();
     let diagnosis = history.summary(&signs);
     let mut summary = Summary {
@@ -202,7 +208,7 @@ fn phases(state: &State, forecast: &Forecast) -> Vec<findings::Phase> {
 fn relations(state: &State) -> (Vec<RelationFigures>, Option<Counts>) {
     let mut ranked = state.by_relation.ranked();
     let mut rest = state.by_relation.rest;
-    ranked.drain(ranked.len().min(LISTED_RELATIONS)..).for_each(|entry| rest += entry.counts);
+    ranked.drain(ranked.len().min(LISTED_RELATIONS)..).for_each(|entry| rest += &entry.counts);
     let listed = ranked.into_iter().map(|entry| {
         let name = state.known.names.get(&entry.relation);
         RelationFigures {

@@ -109,6 +109,9 @@ pub fn lacks(summary: &Summary) -> Vec<(Lack, &'static str)> {
     let read_disk = summary.figures.disk.relations.relation_reads > Some(0);
     let jobs =
         (summary.workload.is_none() && summary.figures.calls.pread.wal > 0).then_some((Lack::Jobs, no_jobs));
-    let iops = (summary.iops.at_least.is_none() && read_disk).then_some((Lack::Iops, no_pace));
+    let iops = (summary.iops.at_least.is_none()
+        && read_disk
+        && summary.figures.probes.is_none_or(|it| !it.estimated))
+    .then_some((Lack::Iops, no_pace));
     jobs.into_iter().chain(iops.map(|(what, why)| (what, jobs.map_or(why, |(_, why)| why)))).collect()
 }

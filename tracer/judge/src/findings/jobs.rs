@@ -29,7 +29,7 @@ pub struct JobFigures {
 }
 
 /// Replay's reads of relations, for each second that the primary took to write the WAL.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Iops {
     /// The cgroup's.
     pub limit: Option<u64>,

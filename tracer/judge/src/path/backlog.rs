@@ -121,10 +121,13 @@ impl Lag {
 
     /// Replay that is held most of the time, as by a delay, gets no further than the clock lets it.
     fn rate(speed: &Speed, spans: &Spans) -> Option<f64> {
-        let (latest, lately, recent) = (&spans.latest, spans.recent(2 * SECOND), spans.recent(RECENT));
+        let (latest, lately) = (&spans.latest, spans.recent(2 * SECOND));
         match lately.budget.held() > lately.nanos / 2 && latest.budget.busy() <= latest.nanos / 2 {
             true if lately.replayed_bytes.unwrap_or(0) == 0 => Some(0.0),
-            true => per_second(recent.replayed_bytes.unwrap_or(0), recent.nanos),
+            true => {
+                let recent = spans.recent(RECENT);
+                per_second(recent.replayed_bytes.unwrap_or(0), recent.nanos)
+            }
             false => speed.bytes_per_second(),
         }
     }

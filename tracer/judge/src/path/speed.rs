@@ -66,9 +66,9 @@ impl Speed {
             let earlier = Work { nanos: all.nanos - later.nanos, bytes: all.bytes - later.bytes };
             // Replay that goes in fits and starts has no new speed: its mean is the best guess.
             let settled = later.nanos >= SETTLED && stalls <= count / 4;
-            let slowed = step.rate().min(earlier.rate()) > SLOWER * later.rate();
-            let quickened = FASTER * step.rate().max(earlier.rate()) < later.rate();
-            if later.nanos >= SMOOTHING || count == MOST_STEPS || settled && (slowed || quickened) {
+            let slowed = || step.rate().min(earlier.rate()) > SLOWER * later.rate();
+            let quickened = || FASTER * step.rate().max(earlier.rate()) < later.rate();
+            if later.nanos >= SMOOTHING || count == MOST_STEPS || settled && (slowed() || quickened()) {
                 return index + 1;
             }
             later = later.plus(step);

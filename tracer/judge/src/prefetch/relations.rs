@@ -186,7 +186,7 @@ impl Relations {
     fn insert(&mut self, relation: Relation) -> usize {
         if self.entries.len() == MOST_RELATIONS {
             self.entries.sort_unstable_by_key(rank);
-            self.entries.drain(MOST_RELATIONS / 2..).for_each(|entry| self.rest += entry.counts);
+            self.entries.drain(MOST_RELATIONS / 2..).for_each(|entry| self.rest += &entry.counts);
             self.positions = self.entries.iter().zip(0..).map(|(entry, at)| (entry.relation, at)).collect();
         }
         self.positions.insert(relation, self.entries.len());

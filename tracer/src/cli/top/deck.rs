@@ -190,7 +190,7 @@ impl Deck {
         let all = incidents::of_cluster(
             self.incidents.iter().cloned().chain(self.tracks.iter().flat_map(of_link)).collect(),
         );
-        let mut moments = all.iter().map(|it| it.from.plus(INTO_INCIDENT).min(it.to));
+        let mut moments = all.iter().map(|it| it.from.plus(INTO_INCIDENT.min(it.to.since(it.from) / 3 * 2)));
         let found =
             if onwards { moments.find(|it| *it > self.at) } else { moments.rfind(|it| *it < self.at) };
         self.go_to(

@@ -17,6 +17,7 @@ use ratatui::crossterm::{execute, terminal};
 use report::Cluster;
 use report::render::html::History;
 use report::render::screen::{self, Palette, Screen};
+use rustix::event::{PollFd, PollFlags, poll};
 
 use self::deck::Deck;
 use self::keys::{Controls, Outcome};
@@ -56,6 +57,14 @@ impl Drop for Owned {
     }
 }
 
+/// Waits for up to this long for a key, a signal or a hang-up.
+fn has_hung_up(patience: Duration) -> bool {
+    let input = stdin();
+    let mut polled = [PollFd::new(&input, PollFlags::IN)];
+    _ = poll(&mut polled, patience.try_into().ok().as_ref());
+    polled[0].revents().intersects(PollFlags::HUP | PollFlags::ERR)
+}
+
 fn draw(deck: &Deck, cluster: &Cluster, controls: &mut Controls, palette: Palette, buffer: &mut Buffer) {
     let (histories, empty, message) = (deck.histories(), History::default(), controls.message());
     let histories = &Vec::from_iter(histories.iter().map(|it| it.as_deref().unwrap_or(&empty)));
@@ -84,7 +93,12 @@ pub(super) fn run(options: &Top) -> Result<ExitCode> {
         if std::mem::take(&mut is_stale) && !controls.is_copying {
             terminal.0.draw(|frame| draw(&deck, &cluster, &mut controls, palette, frame.buffer_mut()))?;
         }
-        if !event::poll(due.saturating_duration_since(Instant::now()).min(POLL))? {
+        // crossterm would read a terminal that has hung up for ever, so the waiting is done here.
+        if has_hung_up(Duration::ZERO) {
+            break;
+        }
+        if !event::poll(Duration::ZERO)? {
+            has_hung_up(due.saturating_duration_since(Instant::now()).min(POLL));
             continue;
         }
         is_stale = true;

@@ -1,5 +1,6 @@
 //! The screen, on the recordings that are kept.
 
+use ratatui::buffer::Cell;
 use ratatui::crossterm::event::KeyCode;
 use ratatui::layout::Rect;
 
@@ -11,9 +12,8 @@ const PLAIN: Palette = Palette { colour: false, unicode: true };
 fn screen(deck: &mut Deck, controls: &mut Controls, (width, height): (u16, u16)) -> String {
     let (cluster, mut buffer) = (deck.cluster().unwrap(), Buffer::empty(Rect::new(0, 0, width, height)));
     draw(deck, &cluster, controls, PLAIN, &mut buffer);
-    let line = |cells: &[ratatui::buffer::Cell]| {
-        String::from_iter(cells.iter().map(|it| it.symbol())).trim_end().to_owned() + "\n"
-    };
+    let line =
+        |cells: &[Cell]| String::from_iter(cells.iter().map(Cell::symbol)).trim_end().to_owned() + "\n";
     buffer.content.chunks(usize::from(width).max(1)).map(line).collect()
 }
 

@@ -11,6 +11,8 @@ use xtask::versions::one;
 use super::{named_pair, path};
 use crate::support::{PROGRAM, filler, postgres, signal};
 
+const CLUSTER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/cluster");
+
 /// A tmux server of our own, with one window of 80 by 24.
 struct Terminal(TempDir);
 
@@ -33,13 +35,17 @@ impl Terminal {
             .text()
     }
 
+    fn top(&self) -> Result<u32> {
+        let shell = self.tmux(&["display-message", "-p", "#{pane_pid}"])?;
+        Ok(Command::new("pgrep").args(["-P", &shell]).text()?.parse()?)
+    }
+
     /// Presses keys, and returns the screen once it has these words.
     fn press(&self, keys: &[&str], words: &str) -> Result<String> {
         self.tmux(&[&["send-keys"], keys].concat())?;
         let screen = || self.tmux(&["capture-pane", "-p", "-J"]);
         wait_for(words, 60, || Ok(screen()?.contains(words)))
             .with_context(|| screen().unwrap_or_default())?;
-        println!("{}", screen()?);
         screen()
     }
 }
@@ -69,20 +75,27 @@ fn it_shows_trouble_live_goes_back_to_it_and_gives_the_terminal_back() -> Result
     terminal.tmux(&["resize-window", "-x", "140", "-y", "45"])?;
     terminal.press(&["?"], "[1 ")?;
 
-    let shell = terminal.tmux(&["display-message", "-p", "#{pane_pid}"])?;
-    signal(Command::new("pgrep").args(["-P", &shell]).text()?.parse()?, Signal::TERM)?;
+    signal(terminal.top()?, Signal::TERM)?;
     assert!(!terminal.press(&[], "status 0\n echo")?.contains("LIVE"));
     Ok(())
 }
 
 #[test]
 fn it_plays_recordings_without_colour_and_without_unicode() -> Result<()> {
-    let terminal =
-        Terminal::open("LC_ALL=C NO_COLOR=1", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/cluster"))?;
+    let terminal = Terminal::open("LC_ALL=C NO_COLOR=1", CLUSTER)?;
     assert!(terminal.press(&["Down"], "COMMITS HANG")?.is_ascii());
-    assert!(!terminal.tmux(&["capture-pane", "-p", "-e"])?.contains("[3"));
+    assert!(!terminal.tmux(&["capture-pane", "-p", "-e"])?.contains("[38;"));
     terminal.press(&["2"], "Fix")?;
     terminal.press(&["3"], "pgbench_accounts")?;
     terminal.press(&["g", "noon", "Enter"], "+5m")?;
     terminal.press(&["q"], "status 0").map(drop)
+}
+
+#[test]
+fn it_ends_when_its_terminal_hangs_up() -> Result<()> {
+    let terminal = Terminal::open("trap '' HUP;", CLUSTER)?;
+    terminal.press(&[], "PAUSED")?;
+    let program = format!("/proc/{}/exe", terminal.top()?);
+    drop(terminal);
+    wait_for("the end of top", 20, || Ok(std::fs::read_link(&program).is_err()))
 }

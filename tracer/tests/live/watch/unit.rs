@@ -18,10 +18,10 @@ fn the_unit_sees_everything_outlives_its_folder_and_probes_only_in_trouble() -> 
     let pair = pair_on(&systemd.host, one(NEWEST))?;
     pair.standby.limit_read_iops(Some(321))?;
     watch.await_attaches(1)?;
-        let update = "update pgbench_accounts set abalance = 1 where aid % 30 = 0";
+    let update = "update pgbench_accounts set abalance = 1 where aid % 30 = 0";
     let backlog = pair.queue(|| pair.primary.script(&["checkpoint", update]))?;
     // They stay on while replay waits for its disk.
-pair.standby.evict()?;
+    pair.standby.evict()?;
     pair.replay(&backlog)?;
     let scrape = watch
         .until("the calls", |it| it.sum("fadvise_calls_total", r#"class="fpi_covered""#) > Some(500.0))?;
@@ -45,9 +45,9 @@ pair.standby.evict()?;
 
     // This start found a calm standby. Its sandbox must let it see the disk reads, and attach for them.
     watch.await_probes(&label(&pair), false)?;
-pair.standby.evict()?;
-touch_every_page(&pair)?;
-watch.until("more calls", |it| it.sum("fadvise_calls_total", r#"class="fpi_covered""#) > Some(100.0))?;
+    pair.standby.evict()?;
+    touch_every_page(&pair)?;
+    watch.until("more calls", |it| it.sum("fadvise_calls_total", r#"class="fpi_covered""#) > Some(100.0))?;
     assert_eq!(watch.said("warning"), warnings);
     Ok(())
 }

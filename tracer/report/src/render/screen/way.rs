@@ -49,7 +49,14 @@ fn of_standby(report: &Report, place: Option<Place>) -> Vec<Queue> {
         Queue {
             name: "unreplayed",
             size: cell(replay.backlog_bytes, size) + &left,
-            rate: rate("replays", replay.recent_bytes_per_second),
+            rate: rate(
+                "replays",
+                if replay.backlog_bytes == Some(0) {
+                    replay.recent_arrival_bytes_per_second
+                } else {
+                    replay.recent_bytes_per_second
+                },
+            ),
             is_stuck: matches!(place, Some(Place::Replay | Place::Exit)),
         },
     ]
