@@ -19,6 +19,12 @@ _fadvise__trace() {
             fadvise__trace,assess)
                 cmd="fadvise__trace__subcmd__assess"
                 ;;
+            fadvise__trace,check)
+                cmd="fadvise__trace__subcmd__check"
+                ;;
+            fadvise__trace,cluster)
+                cmd="fadvise__trace__subcmd__cluster"
+                ;;
             fadvise__trace,compare)
                 cmd="fadvise__trace__subcmd__compare"
                 ;;
@@ -27,6 +33,12 @@ _fadvise__trace() {
                 ;;
             fadvise__trace,report)
                 cmd="fadvise__trace__subcmd__report"
+                ;;
+            fadvise__trace,stream)
+                cmd="fadvise__trace__subcmd__stream"
+                ;;
+            fadvise__trace,top)
+                cmd="fadvise__trace__subcmd__top"
                 ;;
             fadvise__trace,watch)
                 cmd="fadvise__trace__subcmd__watch"
@@ -38,7 +50,7 @@ _fadvise__trace() {
 
     case "${cmd}" in
         fadvise__trace)
-            opts="-D -h -V --pid --duration --interval --probes --format --events --record --dsn --no-sql --fail-on --verbose --help --version report compare assess doctor watch"
+            opts="-D -h -V --pid --duration --interval --probes --format --events --record --dsn --no-sql --fail-on --verbose --help --version cluster check top report compare assess doctor watch stream"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -153,13 +165,101 @@ _fadvise__trace() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
-        fadvise__subcmd__trace__subcmd__compare)
-            opts="-o -h --format --output --wal-dir --standby --help"
+        fadvise__subcmd__trace__subcmd__check)
+            opts="-D -h --pid --max-behind --max-lag --max-promotion --wait --duration --format --dsn --no-sql --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi
             case "${prev}" in
+                --pid)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -D)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --max-behind)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --max-lag)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --max-promotion)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --wait)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --duration)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --format)
+                    COMPREPLY=($(compgen -W "text json" -- "${cur}"))
+                    return 0
+                    ;;
+                --dsn)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        fadvise__subcmd__trace__subcmd__cluster)
+            opts="-h --via --duration --record-dir --format --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --via)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --duration)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --record-dir)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --format)
+                    COMPREPLY=($(compgen -W "text json" -- "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        fadvise__subcmd__trace__subcmd__compare)
+            opts="-o -h --before --after --format --output --wal-dir --standby --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --before)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --after)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --format)
                     COMPREPLY=($(compgen -W "text json markdown html" -- "${cur}"))
                     return 0
@@ -214,7 +314,7 @@ _fadvise__trace() {
             return 0
             ;;
         fadvise__subcmd__trace__subcmd__report)
-            opts="-o -h --format --from --to --output --wal-dir --fds --standby --verbose --help"
+            opts="-o -h --format --from --to --incident --list --output --wal-dir --fds --standby --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -229,6 +329,10 @@ _fadvise__trace() {
                     return 0
                     ;;
                 --to)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --incident)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -259,8 +363,52 @@ _fadvise__trace() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        fadvise__subcmd__trace__subcmd__stream)
+            opts="-h --pid --directory --duration --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --pid)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --directory)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --duration)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        fadvise__subcmd__trace__subcmd__top)
+            opts="-h --via --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --via)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         fadvise__subcmd__trace__subcmd__watch)
-            opts="-D -h --pid --listen --record-dir --keep --probes --dsn --no-sql --verbose --help"
+            opts="-D -h --pid --listen --record-dir --keep --dsn --no-sql --verbose --probes --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -286,12 +434,12 @@ _fadvise__trace() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
-                --probes)
-                    COMPREPLY=($(compgen -W "always auto never" -- "${cur}"))
-                    return 0
-                    ;;
                 --dsn)
                     COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --probes)
+                    COMPREPLY=($(compgen -W "always auto never" -- "${cur}"))
                     return 0
                     ;;
                 *)

@@ -81,7 +81,10 @@ impl Report {
         let (mut headline, mut advice) = (explain::headline(&findings), explain::advice(&findings));
         let mut situation = explain::situation(&findings, &diagnosis);
         if count > 1 && diagnosis.lagging && diagnosis.ongoing {
-            // The impact is that of them all.
+            // The usual headline and the impact are those of them all.
+            if !findings.summary.figures.replay.promoting {
+                headline = explain::diagnosis::title(&findings.diagnosis);
+            }
             let impact = findings.summary.impact.take();
             situation = explain::situation(&findings, &diagnosis);
             situation.push(format!("This is the last of {count} incidents."));

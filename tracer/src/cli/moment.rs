@@ -153,7 +153,7 @@ mod tests {
 
     #[test]
     fn times_are_read_as_people_write_them() {
-        let _at = date("2026-10-20T23:50:24Z");
+        let first = date("2026-10-20T23:50:24Z");
         for (text, meant) in [
             ("+5m", "2026-10-20T23:55:24Z"),
             ("+0s", "2026-10-20T23:50:24Z"),
@@ -175,7 +175,7 @@ mod tests {
             ("2026-10-21T04:32:00+02:00", "2026-10-21T02:32:00Z"),
         ] {
             assert_eq!(
-                Moment::parse(text).unwrap().place(Clock::Utc, date("2026-10-21T00:00:00Z"), None).unwrap(),
+                Moment::parse(text).unwrap().place(Clock::Utc, first, None).unwrap(),
                 date(meant),
                 "{text}"
             );

@@ -84,7 +84,7 @@ pub(crate) fn clause(cause: Cause) -> String {
 }
 
 /// One sentence, without a full stop.
-pub(crate) fn title(diagnosis: &Diagnosis) -> String {
+pub fn title(diagnosis: &Diagnosis) -> String {
     let rule = diagnosis.cause.rule();
     match diagnosis.cause {
         Cause::ReplayFails if !diagnosis.ongoing => "Replay failed, and the server was restarted".to_owned(),

@@ -2,7 +2,7 @@
 
 mod advice;
 pub mod assessment;
-pub(crate) mod diagnosis;
+pub mod diagnosis;
 mod headline;
 pub mod jobs;
 pub(crate) mod lag;

@@ -75,7 +75,8 @@ mod tests {
     #[test]
     fn an_incident_fits_one_screen_with_its_impact_and_its_fix_first() {
         for fixed in [true, false] {
-            let report = Incident { fixed, relations: 40, ..Incident::default() }.analyse(None, &mut ());
+            let report = Incident { fixed, relations: 40, has_gap: false, ..Incident::default() }
+                .analyse(None, &mut ());
             let [brief, whole] = [false, true]
                 .map(|verbose| text::summary(&report, Style { colour: false, timeline: true, verbose }));
             assert!(

@@ -131,7 +131,8 @@ mod tests {
 
     #[test]
     fn a_postmortem_goes_from_the_impact_and_the_fix_to_the_evidence() {
-        let elements = parse(&document(&Incident::default().analyse(None, &mut ())));
+        let elements =
+            parse(&document(&Incident { has_gap: false, ..Incident::default() }.analyse(None, &mut ())));
         let named = |name| elements.iter().filter(move |it| it.0 == name).map(|it| &*it.1);
         assert_eq!(elements[0].0, "h2");
         assert!(elements[2].1.starts_with("Verdict: prefetch harmful"), "{elements:?}");

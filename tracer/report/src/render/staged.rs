@@ -23,6 +23,8 @@ pub(super) struct Incident {
     /// The relations that the calls go round.
     pub relations: u32,
     pub fixed: bool,
+    /// Without it, tracing does not stop.
+    pub has_gap: bool,
 }
 
 impl Default for Incident {
@@ -34,6 +36,7 @@ impl Default for Incident {
             prefetches: 120,
             relations: 1,
             fixed: true,
+            has_gap: true,
         }
     }
 }
@@ -66,10 +69,10 @@ impl Incident {
         self.surroundings(lsn).into_iter().for_each(|fact| see(fact.into()));
         for tick in 0..self.ticks {
             let (at, tenth) = (time(tick), tick * 10 / self.ticks);
-            if tenth == 3 {
+            if self.has_gap && tenth == 3 {
                 continue;
             }
-            if tenth == 4 && (tick - 1) * 10 / self.ticks == 3 {
+            if self.has_gap && tenth == 4 && (tick - 1) * 10 / self.ticks == 3 {
                 see(Fact::Start(self.start(at)).into());
                 see(Fact::WalStart { lsn }.into());
             }

@@ -1,7 +1,7 @@
 //! No all-clear is given that cannot be known, and none is held back that can.
 
 use evidence::*;
-use report::{Change, Limit, Report, Topic, Trend, Verdict};
+use report::{Cause, Change, Limit, Report, Topic, Trend, Verdict};
 
 use crate::script::*;
 
@@ -47,7 +47,7 @@ fn only_a_fresh_word_from_the_primary_gives_an_all_clear() {
     assert_eq!(silent.headline, "The link to the primary is silent");
     assert!(!words(&silent).contains("lag caught up"));
     assert_eq!(silent.figures.replay.trend, None);
-    assert!(words(&silent).contains("so the link may be dead"));
+    assert_eq!(silent.diagnosis.cause, Cause::SilentLink);
 
     let quiet = drained(|script| {
         script.unreceived = None;

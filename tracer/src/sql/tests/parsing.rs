@@ -22,7 +22,7 @@ fn both_forms_are_read() {
     );
     assert_eq!(
         parsed("postgresql://%2Ftmp/d?user=a@b&application_name=x\r\n"),
-        "dbname=d;host=/tmp;user=a@b;"
+        "application_name=x;dbname=d;host=/tmp;user=a@b;"
     );
 }
 
