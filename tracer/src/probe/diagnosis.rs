@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use rustix::fs::Advice;
-use rustix::process::Resource;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::CapabilitySet;
 
 use super::{Probes, Role};
@@ -15,15 +15,18 @@ use crate::server::Identity;
 /// The inode of the initial user namespace, which the kernel fixes.
 const INITIAL_USER_NAMESPACE: u64 = 0xEFFF_FFFD;
 /// Leaves room for all that a trace holds. With too few, it would take files that it cannot open for absent.
-const FEWEST_DESCRIPTORS: u64 = 64;
+const FEWEST_DESCRIPTORS: u64 = 128;
 const LOCKED_DOWN: &str = "the kernel is in confidentiality lockdown, which forbids reading its memory. Boot \
     with lockdown=integrity";
 const WITHOUT: &str = "To do without eBPF, add --probes never";
 
-/// Fails if this process may open so few files that no other check could be trusted.
+/// Fails if this process may open so few files that no other check could be trusted. Each server takes
+/// about 50, so it first raises its limit as far as it may.
 pub(crate) fn check_descriptors() -> Result<()> {
+    let limit = getrlimit(Resource::Nofile);
+    _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
     ensure!(
-        rustix::process::getrlimit(Resource::Nofile).current.is_none_or(|most| most >= FEWEST_DESCRIPTORS),
+        getrlimit(Resource::Nofile).current.is_none_or(|most| most >= FEWEST_DESCRIPTORS),
         "this process may open too few files. Raise `ulimit -n` to {FEWEST_DESCRIPTORS} or more"
     );
     Ok(())

@@ -38,7 +38,7 @@ fn in_the_incident_the_file_comes_first_and_gives_a_before_and_an_after() -> Res
     let summary = first.stop()?.summary();
     assert_eq!(summary["hurts_now"], true);
     let (primary, fixes) = (advice(&summary, "primary")[0], advice(&summary, "fix"));
-    assert!(primary["text"].as_str().unwrap().contains("quorum commit"));
+    assert!(primary["text"].as_str().unwrap().contains("ANY 1"));
     assert!(pair.primary.sql(primary["commands"][0].as_str().unwrap())?.ends_with("|async"));
     assert!(!fixes[0].to_string().contains("psql"), "{}", fixes[0]);
     run_commands(fixes[0])?;

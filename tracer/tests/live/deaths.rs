@@ -26,8 +26,11 @@ struct Life {
 impl Life {
     /// It must come last, just before the end.
     fn exit(&self) -> Option<&Exit> {
-        let mut facts =
-            self.facts.iter().rev().filter(|it| !matches!(it, Fact::Name(_) | Fact::Missing { .. }));
+        let mut facts = self
+            .facts
+            .iter()
+            .rev()
+            .filter(|it| !matches!(it, Fact::Name(_) | Fact::Missing { .. } | Fact::Bookmark(_)));
         match (facts.next()?, facts.next()?) {
             (Fact::End { reason: EndReason::TargetExit, .. }, Fact::Exit(exit)) => Some(exit),
             _ => None,

@@ -118,15 +118,15 @@ fn a_trace_that_cannot_start_gives_the_same_diagnosis() -> Result<()> {
 #[test]
 fn full_a_trace_starts_with_the_fewest_descriptors_that_it_asks_for() -> Result<()> {
     let pair = fixture::pair(18, &[])?;
-    // More of the server's processes than the tracer may open files.
-    let mut sessions = (0..64).map(|_| pair.standby.session()).collect::<Result<Vec<_>>>()?;
+    // More of the server's processes than the tracer has files to spare.
+    let mut sessions = (0..90).map(|_| pair.standby.session()).collect::<Result<Vec<_>>>()?;
     sessions.iter_mut().try_for_each(|session| session.sql("select").map(drop))?;
     for arguments in ["doctor", "--duration=1s"] {
         let refused =
             Traced::of(under(&["prlimit", "--nofile=16"]).args([arguments, "-D"]).arg(pair.standby.data()))?;
-        assert!(refused.status == Some(1) && refused.stderr.contains("`ulimit -n` to 64"), "{refused:?}");
+        assert!(refused.status == Some(1) && refused.stderr.contains("`ulimit -n` to 128"), "{refused:?}");
     }
-    let mut command = under(&["prlimit", "--nofile=64"]);
+    let mut command = under(&["prlimit", "--nofile=128"]);
     fixture::assert_traced(
         &pair,
         Trace::start(command.args(fixture::JSON).arg("-D").arg(pair.standby.data()))?,

@@ -24,6 +24,9 @@ fn check_cause(cause: Cause, major: u32) -> Result<()> {
     for _ in 0..3 {
         trace.interval(limit, |interval| interval["limited_by"] == limit)?;
     }
+    if limit == "recovery_conflict" {
+        trace.interval("the session", |interval| interval["diagnosis"]["culprit"]["pid"].is_u64())?;
+    }
     let summary = trace.stop()?.summary();
     assert_eq!(summary["limited_by"], limit, "{cause:?} on {major}: {}", summary["time"]);
     assert!(["idle", "neutral"].map(Value::from).contains(&summary["verdict"]), "{}", summary["reasons"]);

@@ -164,7 +164,10 @@ impl Deck {
     pub(super) fn go_to_typed(&mut self, text: &str) -> Result<(), String> {
         let (first, last) = self.span();
         self.go_to(
-            Moment::parse(text)?.place(Clock::Utc, first, Some(last)).map_err(|error| error.to_string())?,
+            Moment::parse(text)
+                .or(Err("That is no time. Give one such as 04:30, 2026-10-20 04:30, -10m or +5m."))?
+                .place(Clock::Utc, first, Some(last))
+                .map_err(|error| error.to_string())?,
         )
     }
 

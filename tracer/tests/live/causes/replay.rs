@@ -173,7 +173,7 @@ fn full_a_checkpointer_whose_queue_is_full_is_named() -> Result<()> {
     pair.primary.sql("drop table p")?;
     let case = Case::open(&pair)?;
     case.await_with("waiting_for_checkpointer", |it| it["culprit"]["pid"] == checkpointer)?;
-    case.close("waiting_for_checkpointer")?.shows("which is stopped");
+    case.close("waiting_for_checkpointer")?.shows("has been stopped by a signal");
     Ok(())
 }
 

@@ -17,7 +17,7 @@ use crate::support::PROGRAM;
 fn bad_clients_stall_nothing() -> Result<()> {
     let host = Host::new()?;
     let pair = pair_on(&host, one(18))?;
-    let mut watch = host.watch(&[PROGRAM], &["--no-sql"])?;
+    let mut watch = host.watch(&[PROGRAM], &["--probes=always"])?;
     watch.await_attaches(1)?;
     let descriptors = || anyhow::Ok(fs::read_dir(format!("/proc/{}/fd", watch.pid))?.count());
     let before = descriptors()?;

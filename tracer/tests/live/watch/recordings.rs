@@ -19,7 +19,7 @@ fn record(host: &Host, folder: &Path) -> Result<Watch> {
     let unit = fs::read_to_string(deployed("fadvise-trace.service"))?;
     let set = unit.lines().find_map(|line| line.strip_prefix("CapabilityBoundingSet=")).context("no set")?;
     let set = format!("--bounding-set=-all{}", set.replace(' ', "").to_lowercase().replace("cap_", ",+"));
-    let flags = ["--keep=1MB", "--record-dir", &folder.to_string_lossy()];
+    let flags = ["--probes=always", "--keep=1MB", "--record-dir", &folder.to_string_lossy()];
     host.watch(&["setpriv", "--no-new-privs", &set, PROGRAM], &flags)
 }
 

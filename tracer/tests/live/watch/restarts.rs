@@ -24,7 +24,8 @@ fn it_waits_attaches_and_counts_on_across_restarts() -> Result<()> {
     let host = Host::new()?;
     let pair = pair_on(&host, one(18))?;
     pair.standby.stop(Shutdown::Fast)?;
-    let mut watch = host.watch(&[PROGRAM], &["-D", &pair.standby.data().to_string_lossy()])?;
+    let mut watch =
+        host.watch(&[PROGRAM], &["--probes=always", "-D", &pair.standby.data().to_string_lossy()])?;
     assert!(watch.address.ip().is_loopback());
     let mut before = watch.until("a standby that is down", |it| it.sum("attached", "") == Some(0.0))?;
     wait_for("the probes to come off", 10, || Ok(hooks(watch.pid)? == 0))?;
@@ -92,7 +93,7 @@ fn full_a_namesake_is_refused_once_and_taken_when_the_label_is_free() -> Result<
     let host = Host::new()?;
     let (pair, namesake) = (idle_on(&host)?, idle_on(&host)?);
     namesake.standby.stop(Shutdown::Fast)?;
-    let mut watch = host.watch(&[PROGRAM], &["--no-sql"])?;
+    let mut watch = host.watch(&[PROGRAM], &["--probes=always"])?;
     watch.await_attaches(1)?;
 
     let (own, shared) = (namesake.standby.data().display(), pair.standby.data().display());

@@ -14,7 +14,10 @@ use crate::hosts::fixture::{after_mounting, only};
 use crate::support::PROGRAM;
 
 fn watch_under(host: &Host, wrapper: &[String], arguments: &[&str]) -> Result<Watch> {
-    host.watch(&Vec::from_iter(wrapper.iter().map(String::as_str).chain([PROGRAM])), arguments)
+    host.watch(
+        &Vec::from_iter(wrapper.iter().map(String::as_str).chain([PROGRAM])),
+        &[&["--probes=always"], arguments].concat(),
+    )
 }
 
 fn await_warning(watch: &Watch, words: &[&str]) -> Result<()> {
