@@ -285,6 +285,6 @@ pub(super) fn scale_of_rates(values: impl Iterator<Item = f64>, cap: Option<f64>
     let (Some(&usual), Some(&highest)) = (values.get(values.len() * 2 / 3), values.last()) else {
         return cap.unwrap_or(0.0);
     };
-    let room = cap.map_or(4.0 * usual, |cap| (4.0 * usual).clamp(2.0 * cap, 5.0 * cap));
+    let room = cap.map_or(4.0 * usual, |cap| (4.0 * usual).clamp(2.0 * cap, 3.0 * cap));
     highest.min(room).max(cap.unwrap_or(0.0))
 }

@@ -230,7 +230,11 @@ impl Charts<'_> {
             series.iter().filter(|it| it.shape == Shape::Line && it.class != "cap").flat_map(|it| &it.values);
         let is_rate = series.iter().any(|it| it.shape == Shape::Peak);
         let rates = || scale_of_rates(stacks.iter().chain(lines).flatten().copied(), cap);
-        let top = (unit.round_up)(if is_rate { tallest.min(1.5 * rates()) } else { tallest });
+        let top = (unit.round_up)(if is_rate {
+            tallest.min(if cap.is_some() { 1.1 } else { 1.5 } * rates())
+        } else {
+            tallest
+        });
         // What is left of a difference may be only an error of rounding.
         series.retain(|it| it.class == "cap" || it.highest() > Some(top * 1e-9));
 

@@ -118,7 +118,9 @@ impl Screen<'_> {
             Some((report, history)) if choice.tab == Tab::Way => {
                 let [upper, lower] =
                     Layout::vertical([Constraint::Length(way::HEIGHT), Constraint::Fill(1)]).areas(body);
-                way::draw(report, self.palette, upper, buffer);
+                let above =
+                    it.tree[..choice.row].iter().rfind(|row| row.depth + 1 == it.tree[choice.row].depth);
+                way::draw(report, above.map(|row| &*row.name), self.palette, upper, buffer);
                 charts::draw(report, history, self.palette, lower, buffer);
             }
             _ => {

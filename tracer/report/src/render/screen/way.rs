@@ -26,7 +26,7 @@ fn rate(lead: &str, bytes_per_second: Option<u64>) -> String {
     bytes_per_second.map_or(String::new(), |it| format!("{lead} {}/s", size(it)))
 }
 
-fn of_standby(report: &Report, place: Option<Place>) -> Vec<Queue> {
+fn of_standby(report: &Report, upstream: Option<&str>, place: Option<Place>) -> Vec<Queue> {
     let (lag, replay) = (&report.figures.lag, &report.figures.replay);
     let receiver = cell(report.figures.walreceiver, |it| format!("walreceiver {it:?}").to_lowercase());
     let left = replay
@@ -36,7 +36,7 @@ fn of_standby(report: &Report, place: Option<Place>) -> Vec<Queue> {
     vec![
         Queue {
             name: "upstream",
-            size: cell(report.server.upstream.clone(), |it| it),
+            size: cell(upstream.or(report.server.upstream.as_deref()), str::to_owned),
             rate: receiver,
             is_stuck: false,
         },
@@ -105,11 +105,18 @@ fn of_primary(report: &Report, it: &Outflow, place: Option<Place>) -> Vec<Queue>
     ]
 }
 
-pub(super) fn draw(report: &Report, palette: Palette, area: Rect, buffer: &mut Buffer) {
+/// `upstream` is the name of that, if it is a node.
+pub(super) fn draw(
+    report: &Report,
+    upstream: Option<&str>,
+    palette: Palette,
+    area: Rect,
+    buffer: &mut Buffer,
+) {
     let place = report.diagnosis.queue.filter(|_| report.diagnosis.ongoing);
     let queues = match report.figures.primary.as_ref().filter(|_| report.is_of_primary()) {
         Some(outflow) => of_primary(report, outflow, place),
-        None => of_standby(report, place),
+        None => of_standby(report, upstream, place),
     };
     let cells = Layout::horizontal(queues.iter().map(|_| Constraint::Fill(1))).spacing(1).split(area);
     for (index, (queue, cell)) in queues.iter().zip(cells.iter()).enumerate() {
