@@ -30,6 +30,10 @@ impl Store for Folder {
         Ok(path.map_or(Err(Cause::Missing), |path| Content::open(path)))
     }
 
+    fn has_files(&self) -> bool {
+        true
+    }
+
     fn next(&self, start: Lsn) -> Lsn {
         self.0.range(start..).next().map_or(Lsn(u64::MAX), |(next, _)| *next)
     }

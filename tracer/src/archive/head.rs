@@ -45,6 +45,26 @@ fn is_unwritten(page: &[u8], lsn: Lsn) -> bool {
         || page.chunks(64).all(|part| part.iter().fold(0, |all, byte| all | byte) == 0)
 }
 
+/// Room for one read of a segment.
+pub(super) struct Buffer(Vec<u8>);
+
+impl Buffer {
+    /// A larger read would leave the processor's cache before it is decoded. A multiple of every page size.
+    const BYTES: usize = 256 << 10;
+    /// On AMD processors the kernel copies several times slower to just past the start of a page, where `malloc` puts a
+    /// large buffer.
+    const ALIGNMENT: usize = 4096;
+
+    pub(super) fn new() -> Self {
+        Self(vec![0; Self::BYTES + Self::ALIGNMENT])
+    }
+
+    pub(super) fn bytes(&mut self) -> &mut [u8] {
+        let aligned = self.0.as_ptr().addr().wrapping_neg() % Self::ALIGNMENT;
+        &mut self.0[aligned..][..Self::BYTES]
+    }
+}
+
 /// Reads until `buffer` is full. Gives how much that was, and the error that ended it early.
 pub(crate) fn fill(content: &mut impl Read, buffer: &mut [u8]) -> (usize, Option<io::Error>) {
     let mut filled = 0;

@@ -6,6 +6,7 @@
 //!
 //! `probe` asks a restore command for names, `restore` runs it in a `family`, and `spools` keeps it harmless.
 
+mod ahead;
 mod cluster;
 mod family;
 mod fetched;

@@ -9,24 +9,25 @@ use evidence::archive::gap::{Cause, Gap};
 use evidence::{Lsn, Sizes};
 use pg::wal::{Identity, Record, Scanner, Stop, Why, identify};
 
-use super::head::{LONG_HEADER_BYTES, address, fill};
+use super::ahead::{self, Job, MOST_RECORDS};
+use super::head::{Buffer, LONG_HEADER_BYTES, address, fill};
 use super::name::Segment;
 use super::unpack::{Content, stranger};
 use super::{Sink, Wal};
 use pg::timeline::Lineage;
 
-/// A larger read would leave the processor's cache before it is decoded. A multiple of every page size.
-const READ_BYTES: usize = 256 << 10;
-/// On AMD processors the kernel copies several times slower to just past the start of a page, where `malloc` puts a
-/// large buffer.
-const ALIGNMENT: usize = 4096;
-/// Bounds the segments that are unpacked side by side, each into 16 MiB at most.
+/// Bounds the segments that are unpacked or decoded side by side, each into 16 MiB at most.
 const MOST_AHEAD: usize = 4;
 
 /// Where segments come from.
 pub(super) trait Store: Send {
     /// An outer error ends the reading.
     fn open(&mut self, segment: Segment) -> Result<Result<Content, Cause>>;
+
+    /// Whether it costs nothing to open a segment twice.
+    fn has_files(&self) -> bool {
+        false
+    }
 
     /// Where the first segment that there may be begins, from the one at `start` on.
     fn next(&self, start: Lsn) -> Lsn {
@@ -69,10 +70,8 @@ impl Wal for Segments {
         let (size, end) = (u64::from(self.identity.wal_segment_bytes), range.end.min(self.span.end));
         let workers = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_AHEAD);
         let mut next = Lsn(range.start.max(self.span.start).0 / size * size);
-        let mut pass = Pass { scanner: Scanner::new(self.sizes()), range, sink, broken: None };
-        let (mut room, mut opened, mut ahead) = (vec![0; READ_BYTES + ALIGNMENT], VecDeque::new(), 1);
-        let aligned = room.as_ptr().addr().wrapping_neg() % ALIGNMENT;
-        let buffer = &mut room[aligned..][..READ_BYTES];
+        let mut pass = Pass { scanner: Scanner::new(self.sizes()), range, sink, broken: None, records: 0 };
+        let (mut buffer, mut opened, mut ahead, mut is_sparse) = (Buffer::new(), VecDeque::new(), 1, false);
         while !pass.sink.has_enough() {
             while opened.len() < ahead && next < end {
                 let start = next;
@@ -84,14 +83,29 @@ impl Wal for Segments {
                     let content = self.store.open(self.name(start))?;
                     content.and_then(|it| if it.packed && ahead > 1 { Ok(it.ahead()?) } else { Ok(it) })
                 };
-                opened.push_back((start..next, content));
+                // This thread takes its turn with the others.
+                let is_shared =
+                    is_sparse && !(start.0 / size).is_multiple_of(workers as u64) && start.0 + size <= end.0;
+                let twin = match &content {
+                    Ok(it) if is_shared && !it.packed => self.store.open(self.name(start))?.ok(),
+                    _ => None,
+                };
+                opened.push_back((
+                    start..next,
+                    content,
+                    twin.and_then(|it| ahead::decode(it, start..next, self.sizes())),
+                ));
             }
-            let Some((extent, content)) = opened.pop_front() else { break };
-            // A search that needs only a few records never gets this far.
-            ahead = if content.as_ref().is_ok_and(|it| it.packed) { workers + 1 } else { 1 };
-            if let Err(cause) = content.and_then(|it| pass.segment(self, extent.start, it, buffer)) {
+            let Some((extent, content, job)) = opened.pop_front() else { break };
+            let is_packed = content.as_ref().is_ok_and(|it| it.packed);
+            if let Err(cause) =
+                content.and_then(|it| pass.segment(self, extent.start, (it, job), buffer.bytes()))
+            {
                 pass.broken.get_or_insert((extent.start, cause));
             }
+            // A search that needs only a few records never gets this far.
+            is_sparse = std::mem::take(&mut pass.records) < MOST_RECORDS && self.store.has_files();
+            ahead = if is_packed || is_sparse { workers + 1 } else { 1 };
             if let Some((from, cause)) = pass.broken.take() {
                 pass.sink.gap(self.gap(from.max(extent.start)..extent.end.min(self.span.end), cause));
             }
@@ -106,6 +120,8 @@ struct Pass<'a> {
     sink: &'a mut dyn Sink,
     /// Where the records broke off, and why.
     broken: Option<(Lsn, Cause)>,
+    /// Of this segment.
+    records: usize,
 }
 
 impl Pass<'_> {
@@ -114,7 +130,7 @@ impl Pass<'_> {
         &mut self,
         all: &Segments,
         start: Lsn,
-        mut content: Content,
+        (mut content, mut job): (Content, Option<Job>),
         buffer: &mut [u8],
     ) -> Result<(), Cause> {
         let page_bytes = all.identity.wal_page_bytes as usize;
@@ -122,6 +138,21 @@ impl Pass<'_> {
         let mut at = start;
         // After a switch, the next record is in the next segment.
         while at < end.min(self.range.end) && self.scanner.position() < Some(end) && !self.sink.has_enough() {
+            // The record that came from the segment before has to be finished here.
+            let Self { scanner, range, sink, broken, records } = self;
+            if let Some(decoded) =
+                job.take_if(|_| *records > 1 && broken.is_none()).and_then(|it| it.join().ok()?)
+            {
+                let each = |record: &Record| {
+                    *records += 1;
+                    if record.start >= range.start && record.end <= range.end {
+                        sink.record(record);
+                    }
+                };
+                if decoded.take_over(scanner, each) {
+                    break;
+                }
+            }
             let wanted = buffer.len().min(end.since(at) as usize);
             let (filled, error) = fill(&mut content, &mut buffer[..wanted]);
             let short = (filled < wanted).then(|| error.map_or(Cause::Cut, Cause::from));
@@ -151,8 +182,9 @@ impl Pass<'_> {
         let page_bytes = u64::from(all.identity.wal_page_bytes);
         let mut from = at.max(Lsn(self.range.start.0 / page_bytes * page_bytes));
         while let Some(rest @ [_, ..]) = pages.get(from.since(at) as usize..) {
-            let Self { scanner, range, sink, broken } = self;
+            let Self { scanner, range, sink, broken, records } = self;
             let mut each = |record: &Record| {
+                *records += 1;
                 if let Some((lsn, cause)) = broken.take() {
                     let segment = Lsn(at.0 - at.0 % u64::from(all.identity.wal_segment_bytes));
                     sink.gap(all.gap(lsn.max(segment)..record.start, cause));

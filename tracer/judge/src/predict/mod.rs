@@ -6,6 +6,7 @@
 mod buffers;
 mod calls;
 mod cpu;
+mod deeds;
 mod files;
 mod input;
 mod memory;
@@ -41,16 +42,20 @@ const BATCH_RECORDS: usize = 2048;
 /// Replays records against models of the prefetcher, shared buffers and the page cache, which start empty.
 ///
 /// Give it records in WAL order: first those to [`warm`](Self::warm) it, if any, then those to
-/// [`feed`](Self::feed). The models run on a thread of their own, which changes no result.
+/// [`feed`](Self::feed). The models and the jobs each have a thread of their own, which changes no result.
 pub struct Predictor {
     wal: Wal,
     batch: Batch,
-    worker: Worker,
+    worker: Worker<Model>,
 }
 
 impl Predictor {
     pub fn new(standby: Standby) -> Self {
-        Self { wal: Wal::default(), batch: Batch::default(), worker: Worker::start(Model::new(standby)) }
+        Self {
+            wal: Wal::default(),
+            batch: Batch::default(),
+            worker: Worker::start("predict", Model::new(standby)),
+        }
     }
 
     /// A record from before the range. It fills the caches, and is not counted.
@@ -83,10 +88,7 @@ impl Predictor {
 
     /// Does something with the model, once it has all the records so far.
     fn then<T>(&mut self, action: impl FnOnce(&mut Model) -> T) -> T {
-        self.worker.with_model(|model| {
-            model.run(&mut self.batch);
-            action(model)
-        })
+        self.worker.after(&mut self.batch, action)
     }
 
     /// Records are missing here. The caches keep what they hold, and the time that passes has no reads.

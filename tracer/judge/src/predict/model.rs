@@ -1,5 +1,6 @@
 //! One standby's startup process, with its caches and all that is counted. `prefetcher` and `redo` drive it.
 
+use super::deeds::Deeds;
 use super::files::{Doubt, End};
 use super::input::Batch;
 use super::memory::Memory;
@@ -11,6 +12,7 @@ use super::standby::Standby;
 use super::storage::{Reads, Storage};
 use super::variants::{ON, VARIANTS, Variants};
 use super::window::Window;
+use super::worker::Stage;
 use crate::jobs::{Cost, Jobs};
 
 /// What is counted besides the disk reads.
@@ -38,7 +40,7 @@ pub(super) struct Model {
     pub tally: Tally,
     /// The figures of the files that have been forgotten.
     pub relations: Relations,
-    pub jobs: Jobs,
+    pub deeds: Deeds,
     pub clock: Clock,
 }
 
@@ -54,24 +56,9 @@ impl Model {
             replayed: 0,
             tally: Tally::default(),
             relations: Relations::default(),
-            jobs: Jobs::default(),
+            deeds: Deeds::new(),
             clock: Clock::new(&standby),
         }
-    }
-
-    /// Decodes the records, and replays as many as that takes. It leaves the batch empty.
-    pub(super) fn run(&mut self, batch: &mut Batch) {
-        let (mut targets, mut effects) = (&batch.targets[..], batch.effects.drain(..));
-        for entry in &batch.entries {
-            let own = targets.split_off(..usize::from(entry.targets)).unwrap_or_default();
-            self.decode(entry, own, entry.has_effect.then(|| effects.next()).flatten());
-            if self.memory.is_due(&self.storage) {
-                self.tidy();
-            }
-        }
-        batch.entries.clear();
-        batch.targets.clear();
-        batch.listed = 0;
     }
 
     /// Replays all that has been decoded.
@@ -100,9 +87,12 @@ impl Model {
             file.figures = RelationFigures { relation: file.relation, ..Default::default() };
             file.doubt = Doubt::default();
         }
-        (self.relations, self.jobs) = (Relations::default(), Jobs::default());
+        self.relations = Relations::default();
         self.clock.restart(&self.standby);
-        self.clock.anchor().into_iter().for_each(|time| self.jobs.stamp(time));
+        self.deeds.with_jobs(|jobs| {
+            *jobs = Jobs::default();
+            self.clock.anchor().into_iter().for_each(|time| jobs.stamp(time));
+        });
     }
 
     #[inline]
@@ -110,5 +100,24 @@ impl Model {
         let Tally { counters, wasted_reads, used_reads, wal_bytes, .. } = self.tally;
         let (reads, wasted_reads) = (self.storage.reads.count, wasted_reads[ON]);
         Totals { wal_bytes, reads, calls: counters.prefetch, wasted_reads, used_reads }
+    }
+}
+
+impl Stage for Model {
+    type Batch = Batch;
+
+    /// Decodes the records, and replays as many as that takes.
+    fn run(&mut self, batch: &mut Batch) {
+        let (mut targets, mut effects) = (&batch.targets[..], batch.effects.drain(..));
+        for entry in &batch.entries {
+            let own = targets.split_off(..usize::from(entry.targets)).unwrap_or_default();
+            self.decode(entry, own, entry.has_effect.then(|| effects.next()).flatten());
+            if self.memory.is_due(&self.storage) {
+                self.tidy();
+            }
+        }
+        batch.entries.clear();
+        batch.targets.clear();
+        batch.listed = 0;
     }
 }

@@ -1,13 +1,14 @@
 //! Replays one record: which blocks redo takes and reads, and what it does to files.
 
-use evidence::{Fork, Relation, Time};
+use evidence::{Fork, Lsn, Relation};
 
+use super::deeds::Sequel;
 use super::files::{End, FileId};
 use super::input::{Effect, Entry, Use};
 use super::model::Model;
 use super::variants::{OFF, ON, Variants};
 use super::window::{Decoded, Reference};
-use crate::jobs::{Cost, Ending, Step};
+use crate::jobs::Cost;
 
 const FREE_SPACE_MAP: Fork = Fork(1);
 const VISIBILITY_MAP: Fork = Fork(2);
@@ -46,12 +47,12 @@ impl Model {
         };
         let step = &self.window.records[0].step;
         self.tally.wal_bytes += u64::from(step.length);
-        self.jobs.add(step, cost);
+        self.deeds.add(step, cost);
         if self.clock.wants_mark(self.tally.wal_bytes) {
             self.clock.mark(self.totals());
         }
         if has_effect && let Some(effect) = self.window.effects.pop_front() {
-            self.apply(effect, &{ self.window.records[0].step });
+            self.apply(effect, self.window.records[0].step.start);
         }
         self.window.records.pop_front();
     }
@@ -101,15 +102,22 @@ impl Model {
         }
     }
 
-    fn apply(&mut self, effect: Effect, step: &Step) {
+    fn apply(&mut self, effect: Effect, start: Lsn) {
         match effect {
             Effect::End { xid, committed, time, subtransactions, dropped } => {
                 dropped.iter().for_each(|&relation| self.empty(relation, true));
-                let (subtransactions, drops) = (&subtransactions, !dropped.is_empty());
-                self.jobs.end(step, Ending { xid, committed, time, subtransactions, drops });
-                self.stamp(time);
+                self.deeds.then(Sequel::End {
+                    xid,
+                    committed,
+                    time,
+                    subtransactions,
+                    drops: !dropped.is_empty(),
+                });
+                self.clock.stamp(time, self.totals());
             }
-            Effect::Assignment { top_xid, subtransactions } => self.jobs.fold(top_xid, &subtransactions),
+            Effect::Assignment { top_xid, subtransactions } => {
+                self.deeds.then(Sequel::Assignment { top_xid, subtransactions });
+            }
             Effect::Create { relation, fork: Fork::MAIN } => self.empty(relation, false),
             Effect::Create { relation, fork } => {
                 let id = self.storage.files.id(relation, fork);
@@ -128,10 +136,13 @@ impl Model {
                     }
                 }
             }
-            Effect::Barrier(time) | Effect::Stamp(time) => self.stamp(time),
+            Effect::Barrier(time) | Effect::Stamp(time) => {
+                self.deeds.then(Sequel::Stamp(time));
+                self.clock.stamp(time, self.totals());
+            }
             Effect::Checkpoint(time, redo) => {
                 // Its time is that of its start, and so is of use only if little was written since.
-                if step.start.since(redo) < 1 << 16 {
+                if start.since(redo) < 1 << 16 {
                     self.clock.stamp_roughly(time, self.totals());
                 }
             }
@@ -148,11 +159,5 @@ impl Model {
                 (self.storage.files[id].dropped, self.storage.files[id].created) = (dropped, !dropped);
             }
         }
-    }
-
-    #[inline]
-    fn stamp(&mut self, time: Time) {
-        self.jobs.stamp(time);
-        self.clock.stamp(time, self.totals());
     }
 }

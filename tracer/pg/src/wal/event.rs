@@ -88,6 +88,40 @@ pub enum Event<'a> {
     },
 }
 
+impl<'a> Event<'a> {
+    /// Its subtransactions, and the files that it drops.
+    pub fn lists(self) -> (&'a [u32], &'a [Relation]) {
+        match self {
+            Self::End { subtransactions, dropped, .. } => (subtransactions, dropped),
+            Self::Assignment { subtransactions, .. } => (subtransactions, &[]),
+            _ => (&[], &[]),
+        }
+    }
+
+    pub(super) fn with_lists<'b>(self, subtransactions: &'b [u32], dropped: &'b [Relation]) -> Event<'b> {
+        match self {
+            Self::None => Event::None,
+            Self::End { xid, committed, time, .. } => {
+                Event::End { xid, committed, time, subtransactions, dropped }
+            }
+            Self::Assignment { top_xid, .. } => Event::Assignment { top_xid, subtransactions },
+            Self::Create { relation, fork } => Event::Create { relation, fork },
+            Self::Truncate { relation, blocks } => Event::Truncate { relation, blocks },
+            Self::CopyDatabase { database } => Event::CopyDatabase { database },
+            Self::DropDatabase { database } => Event::DropDatabase { database },
+            Self::Checkpoint { redo, time, shutdown, full_page_writes } => {
+                Event::Checkpoint { redo, time, shutdown, full_page_writes }
+            }
+            Self::EndOfRecovery { time } => Event::EndOfRecovery { time },
+            Self::RestorePoint { time } => Event::RestorePoint { time },
+            Self::BackupEnd { start } => Event::BackupEnd { start },
+            Self::Parameters { limits, wal_level, wal_log_hints } => {
+                Event::Parameters { limits, wal_level, wal_log_hints }
+            }
+        }
+    }
+}
+
 impl Event<'_> {
     /// The primary's clock when the record was written. That of an online checkpoint is older, and is not given.
     #[inline]

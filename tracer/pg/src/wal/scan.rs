@@ -7,7 +7,7 @@ use super::kinds::{DATABASE, HEAP, HEAP2, STORAGE, TRANSACTION, XLOG};
 use super::page::{Header, Layout};
 use super::reader::Page;
 use super::record::{self, Block};
-use crate::{Lsn, RecordKind, Sizes, Version};
+use crate::{Lsn, RecordKind, Relation, Sizes, Version};
 
 /// One valid record, without its row data. A source that cannot see a field leaves it at its default.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,6 +26,30 @@ pub struct Record<'a> {
     pub top_xid: u32,
     pub blocks: &'a [Block],
     pub event: Event<'a>,
+}
+
+impl Record<'_> {
+    /// The same with other lists: its blocks, and the subtransactions and the dropped files of its event.
+    #[must_use]
+    pub fn with_lists<'a>(
+        &self,
+        blocks: &'a [Block],
+        xids: &'a [u32],
+        dropped: &'a [Relation],
+    ) -> Record<'a> {
+        let Self { start, end, length, main_bytes, kind, xid, top_xid, .. } = *self;
+        Record {
+            start,
+            end,
+            length,
+            main_bytes,
+            kind,
+            xid,
+            top_xid,
+            blocks,
+            event: self.event.with_lists(xids, dropped),
+        }
+    }
 }
 
 /// Where and why a scan could not go on.
