@@ -13,7 +13,7 @@ use super::stream::Audience;
 use super::worker::Worker;
 use crate::output::say;
 use crate::probe::clock;
-use crate::server::{Directory, GRACE, Running};
+use crate::server::{Changes, Directory, GRACE, Running};
 
 /// How often to look for the startup process of a postmaster that has just come or lost one,
 const LOOK_OFTEN: Duration = Duration::from_millis(2);
@@ -32,26 +32,33 @@ pub(super) enum Arrival {
 impl<A: Audience> Worker<A> {
     /// Emits the trace of a server that is down. It breaks if all tracing is to end.
     pub(super) fn await_server(&mut self, directory: &Directory) -> ControlFlow<(), Arrival> {
+        // A start may follow as soon as the audience has heard of the wait.
+        self.probing.stand_by(self.postmaster.is_some() || self.stream.audience.expects_a_start());
+        let (changes, conninfo) =
+            (directory.changes(), if self.has_begun() { None } else { directory.conninfo() });
         if let Some(control) = directory.control().or(self.control) {
             self.stream.audience.down(&self.server, &control);
         }
         let began = clock::now();
-        let is_first = !self.has_begun();
         self.begin(Server { pid: None, takes_logins: None, ..self.server.clone() }, began);
-        if let conninfo @ Some(_) = directory.conninfo().filter(|_| is_first) {
+        if conninfo.is_some() {
             self.stream.emit(&Fact::Setup(evidence::Setup { conninfo, ..Default::default() }).into());
         }
         self.tick_down(directory, began);
         self.announce(None);
-        let arrival = self.wait(directory, began);
+        let arrival = self.wait(directory, &changes, began);
         let reason = if let Break(reason) = arrival { reason } else { EndReason::EndOfInput };
         self.stream.analyzer.wind_up();
         self.end(clock::now(), reason);
         arrival.map_break(drop)
     }
 
-    fn wait(&mut self, directory: &Directory, began: u64) -> ControlFlow<EndReason, Arrival> {
-        let changes = directory.changes();
+    fn wait(
+        &mut self,
+        directory: &Directory,
+        changes: &Changes,
+        began: u64,
+    ) -> ControlFlow<EndReason, Arrival> {
         let (mut search_at, mut stirred, mut attach_at) = (began, began, None);
         let (mut retry, mut last_error) = (GRACE.as_nanos() as u64, None);
         loop {

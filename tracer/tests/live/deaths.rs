@@ -81,7 +81,10 @@ fn record(pair: &Pair) -> String {
 }
 
 fn by_directory(pair: &Pair, arguments: &[&str]) -> Result<Trace> {
-    Trace::start(program().arg("-D").arg(pair.standby.data()).args([BRISK, &record(pair)]).args(arguments))
+    let trace = Trace::start(
+        program().arg("-D").arg(pair.standby.data()).args([BRISK, &record(pair)]).args(arguments),
+    )?;
+    wait_for("the recording", 20, || Ok(!lives(&recording(pair)).is_empty())).map(|()| trace)
 }
 
 /// Traces by pid until `end` has had its effect.
@@ -118,7 +121,13 @@ fn fail_once(pair: &Pair, start: impl FnOnce() -> Result<()>) -> Result<()> {
 fn await_failures(path: impl Fn() -> PathBuf, count: usize) -> Result<()> {
     let heard =
         || lives(&path()).iter().filter(|life| life.failed_with("fast_disk\" does not exist")).count();
+    let seen = || {
+        Vec::from_iter(lives(&path()).iter().map(|it| {
+            (it.start.server.pid, it.ending(), it.facts.iter().any(|it| matches!(it, Fact::Message(_))))
+        }))
+    };
     wait_for("the error in the recording", 20, || Ok(heard() == count))
+        .with_context(|| format!("{count}: {:?}", seen()))
 }
 
 #[test]

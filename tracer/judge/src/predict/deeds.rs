@@ -1,4 +1,5 @@
-//! Passes each record with its cost from the model to the jobs, which are counted on a thread of their own.
+//! Passes each record with its cost from the model to the jobs, which small transactions make
+//! costly enough for a thread of their own.
 
 use evidence::Time;
 
@@ -15,13 +16,24 @@ pub(super) enum Sequel {
     Stamp(Time),
 }
 
+impl Sequel {
+    fn follow(self, step: &Step, jobs: &mut Jobs) {
+        match self {
+            Self::End { xid, committed, time, subtransactions, drops } => {
+                jobs.end(step, Ending { xid, committed, time, subtransactions: &subtransactions, drops });
+                jobs.stamp(time);
+            }
+            Self::Assignment { top_xid, subtransactions } => jobs.fold(top_xid, &subtransactions),
+            Self::Stamp(time) => jobs.stamp(time),
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Batch {
     records: Vec<(Step, Cost)>,
     /// Each after the record at this place.
     sequels: Vec<(usize, Sequel)>,
-    /// How many subtransactions those list.
-    listed: usize,
 }
 
 impl Stage for Jobs {
@@ -31,49 +43,80 @@ impl Stage for Jobs {
         let mut sequels = batch.sequels.drain(..).peekable();
         for (place, (step, cost)) in batch.records.iter().enumerate() {
             self.add(step, *cost);
-            match sequels.next_if(|(after, _)| *after == place).map(|(_, sequel)| sequel) {
-                Some(Sequel::End { xid, committed, time, subtransactions, drops }) => {
-                    self.end(step, Ending { xid, committed, time, subtransactions: &subtransactions, drops });
-                    self.stamp(time);
-                }
-                Some(Sequel::Assignment { top_xid, subtransactions }) => self.fold(top_xid, &subtransactions),
-                Some(Sequel::Stamp(time)) => self.stamp(time),
-                None => {}
+            if let Some((_, sequel)) = sequels.next_if(|(after, _)| *after == place) {
+                sequel.follow(step, self);
             }
         }
         batch.records.clear();
-        batch.listed = 0;
     }
 }
 
 pub(super) struct Deeds {
-    batch: Batch,
+    /// The jobs, unless they `are_away` with the worker.
+    here: Jobs,
+    are_away: bool,
     worker: Worker<Jobs>,
+    batch: Batch,
+    /// Since the last turn. A listed subtransaction counts as a part of a record.
+    records: usize,
+    sequels: usize,
 }
 
 impl Deeds {
     pub(super) fn new() -> Self {
-        Self { batch: Batch::default(), worker: Worker::start("jobs", Jobs::default()) }
+        let worker = Worker::start("jobs", Jobs::default());
+        Self {
+            here: Jobs::default(),
+            are_away: false,
+            worker,
+            batch: Batch::default(),
+            records: 0,
+            sequels: 0,
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn add(&mut self, step: &Step, cost: Cost) {
-        if self.batch.records.len() >= BATCH_RECORDS || self.batch.listed >= BATCH_RECORDS * 16 {
-            self.worker.run(&mut self.batch);
+        if self.records >= BATCH_RECORDS {
+            self.turn();
         }
-        self.batch.records.push((*step, cost));
+        self.records += 1;
+        if self.are_away { self.batch.records.push((*step, cost)) } else { self.here.add(step, cost) }
     }
 
-    /// At most one for each record.
-    pub(super) fn then(&mut self, sequel: Sequel) {
+    /// At most one for each record, whose `step` it is.
+    pub(super) fn then(&mut self, step: &Step, sequel: Sequel) {
         if let Sequel::End { subtransactions, .. } | Sequel::Assignment { subtransactions, .. } = &sequel {
-            self.batch.listed += subtransactions.len();
+            self.records += subtransactions.len() / 16;
         }
-        self.batch.sequels.push((self.batch.records.len() - 1, sequel));
+        self.sequels += 1;
+        if self.are_away {
+            self.batch.sequels.push((self.batch.records.len() - 1, sequel))
+        } else {
+            sequel.follow(step, &mut self.here)
+        }
     }
 
-    /// Does something with the jobs, once they have all the records so far.
-    pub(super) fn with_jobs<T>(&mut self, action: impl FnOnce(&mut Jobs) -> T) -> T {
-        self.worker.after(&mut self.batch, action)
+    #[cold]
+    fn turn(&mut self) {
+        self.records = 0;
+        match (std::mem::take(&mut self.sequels) > BATCH_RECORDS / 32, self.are_away) {
+            (true, true) => self.worker.run(&mut self.batch),
+            (false, false) => {}
+            _ => self.swap(),
+        }
+    }
+
+    fn swap(&mut self) {
+        self.worker.after(&mut self.batch, |theirs| std::mem::swap(theirs, &mut self.here));
+        self.are_away = !self.are_away;
+    }
+
+    /// With all the records so far.
+    pub(super) fn jobs(&mut self) -> &mut Jobs {
+        if self.are_away {
+            self.swap();
+        }
+        &mut self.here
     }
 }

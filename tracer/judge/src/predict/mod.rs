@@ -42,7 +42,7 @@ const BATCH_RECORDS: usize = 2048;
 /// Replays records against models of the prefetcher, shared buffers and the page cache, which start empty.
 ///
 /// Give it records in WAL order: first those to [`warm`](Self::warm) it, if any, then those to
-/// [`feed`](Self::feed). The models and the jobs each have a thread of their own, which changes no result.
+/// [`feed`](Self::feed). The models run on threads of their own, which changes no result.
 pub struct Predictor {
     wal: Wal,
     batch: Batch,

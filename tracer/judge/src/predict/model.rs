@@ -87,12 +87,9 @@ impl Model {
             file.figures = RelationFigures { relation: file.relation, ..Default::default() };
             file.doubt = Doubt::default();
         }
-        self.relations = Relations::default();
+        (self.relations, *self.deeds.jobs()) = (Relations::default(), Jobs::default());
         self.clock.restart(&self.standby);
-        self.deeds.with_jobs(|jobs| {
-            *jobs = Jobs::default();
-            self.clock.anchor().into_iter().for_each(|time| jobs.stamp(time));
-        });
+        self.clock.anchor().into_iter().for_each(|time| self.deeds.jobs().stamp(time));
     }
 
     #[inline]

@@ -96,7 +96,7 @@ impl Model {
             cliff: jump >= SOME_READS && jump as f64 > CLIFF_SHARE * nearby[0].max(nearby[1]) as f64,
             pace: timing.map(|timing| timing.pace),
             relations: relations.costliest(RELATIONS),
-            jobs: self.deeds.with_jobs(|jobs| jobs.costliest(JOBS)),
+            jobs: self.deeds.jobs().costliest(JOBS),
             what_if: what_if.into(),
             forgot: self.memory.forgot,
         }

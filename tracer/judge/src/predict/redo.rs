@@ -1,6 +1,6 @@
 //! Replays one record: which blocks redo takes and reads, and what it does to files.
 
-use evidence::{Fork, Lsn, Relation};
+use evidence::{Fork, Relation};
 
 use super::deeds::Sequel;
 use super::files::{End, FileId};
@@ -8,7 +8,7 @@ use super::input::{Effect, Entry, Use};
 use super::model::Model;
 use super::variants::{OFF, ON, Variants};
 use super::window::{Decoded, Reference};
-use crate::jobs::Cost;
+use crate::jobs::{Cost, Step};
 
 const FREE_SPACE_MAP: Fork = Fork(1);
 const VISIBILITY_MAP: Fork = Fork(2);
@@ -52,7 +52,7 @@ impl Model {
             self.clock.mark(self.totals());
         }
         if has_effect && let Some(effect) = self.window.effects.pop_front() {
-            self.apply(effect, self.window.records[0].step.start);
+            self.apply(effect, &{ self.window.records[0].step });
         }
         self.window.records.pop_front();
     }
@@ -102,21 +102,18 @@ impl Model {
         }
     }
 
-    fn apply(&mut self, effect: Effect, start: Lsn) {
+    fn apply(&mut self, effect: Effect, step: &Step) {
         match effect {
             Effect::End { xid, committed, time, subtransactions, dropped } => {
                 dropped.iter().for_each(|&relation| self.empty(relation, true));
-                self.deeds.then(Sequel::End {
-                    xid,
-                    committed,
-                    time,
-                    subtransactions,
-                    drops: !dropped.is_empty(),
-                });
+                self.deeds.then(
+                    step,
+                    Sequel::End { xid, committed, time, subtransactions, drops: !dropped.is_empty() },
+                );
                 self.clock.stamp(time, self.totals());
             }
             Effect::Assignment { top_xid, subtransactions } => {
-                self.deeds.then(Sequel::Assignment { top_xid, subtransactions });
+                self.deeds.then(step, Sequel::Assignment { top_xid, subtransactions });
             }
             Effect::Create { relation, fork: Fork::MAIN } => self.empty(relation, false),
             Effect::Create { relation, fork } => {
@@ -137,12 +134,12 @@ impl Model {
                 }
             }
             Effect::Barrier(time) | Effect::Stamp(time) => {
-                self.deeds.then(Sequel::Stamp(time));
+                self.deeds.then(step, Sequel::Stamp(time));
                 self.clock.stamp(time, self.totals());
             }
             Effect::Checkpoint(time, redo) => {
                 // Its time is that of its start, and so is of use only if little was written since.
-                if start.since(redo) < 1 << 16 {
+                if step.start.since(redo) < 1 << 16 {
                     self.clock.stamp_roughly(time, self.totals());
                 }
             }

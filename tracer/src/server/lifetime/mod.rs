@@ -5,7 +5,7 @@ mod postmaster;
 mod remains;
 mod subject;
 
-pub(crate) use self::directory::{Directory, GRACE};
+pub(crate) use self::directory::{Changes, Directory, GRACE};
 pub(crate) use self::postmaster::Postmaster;
 pub(crate) use self::remains::Remains;
 pub(crate) use self::subject::Subject;

@@ -22,7 +22,7 @@ fn an_incident_reads_from_the_verdict_to_the_evidence() {
     assert!(browser.texts("#evidence td").contains(&"public.orders".to_owned()));
 
     // Every chart has the marks and the break at the same place on the screen, and that place is right.
-browser.open(&page(&Incident::default()));
+    browser.open(&page(&Incident::default()));
     let places = "[...it.querySelectorAll('.mark line, .break')].map(mark => mark.getBoundingClientRect().x)";
     let places = browser.each(".chart", places);
     assert!(places.iter().all(|it| *it == places[0]), "{places:?}");
