@@ -35,7 +35,7 @@ const SETTLE: Duration = Duration::from_secs(2);
 /// An incident takes about as long as so many rounds of the steady load.
 const ROUNDS_AN_INCIDENT: u32 = 3;
 
-/// So many updates of the whole table take about a minute to replay, at the default scale.
+/// How often the whole table is updated. Raise `--scale` for a longer replay.
 const CPU_REPEATS: usize = 6;
 
 /// Between two scrapes during an incident. They must leave the cores to the servers.

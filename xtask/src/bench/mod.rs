@@ -87,7 +87,7 @@ enum Part {
     Throughput,
     /// What `watch --probes auto` costs beside a healthy standby, and sees of an incident
     Auto,
-    /// What `--probes auto` costs a replay of a minute that is bound by the CPU
+    /// What `--probes auto` costs a replay that is bound by the CPU
     AutoCpu,
     /// What `watch` costs beside a primary with 500 idle connections and a synchronous standby
     Primary,
@@ -95,7 +95,7 @@ enum Part {
     Memory,
     /// The speed and memory of `report`
     Report,
-    /// `report` and `report --list` on days of recordings
+    /// `report` on days of recordings
     Days,
     /// The speed and memory of `assess`
     Assess,
