@@ -91,9 +91,9 @@ impl Deeds {
         }
         self.sequels += 1;
         if self.are_away {
-            self.batch.sequels.push((self.batch.records.len() - 1, sequel))
+            self.batch.sequels.push((self.batch.records.len() - 1, sequel));
         } else {
-            sequel.follow(step, &mut self.here)
+            sequel.follow(step, &mut self.here);
         }
     }
 
