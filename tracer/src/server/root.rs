@@ -116,6 +116,13 @@ impl Root {
         oids.sort_unstable();
         oids.into_iter().filter_map(|oid| Some((oid, self.handle(format!("pg_tblspc/{oid}")).ok()?)))
     }
+
+    /// On the file system of `path`. One that has no inode left has no room either. Some count none at all.
+    pub(super) fn free_bytes(&self, path: &str) -> Option<u64> {
+        let disk = rustix::fs::fstatvfs(self.handle(path).ok()?).ok()?;
+        let has_inodes = disk.f_files == 0 || disk.f_favail > 0;
+        (disk.f_blocks > 0).then(|| disk.f_bavail.saturating_mul(disk.f_frsize) * u64::from(has_inodes))
+    }
 }
 
 /// The path of a handle, as the links in `/proc/PID/fd` would give it.

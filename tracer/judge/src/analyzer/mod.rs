@@ -145,11 +145,6 @@ impl Analyzer {
         self.history.cause()
     }
 
-    /// The same, if it is trouble, with or without a name.
-    pub fn trouble(&self) -> Option<Cause> {
-        self.history.trouble()
-    }
-
     /// Whether the probes would be both useful and free now.
     pub fn needs_probes(&self) -> bool {
         self.state.needs_probes(self.history.trouble() == Some(Cause::Unknown))

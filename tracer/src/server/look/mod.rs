@@ -130,19 +130,12 @@ impl Inspector {
             promoting: occasion.position.is_some_and(|it| it.promoting)
                 || self.root.handle("promote").is_ok(),
             fork: redoing.filter(|_| cut_off).and_then(|replayed| history::fork(&self.root, replayed)),
-            free_bytes: self.free_bytes(),
+            free_bytes: self.root.free_bytes("pg_wal"),
             bounds: Control::read(&self.root).map(|control| control.bounds),
             working_on: (redo == Some(Redo::NotBegun)).then(|| self.working_on()).flatten(),
             fetched_bytes: size_of("pg_wal/RECOVERYXLOG"),
             processes: processes.unwrap_or_default(),
         }
-    }
-
-    /// A file system that has no inode left has no room either. Some count none at all.
-    fn free_bytes(&self) -> Option<u64> {
-        let disk = rustix::fs::fstatvfs(self.root.handle("pg_wal").ok()?).ok()?;
-        let has_inodes = disk.f_files == 0 || disk.f_favail > 0;
-        (disk.f_blocks > 0).then(|| disk.f_bavail.saturating_mul(disk.f_frsize) * u64::from(has_inodes))
     }
 
     /// A walk through folders keeps them all open, and the innermost has the highest descriptor.

@@ -102,7 +102,7 @@ fn read(shared: &Shared, slots: &mut Slots, archiving: &mut Archiving) -> Option
         archiver: if archiver::applies(shared) { Some(archiving.read(shared)?) } else { None },
         slots: slots.read(shared),
         wal_end: shared.wal_end().map(|end| end.lsn),
-        free_bytes: free_bytes(&shared.root),
+        free_bytes: shared.root.free_bytes("pg_wal"),
         ..Keeping::default()
     };
     list(&shared.root, "pg_wal", |name| {
@@ -121,13 +121,6 @@ fn read(shared: &Shared, slots: &mut Slots, archiving: &mut Archiving) -> Option
         (keeping.oldest_xid, keeping.oldest_writer) = (Some(xid), writer);
     }
     Some(keeping)
-}
-
-/// A file system that has no inode left has no room either. Some count none at all.
-fn free_bytes(root: &Root) -> Option<u64> {
-    let disk = rustix::fs::fstatvfs(root.handle("pg_wal").ok()?).ok()?;
-    let has_inodes = disk.f_files == 0 || disk.f_favail > 0;
-    (disk.f_blocks > 0).then(|| disk.f_bavail.saturating_mul(disk.f_frsize) * u64::from(has_inodes))
 }
 
 /// Visits the names in a folder, and touches none of its files. `None` unless it has seen them all.
