@@ -27,23 +27,23 @@ pub(super) struct Finished {
 
 impl Finished {
     #[inline]
-    pub(super) fn add(&mut self, job: Job) {
+    pub(super) fn add(&mut self, job: &Job) {
         if job.transactions > 1 || job.wal_bytes < LARGE_BYTES && job.cost.disk_reads < LARGE_READS {
             return self.sum(job);
         }
-        self.large.push(job);
+        self.large.push(*job);
         if self.large.len() > 2 * LARGE_KEPT {
             sort(&mut self.large);
-            self.large.split_off(LARGE_KEPT).into_iter().for_each(|job| self.sum(job));
+            self.large.split_off(LARGE_KEPT).iter().for_each(|job| self.sum(job));
         }
     }
 
     #[inline]
-    fn sum(&mut self, job: Job) {
-        if let Some(sum) = self.sums.get_mut(&key(&job)) {
-            return sum.merge(&job);
+    fn sum(&mut self, job: &Job) {
+        if let Some(sum) = self.sums.get_mut(&key(job)) {
+            return sum.merge(job);
         }
-        self.sums.insert(key(&job), job);
+        self.sums.insert(key(job), *job);
         if self.sums.len() > 2 * SUMS_KEPT {
             let mut sums: Vec<Job> = self.sums.drain().map(|(_, sum)| sum).collect();
             sort(&mut sums);
@@ -63,7 +63,7 @@ impl Finished {
         };
         let (mut jobs, others): (Vec<Job>, Vec<Job>) =
             std::mem::take(&mut self.large).into_iter().partition(stands_out);
-        others.into_iter().for_each(|job| self.sum(job));
+        others.iter().for_each(|job| self.sum(job));
         jobs.extend(self.sums.into_values().filter(|sum| sum.relation.is_some()));
         sort(&mut jobs);
         jobs.truncate(count);

@@ -69,12 +69,26 @@ pub struct Cost {
 }
 
 impl Cost {
+    pub const NOTHING: Self =
+        Self { disk_reads: 0, wasted_reads: 0, reads_without_prefetch: 0, replay_nanos: 0 };
+
     #[inline]
     pub fn add(&mut self, other: Self) {
         self.disk_reads += other.disk_reads;
         self.wasted_reads += other.wasted_reads;
         self.reads_without_prefetch += other.reads_without_prefetch;
         self.replay_nanos = self.replay_nanos.saturating_add(other.replay_nanos);
+    }
+
+    /// Without a part of its reads.
+    #[inline]
+    pub fn less(self, part: Self) -> Self {
+        Self {
+            disk_reads: self.disk_reads - part.disk_reads,
+            wasted_reads: self.wasted_reads - part.wasted_reads,
+            reads_without_prefetch: self.reads_without_prefetch - part.reads_without_prefetch,
+            ..self
+        }
     }
 
     /// The reads that are wasted, or that there would not be without prefetch, whichever are more.

@@ -4,6 +4,7 @@
 
 mod finished;
 mod job;
+mod loose;
 mod open;
 mod owners;
 mod parts;
@@ -13,13 +14,12 @@ mod subject;
 mod tests;
 mod work;
 
-use evidence::{Relation, SECOND, Time};
-use foldhash::HashMap;
+use evidence::Time;
 
 use self::finished::Finished;
+use self::loose::Loose;
 use self::open::Open;
 use self::owners::{Owners, Unclaimed};
-use self::step::Action;
 use self::work::Work;
 
 pub use self::job::{Cost, Job, Kind};
@@ -29,10 +29,6 @@ pub use self::subject::{Subject, Table, join_partitions};
 /// Bounds the open transactions at about 10 MiB, and likewise the work without one. Past it, the smaller half
 /// is summed up.
 const MOST_OPEN: usize = 14000;
-/// A VACUUM that has not changed its relation for so long is over.
-const VACUUM_PAUSE: u64 = 60 * SECOND;
-/// Hints and pruning are a VACUUM's if it changed their relation within so many bytes of WAL.
-const VACUUM_REACH: u64 = 64 << 10;
 /// Xids come round again, so once in so many, the subtransactions of what has ended are forgotten.
 const FORGET_EVERY: u32 = 1 << 16;
 
@@ -56,10 +52,7 @@ pub struct Jobs {
     unclaimed: Option<Unclaimed>,
     /// How many top-level transactions have ended.
     pub ended: u64,
-    /// The work without a transaction.
-    loose: HashMap<(Relation, Kind), Job>,
-    /// Those of them that have changed since the latest timestamp.
-    unstamped: Vec<(Relation, Kind)>,
+    loose: Loose,
     latest: Option<Time>,
     finished: Finished,
 }
@@ -69,7 +62,10 @@ impl Jobs {
     #[inline(always)]
     pub fn add(&mut self, step: &Step, cost: Cost) {
         if step.xid == 0 {
-            return self.add_loose(step, cost);
+            if step.blocks > 0 {
+                self.loose.add(step, cost, self.latest, &mut self.finished);
+            }
+            return;
         }
         match self.open.get(step.xid) {
             Some(work) => work.add(step, cost),
@@ -89,50 +85,11 @@ impl Jobs {
         if self.open.get(xid).is_some() {
             return self.open.get(xid).expect("it is open");
         }
-        self.open.shed(MOST_OPEN, |(xid, work)| match work.job.aborted {
+        self.open.shed(MOST_OPEN, |(xid, mut work)| match work.job.aborted {
             true => self.finished.add(work.settle(false)),
-            false => Unclaimed::add(&mut self.unclaimed, xid, work),
+            false => Unclaimed::add(&mut self.unclaimed, xid, *work),
         });
-        self.open.add(xid, Work::new(step, self.latest))
-    }
-
-    fn add_loose(&mut self, step: &Step, cost: Cost) {
-        if step.blocks == 0 {
-            return;
-        }
-        let vacuum = || self.loose.get(&(step.relation, Kind::Vacuum));
-        let kind = match step.action() {
-            Action::Tells(Kind::Read)
-                if vacuum().is_some_and(|job| step.start.since(job.end) < VACUUM_REACH) =>
-            {
-                Kind::Vacuum
-            }
-            // Nothing else changes an index outside a transaction.
-            Action::Index => Kind::Vacuum,
-            // A concurrent build has no xid.
-            Action::Tells(Kind::Rewrite) => Kind::IndexBuild,
-            Action::Tells(kind) => kind,
-        };
-        if self.loose.len() >= MOST_OPEN {
-            let mut loose: Vec<_> = self.loose.drain().collect();
-            loose.sort_unstable_by_key(|(_, job)| job.end);
-            loose.drain(..MOST_OPEN / 2).for_each(|(_, job)| self.finished.add(job));
-            self.loose.extend(loose);
-            self.unstamped.retain(|key| self.loose.contains_key(key));
-        }
-        let (key, latest) = ((step.relation, kind), self.latest);
-        let new = || Job { kind, relation: Some(step.relation), ..Work::new(step, latest).job };
-        let job = self.loose.entry(key).or_insert_with(new);
-        if job.ended.is_some() || job.wal_bytes == 0 {
-            self.unstamped.push(key);
-        }
-        let paused =
-            job.ended.take().zip(latest).filter(|(ended, latest)| latest.since(*ended) > VACUUM_PAUSE);
-        if let (Kind::Vacuum, Some((ended, _))) = (kind, paused) {
-            self.finished.add(Job { ended: Some(ended), ..std::mem::replace(job, new()) });
-        }
-        job.count(step, cost);
-        job.parts.add(step.relation, kind, parts::weight(step, cost));
+        self.open.add(xid, Box::write(Box::new_uninit(), Work::new(step, self.latest)))
     }
 
     /// These subtransactions belong to `top_xid`.
@@ -141,7 +98,9 @@ impl Jobs {
             if xid == top_xid || self.owner(xid).is_some() {
                 continue;
             }
-            if let Some(work) = self.open.remove(xid).or_else(|| Unclaimed::claim(&mut self.unclaimed, xid)) {
+            if let Some(work) =
+                self.open.remove(xid).map(|it| *it).or_else(|| Unclaimed::claim(&mut self.unclaimed, xid))
+            {
                 self.ended = self.ended.saturating_sub(work.job.aborted.into());
                 self.work_of(&Step::bare(work.job.end, top_xid)).absorb(&work);
             }
@@ -179,19 +138,17 @@ impl Jobs {
     #[inline]
     pub fn stamp(&mut self, time: Time) {
         self.latest = Some(time);
-        for key in self.unstamped.drain(..) {
-            self.loose.entry(key).and_modify(|job| job.ended = Some(time));
-        }
+        self.loose.stamp(time);
     }
 
     /// The costliest jobs so far, with those that are not over.
     pub fn costliest(&self, count: usize) -> Vec<Job> {
         let open = self.open.all().chain(self.unclaimed.as_ref().map(|sum| &sum.work));
-        let mut jobs: Vec<Job> = open.map(|work| work.settle(false)).collect();
-        jobs.extend(self.loose.values());
+        let mut jobs: Vec<Job> = open.map(|work| *work.clone().settle(false)).collect();
+        jobs.extend(&self.loose.jobs);
         jobs.sort_unstable_by_key(|job| job.start);
         let mut finished = self.finished.clone();
-        jobs.into_iter().for_each(|job| finished.add(job));
+        jobs.iter().for_each(|job| finished.add(job));
         finished.costliest(count)
     }
 }

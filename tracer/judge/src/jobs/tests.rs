@@ -1,6 +1,7 @@
 //! Jobs from records made for the purpose.
 
-use evidence::{BlockId, Fork, Lsn, RecordKind, RelationName, Server};
+use evidence::{BlockId, Fork, Lsn, RecordKind, Relation, RelationName, SECOND, Server};
+use foldhash::HashMap;
 use pg::wal::kinds::{self, BTREE, HEAP, HEAP2, heap, heap2};
 use pg::wal::{Block, Record};
 

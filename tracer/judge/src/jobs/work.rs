@@ -158,23 +158,25 @@ impl Work {
             .chain(self.shares.iter_mut().map(|share| &mut share.weight))
     }
 
-    /// `drops` says whether it dropped a file when it ended.
+    /// Makes the job whole, once. `drops` says whether it dropped a file when it ended.
     #[inline]
-    pub(super) fn settle(&self, drops: bool) -> Job {
+    pub(super) fn settle(&mut self, drops: bool) -> &Job {
+        let has_ended = self.job.ended.is_some();
         let kind = |share: &Share| match share.kind {
             // As when a database is copied.
             Kind::Rewrite | Kind::IndexBuild if share.relation.filenumber < FIRST_USER_FILE => Kind::Other,
             // Whole pages that replace no file are those of a new index.
-            Kind::Rewrite if !drops && self.job.ended.is_some() => Kind::IndexBuild,
+            Kind::Rewrite if !drops && has_ended => Kind::IndexBuild,
             kind => kind,
         };
-        let (mut job, mut first) = (self.job, None::<&Share>);
+        let (job, mut first) = (&mut self.job, None::<&Share>);
         for share in self.shares.iter().take_while(|share| share.weight > 0) {
             job.parts.add(share.relation, kind(share), share.weight);
             if first.is_none_or(|first| share.rank() > first.rank()) {
                 first = Some(share);
             }
         }
-        Job { kind: first.map_or(Kind::Other, kind), relation: first.map(|share| share.relation), ..job }
+        (job.kind, job.relation) = (first.map_or(Kind::Other, kind), first.map(|share| share.relation));
+        job
     }
 }

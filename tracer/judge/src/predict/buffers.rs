@@ -43,21 +43,24 @@ impl Pool {
 
     #[inline]
     fn sweep(&mut self, table: &mut Table, newcomer: Slot) -> Option<Slot> {
-        loop {
-            let held = &mut self.clock[self.hand];
-            self.hand = if self.hand + 1 == self.buffers { 0 } else { self.hand + 1 };
-            if *held == Slot::NONE {
-                *held = newcomer;
-                return None;
+        let (variant, mut hand) = (self.variant, self.hand);
+        let held = loop {
+            if hand >= self.clock.len() {
+                hand = 0;
             }
-            let (state, variant) = (&mut table[*held], self.variant);
-            let value = state.buffer(variant);
-            state.set_buffer(variant, if value == buffer::STALE { buffer::ABSENT } else { value - 1 });
-            if matches!(value, buffer::UNUSED | buffer::STALE) {
-                self.discarded -= usize::from(value == buffer::STALE);
-                return Some(std::mem::replace(held, newcomer)).filter(|_| value == buffer::UNUSED);
+            let held = self.clock[hand];
+            if held == Slot::NONE || matches!(table[held].buffer(variant), buffer::UNUSED | buffer::STALE) {
+                break held;
             }
-        }
+            table[held].lower(variant);
+            hand += 1;
+        };
+        (self.clock[hand], self.hand) = (newcomer, hand + 1);
+        let state = &mut table[Some(held).filter(|it| *it != Slot::NONE)?];
+        let was_discarded = state.buffer(variant) == buffer::STALE;
+        state.set_buffer(variant, buffer::ABSENT);
+        self.discarded -= usize::from(was_discarded);
+        (!was_discarded).then_some(held)
     }
 
     /// Frees the buffer of a block that no longer exists.

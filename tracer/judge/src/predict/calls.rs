@@ -7,6 +7,7 @@ use super::table::Slot;
 use super::variants::{ON, Variants};
 use super::window::Reference;
 use crate::findings::Class;
+use crate::jobs::Cost;
 
 /// What the records that are not yet replayed do with a block.
 #[derive(Clone, Copy, Default)]
@@ -37,7 +38,7 @@ impl Model {
             _ => Some(Class::Used),
         };
         let fetched = self.storage.prefetch(reference.file, reference.slot, variants);
-        (reference.called, reference.fetched, reference.decided) = (variants, fetched, class.is_some());
+        (reference.called, reference.fetched, reference.class) = (variants, fetched, class);
         let reference = *reference;
         if let Some(class) = class {
             self.decide(&reference, class);
@@ -46,19 +47,15 @@ impl Model {
             self.tally.counters.prefetch += 1;
             self.storage.reads.uncached.on += u64::from(!waiting);
             self.ahead.in_flight += 1;
-            let record = self.window.latest_record();
-            record.calls += 1;
-            let wasted = fetched.has(ON) && class.is_some_and(|class| class != Class::Used);
-            record.reads += u8::from(fetched.has(ON));
-            record.wasted_reads += u8::from(wasted);
-            self.tally.claimed.disk_reads += u64::from(fetched.has(ON));
-            self.tally.claimed.wasted_reads += u64::from(wasted);
+            self.tally.claimed.add(reference.cost());
         }
     }
 
     /// Replay has reached a hint without an image. Its call is used only if a record close behind needs the block.
-    pub(super) fn ignore(&mut self, hint: Reference) {
-        if hint.called.0 != 0 && !hint.decided {
+    #[inline(never)]
+    pub(super) fn ignore(&mut self, place: u8) {
+        let hint = *self.window.get(place);
+        if hint.called.0 != 0 && hint.class.is_none() {
             let class = match self.earlier(hint.slot).loader {
                 Some(Use::Change | Use::Checked) => Class::Used,
                 Some(Use::Image) => Class::FpiCovered,
@@ -83,6 +80,15 @@ impl Model {
             figures.wasted_reads += read;
             reference.fetched.for_each(|variant| self.tally.wasted_reads[variant] += 1);
         }
+    }
+}
+
+impl Reference {
+    /// That of its call, as far as it was known when the call was made.
+    #[inline]
+    pub(super) fn cost(&self) -> Cost {
+        let (read, is_wasted) = (self.fetched.has(ON), self.class.is_some_and(|class| class != Class::Used));
+        Cost { disk_reads: read.into(), wasted_reads: (read && is_wasted).into(), ..Cost::NOTHING }
     }
 }
 

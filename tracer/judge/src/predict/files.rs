@@ -17,6 +17,35 @@ const MEMO: usize = 256;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct FileId(pub u32);
 
+/// A relation and a fork, which compare in one step.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct FileKey([u32; 4]);
+
+impl FileKey {
+    /// That of no file.
+    const NONE: Self = Self([u32::MAX; 4]);
+
+    #[inline]
+    pub(super) fn new(Relation { tablespace, database, filenumber }: Relation, fork: Fork) -> Self {
+        Self([tablespace, database, filenumber, fork.0.into()])
+    }
+
+    fn relation(self) -> Relation {
+        let [tablespace, database, filenumber, _] = self.0;
+        Relation { tablespace, database, filenumber }
+    }
+
+    #[inline]
+    pub(super) fn fork(self) -> Fork {
+        Fork(self.0[3] as u8)
+    }
+
+    #[inline]
+    fn place(self) -> usize {
+        (self.0[2] as usize + 85 * self.0[3] as usize) % MEMO
+    }
+}
+
 /// What the WAL has shown of where a fork ends.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum End {
@@ -111,35 +140,47 @@ impl File {
 
 pub(super) struct Files {
     files: Vec<File>,
-    ids: HashMap<(Relation, Fork), FileId>,
+    ids: HashMap<FileKey, FileId>,
     free: Vec<FileId>,
     /// Spares most references the hash table.
-    memo: [Option<FileId>; MEMO],
+    memo: [(FileKey, FileId); MEMO],
 }
 
 impl Files {
     pub(super) fn new() -> Self {
-        Self { files: Vec::new(), ids: HashMap::default(), free: Vec::new(), memo: [None; MEMO] }
+        Self {
+            files: Vec::new(),
+            ids: HashMap::default(),
+            free: Vec::new(),
+            memo: [(FileKey::NONE, FileId(0)); MEMO],
+        }
     }
 
     pub(super) fn count(&self) -> usize {
         self.ids.len()
     }
 
-    #[inline]
     pub(super) fn id(&mut self, relation: Relation, fork: Fork) -> FileId {
-        let place = (relation.filenumber as usize + 85 * usize::from(fork.0)) % MEMO;
-        match self.memo[place] {
-            Some(id) if (self[id].relation, self[id].fork) == (relation, fork) => id,
-            _ => {
-                let id = self.find(relation, fork).unwrap_or_else(|| self.add(relation, fork));
-                *self.memo[place].insert(id)
-            }
+        self.id_of(&FileKey::new(relation, fork))
+    }
+
+    #[inline]
+    pub(super) fn id_of(&mut self, key: &FileKey) -> FileId {
+        match &self.memo[key.place()] {
+            (known, id) if known == key => *id,
+            _ => self.look_up(key),
         }
     }
 
+    #[cold]
+    fn look_up(&mut self, key: &FileKey) -> FileId {
+        let id = self.ids.get(key).copied().unwrap_or_else(|| self.add(key.relation(), key.fork()));
+        self.memo[key.place()] = (*key, id);
+        id
+    }
+
     pub(super) fn find(&self, relation: Relation, fork: Fork) -> Option<FileId> {
-        self.ids.get(&(relation, fork)).copied()
+        self.ids.get(&FileKey::new(relation, fork)).copied()
     }
 
     fn add(&mut self, relation: Relation, fork: Fork) -> FileId {
@@ -152,7 +193,7 @@ impl Files {
             Some(free) => *free = file,
             None => self.files.push(file),
         }
-        self.ids.insert((relation, fork), id);
+        self.ids.insert(FileKey::new(relation, fork), id);
         id
     }
 
@@ -165,9 +206,9 @@ impl Files {
 
     /// Forgets a file that has no groups.
     pub(super) fn remove(&mut self, id: FileId) {
-        let (relation, fork) = (self[id].relation, self[id].fork);
-        self.ids.remove(&(relation, fork));
-        self.memo.iter_mut().for_each(|memo| _ = memo.take_if(|memo| *memo == id));
+        let key = FileKey::new(self[id].relation, self[id].fork);
+        self.ids.remove(&key);
+        self.memo[key.place()].0 = FileKey::NONE;
         self.free.push(id);
     }
 }

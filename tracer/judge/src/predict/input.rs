@@ -1,12 +1,13 @@
 //! Boils records down to what the model needs of them.
 
-use evidence::{BlockId, Fork, Lsn, RecordKind, ReferenceFlags, Relation, Time};
+use evidence::{Fork, RecordKind, ReferenceFlags, Relation, Time};
 use pg::wal::kinds::{
     self, BRIN, BTREE, GENERIC, GIN, GIST, HASH, HEAP, HEAP2, OPERATION, SEQUENCE, heap, heap2,
 };
 use pg::wal::{Block, Event, Record};
 
-use crate::jobs::Step;
+use super::billing::Bill;
+use super::files::FileKey;
 
 /// The sizes of PostgreSQL's `DecodedXLogRecord` without its blocks, and of a `DecodedBkpBlock`.
 const DECODED_RECORD_BYTES: u32 = 88;
@@ -16,9 +17,8 @@ pub(super) const DECODING_BYTES: u32 = DECODED_RECORD_BYTES + 33 * DECODED_BLOCK
 
 /// One record. Its targets, and its effect if it has one, lie in lists of their own.
 #[derive(Clone, Copy)]
-#[repr(C, align(16))]
 pub(super) struct Entry {
-    pub step: Step,
+    pub length: u32,
     /// What it takes up in the decode buffer.
     pub decoded_bytes: u32,
     pub targets: u8,
@@ -53,9 +53,10 @@ pub(super) enum Age {
 }
 
 /// One block reference.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(super) struct Target {
-    pub block: BlockId,
+    pub file: FileKey,
+    pub number: u32,
     pub usage: Use,
     pub age: Age,
     /// Whether redo also changes the block's entry in the visibility map, without a reference to it.
@@ -66,17 +67,8 @@ pub(super) struct Target {
 
 /// What a record does besides changing its blocks.
 pub(super) enum Effect {
-    End {
-        xid: u32,
-        committed: bool,
-        time: Time,
-        subtransactions: Box<[u32]>,
-        dropped: Box<[Relation]>,
-    },
-    Assignment {
-        top_xid: u32,
-        subtransactions: Box<[u32]>,
-    },
+    /// A transaction ends, and drops these.
+    End(Time, Box<[Relation]>),
     Create {
         relation: Relation,
         fork: Fork,
@@ -90,8 +82,8 @@ pub(super) enum Effect {
     /// The timeline may change here, so nothing later is decoded before it is replayed.
     Barrier(Time),
     Stamp(Time),
-    /// An online checkpoint, which began at this time and place.
-    Checkpoint(Time, Lsn),
+    /// A time that is only right to the second.
+    RoughStamp(Time),
     /// A list of the running transactions. A primary that writes WAL logs one about every 15 seconds.
     Tick,
 }
@@ -104,11 +96,12 @@ pub(super) struct Batch {
     pub effects: Vec<Effect>,
     /// How many subtransactions and relations those list.
     pub listed: usize,
+    pub bill: Bill,
 }
 
 impl Batch {
     /// Returns the size of the record's images.
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, record: &Record) -> u32 {
         let (kind, blocks) = (record.kind, &record.blocks[..record.blocks.len().min(33)]);
         let ids = blocks.last().map_or(0, |block| u32::from(block.id) + 1);
@@ -119,26 +112,32 @@ impl Batch {
             decoded = append(decoded + u32::from(block.image_bytes), block.data_bytes.into());
             let usage = usage(kind, block.flags);
             self.targets.push(Target {
-                block: block.block,
+                file: FileKey::new(block.block.relation, block.block.fork),
+                number: block.block.number,
                 usage,
                 age: if matches!(usage, Use::Image | Use::Init) { age(kind, block, usage) } else { Age::Old },
                 visibility_map: block.clears_visible && !maps_listed,
                 free_space_map: notes_free_space(kind, block, usage),
             });
         }
-        if let Event::End { subtransactions, dropped, .. } = record.event {
-            self.listed += subtransactions.len() + dropped.len();
-        }
         let has_effect = (!matches!(record.event, Event::None) || kind == kinds::RUNNING_XACTS)
-            && effect(record.event).map(|effect| self.effects.push(effect)).is_some();
+            && self.push_effect(record);
         self.entries.push(Entry {
-            step: Step::of(record),
+            length: record.length,
             decoded_bytes: append(decoded, record.main_bytes.min(1 << 30)).next_multiple_of(8),
             targets: blocks.len() as u8,
             has_effect,
             second_first: kind.rmgr == HEAP && blocks.get(1).is_some_and(|old| old.block.fork == Fork::MAIN),
         });
         images
+    }
+
+    /// Tells whether the record has one.
+    #[inline(never)]
+    fn push_effect(&mut self, record: &Record) -> bool {
+        let (subtransactions, dropped) = record.event.lists();
+        self.listed += subtransactions.len() + dropped.len();
+        effect(record).map(|effect| self.effects.push(effect)).is_some()
     }
 }
 
@@ -190,19 +189,10 @@ fn notes_free_space(kind: RecordKind, block: &Block, usage: Use) -> bool {
         }
 }
 
-fn effect(event: Event) -> Option<Effect> {
-    Some(match event {
+fn effect(record: &Record) -> Option<Effect> {
+    Some(match record.event {
         Event::None => Effect::Tick,
-        Event::End { xid, committed, time, subtransactions, dropped } => Effect::End {
-            xid,
-            committed,
-            time,
-            subtransactions: subtransactions.into(),
-            dropped: dropped.into(),
-        },
-        Event::Assignment { top_xid, subtransactions } => {
-            Effect::Assignment { top_xid, subtransactions: subtransactions.into() }
-        }
+        Event::End { time, dropped, .. } => Effect::End(time, dropped.into()),
         Event::Create { relation, fork } => Effect::Create { relation, fork },
         Event::Truncate { relation, blocks } => Effect::Truncate { relation, blocks: blocks? },
         Event::CopyDatabase { database } => Effect::CopyDatabase(database),
@@ -210,8 +200,14 @@ fn effect(event: Event) -> Option<Effect> {
         Event::Checkpoint { time, shutdown: true, .. } | Event::EndOfRecovery { time } => {
             Effect::Barrier(time)
         }
-        Event::Checkpoint { time, redo, .. } => Effect::Checkpoint(time, redo),
+        // Its time is that of its start, and so is of use only if little was written since.
+        Event::Checkpoint { time, redo, .. } if record.start.since(redo) < 1 << 16 => {
+            Effect::RoughStamp(time)
+        }
         Event::RestorePoint { time } => Effect::Stamp(time),
-        Event::BackupEnd { .. } | Event::Parameters { .. } => return None,
+        Event::Assignment { .. }
+        | Event::Checkpoint { .. }
+        | Event::BackupEnd { .. }
+        | Event::Parameters { .. } => return None,
     })
 }

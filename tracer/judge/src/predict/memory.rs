@@ -59,11 +59,8 @@ impl Model {
             caches.iter_mut().for_each(|cache| cache.purge(table));
         }
         let recent = [self.ahead.recent, self.ahead.recent_patched];
-        let slots = self
-            .window
-            .references()
-            .map(|reference| reference.slot)
-            .chain(recent.iter().flat_map(|it| it.slots()));
+        let slots =
+            self.window.references().map(|reference| reference.slot).chain(recent.iter().flat_map(|it| it.0));
         let mut kept: Vec<u32> = slots.map(Slot::group).collect();
         kept.sort_unstable();
         let ids = files.ids();
@@ -73,7 +70,7 @@ impl Model {
         for id in ids {
             if files[id].groups.is_empty()
                 && (files[id].dropped || crowded)
-                && files[id].filter.1 <= self.replayed
+                && files[id].filter.1 <= self.bill.replayed
             {
                 self.relations.add(&files[id].figures);
                 files.remove(id);

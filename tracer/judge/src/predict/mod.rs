@@ -1,12 +1,13 @@
 //! Predicts from WAL records alone what replaying them costs, with prefetch and without.
 //!
 //! `input` boils the records down, and the `model` runs them through `prefetcher` and `redo`, against the
-//! `storage` of several standbys at once, which `variants` lists. `pace` puts the reads on the primary's clock.
+//! `storage` of several standbys at once, which `variants` lists. `pace` puts the reads on the primary's clock,
+//! and `billing` puts them down to jobs.
 
+mod billing;
 mod buffers;
 mod calls;
 mod cpu;
-mod deeds;
 mod files;
 mod input;
 mod memory;
@@ -29,24 +30,29 @@ mod worker;
 
 use pg::wal::Record;
 
+use self::billing::Billing;
 pub use self::cpu::cpu_nanos;
 use self::input::Batch;
 use self::model::Model;
 pub use self::prediction::*;
 pub use self::standby::Standby;
 use self::worker::Worker;
+use crate::jobs::Jobs;
 
 /// So many records go to the model at a time. They fit in the processor's cache.
 const BATCH_RECORDS: usize = 2048;
+/// A prediction lists so many.
+const JOBS: usize = 20;
 
 /// Replays records against models of the prefetcher, shared buffers and the page cache, which start empty.
 ///
 /// Give it records in WAL order: first those to [`warm`](Self::warm) it, if any, then those to
-/// [`feed`](Self::feed). The models run on threads of their own, which changes no result.
+/// [`feed`](Self::feed). The models run on a thread of their own, which changes no result.
 pub struct Predictor {
     wal: Wal,
     batch: Batch,
-    worker: Worker<Model>,
+    worker: Worker,
+    billing: Billing,
 }
 
 impl Predictor {
@@ -54,7 +60,8 @@ impl Predictor {
         Self {
             wal: Wal::default(),
             batch: Batch::default(),
-            worker: Worker::start("predict", Model::new(standby)),
+            worker: Worker::start(Model::new(standby)),
+            billing: Billing::default(),
         }
     }
 
@@ -69,7 +76,7 @@ impl Predictor {
     #[inline]
     pub fn feed(&mut self, record: &Record) {
         if self.wal.records == 0 {
-            self.then(Model::start_counting);
+            self.start_counting();
         }
         self.wal.range.get_or_insert((record.start, record.end)).1 = record.end;
         self.wal.records += 1;
@@ -77,18 +84,25 @@ impl Predictor {
         self.wal.image_bytes += u64::from(self.push(record));
     }
 
-    #[inline]
     fn push(&mut self, record: &Record) -> u32 {
+        self.billing.push(record);
         let images = self.batch.push(record);
         if self.batch.entries.len() >= BATCH_RECORDS || self.batch.listed >= BATCH_RECORDS * 16 {
-            self.worker.run(&mut self.batch);
+            self.worker.run(&mut self.batch, &mut self.billing);
         }
         images
     }
 
     /// Does something with the model, once it has all the records so far.
     fn then<T>(&mut self, action: impl FnOnce(&mut Model) -> T) -> T {
-        self.worker.after(&mut self.batch, action)
+        self.worker.after(&mut self.batch, &mut self.billing, action)
+    }
+
+    #[cold]
+    fn start_counting(&mut self) {
+        let latest = self.then(Model::start_counting);
+        self.billing.jobs = Jobs::default();
+        latest.into_iter().for_each(|time| self.billing.jobs.stamp(time));
     }
 
     /// Records are missing here. The caches keep what they hold, and the time that passes has no reads.
@@ -100,9 +114,10 @@ impl Predictor {
     pub fn so_far(&mut self) -> Prediction {
         let wal = self.wal;
         if wal.records == 0 {
-            self.then(Model::start_counting);
+            self.start_counting();
         }
-        self.then(|model| model.prediction(wal))
+        let prediction = self.then(|model| model.prediction(wal));
+        Prediction { jobs: self.billing.jobs.costliest(JOBS), ..prediction }
     }
 
     /// The same, and counts anew from here.

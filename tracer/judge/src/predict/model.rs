@@ -1,6 +1,8 @@
 //! One standby's startup process, with its caches and all that is counted. `prefetcher` and `redo` drive it.
 
-use super::deeds::Deeds;
+use evidence::Time;
+
+use super::billing::Bill;
 use super::files::{Doubt, End};
 use super::input::Batch;
 use super::memory::Memory;
@@ -12,8 +14,7 @@ use super::standby::Standby;
 use super::storage::{Reads, Storage};
 use super::variants::{ON, VARIANTS, Variants};
 use super::window::Window;
-use super::worker::Stage;
-use crate::jobs::{Cost, Jobs};
+use crate::jobs::Cost;
 
 /// What is counted besides the disk reads.
 #[derive(Clone, Copy, Default)]
@@ -35,12 +36,10 @@ pub(super) struct Model {
     pub memory: Memory,
     /// The pools in which a buffer that the prefetcher found gains no usage when redo takes it.
     pub uncounted: Variants,
-    /// How many records have been replayed.
-    pub replayed: u64,
+    pub bill: Bill,
     pub tally: Tally,
     /// The figures of the files that have been forgotten.
     pub relations: Relations,
-    pub deeds: Deeds,
     pub clock: Clock,
 }
 
@@ -53,10 +52,10 @@ impl Model {
             ahead: LookAhead::new(standby.maintenance_io_concurrency),
             memory: Memory::default(),
             uncounted: if standby.buffers().counts_found { Variants(0) } else { Variants::POOLS },
-            replayed: 0,
+            bill: Bill::default(),
             tally: Tally::default(),
             relations: Relations::default(),
-            deeds: Deeds::new(),
+
             clock: Clock::new(&standby),
         }
     }
@@ -78,8 +77,8 @@ impl Model {
         self.clock.break_off(self.totals());
     }
 
-    /// Keeps the caches and the time, and counts from nothing.
-    pub(super) fn start_counting(&mut self) {
+    /// Keeps the caches and the time, and counts from nothing. Returns that time.
+    pub(super) fn start_counting(&mut self) -> Option<Time> {
         self.catch_up();
         (self.tally, self.storage.reads) = (Tally::default(), Reads::default());
         for id in self.storage.files.ids() {
@@ -87,9 +86,9 @@ impl Model {
             file.figures = RelationFigures { relation: file.relation, ..Default::default() };
             file.doubt = Doubt::default();
         }
-        (self.relations, *self.deeds.jobs()) = (Relations::default(), Jobs::default());
+        self.relations = Relations::default();
         self.clock.restart(&self.standby);
-        self.clock.anchor().into_iter().for_each(|time| self.deeds.jobs().stamp(time));
+        self.clock.anchor()
     }
 
     #[inline]
@@ -98,17 +97,13 @@ impl Model {
         let (reads, wasted_reads) = (self.storage.reads.count, wasted_reads[ON]);
         Totals { wal_bytes, reads, calls: counters.prefetch, wasted_reads, used_reads }
     }
-}
 
-impl Stage for Model {
-    type Batch = Batch;
-
-    /// Decodes the records, and replays as many as that takes.
-    fn run(&mut self, batch: &mut Batch) {
+    /// Decodes the records, and replays as many as that takes. It leaves only their bill in the batch.
+    pub(super) fn run(&mut self, batch: &mut Batch) {
         let (mut targets, mut effects) = (&batch.targets[..], batch.effects.drain(..));
         for entry in &batch.entries {
             let own = targets.split_off(..usize::from(entry.targets)).unwrap_or_default();
-            self.decode(entry, own, entry.has_effect.then(|| effects.next()).flatten());
+            self.decode(entry, own, &mut effects);
             if self.memory.is_due(&self.storage) {
                 self.tidy();
             }
@@ -116,5 +111,7 @@ impl Stage for Model {
         batch.entries.clear();
         batch.targets.clear();
         batch.listed = 0;
+        batch.bill.replayed = self.bill.replayed;
+        batch.bill.costs.append(&mut self.bill.costs);
     }
 }

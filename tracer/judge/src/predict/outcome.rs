@@ -10,7 +10,6 @@ use crate::findings::Finding;
 use crate::prefetch::verdict::{Predicted, SOME_READS, judge_predicted};
 
 const RELATIONS: usize = 100;
-const JOBS: usize = 20;
 /// A tenth more shared buffers saves about a tenth of the reads at most, unless the data then just fits.
 const CLIFF_SHARE: f64 = 0.25;
 
@@ -53,7 +52,7 @@ impl Model {
         }
     }
 
-    /// Replays what is left first.
+    /// Replays what is left first. It has no jobs yet.
     pub(super) fn prediction(&mut self, wal: Wal) -> Prediction {
         self.catch_up();
         let (totals, reads, standby) = (self.totals(), self.storage.reads, &self.standby);
@@ -96,7 +95,7 @@ impl Model {
             cliff: jump >= SOME_READS && jump as f64 > CLIFF_SHARE * nearby[0].max(nearby[1]) as f64,
             pace: timing.map(|timing| timing.pace),
             relations: relations.costliest(RELATIONS),
-            jobs: self.deeds.jobs().costliest(JOBS),
+            jobs: Vec::new(),
             what_if: what_if.into(),
             forgot: self.memory.forgot,
         }

@@ -81,7 +81,7 @@ impl PageCache {
     pub(super) fn purge(&mut self, table: &mut Table) {
         self.queue.retain(|&group| {
             let held = Slot::all_in(group).any(|slot| table[slot].page(self.variant) != page::ABSENT);
-            table.queued(group).0 &= !(u8::from(!held) << self.variant);
+            table.queued(group).0 &= !Variants::only_if(!held, self.variant).0;
             held
         });
     }

@@ -14,25 +14,25 @@ use crate::findings::Class;
 
 /// The references ahead, for each call that may be in flight.
 const DISTANCE_MULTIPLIER: u32 = 4;
+/// A block is found in no pool, and gets no call.
+const NEITHER: (Variants, Variants) = (Variants(0), Variants(0));
 
-/// The slots of the last four blocks that were considered. As one number, they stay in registers.
+/// The last four blocks that were considered, the latest first.
 #[derive(Clone, Copy)]
-pub(super) struct Recent(u128);
+#[repr(align(16))]
+pub(super) struct Recent(pub [Slot; 4]);
 
 impl Recent {
-    const EMPTY: Self = Self(u128::MAX);
-
-    #[inline]
-    pub(super) fn slots(self) -> [Slot; 4] {
-        [0, 32, 64, 96].map(|shift| Slot((self.0 >> shift) as u32))
-    }
+    const EMPTY: Self = Self([Slot::NONE; 4]);
 
     /// Tells whether the block was there, and puts it there if not.
     #[inline]
     fn repeats(&mut self, slot: Slot) -> bool {
-        let [a, b, c, d] = self.slots();
-        let found = (a == slot) || (b == slot) || (c == slot) || (d == slot);
-        self.0 = std::hint::select_unpredictable(found, self.0, self.0 << 32 | u128::from(slot.0));
+        let [a, b, c, d] = self.0;
+        let found = a == slot || b == slot || c == slot || d == slot;
+        if !found {
+            self.0 = [slot, a, b, c];
+        }
         found
     }
 }
@@ -42,8 +42,8 @@ pub(super) struct LookAhead {
     /// The references that are examined and not replayed, and the calls among them.
     pub distance: u32,
     pub in_flight: u32,
-    /// Nothing is decoded beside another record until more than so many are replayed.
-    stalled_until: Option<u64>,
+    /// Nothing is decoded beside another record until so many are replayed.
+    stalled_until: u64,
     /// A database that is skipped until so many records are replayed.
     database_filter: (u32, u64),
     pub recent: Recent,
@@ -57,7 +57,7 @@ impl LookAhead {
             concurrency: concurrency.min(1000),
             distance: 0,
             in_flight: 0,
-            stalled_until: None,
+            stalled_until: 0,
             database_filter: (0, 0),
             recent: Recent::EMPTY,
             recent_patched: Recent::EMPTY,
@@ -71,55 +71,61 @@ impl LookAhead {
 }
 
 impl Model {
+    /// `effects` begin with the record's own, if it has one.
     #[inline]
-    pub(super) fn decode(&mut self, entry: &Entry, targets: &[Target], effect: Option<Effect>) {
+    pub(super) fn decode(
+        &mut self,
+        entry: &Entry,
+        targets: &[Target],
+        effects: &mut impl Iterator<Item = Effect>,
+    ) {
         let offset = loop {
-            let stalled = self.ahead.stalled_until.is_some_and(|until| self.replayed <= until);
-            if self.window.records.is_empty() || !(stalled || self.ahead.is_full()) {
+            let must_wait = self.ahead.is_full() || self.bill.replayed < self.ahead.stalled_until;
+            if !must_wait || self.window.records.is_empty() {
                 match self.window.place(entry) {
                     Some(offset) => break offset,
-                    None => self.ahead.stalled_until = Some(self.decoded()),
+                    None => self.ahead.stalled_until = self.decoded() + 1,
                 }
             }
             self.replay();
         };
         self.window.push_record(entry, offset);
-        if let Some(effect) = effect {
-            self.foresee(&effect);
-            self.window.effects.push_back(effect);
+        if entry.has_effect {
+            self.foresee(effects);
         }
-        let mut examined = 0;
         for target in targets {
             while self.ahead.is_full() && self.window.records.len() > 1 {
                 self.replay();
             }
             let (file, slot) = self.locate(target);
-            let (mut found, mut calls) = (Variants(0), Variants(0));
             // If replay reaches a record before all its references are examined, the rest never are.
-            if !self.ahead.is_full() {
-                if target.block.fork == Fork::MAIN {
-                    (found, calls) = self.examine(file, slot, target);
-                }
-                examined += 1;
-                self.ahead.distance += 1;
-            }
-            let earlier = (calls.0 != 0).then(|| self.earlier(slot));
-            self.window.push(file, slot, target, found);
-            if let Some(earlier) = earlier {
+            let examined = !self.ahead.is_full();
+            self.ahead.distance += u32::from(examined);
+            let (found, calls) = if examined && target.file.fork() == Fork::MAIN {
+                self.examine(file, slot, target)
+            } else {
+                NEITHER
+            };
+            if calls.0 == 0 {
+                self.window.push(file, slot, target, examined, found);
+            } else {
+                let earlier = self.earlier(slot);
+                self.window.push(file, slot, target, examined, found);
                 self.call(calls, earlier);
             }
         }
-        self.window.latest_record().examined = examined;
     }
 
     /// How many records have been decoded.
     fn decoded(&self) -> u64 {
-        self.replayed + self.window.records.len() as u64
+        self.bill.replayed + self.window.records.len() as u64
     }
 
-    fn foresee(&mut self, effect: &Effect) {
-        match *effect {
-            Effect::Barrier(_) => self.ahead.stalled_until = Some(self.decoded()),
+    #[inline(never)]
+    fn foresee(&mut self, effects: &mut impl Iterator<Item = Effect>) {
+        let Some(effect) = effects.next() else { return };
+        match effect {
+            Effect::Barrier(_) => self.ahead.stalled_until = self.decoded() + 1,
             Effect::CopyDatabase(database) => self.ahead.database_filter = (database, self.decoded()),
             Effect::Create { relation, fork: Fork::MAIN } => {
                 let id = self.storage.files.id(relation, Fork::MAIN);
@@ -132,28 +138,30 @@ impl Model {
             }
             _ => {}
         }
+        self.window.effects.push_back(effect);
     }
 
     /// Skips a file's blocks from `first` on, until the latest record is replayed.
     fn filter(&mut self, id: FileId, first: u32) {
         let decoded = self.decoded();
         let (from, until) = &mut self.storage.files[id].filter;
-        *from = if *until > self.replayed { first.min(*from) } else { first };
+        *from = if *until > self.bill.replayed { first.min(*from) } else { first };
         *until = decoded;
     }
 
     /// Finds a target's state, and learns from it where the file ends.
     #[inline]
-    fn locate(&mut self, &Target { block, age, .. }: &Target) -> (FileId, Slot) {
-        let file = self.storage.files.id(block.relation, block.fork);
-        let slot = self.storage.slot(file, block.number);
-        if block.number >= self.storage.files[file].size {
-            self.learn_size(file, block.number, slot, age);
+    fn locate(&mut self, target: &Target) -> (FileId, Slot) {
+        let file = self.storage.files.id_of(&target.file);
+        let slot = self.storage.slot(file, target.number);
+        if target.number >= self.storage.files[file].size {
+            self.learn_size(file, target.number, slot, target.age);
         }
         (file, slot)
     }
 
     /// For a block past all that the file was known to have.
+    #[inline(never)]
     fn learn_size(&mut self, id: FileId, number: u32, slot: Slot, age: Age) {
         match (self.storage.files[id].end, age) {
             (End::Unknown, Age::LikelyNew) => {
@@ -194,38 +202,43 @@ impl Model {
     /// block, and the variants in which it makes a call.
     #[inline]
     fn examine(&mut self, id: FileId, slot: Slot, target: &Target) -> (Variants, Variants) {
-        const NEITHER: (Variants, Variants) = (Variants(0), Variants(0));
-        let (counters, file, number) =
-            (&mut self.tally.counters, &self.storage.files[id], target.block.number);
+        let (counters, file, number) = (&mut self.tally.counters, &self.storage.files[id], target.number);
         if matches!(target.usage, Use::Image | Use::Checked | Use::Init) {
             *if target.usage == Use::Init { &mut counters.skip_init } else { &mut counters.skip_fpw } += 1;
             self.ahead.recent_patched.repeats(slot);
             return NEITHER;
         }
         let (database, database_until) = self.ahead.database_filter;
-        if file.filter.1 > self.replayed && number >= file.filter.0
-            || database_until > self.replayed && database == file.relation.database
+        if file.filter.1 > self.bill.replayed && number >= file.filter.0
+            || database_until > self.bill.replayed && database == file.relation.database
         {
             self.skip_new(id, slot);
             return NEITHER;
         }
         let (repeats, repeats_patched) =
             (self.ahead.recent.repeats(slot), self.ahead.recent_patched.repeats(slot));
+        if repeats && repeats_patched {
+            counters.skip_rep += 1;
+            return NEITHER;
+        }
         if number >= file.size && !repeats {
             self.filter(id, number);
             self.skip_new(id, slot);
             return NEITHER;
         }
-        // No branch from here on: whether a block repeats is hard to foresee.
         let resident = self.storage.table[slot].resident();
         let asking = Variants(if repeats { 0 } else { Variants::POOLS.without(Variants::of(OFF)).0 });
         let patched = !repeats_patched && (number < file.size) & !resident.has(ON);
         counters.skip_rep += u64::from(repeats);
         counters.hit += u64::from(!repeats & resident.has(ON));
-        (Variants(asking.0 & resident.0), Variants(asking.without(resident).0 | u8::from(patched) << PATCHED))
+        (
+            Variants(asking.0 & resident.0),
+            Variants(asking.without(resident).0 | Variants::only_if(patched, PATCHED).0),
+        )
     }
 
     /// Also notes what the prefetcher would have done if the file's end is only assumed.
+    #[inline(never)]
     fn skip_new(&mut self, id: FileId, slot: Slot) {
         self.tally.counters.skip_new += 1;
         let file = &mut self.storage.files[id];

@@ -8,7 +8,7 @@ use super::page_cache::{PageCache, Segment};
 use super::prediction::OnOff;
 use super::standby::Standby;
 use super::table::{Slot, Table};
-use super::variants::{LARGER, MORE, OFF, ON, POOLS, SMALLER, VARIANTS, Variant, Variants, page};
+use super::variants::{LARGER, MORE, OFF, ON, PATCHED, POOLS, SMALLER, VARIANTS, Variant, Variants, page};
 use crate::prefetch::readahead::Readahead;
 
 /// Bounds the work for one read. No disk reads more than this ahead.
@@ -106,12 +106,14 @@ impl Storage {
         missing
     }
 
+    #[inline(never)]
     fn load(&mut self, slot: Slot, pools: Variants) {
         for pool in pools {
             // Redo changes every block that it takes, so the one that leaves is written.
             if let Some(evicted) = self.pools[pool].load(&mut self.table, slot) {
-                for variant in Variants::of(pool).and_patched() {
-                    self.caches[variant].touch(&mut self.table, evicted);
+                self.caches[pool].touch(&mut self.table, evicted);
+                if pool == ON {
+                    self.caches[PATCHED].touch(&mut self.table, evicted);
                 }
             }
         }
@@ -169,6 +171,7 @@ impl Storage {
     }
 
     /// Grows a file until it has block `number`. Zeros are written, and the blocks before it get buffers too.
+    #[cold]
     pub(super) fn extend(&mut self, id: FileId, number: u32) {
         let file = &mut self.files[id];
         let most = if file.end == End::Known { MOST_GROWTH } else { BULK_GROWTH };

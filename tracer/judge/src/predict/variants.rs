@@ -18,20 +18,27 @@ pub(super) const PATCHED: Variant = 5;
 pub(super) const POOLS: usize = 5;
 pub(super) const VARIANTS: usize = 6;
 
-/// A set of variants, with a bit for each.
+/// Each variant has so many bits in a set, and each pool as many in a [`State`].
+const STRIDE: usize = 4;
+
+/// A set of variants. Each has the lowest of its bits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Variants(pub u8);
+pub(super) struct Variants(pub u32);
 
 impl Variants {
-    pub(super) const POOLS: Self = Self((1 << POOLS) - 1);
-    pub(super) const ALL: Self = Self((1 << VARIANTS) - 1);
+    pub(super) const POOLS: Self = Self(0x1_1111);
+    pub(super) const ALL: Self = Self(0x11_1111);
 
     pub(super) fn of(variant: Variant) -> Self {
-        Self(1 << variant)
+        Self::only_if(true, variant)
+    }
+
+    pub(super) fn only_if(holds: bool, variant: Variant) -> Self {
+        Self(u32::from(holds) << (STRIDE * variant))
     }
 
     pub(super) fn has(self, variant: Variant) -> bool {
-        self.0 & 1 << variant != 0
+        self.0 & Self::of(variant).0 != 0
     }
 
     pub(super) fn without(self, others: Self) -> Self {
@@ -40,17 +47,17 @@ impl Variants {
 
     /// The variants that use these pools.
     pub(super) fn and_patched(self) -> Self {
-        Self(self.0 | u8::from(self.has(ON)) << PATCHED)
+        Self(self.0 | Self::only_if(self.has(ON), PATCHED).0)
     }
 }
 
-#[expect(clippy::copy_iterator, reason = "a set is one byte, and each loop takes its own copy")]
+#[expect(clippy::copy_iterator, reason = "a set is one word, and each loop takes its own copy")]
 impl Iterator for Variants {
     type Item = Variant;
 
     #[inline]
     fn next(&mut self) -> Option<Variant> {
-        let variant = (self.0 != 0).then(|| self.0.trailing_zeros() as Variant)?;
+        let variant = (self.0 != 0).then(|| self.0.trailing_zeros() as Variant / STRIDE)?;
         self.0 &= self.0 - 1;
         Some(variant)
     }
@@ -75,16 +82,15 @@ pub(super) mod page {
     pub(crate) const MARKED: u32 = 3;
 }
 
-/// One block in every variant. The three bits of each [`buffer`] lie in three planes, so that a few operations
+/// One block in every variant. The three bits of each [`buffer`] begin at that pool's bit in a set, so that a few operations
 /// count a use in all pools. The two bits of each [`page`] follow.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct State(u32);
 
 impl State {
-    const PLANE: u32 = Variants::POOLS.0 as u32;
-    const PAGES: usize = 3 * POOLS;
+    const PAGES: usize = STRIDE * POOLS;
     /// Whether a mark lies on the block's second page. The variants share it, because they seldom differ.
-    const LATE_MARK: u32 = 1 << 31;
+    const LATE_MARK: u32 = 1 << 3;
 
     /// Whether no variant holds the block.
     pub(super) fn is_empty(self) -> bool {
@@ -99,37 +105,33 @@ impl State {
         self.0 = self.0 & !Self::LATE_MARK | if late { Self::LATE_MARK } else { 0 };
     }
 
-    #[inline]
-    fn planes(self) -> [u32; 3] {
-        [0, POOLS, 2 * POOLS].map(|shift| self.0 >> shift & Self::PLANE)
-    }
-
     /// The pools that hold the block.
     #[inline]
     pub(super) fn resident(self) -> Variants {
-        let [ones, twos, fours] = self.planes();
-        Variants(((ones | twos | fours) & !(ones & twos & fours)) as u8)
+        let [ones, twos, fours] = [self.0, self.0 >> 1, self.0 >> 2];
+        Variants(((ones ^ twos) | (ones ^ fours)) & Variants::POOLS.0)
     }
 
     /// Raises the usage count in pools that hold the block.
     #[inline]
     pub(super) fn count_use(&mut self, pools: Variants) {
-        let [ones, twos, fours] = self.planes();
-        let raised = u32::from(pools.0) & !(twos & fours);
-        self.0 ^= raised | (raised & ones) << POOLS | (raised & ones & twos) << (2 * POOLS);
+        self.0 += pools.0 & !(self.0 >> 1 & self.0 >> 2);
+    }
+
+    /// Lowers it in one pool, where it is not 0.
+    #[inline]
+    pub(super) fn lower(&mut self, pool: Variant) {
+        self.0 -= Variants::of(pool).0;
     }
 
     #[inline]
     pub(super) fn buffer(self, pool: Variant) -> u32 {
-        let bits = self.0 >> pool;
-        bits & 1 | bits >> (POOLS - 1) & 2 | bits >> (2 * POOLS - 2) & 4
+        self.0 >> (STRIDE * pool) & 7
     }
 
     #[inline]
     pub(super) fn set_buffer(&mut self, pool: Variant, value: u32) {
-        let spread =
-            |value: u32| (value & 1 | (value & 2) << (POOLS - 1) | (value & 4) << (2 * POOLS - 2)) << pool;
-        self.0 = self.0 & !spread(7) | spread(value);
+        self.0 = self.0 & !(7 << (STRIDE * pool)) | value << (STRIDE * pool);
     }
 
     #[inline]
@@ -154,7 +156,7 @@ mod tests {
         #![proptest_config(xtask::seeded(256))]
 
         #[test]
-        fn a_use_counts_in_each_chosen_pool_and_changes_nothing_else(bits: u32, chosen: u8) {
+        fn a_use_counts_in_each_chosen_pool_and_changes_nothing_else(bits: u32, chosen: u32) {
             let (before, mut after) = (State(bits), State(bits));
             after.count_use(Variants(chosen & before.resident().0));
             let mut expected = before;

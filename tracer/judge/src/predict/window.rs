@@ -6,6 +6,7 @@ use super::files::FileId;
 use super::input::{DECODING_BYTES, Effect, Entry, Target, Use};
 use super::table::Slot;
 use super::variants::Variants;
+use crate::findings::Class;
 
 /// More than the longest look-ahead, and the references of one more record.
 const REFERENCES: usize = 4096;
@@ -18,35 +19,23 @@ pub(super) struct Reference {
     pub usage: Use,
     pub visibility_map: bool,
     pub free_space_map: bool,
+    /// Whether the prefetcher got to it, so that it counts towards the look-ahead's distance.
+    pub examined: bool,
     /// The pools in which the prefetcher found the block.
     pub found: Variants,
     /// The variants in which it made a call,
     pub called: Variants,
     /// and those in which the call read from disk.
     pub fetched: Variants,
-    /// Whether those calls have their class.
-    pub decided: bool,
+    /// The class of those calls, unless only later records can tell.
+    pub class: Option<Class>,
     /// How far back the last reference with the same hash lies, or 0.
     pub earlier: u16,
 }
 
-/// What the prefetcher has done with a record.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Decoded {
-    /// Where it lies in the decode buffer.
-    pub offset: u32,
-    /// Its references that count towards the look-ahead's distance, and towards the calls in flight.
-    pub examined: u8,
-    pub calls: u8,
-    /// The disk reads of those calls, and the ones that are known to be wasted.
-    pub reads: u8,
-    pub wasted_reads: u8,
-}
-
 pub(super) struct Window {
-    pub records: VecDeque<Entry>,
-    /// One for each record.
-    pub decoded: VecDeque<Decoded>,
+    /// Each with where it lies in the decode buffer.
+    pub records: VecDeque<(Entry, u32)>,
     pub effects: VecDeque<Effect>,
     /// A ring. `first..next` count references since the start, and wrap.
     references: Box<[Reference; REFERENCES]>,
@@ -63,7 +52,7 @@ impl Window {
     pub(super) fn new(decode_buffer_bytes: u32) -> Self {
         Self {
             records: VecDeque::new(),
-            decoded: VecDeque::new(),
+
             effects: VecDeque::new(),
             references: Box::new([Reference::default(); REFERENCES]),
             first: 0,
@@ -77,8 +66,8 @@ impl Window {
     /// Where the circular decode buffer has room for a record. An empty one takes any.
     #[inline]
     pub(super) fn place(&self, entry: &Entry) -> Option<u32> {
-        let Some(&Decoded { offset: head, .. }) = self.decoded.front() else { return Some(0) };
-        let needed = entry.step.length.saturating_add(DECODING_BYTES);
+        let Some(&(_, head)) = self.records.front() else { return Some(0) };
+        let needed = entry.length.saturating_add(DECODING_BYTES);
         if self.tail < head {
             (needed < head - self.tail).then_some(self.tail)
         } else if needed <= self.buffer_bytes.saturating_sub(self.tail) {
@@ -91,17 +80,23 @@ impl Window {
     #[inline]
     pub(super) fn push_record(&mut self, entry: &Entry, offset: u32) {
         // A record that is too large for the buffer gets memory of its own.
-        let oversized = entry.step.length.saturating_add(DECODING_BYTES) > self.buffer_bytes;
+        let oversized = entry.length.saturating_add(DECODING_BYTES) > self.buffer_bytes;
         self.tail = offset.saturating_add(if oversized { 0 } else { entry.decoded_bytes });
-        self.records.push_back(*entry);
-        self.decoded.push_back(Decoded { offset, ..Decoded::default() });
+        self.records.push_back((*entry, offset));
     }
 
     #[inline]
-    pub(super) fn push(&mut self, file: FileId, slot: Slot, target: &Target, found: Variants) {
-        let &Target { block, usage, visibility_map, free_space_map, .. } = target;
+    pub(super) fn push(
+        &mut self,
+        file: FileId,
+        slot: Slot,
+        target: &Target,
+        examined: bool,
+        found: Variants,
+    ) {
+        let &Target { number, usage, visibility_map, free_space_map, .. } = target;
         let latest = &mut self.latest[slot.0 as usize % REFERENCES];
-        let (number, earlier) = (block.number, self.next.wrapping_sub(std::mem::replace(latest, self.next)));
+        let earlier = self.next.wrapping_sub(std::mem::replace(latest, self.next));
         self.references[usize::from(self.next) % REFERENCES] = Reference {
             slot,
             file,
@@ -109,16 +104,12 @@ impl Window {
             usage,
             visibility_map,
             free_space_map,
+            examined,
             found,
             earlier,
             ..Reference::default()
         };
         self.next = self.next.wrapping_add(1);
-    }
-
-    #[inline]
-    pub(super) fn latest_record(&mut self) -> &mut Decoded {
-        self.decoded.back_mut().expect("a record is being decoded")
     }
 
     pub(super) fn latest_reference(&mut self) -> &mut Reference {
@@ -127,8 +118,8 @@ impl Window {
 
     /// The reference so many places behind the oldest.
     #[inline]
-    pub(super) fn get(&self, place: u8) -> Reference {
-        self.references[usize::from(self.first.wrapping_add(place.into())) % REFERENCES]
+    pub(super) fn get(&self, place: u8) -> &Reference {
+        &self.references[usize::from(self.first.wrapping_add(place.into())) % REFERENCES]
     }
 
     #[inline]

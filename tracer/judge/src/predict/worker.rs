@@ -1,45 +1,42 @@
-//! Runs one stage of the prediction on another core, while the stage before it goes on.
+//! Runs the model on another core, while the WAL is decoded and the jobs are counted.
 
 use std::sync::mpsc::{self, Receiver, SendError, Sender};
 use std::sync::{Arc, Mutex};
 use std::{mem, thread};
 
-/// Bounds the batches that wait for a stage, and so their memory.
-const MOST_WAITING: usize = 8;
-const GONE: &str = "a thread of the prediction has panicked";
+use super::billing::Billing;
+use super::input::Batch;
+use super::model::Model;
 
-pub(super) trait Stage: Send + 'static {
-    type Batch: Default + Send;
-
-    /// It leaves the batch empty.
-    fn run(&mut self, batch: &mut Self::Batch);
-}
+/// Bounds the batches that wait for the model, and so their memory.
+const MOST_WAITING: usize = 6;
+const GONE: &str = "the thread of the prediction has panicked";
 
 /// Its thread ends when it is dropped.
-pub(super) struct Worker<S: Stage> {
-    stage: Arc<Mutex<S>>,
-    full: Sender<S::Batch>,
-    emptied: Receiver<S::Batch>,
+pub(super) struct Worker {
+    model: Arc<Mutex<Model>>,
+    full: Sender<Batch>,
+    emptied: Receiver<Batch>,
     waiting: usize,
 }
 
-impl<S: Stage> Worker<S> {
-    pub(super) fn start(name: &str, stage: S) -> Self {
-        let stage = Arc::new(Mutex::new(stage));
+impl Worker {
+    pub(super) fn start(model: Model) -> Self {
+        let model = Arc::new(Mutex::new(model));
         let ((full, batches), (give_back, emptied)) = (mpsc::channel(), mpsc::channel());
-        let shared = Arc::clone(&stage);
-        // If no thread can be had, `batches` is dropped, and the caller runs the stage itself.
-        _ = thread::Builder::new().name(name.to_owned()).spawn(move || {
-            batches.into_iter().try_for_each(|mut batch: S::Batch| {
+        let shared = Arc::clone(&model);
+        // If no thread can be had, `batches` is dropped, and the caller runs the model itself.
+        _ = thread::Builder::new().name("predict".to_owned()).spawn(move || {
+            batches.into_iter().try_for_each(|mut batch: Batch| {
                 shared.lock().ok()?.run(&mut batch);
                 give_back.send(batch).ok()
             })
         });
-        Self { stage, full, emptied, waiting: 0 }
+        Self { model, full, emptied, waiting: 0 }
     }
 
     /// Hands a batch over, and leaves an empty one in its place.
-    pub(super) fn run(&mut self, batch: &mut S::Batch) {
+    pub(super) fn run(&mut self, batch: &mut Batch, billing: &mut Billing) {
         let emptied = match self.waiting {
             MOST_WAITING => Some(self.emptied.recv().expect(GONE)),
             _ => self.emptied.try_recv().ok(),
@@ -47,17 +44,29 @@ impl<S: Stage> Worker<S> {
         self.waiting -= usize::from(emptied.is_some());
         match self.full.send(mem::replace(batch, emptied.unwrap_or_default())) {
             Ok(()) => self.waiting += 1,
-            Err(SendError(mut batch)) => self.stage.lock().expect(GONE).run(&mut batch),
+            Err(SendError(back)) => {
+                *batch = back;
+                self.model.lock().expect(GONE).run(batch);
+            }
         }
+        billing.settle(&mut batch.bill);
     }
 
-    /// Does something with the stage, once it has run every batch and then the `last`.
-    pub(super) fn after<T>(&mut self, last: &mut S::Batch, action: impl FnOnce(&mut S) -> T) -> T {
+    /// Does something with the model, once it has run every batch and then the `last`.
+    pub(super) fn after<T>(
+        &mut self,
+        last: &mut Batch,
+        billing: &mut Billing,
+        action: impl FnOnce(&mut Model) -> T,
+    ) -> T {
         for _ in 0..mem::take(&mut self.waiting) {
-            self.emptied.recv().expect(GONE);
+            billing.settle(&mut self.emptied.recv().expect(GONE).bill);
         }
-        let mut stage = self.stage.lock().expect(GONE);
-        stage.run(last);
-        action(&mut stage)
+        let mut model = self.model.lock().expect(GONE);
+        model.run(last);
+        billing.settle(&mut last.bill);
+        let result = action(&mut model);
+        billing.settle(&mut model.bill);
+        result
     }
 }

@@ -156,7 +156,7 @@ impl Decoder {
                 break;
             };
             let header = Header::of(whole).ok_or(Invalid)?;
-            if !header.matches(Checksum::default().with(&whole[HEADER_BYTES..])) {
+            if !header.matches(Checksum::default(), &whole[HEADER_BYTES..]) {
                 return Err(Invalid);
             }
             let headers = record::list_blocks(whole, length, &mut self.blocks).ok_or(Invalid)?;
@@ -207,7 +207,7 @@ impl Decoder {
     ) -> Result<(), Invalid> {
         let Partial { start, length, checksum, .. } = self.absorb::<S>(partial, piece);
         let header = Header::of(&self.head).ok_or(Invalid)?;
-        if !self.follows(header, start, growth) || !header.matches(checksum) {
+        if !self.follows(header, start, growth) || !header.matches(checksum, &[]) {
             return Err(Invalid);
         }
         let headers = record::list_blocks(&self.head, length, &mut self.blocks).ok_or(Invalid)?;

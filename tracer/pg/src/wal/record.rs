@@ -10,8 +10,6 @@ pub const HEADER_BYTES: usize = 24;
 pub const ALIGNMENT: usize = 8;
 /// The most that a record's headers take: its own, 27 bytes for each block, and three others.
 pub const MAX_HEADERS_BYTES: usize = HEADER_BYTES + (MAX_BLOCK_ID as usize + 1) * 27 + 5 + 3 + 5;
-/// The part of the header that the CRC covers, after the rest of the record.
-const CHECKED_HEADER_BYTES: usize = 20;
 
 /// Ends the segment early.
 pub const SWITCH: RecordKind = RecordKind { rmgr: 0, info: 0x40 };
@@ -112,11 +110,11 @@ impl<'a> Header<'a> {
         RecordKind { rmgr: self.0[17], info: self.0[16] & 0xF0 }
     }
 
-    /// Whether the record is intact, given the checksum of all that follows the header.
+    /// Whether the record is intact, given the checksum of the first bytes after the header, and the rest of them.
     #[inline]
-    pub fn matches(self, body: Checksum) -> bool {
-        let (checked, mut stored) = self.0.split_at(CHECKED_HEADER_BYTES);
-        body.with(checked).0 == stored.get_u32_ne()
+    pub fn matches(self, seen: Checksum, rest: &[u8]) -> bool {
+        let [checked @ .., a, b, c, d] = self.0;
+        seen.finish(rest, checked) == u32::from_ne_bytes([*a, *b, *c, *d])
     }
 }
 

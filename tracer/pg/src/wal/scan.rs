@@ -163,7 +163,7 @@ impl<F: FnMut(&Record)> Sink for Records<'_, F> {
         event::wanted(header.kind())
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, Valid { start, end, length, header, headers, blocks, main, .. }: Valid) {
         let (kind, xid, length) = (header.kind(), header.xid(), length as u32);
         let mut event = Event::None;

@@ -73,7 +73,7 @@ proptest! {
         let whole = [disk.reads.on, disk.reads.off, disk.wasted_reads];
         let sum = |parts: Vec<[u64; 3]>| [0, 1, 2].map(|column| parts.iter().map(|part| part[column]).sum::<u64>());
         prop_assert_eq!(sum(relations.iter().map(|it| [it.reads.on, it.reads.off, it.wasted_reads]).collect()), whole);
-        let jobs = script.predictor.then(|model| model.deeds.jobs().costliest(usize::MAX));
+        let jobs = script.predictor.billing.jobs.costliest(usize::MAX);
         let costs = jobs.iter().map(|job| [job.cost.disk_reads, job.cost.reads_without_prefetch, job.cost.wasted_reads]);
         prop_assert!(sum(costs.collect()).iter().zip(whole).all(|(jobs, whole)| *jobs <= whole));
         if let Some(pace) = pace {
