@@ -70,9 +70,13 @@ impl Wal for Segments {
         let (size, end) = (u64::from(self.identity.wal_segment_bytes), range.end.min(self.span.end));
         let workers = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_AHEAD);
         let mut next = Lsn(range.start.max(self.span.start).0 / size * size);
-        let mut pass = Pass { scanner: Scanner::new(self.sizes()), range, sink, broken: None, records: 0 };
+        let mut pass = Pass {
+            scanner: Scanner::new(self.sizes()),
+            out: Outlet { range, sink, records: 0 },
+            broken: None,
+        };
         let (mut buffer, mut opened, mut ahead, mut is_sparse) = (Buffer::new(), VecDeque::new(), 1, false);
-        while !pass.sink.has_enough() {
+        while !pass.out.sink.has_enough() {
             while opened.len() < ahead && next < end {
                 let start = next;
                 next = self.store.next(start).min(end);
@@ -104,10 +108,10 @@ impl Wal for Segments {
                 pass.broken.get_or_insert((extent.start, cause));
             }
             // A search that needs only a few records never gets this far.
-            is_sparse = std::mem::take(&mut pass.records) < MOST_RECORDS && self.store.has_files();
+            is_sparse = std::mem::take(&mut pass.out.records) < MOST_RECORDS && self.store.has_files();
             ahead = if is_packed || is_sparse { workers + 1 } else { 1 };
             if let Some((from, cause)) = pass.broken.take() {
-                pass.sink.gap(self.gap(from.max(extent.start)..extent.end.min(self.span.end), cause));
+                pass.out.sink.gap(self.gap(from.max(extent.start)..extent.end.min(self.span.end), cause));
             }
         }
         Ok(())
@@ -116,12 +120,34 @@ impl Wal for Segments {
 
 struct Pass<'a> {
     scanner: Scanner,
-    range: Range<Lsn>,
-    sink: &'a mut dyn Sink,
+    out: Outlet<'a>,
     /// Where the records broke off, and why.
     broken: Option<(Lsn, Cause)>,
-    /// Of this segment.
+}
+
+/// Gives a sink the records that lie in a range.
+struct Outlet<'a> {
+    range: Range<Lsn>,
+    sink: &'a mut dyn Sink,
+    /// Of this segment, in the range or not.
     records: usize,
+}
+
+impl Outlet<'_> {
+    #[inline]
+    fn give(&mut self, record: &Record) {
+        self.records += 1;
+        if record.start >= self.range.start && record.end <= self.range.end {
+            self.sink.record(record);
+        }
+    }
+
+    /// The records go on at `end`. What lacked of earlier segments has been told.
+    #[cold]
+    fn resume(&mut self, all: &Segments, at: Lsn, broken: Option<(Lsn, Cause)>, end: Lsn) {
+        let segment = Lsn(at.0 - at.0 % u64::from(all.identity.wal_segment_bytes));
+        broken.into_iter().for_each(|(lsn, cause)| self.sink.gap(all.gap(lsn.max(segment)..end, cause)));
+    }
 }
 
 impl Pass<'_> {
@@ -137,21 +163,16 @@ impl Pass<'_> {
         let end = Lsn(start.0 + u64::from(all.identity.wal_segment_bytes)).min(all.span.end);
         let mut at = start;
         // After a switch, the next record is in the next segment.
-        while at < end.min(self.range.end) && self.scanner.position() < Some(end) && !self.sink.has_enough() {
+        while at < end.min(self.out.range.end)
+            && self.scanner.position() < Some(end)
+            && !self.out.sink.has_enough()
+        {
             // The record that came from the segment before has to be finished here.
-            let Self { scanner, range, sink, broken, records } = self;
-            if let Some(decoded) =
-                job.take_if(|_| *records > 1 && broken.is_none()).and_then(|it| it.join().ok()?)
+            if let Some(job) = job.take_if(|_| self.out.records > 1 && self.broken.is_none())
+                && let Ok(Some(decoded)) = job.join()
+                && decoded.take_over(&mut self.scanner, |record| self.out.give(record))
             {
-                let each = |record: &Record| {
-                    *records += 1;
-                    if record.start >= range.start && record.end <= range.end {
-                        sink.record(record);
-                    }
-                };
-                if decoded.take_over(scanner, each) {
-                    break;
-                }
+                break;
             }
             let wanted = buffer.len().min(end.since(at) as usize);
             let (filled, error) = fill(&mut content, &mut buffer[..wanted]);
@@ -180,18 +201,14 @@ impl Pass<'_> {
     /// `cut` is the page in which the file ends too soon, and why it does.
     fn pages(&mut self, all: &Segments, at: Lsn, pages: &[u8], cut: Option<&(Lsn, Cause)>) {
         let page_bytes = u64::from(all.identity.wal_page_bytes);
-        let mut from = at.max(Lsn(self.range.start.0 / page_bytes * page_bytes));
+        let mut from = at.max(Lsn(self.out.range.start.0 / page_bytes * page_bytes));
         while let Some(rest @ [_, ..]) = pages.get(from.since(at) as usize..) {
-            let Self { scanner, range, sink, broken, records } = self;
+            let Self { scanner, out, broken } = self;
             let mut each = |record: &Record| {
-                *records += 1;
-                if let Some((lsn, cause)) = broken.take() {
-                    let segment = Lsn(at.0 - at.0 % u64::from(all.identity.wal_segment_bytes));
-                    sink.gap(all.gap(lsn.max(segment)..record.start, cause));
+                if broken.is_some() {
+                    out.resume(all, at, broken.take(), record.start);
                 }
-                if record.start >= range.start && record.end <= range.end {
-                    sink.record(record);
-                }
+                out.give(record);
             };
             let Err(Stop { lsn, page, resume, why }) = scanner.feed(from, rest, &mut each) else { return };
             let is_the_end = resume >= all.span.end

@@ -97,34 +97,29 @@ impl Cost {
     }
 }
 
-/// What a job mostly did.
+/// What a job mostly did. Those before `Update` are in the order of how much they tell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
+    Other,
+    /// Read rows, and so set hint bits or pruned pages.
+    Read,
+    /// Locked rows, as `SELECT FOR UPDATE` and the checks of foreign keys do.
+    Lock,
     Update,
     Delete,
     Insert,
     Copy,
-    /// Locked rows, as `SELECT FOR UPDATE` and the checks of foreign keys do.
-    Lock,
     Vacuum,
     IndexBuild,
     /// Wrote a table anew in whole pages, as `VACUUM FULL`, `CLUSTER` and `SET TABLESPACE` do.
     Rewrite,
-    /// Read rows, and so set hint bits or pruned pages.
-    Read,
-    Other,
 }
 
 impl Kind {
     /// Locks, hints and pruning come with every kind of change, so they name a job only if it makes none.
     #[inline]
     pub(super) fn tells(self) -> u8 {
-        match self {
-            Self::Other => 0,
-            Self::Read => 1,
-            Self::Lock => 2,
-            _ => 3,
-        }
+        (self as u8).min(Self::Update as u8)
     }
 
     /// Its name in the JSON, which stays.

@@ -80,6 +80,7 @@ impl Jobs {
     }
 
     /// The transaction that `step` counts towards, which is opened if need be.
+    #[inline(never)]
     fn work_of(&mut self, step: &Step) -> &mut Work {
         let xid = self.owner(step.xid).unwrap_or(step.xid);
         if self.open.get(xid).is_some() {

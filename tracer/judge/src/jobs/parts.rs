@@ -53,6 +53,7 @@ impl Parts {
     }
 
     /// The two lightest become one. A lot that is drawn by weight says which, the same way in every run.
+    #[cold]
     fn squeeze_in(&mut self, new: Part) {
         let mut all = [new; KEPT + 1];
         all[..KEPT].copy_from_slice(&self.0);

@@ -82,7 +82,7 @@ impl Step {
     }
 
     /// For a record that has a block.
-    #[inline]
+    #[inline(always)]
     pub(super) fn action(&self) -> Action {
         Action::Tells(match (self.kind.rmgr, self.kind.info & OPERATION) {
             (HEAP, heap::INSERT) => Kind::Insert,

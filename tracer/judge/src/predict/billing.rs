@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 
 use evidence::Time;
-use pg::wal::{Event, Record};
+use pg::wal::Event;
 
+use super::input::Batch;
 use crate::jobs::{Cost, Ending, Jobs, Step};
 
 /// What the model has found out. Records are numbered from 0.
@@ -17,14 +18,14 @@ pub(super) struct Bill {
 }
 
 /// What follows a record.
-enum Sequel {
+pub(super) enum Sequel {
     End { xid: u32, committed: bool, time: Time, subtransactions: Box<[u32]>, drops: bool },
     Assignment { top_xid: u32, subtransactions: Box<[u32]> },
     Stamp(Time),
 }
 
 impl Sequel {
-    fn of(event: &Event) -> Option<Self> {
+    pub(super) fn of(event: &Event) -> Option<Self> {
         match *event {
             Event::End { xid, committed, time, subtransactions, dropped } => {
                 let (subtransactions, drops) = (subtransactions.into(), !dropped.is_empty());
@@ -60,19 +61,13 @@ pub(super) struct Billing {
 }
 
 impl Billing {
-    #[inline(always)]
-    pub(super) fn push(&mut self, record: &Record) {
-        if !matches!(record.event, Event::None) {
-            self.push_sequel(&record.event);
-        }
-        self.steps.push_back(Step::of(record));
-    }
-
-    #[inline(never)]
-    fn push_sequel(&mut self, event: &Event) {
-        if let Some(sequel) = Sequel::of(event) {
-            self.sequels.push_back((self.first + self.steps.len() as u64, sequel));
-        }
+    /// For a batch that the model has run. It leaves it empty.
+    pub(super) fn run(&mut self, batch: &mut Batch) {
+        let first = self.first + self.steps.len() as u64;
+        self.sequels.extend(batch.sequels.drain(..).map(|(place, sequel)| (first + place as u64, sequel)));
+        self.steps.extend(&batch.steps);
+        batch.steps.clear();
+        self.settle(&mut batch.bill);
     }
 
     /// It leaves the bill without costs.
@@ -80,14 +75,13 @@ impl Billing {
         let (count, mut costs) = (bill.replayed.saturating_sub(self.first) as usize, &bill.costs[..]);
         let mut sequel_at = self.sequels.front().map(|(at, _)| *at);
         for (step, number) in self.steps.range(..count).zip(self.first..) {
-            let cost = match costs {
+            match costs {
                 [(at, cost), later @ ..] if *at == number => {
+                    self.jobs.add(step, *cost);
                     costs = later;
-                    cost
                 }
-                _ => &Cost::NOTHING,
-            };
-            self.jobs.add(step, *cost);
+                _ => self.jobs.add(step, Cost::NOTHING),
+            }
             if sequel_at == Some(number)
                 && let Some((_, sequel)) = self.sequels.pop_front()
             {

@@ -46,7 +46,7 @@ impl Model {
         if variants.has(ON) {
             self.tally.counters.prefetch += 1;
             self.storage.reads.uncached.on += u64::from(!waiting);
-            self.ahead.in_flight += 1;
+            self.ahead.calls_left -= 1;
             self.tally.claimed.add(reference.cost());
         }
     }

@@ -1,13 +1,14 @@
 //! Boils records down to what the model needs of them.
 
-use evidence::{Fork, RecordKind, ReferenceFlags, Relation, Time};
+use evidence::{BlockId, Fork, RecordKind, ReferenceFlags, Relation, Time};
 use pg::wal::kinds::{
     self, BRIN, BTREE, GENERIC, GIN, GIST, HASH, HEAP, HEAP2, OPERATION, SEQUENCE, heap, heap2,
 };
 use pg::wal::{Block, Event, Record};
 
-use super::billing::Bill;
+use super::billing::{Bill, Sequel};
 use super::files::FileKey;
+use crate::jobs::Step;
 
 /// The sizes of PostgreSQL's `DecodedXLogRecord` without its blocks, and of a `DecodedBkpBlock`.
 const DECODED_RECORD_BYTES: u32 = 88;
@@ -19,8 +20,9 @@ pub(super) const DECODING_BYTES: u32 = DECODED_RECORD_BYTES + 33 * DECODED_BLOCK
 #[derive(Clone, Copy)]
 pub(super) struct Entry {
     pub length: u32,
-    /// What it takes up in the decode buffer.
+    /// What it takes up in the decode buffer, and where, once it is there.
     pub decoded_bytes: u32,
+    pub offset: u32,
     pub targets: u8,
     pub has_effect: bool,
     /// Whether redo takes its second block before its first, as for an update that leaves its page.
@@ -96,6 +98,9 @@ pub(super) struct Batch {
     pub effects: Vec<Effect>,
     /// How many subtransactions and relations those list.
     pub listed: usize,
+    /// The same records for the jobs, and what follows the one at each of these places.
+    pub steps: Vec<Step>,
+    pub sequels: Vec<(usize, Sequel)>,
     pub bill: Bill,
 }
 
@@ -104,31 +109,42 @@ impl Batch {
     #[inline(always)]
     pub(super) fn push(&mut self, record: &Record) -> u32 {
         let (kind, blocks) = (record.kind, &record.blocks[..record.blocks.len().min(33)]);
-        let ids = blocks.last().map_or(0, |block| u32::from(block.id) + 1);
-        let (mut decoded, mut images) = (DECODED_RECORD_BYTES + ids * DECODED_BLOCK_BYTES, 0);
-        let maps_listed = blocks.last().is_some_and(|block| block.block.fork != Fork::MAIN);
-        for block in blocks {
-            images += u32::from(block.image_bytes);
-            decoded = append(decoded + u32::from(block.image_bytes), block.data_bytes.into());
-            let usage = usage(kind, block.flags);
-            self.targets.push(Target {
-                file: FileKey::new(block.block.relation, block.block.fork),
-                number: block.block.number,
-                usage,
-                age: if matches!(usage, Use::Image | Use::Init) { age(kind, block, usage) } else { Age::Old },
-                visibility_map: block.clears_visible && !maps_listed,
-                free_space_map: notes_free_space(kind, block, usage),
-            });
+        let (mut decoded, mut images) = (DECODED_RECORD_BYTES, 0);
+        let manner = Manner::of(kind);
+        if let Some(last) = blocks.last() {
+            decoded += (u32::from(last.id) + 1) * DECODED_BLOCK_BYTES;
+            let maps_listed = last.block.fork != Fork::MAIN;
+            for block in blocks {
+                let BlockId { number, relation, fork } = block.block;
+                let (mut usage, mut age) = (manner.plain, Age::Old);
+                if block.flags.0 != 0 {
+                    images += u32::from(block.image_bytes);
+                    decoded += u32::from(block.image_bytes);
+                    (usage, age) = filled(kind, block);
+                }
+                decoded = append(decoded, block.data_bytes.into());
+                let may_fill = manner.adds_row && block.id == 0 && number > 0 && usage != Use::Image;
+                self.targets.push(Target {
+                    file: FileKey::new(relation, fork),
+                    number,
+                    usage,
+                    age,
+                    visibility_map: block.clears_visible && !maps_listed,
+                    free_space_map: fork == Fork::MAIN && (manner.frees_space || may_fill),
+                });
+            }
         }
         let has_effect = (!matches!(record.event, Event::None) || kind == kinds::RUNNING_XACTS)
             && self.push_effect(record);
         self.entries.push(Entry {
             length: record.length,
+            offset: 0,
             decoded_bytes: append(decoded, record.main_bytes.min(1 << 30)).next_multiple_of(8),
             targets: blocks.len() as u8,
             has_effect,
             second_first: kind.rmgr == HEAP && blocks.get(1).is_some_and(|old| old.block.fork == Fork::MAIN),
         });
+        self.steps.push(Step::of(record));
         images
     }
 
@@ -137,6 +153,9 @@ impl Batch {
     fn push_effect(&mut self, record: &Record) -> bool {
         let (subtransactions, dropped) = record.event.lists();
         self.listed += subtransactions.len() + dropped.len();
+        if let Some(sequel) = Sequel::of(&record.event) {
+            self.sequels.push((self.steps.len(), sequel));
+        }
         effect(record).map(|effect| self.effects.push(effect)).is_some()
     }
 }
@@ -146,15 +165,39 @@ fn append(size: u32, bytes: u32) -> u32 {
     if bytes == 0 { size } else { size.next_multiple_of(8) + bytes }
 }
 
-#[inline]
-fn usage(kind: RecordKind, flags: ReferenceFlags) -> Use {
-    match () {
-        () if flags.0 == 0 && kind == kinds::FPI_FOR_HINT => Use::Ignored,
-        () if flags.0 == 0 => Use::Change,
-        () if !flags.has(ReferenceFlags::IMAGE) => Use::Init,
-        () if flags.has(ReferenceFlags::APPLY | ReferenceFlags::WILL_INIT) => Use::Image,
-        () => Use::Checked,
+/// What a kind of record does with its blocks.
+#[derive(Clone, Copy)]
+struct Manner {
+    /// With one that has no image, and is not initialised.
+    plain: Use,
+    /// Redo notes a heap page's free space after VACUUM,
+    frees_space: bool,
+    /// and after a new row has nearly filled it. The WAL does not say how full a page is, so every page but a table's
+    /// first is taken to fill up.
+    adds_row: bool,
+}
+
+impl Manner {
+    #[inline]
+    fn of(kind: RecordKind) -> Self {
+        let operation = (kind.rmgr, kind.info & OPERATION);
+        Self {
+            plain: if kind == kinds::FPI_FOR_HINT { Use::Ignored } else { Use::Change },
+            frees_space: matches!(operation, (HEAP2, heap2::PRUNE | heap2::VACUUM | heap2::VISIBLE)),
+            adds_row: matches!(operation, (HEAP, heap::INSERT | heap::UPDATE) | (HEAP2, heap2::MULTI_INSERT)),
+        }
     }
+}
+
+/// For a block that has an image, or is initialised.
+#[inline(never)]
+fn filled(kind: RecordKind, block: &Block) -> (Use, Age) {
+    let usage = match block.flags {
+        flags if !flags.has(ReferenceFlags::IMAGE) => Use::Init,
+        flags if flags.has(ReferenceFlags::APPLY | ReferenceFlags::WILL_INIT) => Use::Image,
+        _ => return (Use::Checked, Age::Old),
+    };
+    (usage, age(kind, block, usage))
 }
 
 /// For a block that redo fills from the WAL alone.
@@ -173,20 +216,6 @@ fn age(kind: RecordKind, block: &Block, usage: Use) -> Age {
         (GIN | HASH | BRIN | SEQUENCE | GENERIC, ..) => Age::LikelyOld,
         _ => Age::Old,
     }
-}
-
-/// Redo notes a heap page's free space after VACUUM, and after a new row has nearly filled it. The WAL does not
-/// say how full a page is, so every page but a table's first is taken to fill up.
-#[inline]
-fn notes_free_space(kind: RecordKind, block: &Block, usage: Use) -> bool {
-    block.block.fork == Fork::MAIN
-        && match (kind.rmgr, kind.info & OPERATION) {
-            (HEAP, heap::INSERT | heap::UPDATE) | (HEAP2, heap2::MULTI_INSERT) => {
-                block.id == 0 && block.block.number > 0 && usage != Use::Image
-            }
-            (HEAP2, heap2::PRUNE | heap2::VACUUM | heap2::VISIBLE) => true,
-            _ => false,
-        }
 }
 
 fn effect(record: &Record) -> Option<Effect> {

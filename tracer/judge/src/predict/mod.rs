@@ -30,7 +30,6 @@ mod worker;
 
 use pg::wal::Record;
 
-use self::billing::Billing;
 pub use self::cpu::cpu_nanos;
 use self::input::Batch;
 use self::model::Model;
@@ -39,30 +38,24 @@ pub use self::standby::Standby;
 use self::worker::Worker;
 use crate::jobs::Jobs;
 
-/// So many records go to the model at a time. They fit in the processor's cache.
-const BATCH_RECORDS: usize = 2048;
+/// So many records go to the model at a time. With fewer, waking the threads costs more.
+const BATCH_RECORDS: usize = 6144;
 /// A prediction lists so many.
 const JOBS: usize = 20;
 
 /// Replays records against models of the prefetcher, shared buffers and the page cache, which start empty.
 ///
 /// Give it records in WAL order: first those to [`warm`](Self::warm) it, if any, then those to
-/// [`feed`](Self::feed). The models run on a thread of their own, which changes no result.
+/// [`feed`](Self::feed). The models run on threads of their own, which changes no result.
 pub struct Predictor {
     wal: Wal,
     batch: Batch,
     worker: Worker,
-    billing: Billing,
 }
 
 impl Predictor {
     pub fn new(standby: Standby) -> Self {
-        Self {
-            wal: Wal::default(),
-            batch: Batch::default(),
-            worker: Worker::start(Model::new(standby)),
-            billing: Billing::default(),
-        }
+        Self { wal: Wal::default(), batch: Batch::default(), worker: Worker::start(Model::new(standby)) }
     }
 
     /// A record from before the range. It fills the caches, and is not counted.
@@ -85,29 +78,30 @@ impl Predictor {
     }
 
     fn push(&mut self, record: &Record) -> u32 {
-        self.billing.push(record);
         let images = self.batch.push(record);
-        if self.batch.entries.len() >= BATCH_RECORDS || self.batch.listed >= BATCH_RECORDS * 16 {
-            self.worker.run(&mut self.batch, &mut self.billing);
+        if self.batch.entries.len() >= BATCH_RECORDS || self.batch.listed >= BATCH_RECORDS * 8 {
+            self.worker.run(&mut self.batch);
         }
         images
     }
 
-    /// Does something with the model, once it has all the records so far.
-    fn then<T>(&mut self, action: impl FnOnce(&mut Model) -> T) -> T {
-        self.worker.after(&mut self.batch, &mut self.billing, action)
+    /// Does something with the model and the jobs, once they have all the records so far.
+    fn then<T>(&mut self, action: impl FnOnce(&mut Model, &mut Jobs) -> T) -> T {
+        self.worker.after(&mut self.batch, |model, billing| action(model, &mut billing.jobs))
     }
 
     #[cold]
     fn start_counting(&mut self) {
-        let latest = self.then(Model::start_counting);
-        self.billing.jobs = Jobs::default();
-        latest.into_iter().for_each(|time| self.billing.jobs.stamp(time));
+        let latest = self.then(|model, _| model.start_counting());
+        self.then(|_, jobs| {
+            *jobs = Jobs::default();
+            latest.into_iter().for_each(|time| jobs.stamp(time));
+        });
     }
 
     /// Records are missing here. The caches keep what they hold, and the time that passes has no reads.
     pub fn gap(&mut self) {
-        self.then(Model::gap);
+        self.then(|model, _| model.gap());
     }
 
     /// The prediction for what has been fed, as if replay now caught up. More records may follow.
@@ -116,8 +110,8 @@ impl Predictor {
         if wal.records == 0 {
             self.start_counting();
         }
-        let prediction = self.then(|model| model.prediction(wal));
-        Prediction { jobs: self.billing.jobs.costliest(JOBS), ..prediction }
+        let prediction = self.then(|model, _| model.prediction(wal));
+        Prediction { jobs: self.then(|_, jobs| jobs.costliest(JOBS)), ..prediction }
     }
 
     /// The same, and counts anew from here.
@@ -129,7 +123,7 @@ impl Predictor {
 
     /// The disk reads of all that has been fed. Replay lags a little behind, unless it is to `catch_up`.
     pub fn reads(&mut self, catch_up: bool) -> Disk {
-        self.then(|model| {
+        self.then(|model, _| {
             if catch_up {
                 model.catch_up();
             }

@@ -62,7 +62,7 @@ impl Model {
 
     /// Replays all that has been decoded.
     pub(super) fn catch_up(&mut self) {
-        while !self.window.records.is_empty() {
+        while self.window.held() > 0 {
             self.replay();
         }
     }
@@ -98,17 +98,18 @@ impl Model {
         Totals { wal_bytes, reads, calls: counters.prefetch, wasted_reads, used_reads }
     }
 
-    /// Decodes the records, and replays as many as that takes. It leaves only their bill in the batch.
+    /// Decodes the records, and replays as many as that takes. It takes its part from the batch, and adds the bill.
     pub(super) fn run(&mut self, batch: &mut Batch) {
-        let (mut targets, mut effects) = (&batch.targets[..], batch.effects.drain(..));
-        for entry in &batch.entries {
-            let own = targets.split_off(..usize::from(entry.targets)).unwrap_or_default();
-            self.decode(entry, own, &mut effects);
+        let (count, mut targets, mut effects) =
+            (batch.entries.len(), &batch.targets[..], batch.effects.drain(..));
+        self.window.expect(&mut batch.entries);
+        for _ in 0..count {
+            self.decode(&mut targets, &mut effects);
             if self.memory.is_due(&self.storage) {
                 self.tidy();
             }
         }
-        batch.entries.clear();
+
         batch.targets.clear();
         batch.listed = 0;
         batch.bill.replayed = self.bill.replayed;

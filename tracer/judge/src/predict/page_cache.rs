@@ -99,7 +99,7 @@ pub(super) struct Segment<'a> {
 impl Pages for Segment<'_> {
     #[inline]
     fn get(&mut self, number: u32) -> Page {
-        let slot = self.table.find(self.groups, self.first.saturating_add(number));
+        let slot = self.table.find(self.groups.file, self.first.saturating_add(number));
         let state = slot.map(|slot| self.table[slot]).unwrap_or_default();
         match state.page(self.cache.variant) {
             page::ABSENT => Page::Absent,

@@ -28,8 +28,8 @@ impl Recent {
     /// Tells whether the block was there, and puts it there if not.
     #[inline]
     fn repeats(&mut self, slot: Slot) -> bool {
-        let [a, b, c, d] = self.0;
-        let found = a == slot || b == slot || c == slot || d == slot;
+        let [a, b, c, _] = self.0;
+        let found = a == slot || self.0[1..].contains(&slot);
         if !found {
             self.0 = [slot, a, b, c];
         }
@@ -38,10 +38,9 @@ impl Recent {
 }
 
 pub(super) struct LookAhead {
-    concurrency: u32,
-    /// The references that are examined and not replayed, and the calls among them.
-    pub distance: u32,
-    pub in_flight: u32,
+    /// How many more references may be examined before one is replayed, and how many more calls may be made.
+    pub references_left: u32,
+    pub calls_left: u32,
     /// Nothing is decoded beside another record until so many are replayed.
     stalled_until: u64,
     /// A database that is skipped until so many records are replayed.
@@ -54,9 +53,8 @@ pub(super) struct LookAhead {
 impl LookAhead {
     pub(super) fn new(concurrency: u32) -> Self {
         Self {
-            concurrency: concurrency.min(1000),
-            distance: 0,
-            in_flight: 0,
+            references_left: DISTANCE_MULTIPLIER * concurrency.min(1000),
+            calls_left: concurrency.min(1000),
             stalled_until: 0,
             database_filter: (0, 0),
             recent: Recent::EMPTY,
@@ -66,41 +64,37 @@ impl LookAhead {
 
     #[inline]
     fn is_full(&self) -> bool {
-        self.in_flight >= self.concurrency || self.distance >= DISTANCE_MULTIPLIER * self.concurrency
+        self.references_left == 0 || self.calls_left == 0
     }
 }
 
 impl Model {
-    /// `effects` begin with the record's own, if it has one.
+    /// Decodes the next record, and takes its targets and its effect from these.
     #[inline]
-    pub(super) fn decode(
-        &mut self,
-        entry: &Entry,
-        targets: &[Target],
-        effects: &mut impl Iterator<Item = Effect>,
-    ) {
-        let offset = loop {
+    pub(super) fn decode(&mut self, targets: &mut &[Target], effects: &mut impl Iterator<Item = Effect>) {
+        let &Entry { targets: count, has_effect, .. } = loop {
             let must_wait = self.ahead.is_full() || self.bill.replayed < self.ahead.stalled_until;
-            if !must_wait || self.window.records.is_empty() {
-                match self.window.place(entry) {
-                    Some(offset) => break offset,
+            if !must_wait || self.window.held() == 0 {
+                match self.window.push_record() {
+                    Some(entry) => break entry,
                     None => self.ahead.stalled_until = self.decoded() + 1,
                 }
             }
             self.replay();
         };
-        self.window.push_record(entry, offset);
-        if entry.has_effect {
+        if has_effect {
             self.foresee(effects);
         }
-        for target in targets {
-            while self.ahead.is_full() && self.window.records.len() > 1 {
+        let own;
+        (own, *targets) = targets.split_at(count.into());
+        for target in own {
+            while self.ahead.is_full() && self.window.held() > 1 {
                 self.replay();
             }
             let (file, slot) = self.locate(target);
             // If replay reaches a record before all its references are examined, the rest never are.
             let examined = !self.ahead.is_full();
-            self.ahead.distance += u32::from(examined);
+            self.ahead.references_left -= u32::from(examined);
             let (found, calls) = if examined && target.file.fork() == Fork::MAIN {
                 self.examine(file, slot, target)
             } else {
@@ -118,7 +112,7 @@ impl Model {
 
     /// How many records have been decoded.
     fn decoded(&self) -> u64 {
-        self.bill.replayed + self.window.records.len() as u64
+        self.bill.replayed + self.window.held() as u64
     }
 
     #[inline(never)]

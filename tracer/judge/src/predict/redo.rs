@@ -14,14 +14,10 @@ const VISIBILITY_MAP: Fork = Fork(2);
 const PAGE_HEADER_BYTES: u32 = 24;
 
 impl Model {
-    /// Replays the oldest record that is decoded.
+    /// Replays the oldest record that is decoded. There must be one.
     #[inline(always)]
     pub(super) fn replay(&mut self) {
-        let Some((Entry { length, targets, second_first, has_effect, .. }, _)) =
-            self.window.records.pop_front()
-        else {
-            return;
-        };
+        let &Entry { length, targets, second_first, has_effect, .. } = self.window.pop_record();
         for place in 0..targets {
             self.redo(place ^ u8::from(second_first && place < 2));
         }
@@ -59,9 +55,9 @@ impl Model {
     fn redo(&mut self, place: u8) {
         let reference = self.window.get(place);
         let Reference { slot, file, number, usage, examined, found, called, free_space_map, .. } = *reference;
-        self.ahead.distance -= u32::from(examined);
+        self.ahead.references_left += u32::from(examined);
         if called.has(ON) {
-            self.ahead.in_flight -= 1;
+            self.ahead.calls_left += 1;
             self.tally.claimed = self.tally.claimed.less(reference.cost());
         }
         if usage == Use::Ignored {

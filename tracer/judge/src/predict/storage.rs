@@ -77,7 +77,9 @@ impl Storage {
 
     #[inline]
     pub(super) fn slot(&mut self, file: FileId, number: u32) -> Slot {
-        self.table.slot(&mut self.files[file].groups, number)
+        self.table
+            .find(file.0, number)
+            .unwrap_or_else(|| self.table.add(&mut self.files[file].groups, number))
     }
 
     /// Calls fadvise in some variants, and returns those in which that read from disk.
@@ -195,7 +197,7 @@ impl Storage {
         let file = &mut files[id];
         (file.end, file.doubt, file.last_in_map) = (End::Known, Doubt::default(), None);
         file.unproven.clear();
-        table.each_from(&file.groups, blocks, |state| {
+        table.each_from(file.groups, blocks, |state| {
             pools.iter_mut().for_each(|pool| pool.discard(state));
             caches.iter_mut().for_each(|cache| cache.discard(state));
         });

@@ -9,6 +9,7 @@ use super::variants::{State, Variants};
 /// So many states fill a line of the processor's cache.
 pub(super) const GROUP_BLOCKS: u32 = 16;
 const NONE: u32 = u32::MAX;
+const MEMO: usize = 4096;
 
 /// Where a block's state is. It stays valid until the group is freed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,18 +35,16 @@ impl Slot {
 /// The groups of one file.
 #[derive(Clone, Copy)]
 pub(super) struct Groups {
-    file: u32,
+    pub file: u32,
     first: u32,
-    /// The number in the file and the place in the table of the one that was last asked for.
-    latest: (u32, u32),
 }
 
 impl Groups {
     pub(super) fn new(file: u32) -> Self {
-        Self { file, first: NONE, latest: (NONE, NONE) }
+        Self { file, first: NONE }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(self) -> bool {
         self.first == NONE
     }
 }
@@ -65,12 +64,20 @@ pub(super) struct Table {
     states: Vec<State>,
     labels: Vec<Label>,
     index: HashMap<(u32, u32), u32>,
+    /// Spares most look-ups the index. Each has a file, a number in it, and the group.
+    memo: Box<[[u32; 3]; MEMO]>,
     free: u32,
 }
 
 impl Table {
     pub(super) fn new() -> Self {
-        Self { states: Vec::new(), labels: Vec::new(), index: HashMap::default(), free: NONE }
+        Self {
+            states: Vec::new(),
+            labels: Vec::new(),
+            index: HashMap::default(),
+            memo: Box::new([[NONE; 3]; MEMO]),
+            free: NONE,
+        }
     }
 
     /// How many groups are in use.
@@ -84,20 +91,21 @@ impl Table {
     }
 
     #[inline]
-    pub(super) fn find(&self, groups: &mut Groups, block: u32) -> Option<Slot> {
+    pub(super) fn find(&mut self, file: u32, block: u32) -> Option<Slot> {
         let number = block / GROUP_BLOCKS;
-        if groups.latest.0 != number {
-            groups.latest = (number, *self.index.get(&(groups.file, number))?);
+        let memo = &mut self.memo[number.wrapping_add(file.wrapping_mul(1567)) as usize % MEMO];
+        if memo[..2] != [file, number] {
+            *memo = [file, number, *self.index.get(&(file, number))?];
         }
-        Some(Slot::of(groups.latest.1, block))
+        Some(Slot::of(memo[2], block))
     }
 
-    #[inline]
     pub(super) fn slot(&mut self, groups: &mut Groups, block: u32) -> Slot {
-        self.find(groups, block).unwrap_or_else(|| self.add(groups, block))
+        self.find(groups.file, block).unwrap_or_else(|| self.add(groups, block))
     }
 
-    fn add(&mut self, groups: &mut Groups, block: u32) -> Slot {
+    #[cold]
+    pub(super) fn add(&mut self, groups: &mut Groups, block: u32) -> Slot {
         let number = block / GROUP_BLOCKS;
         let label = Label { file: groups.file, number, next: groups.first, queued: Variants(0) };
         let mut group = self.free;
@@ -109,7 +117,7 @@ impl Table {
             self.states.extend([State::default(); GROUP_BLOCKS as usize]);
         }
         self.index.insert((groups.file, number), group);
-        (groups.first, groups.latest) = (group, (number, group));
+        groups.first = group;
         Slot::of(group, block)
     }
 
@@ -118,7 +126,7 @@ impl Table {
     }
 
     /// Gives the state of each block of a file that has one, from `first` on.
-    pub(super) fn each_from(&mut self, groups: &Groups, first: u32, mut each: impl FnMut(&mut State)) {
+    pub(super) fn each_from(&mut self, groups: Groups, first: u32, mut each: impl FnMut(&mut State)) {
         let mut group = groups.first;
         while let Some(&Label { number, next, .. }) = self.labels.get(group as usize) {
             let before = first.saturating_sub(number * GROUP_BLOCKS);
@@ -137,6 +145,7 @@ impl Table {
     ) {
         // Built anew, because removing entries would make it grow.
         self.index.clear();
+        self.memo.fill([NONE; 3]);
         self.free = NONE;
         for group in (0..self.groups()).rev() {
             let empty = Slot::all_in(group).all(|slot| self[slot].is_empty());

@@ -34,8 +34,10 @@ pub(super) struct Reference {
 }
 
 pub(super) struct Window {
-    /// Each with where it lies in the decode buffer.
-    pub records: VecDeque<(Entry, u32)>,
+    /// Those in `oldest..undecoded` are in the window, and later ones have yet to be decoded.
+    records: Vec<Entry>,
+    oldest: usize,
+    undecoded: usize,
     pub effects: VecDeque<Effect>,
     /// A ring. `first..next` count references since the start, and wrap.
     references: Box<[Reference; REFERENCES]>,
@@ -44,45 +46,65 @@ pub(super) struct Window {
     /// By hash of the slot: the number of the latest reference.
     latest: Box<[u16; REFERENCES]>,
     /// The size of the decode buffer, and where its records end.
-    buffer_bytes: u32,
+    buffer_bytes: u64,
     tail: u32,
 }
 
 impl Window {
     pub(super) fn new(decode_buffer_bytes: u32) -> Self {
         Self {
-            records: VecDeque::new(),
+            records: Vec::new(),
+            oldest: 0,
+            undecoded: 0,
 
             effects: VecDeque::new(),
             references: Box::new([Reference::default(); REFERENCES]),
             first: 0,
             next: 0,
             latest: Box::new([0; REFERENCES]),
-            buffer_bytes: decode_buffer_bytes,
+            buffer_bytes: decode_buffer_bytes.into(),
             tail: 0,
         }
     }
 
-    /// Where the circular decode buffer has room for a record. An empty one takes any.
-    #[inline]
-    pub(super) fn place(&self, entry: &Entry) -> Option<u32> {
-        let Some(&(_, head)) = self.records.front() else { return Some(0) };
-        let needed = entry.length.saturating_add(DECODING_BYTES);
-        if self.tail < head {
-            (needed < head - self.tail).then_some(self.tail)
-        } else if needed <= self.buffer_bytes.saturating_sub(self.tail) {
-            Some(self.tail)
-        } else {
-            (needed < head).then_some(0)
+    /// These come next.
+    pub(super) fn expect(&mut self, entries: &mut Vec<Entry>) {
+        if self.oldest >= self.held() {
+            self.records.drain(..self.oldest);
+            (self.oldest, self.undecoded) = (0, self.held());
         }
+        self.records.append(entries);
     }
 
+    /// How many records it holds.
     #[inline]
-    pub(super) fn push_record(&mut self, entry: &Entry, offset: u32) {
+    pub(super) fn held(&self) -> usize {
+        self.undecoded - self.oldest
+    }
+
+    /// Takes in the next record, if the circular decode buffer has room for it. An empty one takes any.
+    #[inline]
+    pub(super) fn push_record(&mut self) -> Option<&Entry> {
+        let (head, is_empty) = (self.records[self.oldest].offset, self.held() == 0);
+        let entry = &mut self.records[self.undecoded];
+        let (needed, tail) = (u64::from(entry.length) + u64::from(DECODING_BYTES), self.tail);
+        let offset = match () {
+            () if is_empty => 0,
+            () if tail < head => (needed < u64::from(head - tail)).then_some(tail)?,
+            () if u64::from(tail) + needed <= self.buffer_bytes => tail,
+            () => (needed < u64::from(head)).then_some(0)?,
+        };
         // A record that is too large for the buffer gets memory of its own.
-        let oversized = entry.length.saturating_add(DECODING_BYTES) > self.buffer_bytes;
-        self.tail = offset.saturating_add(if oversized { 0 } else { entry.decoded_bytes });
-        self.records.push_back((*entry, offset));
+        self.tail = offset + if needed > self.buffer_bytes { 0 } else { entry.decoded_bytes };
+        (entry.offset, self.undecoded) = (offset, self.undecoded + 1);
+        Some(entry)
+    }
+
+    /// It must hold one.
+    #[inline]
+    pub(super) fn pop_record(&mut self) -> &Entry {
+        self.oldest += 1;
+        &self.records[self.oldest - 1]
     }
 
     #[inline]

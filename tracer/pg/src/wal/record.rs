@@ -69,8 +69,9 @@ impl Block {
         let (image, data) = payloads[payloads.len() - bytes..].split_at_checked(self.image_bytes.into())?;
         // The headers of the blocks come first.
         let mut header = Fields(&record[HEADER_BYTES..]);
-        for earlier in before {
-            block(header.u8()?, &mut header, Some(earlier.block.relation), &mut 0)?;
+        let mut relation = None;
+        for _ in before {
+            block(header.u8()?, &mut header, &mut relation, &mut 0)?;
         }
         header.skip(6)?;
         let (hole, image_flags) = (header.u16()?.into(), header.u8()?);
@@ -132,33 +133,34 @@ pub fn list_blocks(head: &[u8], length: usize, blocks: &mut Vec<Block>) -> Optio
     let mut rest = Fields(head.get(HEADER_BYTES..)?);
     let beyond_head = length.checked_sub(head.len())?;
     let mut payload = 0;
-    let mut lowest_id = 0;
+    let (mut lowest_id, mut relation) = (0, None);
     while rest.0.len() + beyond_head > payload {
-        match rest.u8()? {
-            ID_DATA_SHORT => {
-                headers.main_bytes = rest.u8()?.into();
-                break;
-            }
-            ID_DATA_LONG => {
-                headers.main_bytes = rest.u32()?;
-                break;
-            }
-            ID_ORIGIN => _ = rest.u16()?,
-            ID_TOPLEVEL_XID => headers.top_xid = rest.u32()?,
-            id if (lowest_id..=MAX_BLOCK_ID).contains(&id) => {
-                lowest_id = id + 1;
-                let before = blocks.last().map(|before| before.block.relation);
-                blocks.push(block(id, &mut rest, before, &mut payload)?);
-            }
-            _ => return None,
+        let id = rest.u8()?;
+        if id <= MAX_BLOCK_ID {
+            (id >= lowest_id).then_some(())?;
+            lowest_id = id + 1;
+            blocks.push(block(id, &mut rest, &mut relation, &mut payload)?);
+        } else if id >= ID_DATA_LONG {
+            headers.main_bytes = if id == ID_DATA_SHORT { rest.u8()?.into() } else { rest.u32()? };
+            break;
+        } else if id == ID_TOPLEVEL_XID {
+            headers.top_xid = rest.u32()?;
+        } else {
+            rest.u16().filter(|_| id == ID_ORIGIN)?;
         }
     }
     (rest.0.len() + beyond_head == payload + headers.main_bytes as usize).then_some(headers)
 }
 
-/// Reads one block header, and adds the image and the data that it announces to `payload`.
+/// Reads one block header, and adds the image and the data that it announces to `payload`. `before` is the
+/// last relation that was spelt out.
 #[inline]
-fn block(id: u8, rest: &mut Fields, before: Option<Relation>, payload: &mut usize) -> Option<Block> {
+fn block<'a>(
+    id: u8,
+    rest: &mut Fields<'a>,
+    before: &mut Option<&'a [u8; 12]>,
+    payload: &mut usize,
+) -> Option<Block> {
     let (fork_flags, data_bytes, mut image_bytes) = (rest.u8()?, rest.u16()?, 0);
     *payload += usize::from(data_bytes);
     let mut flags = if fork_flags & BLOCK_WILL_INIT != 0 { ReferenceFlags::WILL_INIT } else { 0 };
@@ -174,10 +176,10 @@ fn block(id: u8, rest: &mut Fields, before: Option<Relation>, payload: &mut usiz
             let _hole_length = rest.u16()?;
         }
     }
-    let relation = match fork_flags & BLOCK_SAME_REL {
-        0 => rest.relation()?,
-        _ => before?,
-    };
+    if fork_flags & BLOCK_SAME_REL == 0 {
+        *before = Some(rest.chunk()?);
+    }
+    let relation = Fields((*before)?).relation()?;
     let fork = Fork(fork_flags & BLOCK_FORK_MASK);
     let block = BlockId { number: rest.u32()?, relation, fork };
     Some(Block { block, flags: ReferenceFlags(flags), id, clears_visible: false, image_bytes, data_bytes })
@@ -186,12 +188,17 @@ fn block(id: u8, rest: &mut Fields, before: Option<Relation>, payload: &mut usiz
 /// Unaligned integers in the machine's byte order.
 pub struct Fields<'a>(pub &'a [u8]);
 
-impl Fields<'_> {
+impl<'a> Fields<'a> {
     #[inline]
-    fn take<const N: usize>(&mut self) -> Option<[u8; N]> {
+    fn chunk<const N: usize>(&mut self) -> Option<&'a [u8; N]> {
         let (field, rest) = self.0.split_first_chunk()?;
         self.0 = rest;
-        Some(*field)
+        Some(field)
+    }
+
+    #[inline]
+    fn take<const N: usize>(&mut self) -> Option<[u8; N]> {
+        self.chunk().copied()
     }
 
     pub fn u8(&mut self) -> Option<u8> {

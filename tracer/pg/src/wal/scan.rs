@@ -3,7 +3,7 @@
 use super::decoder::{Decoder, Growth, Sink, Valid};
 use super::event::{self, Event, Lists};
 use super::fault::Cause;
-use super::kinds::{DATABASE, HEAP, HEAP2, STORAGE, TRANSACTION, XLOG};
+use super::kinds::{DATABASE, HEAP, HEAP2};
 use super::page::{Header, Layout};
 use super::reader::Page;
 use super::record::{self, Block};
@@ -166,15 +166,17 @@ impl<F: FnMut(&Record)> Sink for Records<'_, F> {
     #[inline(always)]
     fn take(&mut self, Valid { start, end, length, header, headers, blocks, main, .. }: Valid) {
         let (kind, xid, length) = (header.kind(), header.xid(), length as u32);
-        let mut event = Event::None;
-        match kind.rmgr {
-            HEAP | HEAP2 => event::mark_cleared(kind, main, blocks),
-            XLOG | TRANSACTION | STORAGE | DATABASE => {
-                event = self.lists.event(kind, xid, main, self.version).unwrap_or_default();
-            }
-            _ => {}
+        if matches!(kind.rmgr, HEAP | HEAP2) {
+            event::mark_cleared(kind, main, blocks);
         }
         let record::Headers { top_xid, main_bytes } = headers;
-        (self.each)(&Record { start, end, length, main_bytes, kind, xid, top_xid, blocks, event });
+        let mut record =
+            Record { start, end, length, main_bytes, kind, xid, top_xid, blocks, event: Event::None };
+        if kind.rmgr <= DATABASE
+            && let Some(event) = self.lists.event(kind, xid, main, self.version)
+        {
+            record.event = event;
+        }
+        (self.each)(&record);
     }
 }

@@ -1,4 +1,4 @@
-//! Reads a range of one cluster's WAL into the predictor, whose models run on a thread of their own.
+//! Reads a range of one cluster's WAL into the predictor, whose models run on threads of their own.
 
 use std::ops::Range;
 
@@ -36,11 +36,18 @@ struct Feed {
     next_step: Lsn,
 }
 
+impl Feed {
+    #[cold]
+    fn step(&mut self, at: Lsn) {
+        self.progress.advance(at.since(self.start));
+        self.next_step = Lsn(at.0 + STEP_BYTES);
+    }
+}
+
 impl Sink for Feed {
     fn record(&mut self, record: &Record) {
         if record.start >= self.next_step {
-            self.progress.advance(record.start.since(self.start));
-            self.next_step = Lsn(record.start.0 + STEP_BYTES);
+            self.step(record.start);
         }
         if record.start < self.range.start {
             self.predictor.warm(record);

@@ -70,8 +70,9 @@ fn memory_follows_the_caches_and_not_the_wal() {
                 .change([(round * 10_000 + filenumber) * 64])
                 .end(Time(NOON), &[passing]);
         }
-        sizes
-            .push(script.predictor.then(|model| (model.storage.table.groups(), model.storage.files.count())));
+        sizes.push(
+            script.predictor.then(|model, _| (model.storage.table.groups(), model.storage.files.count())),
+        );
     }
     assert!(sizes.iter().all(|&(groups, files)| groups < 6000 && files < 6000), "{sizes:?}");
     let prediction = script.predict();
@@ -84,7 +85,7 @@ fn memory_follows_the_caches_and_not_the_wal() {
 #[test]
 fn a_full_model_forgets_and_says_so() {
     let mut script = Script::new(Standby { shared_buffers: 1 << 20, ..standby() });
-    script.predictor.then(|model| model.memory.most_groups = 5000);
+    script.predictor.then(|model, _| model.memory.most_groups = 5000);
     assert!(script.change(scattered(20_000)).predict().forgot);
-    assert!(script.predictor.then(|model| model.storage.table.groups()) <= 5100);
+    assert!(script.predictor.then(|model, _| model.storage.table.groups()) <= 5100);
 }

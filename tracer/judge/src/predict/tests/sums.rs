@@ -56,7 +56,7 @@ proptest! {
                 3 => _ = script.event(Event::Truncate { relation, blocks: Some(random as u32 >> (shift / 2)) }),
                 4 if shift < 9 => _ = script.event(Event::DropDatabase { database: 5 }),
                 5 if shift < 9 => script.predictor.gap(),
-                6 => script.predictor.then(super::super::model::Model::tidy),
+                6 => script.predictor.then(|model, _| model.tidy()),
                 _ => {
                     let block = |&(filenumber, fork, number, flags): &Reference| {
                         (BlockId { number, relation: super::relation(filenumber), fork: Fork(fork) }, flags)
@@ -73,7 +73,7 @@ proptest! {
         let whole = [disk.reads.on, disk.reads.off, disk.wasted_reads];
         let sum = |parts: Vec<[u64; 3]>| [0, 1, 2].map(|column| parts.iter().map(|part| part[column]).sum::<u64>());
         prop_assert_eq!(sum(relations.iter().map(|it| [it.reads.on, it.reads.off, it.wasted_reads]).collect()), whole);
-        let jobs = script.predictor.billing.jobs.costliest(usize::MAX);
+        let jobs = script.predictor.then(|_, jobs| jobs.costliest(usize::MAX));
         let costs = jobs.iter().map(|job| [job.cost.disk_reads, job.cost.reads_without_prefetch, job.cost.wasted_reads]);
         prop_assert!(sum(costs.collect()).iter().zip(whole).all(|(jobs, whole)| *jobs <= whole));
         if let Some(pace) = pace {
