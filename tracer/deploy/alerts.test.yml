@@ -284,15 +284,15 @@ tests:
           - exp_labels: { standby: /alone, severity: critical }
             exp_annotations:
               summary: Commits hang on the primary /alone
-              description: A synchronous standby is missing or behind. To see which, run `sudo fadvise-trace` on this host, which needs no SQL.
+              description: A synchronous standby is missing or behind, or the primary cannot flush its WAL. To see which, run `sudo fadvise-trace` on this host, which needs no SQL.
           - exp_labels: { standby: /turns, severity: critical }
             exp_annotations:
               summary: Commits hang on the primary /turns
-              description: A synchronous standby is missing or behind. To see which, run `sudo fadvise-trace` on this host, which needs no SQL.
+              description: A synchronous standby is missing or behind, or the primary cannot flush its WAL. To see which, run `sudo fadvise-trace` on this host, which needs no SQL.
           - exp_labels: { standby: /unnamed, severity: critical }
             exp_annotations:
               summary: Commits hang on the primary /unnamed
-              description: A synchronous standby is missing or behind. To see which, run `sudo fadvise-trace` on this host, which needs no SQL.
+              description: A synchronous standby is missing or behind, or the primary cannot flush its WAL. To see which, run `sudo fadvise-trace` on this host, which needs no SQL.
 
   - name: a disk that will fill fires by how soon; a burst and a distant day do not
     interval: 15s

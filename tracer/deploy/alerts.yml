@@ -12,7 +12,7 @@ groups:
           severity: critical
         annotations:
           summary: "Commits hang on the primary {{ $labels.standby }}"
-          description: A synchronous standby is missing or behind. To see which, run `sudo fadvise-trace` on this host, which needs no SQL.
+          description: A synchronous standby is missing or behind, or the primary cannot flush its WAL. To see which, run `sudo fadvise-trace` on this host, which needs no SQL.
 
       - alert: WalDiskWillFill
         expr: fadvise_trace_wal_full_seconds < 3600

@@ -14,9 +14,21 @@ pub struct Outflow {
     /// These two are read only on a primary.
     pub quorum: Option<Quorum>,
     pub commits: Option<Commits>,
+    /// Only while a primary's `wal_end` is where the last sample had it, and some process waits for that to move.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub flush: Option<Flush>,
     /// Only some samples have one, since it takes a look at the disk.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keeping: Option<Keeping>,
+}
+
+/// Those that wait for a primary to write its own WAL.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Flush {
+    pub sessions: u32,
+    /// The process that is writing it.
+    pub writer: Option<Pid>,
 }
 
 /// A walsender, as `pg_stat_replication` shows it.

@@ -12,6 +12,9 @@ pub enum Role {
     Walreceiver,
     Checkpointer,
     Postmaster,
+    /// Whichever process of a primary is writing its WAL, while that takes long.
+    Flusher,
+    Walwriter,
 }
 
 /// One of them at one moment.

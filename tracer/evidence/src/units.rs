@@ -90,7 +90,7 @@ pub fn least_duration(seconds: f64) -> String {
 fn in_time(seconds: f64) -> (f64, &'static str) {
     match seconds {
         0.0 => (0.0, "s"),
-        ..0.001 => (seconds * 1e6, "µs"),
+        ..0.000_999_5 => (seconds * 1e6, "µs"),
         ..0.1 => (seconds * 1e3, "ms"),
         ..120.0 => (seconds, "s"),
         ..7200.0 => (seconds / 60.0, "min"),

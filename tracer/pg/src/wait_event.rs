@@ -46,6 +46,12 @@ pub enum Wait {
     ReceiverMain,
     /// The walreceiver waits for its upstream's answer, or to be told where to start.
     ReceiverOther,
+    /// It writes or syncs WAL, and holds the lock for that.
+    WalWrite,
+    /// It makes a new segment.
+    WalInit,
+    /// It waits for another process to write WAL.
+    WalLock,
     Other,
 }
 
@@ -79,6 +85,9 @@ impl Name {
             "BufferIO" | "BufferIo" => Wait::BufferIo,
             "CopyFileCopy" | "CopyFileRead" | "CopyFileWrite" => Wait::CopyFile,
             "ControlFile" => Wait::ControlFileLock,
+            "WALWrite" | "WALInsert" | "WALBufMapping" if self.class == "LWLock" => Wait::WalLock,
+            "WALWrite" | "WalWrite" | "WALSync" | "WalSync" => Wait::WalWrite,
+            "WALInitWrite" | "WalInitWrite" | "WALInitSync" | "WalInitSync" => Wait::WalInit,
             "ClientRead" => Wait::ClientRead,
             "LibPQWalReceiverConnect" | "LibpqwalreceiverConnect" => Wait::ReceiverConnect,
             "WalReceiverMain" => Wait::ReceiverMain,

@@ -42,7 +42,7 @@ pub(super) fn address(page: &[u8]) -> Option<Lsn> {
 /// Whether the page at `lsn` is still as the file was made or recycled.
 fn is_unwritten(page: &[u8], lsn: Lsn) -> bool {
     pg::wal::Header::peek(page).is_some_and(|it| it.address < lsn && it.major().is_some())
-        || page.chunks(64).all(|part| part.iter().fold(0, |all, byte| all | byte) == 0)
+        || page.chunks(512).all(|part| part.iter().fold(0, |all, byte| all | byte) == 0)
 }
 
 /// Room for one read of a segment.
@@ -90,16 +90,20 @@ pub(super) fn written_end(
     growing: bool,
 ) -> Option<Lsn> {
     let whole = Lsn(start.0 + u64::from(identity.wal_segment_bytes));
-    let (mut page, mut end) = (vec![0; identity.wal_page_bytes as usize], None);
-    for lsn in (start.0..whole.0).step_by(page.len()).map(Lsn) {
-        let (filled, _) = fill(&mut content, &mut page);
-        if !is_unwritten(&page[..filled], lsn) {
-            end = Some(Lsn(lsn.0 + page.len() as u64));
-        } else if lsn == start && address(&page[..filled]) > Some(Lsn(0)) {
-            return None;
-        }
-        if filled < page.len() {
-            return if growing || end.unwrap_or(start) < lsn { end } else { Some(whole) };
+    let (mut buffer, page_bytes, mut end) = (Buffer::new(), identity.wal_page_bytes as usize, None);
+    for at in (start.0..whole.0).step_by(Buffer::BYTES) {
+        let (filled, _) = fill(&mut content, buffer.bytes());
+        for first in (0..Buffer::BYTES).step_by(page_bytes) {
+            let (lsn, page) =
+                (Lsn(at + first as u64), &buffer.bytes()[first..filled.min(first + page_bytes)]);
+            if !is_unwritten(page, lsn) {
+                end = Some(Lsn(lsn.0 + page_bytes as u64));
+            } else if lsn == start && address(page) > Some(Lsn(0)) {
+                return None;
+            }
+            if page.len() < page_bytes {
+                return if growing || end.unwrap_or(start) < lsn { end } else { Some(whole) };
+            }
         }
     }
     end

@@ -62,7 +62,8 @@ impl<A: Audience> Worker<A> {
             let sample = (clock::now().saturating_sub(stamp) < NEAR * 5).then(|| primary.sample());
             let outflow = sample.as_ref().and_then(|it| it.outflow.as_ref());
             // The connections are counted only while a commit waits from one sample to the next.
-            let commits_wait = outflow.and_then(|it| it.commits.as_ref()?.connections).is_some();
+            let commits_wait = outflow.and_then(|it| it.commits.as_ref()?.connections).is_some()
+                || outflow.is_some_and(|it| it.flush.is_some());
             self.tick_primary(&primary, &mut runs, stamp, sample);
             if let Some(reason) = reason {
                 break (stamp, reason, None);

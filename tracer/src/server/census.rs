@@ -65,9 +65,13 @@ pub(super) fn checkpointer_of(postmaster: &Process) -> Option<Process> {
     postmaster.titled(title::is_checkpointer)
 }
 
+pub(super) fn walwriter_of(postmaster: &Process) -> Option<Process> {
+    postmaster.titled(is_walwriter)
+}
+
 /// Whether it runs as a primary. Just after a crash its files still say so, but these two processes are gone.
 pub(super) fn serves(postmaster: &Process) -> bool {
-    checkpointer_of(postmaster).is_some() && postmaster.titled(is_walwriter).is_some()
+    checkpointer_of(postmaster).is_some() && walwriter_of(postmaster).is_some()
 }
 
 /// `None` while it cannot be told: a new child has the postmaster's title, and a title can be caught half written.

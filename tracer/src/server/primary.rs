@@ -27,7 +27,10 @@ pub(crate) struct Primary {
     pidfd: OwnedFd,
     /// A crash ends this one too. It is gone late in a shutdown.
     checkpointer: Option<(Watched, OwnedFd)>,
-    watched: Watched,
+    /// The postmaster and the walwriter.
+    others: Vec<Watched>,
+    flusher: Option<Watched>,
+    family: Family,
     root: Arc<Root>,
     server: Server,
     memory: Option<Memory>,
@@ -51,9 +54,13 @@ impl Primary {
             let pidfd = process.pidfd().map_err(|error| find::refusal(process.pid, &error))?;
             anyhow::Ok((family.watch(Role::Checkpointer, process.into(), memory.as_ref()), pidfd))
         });
+        let walwriter = census::walwriter_of(&postmaster).map(|it| (Role::Walwriter, it.into()));
+        let others = [(Role::Postmaster, postmaster.clone())].into_iter().chain(walwriter);
         Ok(Self {
             checkpointer: checkpointer.transpose()?,
-            watched: family.watch(Role::Postmaster, postmaster.clone(), memory.as_ref()),
+            others: others.map(|(role, process)| family.watch(role, process, memory.as_ref())).collect(),
+            flusher: None,
+            family,
             queued: QueuedWal::new(root.clone(), server.sizes),
             checkpoint_due: None,
             postmaster,
@@ -119,11 +126,22 @@ impl Primary {
             if self.checkpoint_due.is_some_and(|due| outflow.wal_end > Some(due)) {
                 listing = Listing::Always;
             }
+            let writer = outflow.flush.and_then(|it| it.writer);
+            let watch = || {
+                Some(self.family.watch(
+                    Role::Flusher,
+                    Process::open(writer?).ok()?.into(),
+                    self.memory.as_ref(),
+                ))
+            };
+            self.flusher = self.flusher.take().filter(|it| Some(it.process.pid) == writer).or_else(watch);
             sample.look = self.queued.follow(&outflow, || outflows.timeline());
             (sample.timeline, sample.outflow) = (outflows.timeline(), Some(outflow.into()));
         }
         let checkpointer = self.checkpointer.as_mut().and_then(|(watched, _)| watched.sample(listing));
-        sample.processes = checkpointer.into_iter().chain(self.watched.sample(Listing::IfHalted)).collect();
+        let flusher = self.flusher.as_mut().and_then(|it| it.sample(Listing::Always));
+        let others = self.others.iter_mut().filter_map(|it| it.sample(Listing::IfHalted));
+        sample.processes = checkpointer.into_iter().chain(others).chain(flusher).collect();
         let is_closing = self.memory.as_ref().is_some_and(|it| it.shutdown.has_begun(&self.root));
         sample.logins = is_closing.then_some(Logins::Closing);
         sample

@@ -161,9 +161,11 @@ fn causes(latest: &Latest) -> Vec<Series> {
 }
 
 fn outflow_gauges(page: &mut Page) {
-    page.outflow("commits_waiting", "Commits that wait for a synchronous standby.", |it| {
-        only(it.commits.as_ref().map(|it| it.waiting.into()))
-    });
+    page.outflow(
+        "commits_waiting",
+        "Commits that wait for a synchronous standby, or for a flush on this server that stands.",
+        |it| only(it.commits.as_ref().map(|it| it.waiting.into())),
+    );
     page.outflow("commit_wait_seconds", "The oldest of those commits has waited at least this long.", |it| {
         only(it.commits.as_ref().map(|it| it.longest_seconds))
     });

@@ -8,7 +8,7 @@ use evidence::SenderState;
 
 use super::rule::{Advised, Culprit, Fit, Remedy, Rule};
 use crate::signs::Signs;
-use crate::signs::outflow::{Outflow, SyncState};
+use crate::signs::outflow::{Outflow, Standby, SyncState};
 use crate::vocabulary::{Place, Stage};
 use crate::words::{outflow, sentences};
 
@@ -47,9 +47,27 @@ fn absent(outflow: &Outflow) -> Vec<&str> {
         .collect()
 }
 
+/// One that is wanted and streams, and does not count because it has never confirmed a flush.
+fn unflushed(outflow: &Outflow) -> Option<&Standby> {
+    let is_wanted = |it: &Standby| {
+        outflow
+            .quorum
+            .iter()
+            .flat_map(|it| &it.names)
+            .any(|name| name == "*" || name.eq_ignore_ascii_case(&it.name))
+    };
+    outflow
+        .standbys()
+        .iter()
+        .find(|it| it.state == SenderState::Streaming && it.flush_lsn.is_none() && is_wanted(it))
+}
+
 fn title(outflow: &Outflow) -> String {
     let lead = if is_waiting(outflow) { "Commits hang" } else { "The next commit will hang" };
     match absent(outflow)[..] {
+        [_] if let Some(it) = unflushed(outflow) => {
+            format!("{lead}: the synchronous standby {} confirms no flush", it.name)
+        }
         [name] => format!("{lead}: the synchronous standby {name} does not stream"),
         _ => format!("{lead}: too few synchronous standbys stream"),
     }
@@ -70,7 +88,9 @@ fn evidence(outflow: &Outflow) -> Vec<String> {
         .find(|it| it.state == SenderState::Catchup && it.sync_state != SyncState::Async);
     let catching_up =
         catching_up.map(|it| format!("{} counts only once it has been sent all the WAL.", it.name));
-    sentences([wanted, Some(outflow::connected(outflow)), catching_up])
+    let unflushed =
+        unflushed(outflow).map(|it| format!("{} counts only once it has confirmed a flush.", it.name));
+    sentences([wanted, Some(outflow::connected(outflow)), catching_up, unflushed])
 }
 
 /// A manager names its standbys itself, so they are not named `by_hand`.
@@ -82,13 +102,18 @@ fn remedy(outflow: &Outflow, by_hand: bool) -> Vec<String> {
         .find(|it| it.state == SenderState::Catchup && it.sync_state != SyncState::Async);
     let first = match coming {
         Some(it) => format!("Let {} catch up. {}", it.name, outflow::next(it)),
+        None if let Some(it) = unflushed(outflow) => format!(
+            "Get {} to confirm what it flushes. If it is pg_receivewal, start it with --synchronous.",
+            it.name
+        ),
         None if absent.is_empty() => {
             "Get another standby to stream: run fadvise-trace on its host.".to_owned()
         }
         None => format!("Get {} to stream: run fadvise-trace on that host.", absent.join(" or ")),
     };
-    let has_stranger =
-        by_hand && coming.is_none() && outflow.standbys().iter().any(|it| it.sync_state == SyncState::Async);
+    let has_stranger = by_hand
+        && coming.or(unflushed(outflow)).is_none()
+        && outflow.standbys().iter().any(|it| it.sync_state == SyncState::Async);
     let misnamed =
         "If it is one of those connected, correct application_name in its primary_conninfo, and reload it.";
     sentences([Some(first), has_stranger.then(|| misnamed.to_owned()), Some(outflow::NO_QUORUM.to_owned())])

@@ -14,9 +14,11 @@ pub(super) const RULE: Rule = Rule {
     title: "Replay keeps up",
     phrase: "nothing",
     particular: |signs| {
-        signs
-            .primary
-            .then(|| "No commit waits for long, no standby is behind, and WAL is recycled".to_owned())
+        let is_alone = signs.outflow.as_ref().filter(|_| signs.primary)?.standbys().is_empty();
+        Some(format!(
+            "No commit waits for long, no standby is {}, and WAL is recycled",
+            if is_alone { "connected" } else { "behind" }
+        ))
     },
     evidence: |signs| {
         if signs.primary {

@@ -22,7 +22,7 @@ pub(super) const RULE: Rule = Rule {
     evidence: stream::failure,
     remedy: Remedy::Always(
         "Check that the primary is up, and that the host and the port in primary_conninfo lead to it from \
-        here. The standby keeps trying by itself.",
+        here. If the error names another of its options, correct that. The standby keeps trying by itself.",
     ),
     culprit: |_| Culprit::setting("primary_conninfo"),
     managed: Remedy::Always(

@@ -1,5 +1,5 @@
-//! The startup process, the walreceiver or the checkpointer has stood in one call for 2 seconds, and no disk is
-//! working for it. For example, it writes to a pipe that nobody reads, or to a file system that is frozen. The stage
+//! The startup process, the walreceiver, the checkpointer or a process that writes a primary's WAL has stood in one call
+//! for 2 seconds, and no disk is working for it. For example, it writes to a pipe that nobody reads, or to a file system that is frozen. The stage
 //! is that of the process.
 //!
 //! What to do: Free what the call waits for. The evidence names its file, and whoever should read it. **`kill -9`
@@ -43,7 +43,8 @@ fn fit(signs: &Signs) -> Option<Fit> {
     Some(match blocked(signs)?.role {
         Role::Startup => Fit::whole(Place::Replay),
         Role::Walreceiver => Fit::whole(Place::Supply).at(Stage::Receive),
-        Role::Checkpointer => Fit::whole(Place::Beside),
+        Role::Checkpointer | Role::Walwriter => Fit::whole(Place::Beside),
+        Role::Flusher => Fit::whole(Place::Commits).at(Stage::Commit),
         Role::Postmaster => Fit::whole(Place::Logins).at(Stage::Start),
     })
 }

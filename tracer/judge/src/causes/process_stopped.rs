@@ -1,5 +1,5 @@
-//! A signal or a debugger has stopped the startup process, the walreceiver, the checkpointer or the postmaster, or
-//! its cgroup is frozen. The stage is that of the process.
+//! A signal or a debugger has stopped the startup process, the walreceiver, the checkpointer, the postmaster or a
+//! process that writes a primary's WAL, or its cgroup is frozen. The stage is that of the process.
 //!
 //! What to do: Find out who stopped it. Then let it go on with the printed command, or thaw its cgroup.
 
@@ -47,6 +47,8 @@ fn fit(signs: &Signs) -> Option<Fit> {
             Fit::whole(Place::Supply).at(Stage::Stream)
         }
         Role::Postmaster => Fit::whole(Place::Logins).at(Stage::Start),
+        Role::Flusher => Fit::whole(Place::Commits).at(Stage::Commit),
+        Role::Walwriter => Fit::whole(Place::Beside).at(Stage::Commit),
     })
 }
 
@@ -68,6 +70,11 @@ fn evidence(signs: &Signs) -> Vec<String> {
         Some(Role::Postmaster) => {
             Some("The server takes no login meanwhile, and starts no walreceiver.".to_owned())
         }
+        Some(Role::Flusher) => Some("No commit returns meanwhile.".to_owned()),
+        Some(Role::Walwriter) => Some(
+            "Commits with synchronous_commit=off may be neither flushed nor sent to a standby meanwhile."
+                .to_owned(),
+        ),
         None => None,
     };
     all.chain([effect]).flatten().collect()

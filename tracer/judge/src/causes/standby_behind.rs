@@ -15,8 +15,14 @@ pub(super) const RULE: Rule = Rule {
     stage: Stage::Send,
     title: "A standby is behind, and no commit waits for it",
     particular: |signs| {
-        worst(signs)
-            .map(|it| format!("The standby {} {}, and no commit waits for it", it.name, outflow::how_far(it)))
+        worst(signs).map(|it| {
+            format!(
+                "The standby {} {}{}",
+                it.name,
+                outflow::how_far(it),
+                if it.stopped { "" } else { ", and no commit waits for it" }
+            )
+        })
     },
     phrase: "a standby that was behind",
     fit: |signs| worst(signs).map(|_| Fit::whole(Place::Standbys)),

@@ -196,7 +196,7 @@ fn headline(nodes: &[Node], tree: &Tree, path: &[usize]) -> String {
         Some(it) => {
             let place = if root == first { String::new() } else { format!(" on {}", name(root)) };
             match it.diagnosis.ongoing {
-                true => format!("because{place} {}", diagnosis::clause(it.diagnosis.cause)),
+                true => format!("because{place} {}", diagnosis::clause(&diagnosis::title(&it.diagnosis))),
                 false => format!("because of {}{place}", it.diagnosis.cause.rule().phrase),
             }
         }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::Node;
 use crate::findings::{Cause, Diagnosis, ServerRole, Upstream};
 use crate::signs::REAL_BACKLOG;
-use crate::signs::outflow::{Kind, Standby};
+use crate::signs::outflow::{BEHIND, Kind, Standby};
 
 /// One node's place.
 #[derive(Clone, Debug, Default)]
@@ -216,6 +216,12 @@ impl Tree {
             let is_relayed = position.upstream.is_some_and(|it| {
                 !nodes[it].is_primary() && self.positions[it].unreceived_bytes >= Some(REAL_BACKLOG)
             });
+            // The upstream knows how long its WAL has waited to leave. The standby may have heard nothing of that WAL.
+            let overdue = position
+                .row
+                .as_ref()
+                .filter(|it| it.unsent_bytes > Some(0) && it.behind_seconds >= BEHIND)
+                .map(|it| it.behind_seconds);
             let has_source = self.line(at).skip(1).any(|it| nodes[it].trouble().is_some());
             let (Ok(seen), Some(unreceived)) = (&mut nodes[at].findings, position.unreceived_bytes) else {
                 continue;
@@ -225,11 +231,14 @@ impl Tree {
             }
             let lag = &mut seen.summary.figures.lag;
             (lag.behind_bytes, lag.unreceived_bytes) = (position.behind_bytes, Some(unreceived));
-            if is_relayed && has_source && !(seen.diagnosis.is_lagging() && seen.diagnosis.ongoing) {
+            if (is_relayed && has_source || overdue.is_some())
+                && !(seen.diagnosis.is_lagging() && seen.diagnosis.ongoing)
+            {
                 (lag.upstream, lag.seconds) =
                     (Upstream::Ahead(unreceived), lag.seconds.filter(|it| *it > 0.0));
                 let mut signs = seen.ending.signs.clone();
-                (signs.lag, signs.stream.unannounced) = (lag.clone(), true);
+                (signs.lag, signs.stream.unannounced) = (lag.clone(), overdue.is_none());
+                signs.stream.overdue = overdue.unwrap_or(signs.stream.overdue);
                 seen.diagnosis =
                     Diagnosis { seconds: seen.diagnosis.seconds, ..crate::diagnosis::diagnose(signs) };
             }

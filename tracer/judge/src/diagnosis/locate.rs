@@ -17,7 +17,9 @@ pub(super) fn troubles(signs: &Signs) -> Vec<Place> {
     let is_in_trouble = |place: &Place| match place {
         Place::Exit => signs.exit.is_some() || signs.down,
         _ if !is_visible(*place, signs) => false,
-        Place::Commits => signs.outflow.as_ref().is_some_and(Outflow::commits_hang),
+        Place::Commits => {
+            signs.outflow.as_ref().is_some_and(|it| it.commits_hang() || it.flush_stands().is_some())
+        }
         Place::Retained => signs.outflow.as_ref().is_some_and(piles_up),
         Place::Standbys => signs.outflow.as_ref().is_some_and(|it| !it.laggards().is_empty()),
         Place::Replay => signs.replay.behind && !signs.fails_slowly(),
@@ -132,8 +134,10 @@ fn prove_outflow(outflow: &Outflow, traced: f64) -> Result<Cause, Doubt> {
     let is_read =
         commits.is_some() && quorum.is_some() && standbys.is_some() && slots.is_some() && wal.bytes.is_some();
     // What was waiting at the start may have waited for any time.
-    let has_old_work = commits.as_ref().is_some_and(|it| it.waiting > 0 && it.longest_seconds >= traced)
-        || outflow.standbys().iter().any(|it| it.behind_bytes > Some(0) && it.behind_seconds >= traced);
+    let has_old_work =
+        commits.as_ref().is_some_and(|it| {
+            it.waiting > 0 && it.longest_seconds >= traced || it.flush_seconds >= Some(traced / 2.0)
+        }) || outflow.standbys().iter().any(|it| it.behind_bytes > Some(0) && it.behind_seconds >= traced);
     match () {
         () if traced <= BEHIND && (has_old_work || !is_read || wal.bytes_per_second.is_none()) => {
             Err(Doubt::TooEarly)

@@ -77,9 +77,9 @@ impl Explanation {
     }
 }
 
-/// The general title of a cause, for the middle of a sentence.
-pub(crate) fn clause(cause: Cause) -> String {
-    let (first, rest) = cause.rule().title.split_at(1);
+/// A title, for the middle of a sentence.
+pub(crate) fn clause(title: &str) -> String {
+    let (first, rest) = title.split_at(1);
     if rest.starts_with(char::is_uppercase) { [first, rest].concat() } else { first.to_lowercase() + rest }
 }
 

@@ -87,7 +87,8 @@ impl Note {
                 (Change::ProbesOff, "the probes are back to short windows".to_owned())
             }
             Happening::Cause { cause, predicted } => {
-                let title = super::diagnosis::clause(*cause) + if *predicted { BY_PREDICTION } else { "" };
+                let title = super::diagnosis::clause(cause.rule().title)
+                    + if *predicted { BY_PREDICTION } else { "" };
                 (Change::Cause, format!("{title} ({})", cause.word()))
             }
             Happening::Blocked(blocked) => (Change::Blocked, blocked.sentence()),

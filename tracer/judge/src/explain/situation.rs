@@ -158,6 +158,7 @@ pub fn progress(progress: &Progress) -> String {
     let size = |amount: u64| bytes(amount as f64);
     let mut text = match (progress.done_bytes, progress.total_bytes) {
         (Some(0), None) => format!("Recovery is at its start, and runs to {goal}."),
+        (_, Some(0)) => format!("Recovery has reached {goal}."),
         (Some(done), Some(total)) => {
             let part = percent(share(done, total).unwrap_or(1.0));
             format!("Recovery is {part} of the way to {goal}: {} of {}.", size(done), size(total))

@@ -26,6 +26,11 @@ pub(super) fn explain(Diagnosis { place, doubt, signs, .. }: &Diagnosis) -> Unna
     match (place, doubt) {
         (Some(Place::Replay), _) => of_replay(signs),
         (Some(Place::Supply), _) => of_supply(signs),
+        (Some(Place::Commits), _) if signs.outflow.as_ref().is_some_and(|it| it.flush_stands().is_some()) => Unnamed {
+            title: "Commits hang: this primary does not flush its WAL",
+            evidence: [outflow::flush(signs), process::chain(signs, Role::Flusher)].concat(),
+            next: Some("Look for a process of this server that is stopped, or gets no CPU. The others wait for a lock on the WAL that it holds.".to_owned()),
+        },
         (Some(Place::Commits), _) => Unnamed {
             title: "Commits hang, and no standby is seen to hold them up",
             evidence: outflow::of(signs, |it| vec![outflow::connected(it)]),
@@ -130,7 +135,7 @@ fn of_supply(signs: &Signs) -> Unnamed {
         }
         () if it.failure.is_some() => (
             stream::failure(signs),
-            "Go by the walreceiver's error, and see the primary's log for the same moment.".to_owned(),
+            "Go by the walreceiver's error. If it names no file or setting here, see the primary's log for the same moment.".to_owned(),
         ),
         () if !it.wanted => (say("Replay waits for WAL from the archive."), in_log.to_owned()),
         () if signs.activity(Role::Walreceiver).is_some() => (

@@ -21,6 +21,8 @@ pub(crate) struct Senders {
     each: BTreeMap<Pid, History>,
     /// For each step, how long commits have waited for it.
     commits: BTreeMap<Step, Overdue>,
+    /// How long any process has waited for the flush on this server, and how long a session has.
+    flush: [Overdue; 2],
 }
 
 #[derive(Default)]
@@ -73,6 +75,11 @@ impl Senders {
                 history.lags.push_back(sender.lag_micros);
             }
         }
+        let waits = [outflow.flush.is_some(), outflow.flush.is_some_and(|it| it.sessions > 0)];
+        for (overdue, waits) in self.flush.iter_mut().zip(waits) {
+            overdue
+                .follow(at, outflow.wal_end.filter(|_| waits).map(|end| (Lsn(end.0.saturating_add(1)), end)));
+        }
         let queues = outflow.commits.as_ref().map_or(&[][..], |it| &it.queues);
         self.commits.retain(|step, _| queues.iter().any(|it| it.step == *step));
         for CommitQueue { step, first, last, .. } in queues {
@@ -107,7 +114,13 @@ impl Senders {
         let (connections, max_connections) = seen.connections.unzip();
         let waiting = seen.queues.iter().map(|it| it.waiting).fold(0, u32::saturating_add);
         let mut commits = Commits { waiting, connections, max_connections, ..Commits::default() };
-        let Some((queue, longest)) = self.oldest(at, outflow) else { return Some(commits) };
+        commits.flush_seconds = outflow.flush.map(|_| self.flush[0].seconds(at));
+        if let Some(flush) = outflow.flush.filter(|_| commits.flush_seconds >= Some(LASTING)) {
+            (commits.waiting, commits.longest_seconds) =
+                (waiting.saturating_add(flush.sessions), self.flush[1].seconds(at));
+        }
+        let oldest = self.oldest(at, outflow).filter(|(_, longest)| *longest >= commits.longest_seconds);
+        let Some((queue, longest)) = oldest else { return Some(commits) };
         (commits.step, commits.longest_seconds) = (Some(queue.step), longest);
         if let Some(sender) = Self::awaited(outflow, &queue) {
             let rate = self

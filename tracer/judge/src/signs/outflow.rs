@@ -39,6 +39,9 @@ pub struct Commits {
     pub job: Option<Job>,
     pub connections: Option<u32>,
     pub max_connections: Option<u32>,
+    /// For how long this server has tried to flush its own WAL, and got no further. From a second on, the sessions that
+    /// wait for that count among the commits.
+    pub flush_seconds: Option<f64>,
 }
 
 /// What most of a sample of the WAL ahead of the commits is for.
@@ -241,6 +244,11 @@ impl Outflow {
 
     pub(crate) fn commits_hang(&self) -> bool {
         self.commits.as_ref().is_some_and(|it| it.longest_seconds >= LASTING)
+    }
+
+    /// The seconds for which its own WAL has not been flushed, if that holds up every commit.
+    pub(crate) fn flush_stands(&self) -> Option<f64> {
+        self.commits.as_ref()?.flush_seconds.filter(|it| *it >= LASTING)
     }
 
     /// The standby that the oldest commit waits for.

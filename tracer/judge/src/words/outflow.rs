@@ -32,8 +32,8 @@ pub(crate) fn name(it: &Standby) -> String {
 /// `is 58 MiB behind`
 pub(crate) fn how_far(it: &Standby) -> String {
     match it.behind_bytes.filter(|it| *it >= REAL_BACKLOG) {
+        _ if it.stopped => "has a walsender that is stopped".to_owned(),
         Some(behind) => format!("is {} behind", size(behind)),
-        None if it.stopped => "has a walsender that is stopped".to_owned(),
         None if it.late_step == Some(Leg::Replay) => "does not replay".to_owned(),
         None => "does not confirm its WAL".to_owned(),
     }
@@ -144,6 +144,14 @@ pub(crate) fn commits(outflow: &Outflow) -> Vec<String> {
         left,
         used.map(|(used, most)| format!("{used} of the {most} connections are in use.")),
     ])
+}
+
+/// If the server's own WAL does not reach its disk.
+pub(crate) fn flush(signs: &Signs) -> Vec<String> {
+    let stood = signs.outflow.as_ref().and_then(Outflow::flush_stands).map(|seconds| {
+        format!("This server has been unable to flush its WAL any further for at least {}. Every commit needs that, and no standby is sent what is not flushed.", least_duration(seconds))
+    });
+    sentences([stood])
 }
 
 pub fn job(outflow: &Outflow) -> Option<String> {

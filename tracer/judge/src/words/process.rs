@@ -16,6 +16,8 @@ pub(crate) fn name(role: Role) -> &'static str {
         Role::Walreceiver => "The walreceiver",
         Role::Checkpointer => "The checkpointer",
         Role::Postmaster => "The postmaster",
+        Role::Flusher => "The process that is writing the WAL",
+        Role::Walwriter => "The walwriter",
     }
 }
 

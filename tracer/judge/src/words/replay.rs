@@ -36,7 +36,9 @@ pub(crate) fn time(signs: &Signs) -> Vec<String> {
         (shares.removing, "removing files"),
     ];
     parts.sort_by(|one, other| other.0.total_cmp(&one.0));
-    let notable = parts.iter().filter(|(share, _)| *share >= 0.1).take(2);
+    // A wait for a CPU can lie within a call.
+    let is_apart = parts[0].0 + parts[1].0 <= 1.005;
+    let notable = parts.iter().filter(|(share, _)| *share >= 0.1).take(1 + usize::from(is_apart));
     let parts = Vec::from_iter(
         notable.map(|(share, what)| format!("{} of its time {what}", percent(share.min(1.0)))),
     );

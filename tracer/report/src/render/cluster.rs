@@ -9,7 +9,7 @@ use super::brief::{WIDTH, fold};
 use super::outline::Outline;
 use super::section::{Block, Label, advised, labelled, table, texts};
 use super::tables::{Table, size};
-use super::text::{Style, shout, table_lines, wrap};
+use super::text::{Style, names, shout, table_lines, wrap};
 use super::{html, json, markdown};
 use crate::{Cluster, Row, ServerRole, Verdict};
 
@@ -90,7 +90,8 @@ pub(super) fn fix(it: &Cluster) -> Vec<Block> {
 }
 
 pub(super) fn headline(it: &Cluster) -> String {
-    shout(&it.headline, &Vec::from_iter(it.tree.iter().map(|row| &*row.name)))
+    let within = it.nodes.iter().flat_map(|it| &it.report).flat_map(names);
+    shout(&it.headline, &Vec::from_iter(it.tree.iter().map(|row| &*row.name).chain(within)))
 }
 
 fn subtitle(it: &Cluster) -> String {

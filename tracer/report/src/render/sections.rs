@@ -3,6 +3,7 @@
 use evidence::units::{amount, count, counted, duration, percent, time_of_day};
 use evidence::{Clock, EndReason, Evidence};
 use judge::explain;
+use judge::findings::Stage;
 
 use super::primary;
 use super::section::{Label, Section, advised, joined, labelled, table, texts};
@@ -42,6 +43,7 @@ pub(super) fn subtitle(report: &Report) -> String {
     let exited = if report.end_reason == EndReason::TargetExit { "; the startup process exited" } else { "" };
     let limit = match figures.limited_by {
         Limit::Unknown => "what limits replay is unknown".to_owned(),
+        Limit::Nothing => "replay waits for WAL".to_owned(),
         limit => format!("limited by {}", limit.word()),
     };
     let mild = if report.hurts_now == Some(false) { ", but not hurting now" } else { "" };
@@ -112,7 +114,7 @@ pub(super) fn sections(report: &Report, rows: Rows) -> Vec<Section> {
         (Label::Prevent, advice(Topic::Prevent)),
         prefetch,
         (Label::Undo, advice(Topic::Undo)),
-        (Label::Lag, texts((!has_ended).then(|| lag(report)))),
+        (Label::Lag, texts((!has_ended && report.diagnosis.stage != Stage::Finish).then(|| lag(report)))),
         (Label::Primary, advice(Topic::Primary)),
         (Label::Job, super::jobs::job(report, !rows.brief)),
         (Label::Enough, super::jobs::enough(report, !rows.brief)),

@@ -42,9 +42,7 @@ pub fn summary(report: &Report, style: Style) -> String {
     let (relations, others) = if style.verbose { (50, usize::MAX) } else { (3, 2) };
     let rows = Rows { relations, others, notes: if style.timeline { 30 } else { 0 }, brief: !style.verbose };
     let (subtitle, sections) = (sections::subtitle(report), sections::sections(report, rows));
-    let culprit = &report.diagnosis.culprit;
-    let headline =
-        shout(&report.headline, &Vec::from_iter(culprit.standby.iter().chain(&culprit.slot).map(|it| &**it)));
+    let headline = shout(&report.headline, &Vec::from_iter(names(report)));
     let draw = |sections: &[Section], style| page(&headline, colour, &subtitle, sections, style);
     if style.verbose {
         return draw(&sections, style);
@@ -93,6 +91,12 @@ pub(super) fn page(
         }
     }
     out
+}
+
+/// The standby and the slot that a headline may speak of.
+pub(super) fn names(report: &Report) -> impl Iterator<Item = &str> {
+    let culprit = &report.diagnosis.culprit;
+    culprit.standby.iter().chain(&culprit.slot).map(|it| &**it)
 }
 
 /// Capitals, except for units, the names of settings, and the `names` of the user's.

@@ -4,6 +4,7 @@
 
 mod archiver;
 mod commits;
+mod flush;
 mod keeping;
 mod senders;
 mod shared;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use evidence::{Outflow, Sizes};
 
 use self::commits::Waiters;
+use self::flush::Flushers;
 use self::keeping::Keeper;
 use self::senders::Senders;
 use self::shared::Shared;
@@ -27,6 +29,7 @@ pub(crate) struct Outflows {
     shared: Arc<Shared>,
     senders: Senders,
     waiters: Waiters,
+    flushers: Option<Flushers>,
     keeper: Keeper,
 }
 
@@ -45,7 +48,8 @@ impl Outflows {
         if is_primary || is_used(&shared) {
             keeper.turn(false);
         }
-        Ok(Self { senders: Senders::new(&shared), waiters: Waiters::default(), keeper, shared })
+        let flushers = is_primary.then(|| Flushers::new(&shared)).flatten();
+        Ok(Self { flushers, senders: Senders::new(&shared), waiters: Waiters::default(), keeper, shared })
     }
 
     /// Whether the server has a walsender, a slot or an archiver.
@@ -64,8 +68,10 @@ impl Outflows {
         // In this order, no position lies beyond the end, and no commit is seen to wait for what is confirmed.
         let senders = self.senders.sample(shared);
         let commits = shared.is_primary.then(|| self.waiters.sample(shared)).flatten();
+        let wal_end = shared.wal_end().map(|end| end.lsn);
         Outflow {
-            wal_end: shared.wal_end().map(|end| end.lsn),
+            wal_end,
+            flush: self.flushers.as_mut().and_then(|it| it.sample(shared, wal_end)),
             quorum: shared.is_primary.then(|| commits::quorum(&shared.memory)).flatten(),
             keeping: self.keeper.turn(commits.as_ref().is_some_and(|it| it.connections.is_some())),
             senders,

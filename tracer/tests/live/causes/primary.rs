@@ -7,7 +7,7 @@ use std::time::Instant;
 use anyhow::Result;
 use rustix::process::Signal;
 use serde_json::Value;
-use xtask::cluster::{Link, Pair, Settings, Shutdown};
+use xtask::cluster::{Link, Pair, Quota, Settings, Shutdown};
 use xtask::process::wait_for;
 use xtask::versions::one;
 
@@ -129,6 +129,43 @@ fn the_late_step_and_the_job_ahead_are_named_and_the_forecast_holds() -> Result<
     let (forecast, took) =
         (real(&found.summary["primary"]["commits"]["seconds_left"]), began.elapsed().as_secs_f64());
     assert!((forecast - took).abs() < 0.3 * took + 1.5, "{forecast} {took}");
+    Ok(())
+}
+
+#[test]
+fn a_primary_that_does_not_flush_its_own_wal_gets_no_all_clear() -> Result<()> {
+    let pair = small_pair(postgres(one(16))?.settings(&[("fsync", "on")]), &[])?;
+    let walwriter =
+        pair.primary.sql("select pid from pg_stat_activity where backend_type = 'walwriter'")?.parse()?;
+    signal(walwriter, Signal::STOP)?;
+    let stopped = Case::of_primary(&pair)?.close("process_stopped");
+    signal(walwriter, Signal::CONT)?;
+    assert_eq!(stopped?.shows("The walwriter").culprit("pid"), walwriter);
+
+    // Only the standby has a cgroup.
+    pair.standby.sql("select pg_promote()")?;
+    let case = Case::start(&pair, &["-D", &pair.standby.data().to_string_lossy()])?;
+    pair.standby.impose(Quota::Writes(4 << 10))?;
+    let _load = Running::start(
+        pair.standby.client("psql").args(["-c", "insert into t select generate_series(1, 5000)"]),
+    )?;
+    let hung =
+        case.trace.interval("the commit", |it| real(&it["primary"]["commits"]["longest_seconds"]) >= 1.0);
+    let found = hung.and_then(|_| case.close("slow_wal_disk"));
+    pair.standby.impose(Quota::Writes(0))?;
+    assert!(found?.shows("on pg_wal/").text.starts_with("COMMITS HANG: THIS PRIMARY'S DISK"));
+    Ok(())
+}
+
+#[test]
+fn a_synchronous_standby_that_confirms_no_flush_is_not_called_absent() -> Result<()> {
+    let pair = small_pair(postgres(one(17))?, &[])?;
+    let folder = pair.primary.data().join("pg_snapshots");
+    let _receiver = Running::start(pair.primary.client("pg_receivewal").arg("-D").arg(folder))?;
+    set(&pair, &[("synchronous_standby_names", "pg_receivewal")])?;
+    let case = Case::of_primary(&pair)?;
+    case.await_with("no_sync_standby", |it| it["text"].to_string().contains("confirms no flush"))?;
+    assert!(case.close("no_sync_standby")?.text.contains("--synchronous"));
     Ok(())
 }
 

@@ -3,13 +3,14 @@
 use std::fs;
 
 use anyhow::Result;
+use rustix::process::Signal;
 use serde_json::Value;
 use xtask::cluster::{Link, Shutdown};
 use xtask::scenario::{self, Setup};
 use xtask::versions::one;
 
 use super::{cluster, column, named_pair, object, path, set};
-use crate::support::{Running, Traced, filler, postgres, program, real, whole};
+use crate::support::{Running, Traced, filler, postgres, program, real, signal, whole};
 
 const NO_FLAGS: &[&str] = &[];
 
@@ -108,6 +109,21 @@ fn a_cascaded_standby_is_measured_from_the_primary() -> Result<()> {
         [&seen["diagnosis"]["cause"], &seen["diagnosis"]["node"]],
         ["slow_transfer", path(&pair.standby)]
     );
+    Ok(())
+}
+
+#[test]
+fn a_standby_that_has_not_heard_of_its_lag_gets_no_all_clear() -> Result<()> {
+    let pair = named_pair(postgres(one(17))?, &[])?;
+    let sender = pair.primary.sql("select pid from pg_stat_replication")?;
+    signal(sender.parse()?, Signal::STOP)?;
+    pair.primary.sql(&filler(4))?;
+    let seen = cluster(&[&pair.primary, &pair.standby], NO_FLAGS)?;
+    signal(sender.parse()?, Signal::CONT)?;
+    println!("{}\n{}\n{}", seen["headline"], seen["chain"], seen["tree"]);
+    assert_eq!(seen["nodes"][1]["diagnosis"]["queue"], "unreceived");
+    assert_eq!(seen["diagnosis"]["node"], path(&pair.primary));
+    assert_eq!(seen["advice"][0]["commands"][0], format!("kill -CONT {sender}"));
     Ok(())
 }
 

@@ -1,8 +1,8 @@
 //! What must hold of a primary's diagnosis for any evidence.
 
 use evidence::{
-    Archiver, Clock, CommitQueue, Commits, EndReason, Fact, Keeping, Lsn, Outflow, Pid, Quorum, SECOND,
-    Sample, Sender, SenderState, Server, Slot, Source, Start, Step, Tick, WalPage,
+    Archiver, Clock, CommitQueue, Commits, EndReason, Fact, Flush, Keeping, Lsn, Outflow, Pid, Quorum,
+    SECOND, Sample, Sender, SenderState, Server, Slot, Source, Start, Step, Tick, WalPage,
 };
 use proptest::prelude::*;
 
@@ -22,9 +22,11 @@ enum Slow {
     SyncStandby,
     Slot,
     Archiver,
+    Flush,
 }
 
 fn sample(slow: Slow, written: u64, part: f64) -> Outflow {
+    let written = if slow == Slow::Flush { 0 } else { written };
     let (end, late) = (Lsn(START + written), Lsn(START + (written as f64 * part) as u64));
     let position = |it: Slow| if slow == it { late } else { end };
     let sender = |pid, priority, at: Lsn| Sender {
@@ -40,6 +42,7 @@ fn sample(slow: Slow, written: u64, part: f64) -> Outflow {
     let oldest = (waiting > 0).then_some(WalPage { timeline: 1, lsn: Lsn(late.0 / (16 * MIB) * (16 * MIB)) });
     Outflow {
         wal_end: Some(end),
+        flush: (slow == Slow::Flush).then_some(Flush { sessions: 1, writer: None }),
         senders: Some(vec![
             sender(1, 1, position(Slow::SyncStandby)),
             sender(2, 0, position(Slow::AsyncStandby)),
@@ -94,6 +97,7 @@ proptest! {
             (Slow::Nothing, Cause::None),
             (Slow::AsyncStandby, Cause::StandbyBehind),
             (Slow::SyncStandby, Cause::SyncStandbyBehind),
+            (Slow::Flush, Cause::Unknown),
             (Slow::Slot, Cause::SlotRetainsWal),
             (Slow::Archiver, if part > 0.0 { Cause::ArchiverSlow } else { Cause::ArchiverHung }),
         ] {
