@@ -129,6 +129,9 @@ pub struct Keeping {
     pub slots: Option<Vec<Slot>>,
     /// `None` if `archive_mode` does not apply to this server.
     pub archiver: Option<Archiver>,
+    /// How far the WAL summarizer has come, if `summarize_wal` is on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub summarized: Option<Lsn>,
     /// The session with the oldest transaction that has written. It is looked for only while a logical slot lags.
     /// It is `certain` unless a prepared transaction is older.
     pub oldest_writer: Option<Suspect>,

@@ -86,6 +86,7 @@ const VARIABLES: &[&str] = &[
     "recovery_min_apply_delay",
     "recovery_prefetch",
     "standbyState",
+    "summarize_wal",
     "synchronous_commit",
     "wal_decode_buffer_size",
     "wal_keep_size_mb",

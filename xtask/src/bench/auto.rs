@@ -35,8 +35,9 @@ const SETTLE: Duration = Duration::from_secs(2);
 /// An incident takes about as long as so many rounds of the steady load.
 const ROUNDS_AN_INCIDENT: u32 = 3;
 
-/// How often the whole table is updated. Raise `--scale` for a longer replay.
-const CPU_REPEATS: usize = 6;
+/// How often the whole table is updated. At the usual `--scale`, replay then takes about a minute, so it runs less often.
+const CPU_REPEATS: usize = 40;
+const CPU_RUNS: u32 = 4;
 
 /// Between two scrapes during an incident. They must leave the cores to the servers.
 const POLL: Duration = Duration::from_millis(40);
@@ -180,15 +181,14 @@ pub(super) fn reading(bench: &mut Bench) -> Result<()> {
 
 pub(super) fn bound_by_cpu(bench: &mut Bench) -> Result<()> {
     let stage = Stage::prepare(bench, &SCATTERED, CPU_REPEATS)?;
-    say("Replaying it untraced, with `auto`, and with `always`");
-    let tools = [Tool::Untraced, Tool::Auto, Tool::Recorder];
-    let runs =
-        interleave(bench.args.runs, &tools, |tool| Ok(stage.run(bench, tool, CPU_REPEATS)?.0.seconds))?;
-    let [auto, always] = [1, 2].map(|tool| Spread::of_ratios(&runs[tool], &runs[0], |seconds| *seconds));
+    say("Replaying it untraced, and with `auto`");
+    let replay = |tool| Ok(stage.run(bench, tool, CPU_REPEATS)?.0.seconds);
+    let runs = interleave(bench.args.runs.min(CPU_RUNS), &[Tool::Untraced, Tool::Auto], replay)?;
+    let auto = Spread::of_ratios(&runs[1], &runs[0], |seconds| *seconds);
     let untraced = Spread::of(runs[0].iter().copied()).show(Unit::Seconds);
     let figure = format!("With `auto`: time of a CPU-bound replay, over its untraced {untraced}");
     bench.goals.add_cost(&figure, auto, Unit::Ratio, [1.02, 1.01]);
-    bench.goals.add("The same with `always`", always.show(Unit::Ratio), &[], &[]);
+
     Ok(())
 }
 

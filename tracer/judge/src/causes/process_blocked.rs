@@ -1,6 +1,6 @@
 //! The startup process, the walreceiver, the checkpointer or a process that writes a primary's WAL has stood in one call
-//! for 2 seconds, and no disk is working for it. For example, it writes to a pipe that nobody reads, or to a file system that is frozen. The stage
-//! is that of the process.
+//! for 2 seconds, and no disk is working for it. For example, it writes to a pipe that nobody reads, or to a file system
+//! that is frozen. The stage is that of the process.
 //!
 //! What to do: Free what the call waits for. The evidence names its file, and whoever should read it. **`kill -9`
 //! restarts the whole server.**
@@ -18,7 +18,7 @@ pub(super) const RULE: Rule = Rule {
     title: "A process on the WAL's way is blocked in a call",
     particular: |signs| {
         blocked(signs).and_then(|it| {
-            Some(format!("{} is blocked in a call to {}", process::name(it.role), it.last.syscall?.name()))
+            Some(process::title(it.role, &format!("blocked in a call to {}", it.last.syscall?.name())))
         })
     },
     phrase: "a process that was blocked in a call",

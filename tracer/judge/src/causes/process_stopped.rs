@@ -15,9 +15,7 @@ pub(super) const RULE: Rule = Rule {
     stage: Stage::Replay,
     title: "A process on the WAL's way is stopped",
     particular: |signs| {
-        halted(signs).map(|it| {
-            format!("{} is {}", process::name(it.role), if it.last.frozen { "frozen" } else { "stopped" })
-        })
+        halted(signs).map(|it| process::title(it.role, if it.last.frozen { "frozen" } else { "stopped" }))
     },
     phrase: "a process that was stopped",
     fit,
@@ -95,5 +93,9 @@ fn remedy(signs: &Signs, _: &Server) -> Advised {
 
 /// The one that matters most.
 fn halted(signs: &Signs) -> Option<&crate::signs::Activity> {
-    signs.processes.iter().filter(|it| it.halt().is_some()).min_by_key(|it| it.role)
+    signs
+        .processes
+        .iter()
+        .filter(|it| it.halt().is_some())
+        .min_by_key(|it| (signs.primary && it.role == Role::Checkpointer, it.role))
 }

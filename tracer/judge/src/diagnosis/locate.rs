@@ -47,7 +47,7 @@ pub(super) fn is_visible(place: Place, signs: &Signs) -> bool {
 fn piles_up(outflow: &Outflow) -> bool {
     let stands =
         outflow.archive.as_ref().is_some_and(|it| it.state == Archiving::Unknown && it.still >= STANDS);
-    stands || outflow.wal.seconds_to_full.is_some_and(|left| left < SOON)
+    stands || outflow.wal.summarizer_is_late || outflow.wal.seconds_to_full.is_some_and(|left| left < SOON)
 }
 
 /// WAL does not reach the standby, or does so too slowly.

@@ -19,6 +19,9 @@ const LONG_QUEUE: u64 = 3;
 const LATELY: u64 = 10 * SECOND;
 /// Without anything that holds WAL back, the next checkpoint frees some within about so many seconds.
 const CHECKPOINT: f64 = 300.0;
+/// Other files come and go. They count by themselves only once they have grown for this long, and will fill the disk
+/// within so many seconds.
+const CROWDED: (u64, f64) = (3 * SECOND, 60.0);
 
 #[derive(Default)]
 pub(crate) struct Retention {
@@ -26,6 +29,7 @@ pub(crate) struct Retention {
     last: Option<(Time, Keeping)>,
     /// What all else on the disk takes, apart from a constant.
     others: Series,
+    summarized: Series,
     /// Each slot's restart position, and what its consumer has confirmed.
     slots: BTreeMap<String, [Series; 2]>,
     /// The start of the oldest segment that is not archived, and since when that one has waited for an idle archiver.
@@ -41,6 +45,7 @@ impl Retention {
         self.end.follow(at, outflow.wal_end.map(|end| end.0));
         let Some(keeping) = &outflow.keeping else { return };
         self.others.follow(at, keeping.free_bytes.map(|free| u64::MAX - free.saturating_add(keeping.bytes)));
+        self.summarized.follow(at, keeping.summarized.map(|it| it.0));
         let slots = keeping.slots.as_deref().unwrap_or_default();
         self.slots.retain(|name, _| slots.iter().any(|it| it.name == *name));
         for slot in slots {
@@ -102,12 +107,19 @@ impl Retention {
         let checkpoint_is_late =
             is_primary && since_redo > Some(keeping.max_wal_bytes.saturating_add(segment).saturating_mul(2));
 
+        // It moves on from checkpoint to checkpoint.
+        let summarizer_is_late = keeping
+            .redo
+            .zip(keeping.summarized)
+            .is_some_and(|(redo, it)| redo.since(it) > expected.saturating_add(segment).saturating_mul(2));
+
         let keeper = |keeper, slot: Option<&Slot>, bytes: Option<u64>| {
             Some(Keeper { keeper, slot: slot.map(|it| it.name.clone()), bytes: bytes? })
         };
         let others = [
             keeper("archiver", None, unarchived.map(|it| end.since(it.lsn))),
             keeper("checkpoint", None, since_redo),
+            keeper("summarizer", None, keeping.summarized.map(|it| end.since(it))),
             keeper(
                 "wal_keep_size",
                 None,
@@ -118,48 +130,15 @@ impl Retention {
         let mut kept_by = Vec::from_iter(of_slots.chain(others).flatten().filter(|it| it.bytes > 0));
         kept_by.sort_by_key(|it| std::cmp::Reverse(it.bytes));
 
-        // Each of these holds WAL back: how fast it lets go, and up to how many more bytes it may keep.
-        let holding =
-            slots.iter().flatten().filter(|it| it.is_excessive || it.consumer == Consumer::Gone).filter_map(
-                |it| {
-                    let retained = it.retained_bytes?;
-                    Some((
-                        it.rate.unwrap_or(0.0),
-                        keeping.slot_limit_bytes.map(|limit| {
-                            limit.saturating_add(keeping.max_wal_bytes).saturating_sub(retained)
-                        }),
-                    ))
-                },
-            );
-        let stuck = archive
-            .as_ref()
-            .filter(|it| it.state != Archiving::Works)
-            .map(|_| (self.archived.rate().unwrap_or(0.0), None));
-        let room = keeping.free_bytes.map(|free| {
-            (free / segment * segment).saturating_add(keeping.spare_bytes + segment - end.0 % segment)
-        });
-        let fills = |(own, most): (f64, Option<u64>)| {
-            let growth = Some(rate? - own).filter(|it| *it > 0.0)? + self.others.rate().unwrap_or(0.0);
-            room.filter(|room| most.is_none_or(|most| most > *room))
-                .map(|room| (room as f64 / growth - age).max(0.0))
-        };
-        let anyway =
-            fills((0.0, Some(expected.saturating_sub(keeping.bytes.saturating_sub(keeping.spare_bytes)))))
-                .filter(|it| *it < CHECKPOINT);
-        let seconds_to_full = holding
-            .chain(stuck)
-            .chain(checkpoint_is_late.then_some((0.0, None)))
-            .filter_map(fills)
-            .chain(anyway)
-            .reduce(f64::min);
-        let wal = Wal {
+        let mut wal = Wal {
             bytes: Some(keeping.bytes),
             free_bytes: keeping.free_bytes,
-            seconds_to_full,
             kept_by,
             expected_bytes: Some(expected),
             slot_limit_bytes: keeping.slot_limit_bytes,
             checkpoint_is_late,
+            summarizer_is_late,
+
             oldest_writer: keeping
                 .oldest_writer
                 .as_ref()
@@ -168,7 +147,70 @@ impl Retention {
             oldest_xid: keeping.oldest_xid,
             ..wal
         };
+        self.forecast(
+            &mut wal,
+            (keeping, age),
+            (slots.as_deref().unwrap_or_default(), archive.as_ref()),
+            (end, segment),
+        );
         (slots, archive, wal)
+    }
+
+    /// When the disk is full, by a look at it that is `age` seconds old.
+    fn forecast(
+        &self,
+        wal: &mut Wal,
+        (keeping, age): (&Keeping, f64),
+        (slots, archive): (&[Slot], Option<&Archive>),
+        (end, segment): (Lsn, u64),
+    ) {
+        // Each of these holds WAL back: how fast it lets go, and up to how many more bytes it may keep.
+        let holding =
+            slots.iter().filter(|it| it.is_excessive || it.consumer == Consumer::Gone).filter_map(|it| {
+                let retained = it.retained_bytes?;
+                Some((
+                    it.rate.unwrap_or(0.0),
+                    keeping
+                        .slot_limit_bytes
+                        .map(|limit| limit.saturating_add(keeping.max_wal_bytes).saturating_sub(retained)),
+                ))
+            });
+        let stuck = archive
+            .filter(|it| it.state != Archiving::Works)
+            .map(|_| (self.archived.rate().unwrap_or(0.0), None));
+        let room = keeping.free_bytes.map(|free| {
+            (free / segment * segment).saturating_add(keeping.spare_bytes + segment - end.0 % segment)
+        });
+        let fills = |(own, most): (f64, Option<u64>)| {
+            let growth =
+                Some(self.end.rate()? - own).filter(|it| *it > 0.0)? + self.others.rate().unwrap_or(0.0);
+            room.filter(|room| most.is_none_or(|most| most > *room))
+                .map(|room| (room as f64 / growth - age).max(0.0))
+        };
+        let anyway = fills((
+            0.0,
+            Some(
+                wal.expected_bytes
+                    .unwrap_or(0)
+                    .saturating_sub(keeping.bytes.saturating_sub(keeping.spare_bytes)),
+            ),
+        ))
+        .filter(|it| *it < CHECKPOINT);
+        let crowding = self.others.least_rate(CROWDED.0);
+        let crowded = keeping
+            .free_bytes
+            .zip(crowding.filter(|it| *it > 0.0))
+            .map(|(free, rate)| (free as f64 / rate - age).max(0.0))
+            .filter(|it| *it < CROWDED.1);
+        wal.seconds_to_full = holding
+            .chain(stuck)
+            .chain(wal.checkpoint_is_late.then_some((0.0, None)))
+            .chain(wal.summarizer_is_late.then(|| (self.summarized.rate().unwrap_or(0.0), None)))
+            .filter_map(fills)
+            .chain(anyway)
+            .chain(crowded)
+            .reduce(f64::min);
+        wal.crowding = crowding.filter(|_| crowded.is_some());
     }
 
     fn slot(&self, at: Time, slot: &evidence::Slot, keeping: &Keeping, end: Lsn, segment: u64) -> Slot {

@@ -36,6 +36,18 @@ impl Series {
         self.rate_in(WINDOW[0])
     }
 
+    /// The lowest rate between two readings, over at least the last `nanos`.
+    pub(crate) fn least_rate(&self, nanos: u64) -> Option<f64> {
+        let (now, _) = self.points.back()?;
+        let first = self.points.iter().rposition(|(then, _)| now.since(*then) >= nanos)?;
+        let steps = self.points.range(first..).zip(self.points.range(first + 1..));
+        steps
+            .filter_map(|((then, before), (now, after))| {
+                per_second(after.saturating_sub(*before), now.since(*then))
+            })
+            .reduce(f64::min)
+    }
+
     /// For how many seconds it has been seen to stand.
     pub(crate) fn still(&self, at: Time) -> f64 {
         self.changed.map_or(0.0, |changed| seconds(at.since(changed)))

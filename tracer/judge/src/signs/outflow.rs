@@ -208,6 +208,11 @@ pub struct Wal {
     #[serde(skip)]
     pub checkpoint_is_late: bool,
     #[serde(skip)]
+    pub summarizer_is_late: bool,
+    /// How fast other files grow on its disk, if they will soon fill it.
+    #[serde(skip)]
+    pub crowding: Option<f64>,
+    #[serde(skip)]
     pub oldest_writer: Option<NamedSuspect>,
     #[serde(skip)]
     pub oldest_xid: Option<u32>,
@@ -215,7 +220,7 @@ pub struct Wal {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Keeper {
-    /// `slot`, `archiver`, `wal_keep_size` or `checkpoint`.
+    /// `slot`, `archiver`, `summarizer`, `wal_keep_size` or `checkpoint`.
     pub keeper: &'static str,
     pub slot: Option<String>,
     pub bytes: u64,

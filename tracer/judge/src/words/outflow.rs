@@ -118,15 +118,14 @@ pub fn connected(outflow: &Outflow) -> String {
 /// How many commits wait, and for how long yet.
 pub(crate) fn commits(outflow: &Outflow) -> Vec<String> {
     let Some(it) = outflow.commits.as_ref().filter(|it| it.waiting > 0) else { return Vec::new() };
-    let (count, oldest) = if it.waiting == 1 {
-        ("1 commit waits".to_owned(), "")
-    } else {
-        (format!("{} wait", counted(it.waiting.into(), "commit")), ", the oldest")
-    };
-    let age = if outflow.commits_hang() {
-        format!("{oldest} for at least {}", least_duration(it.longest_seconds))
-    } else {
-        String::new()
+    let count = match (it.waiting, outflow.commits_hang().then(|| least_duration(it.longest_seconds))) {
+        (1, None) => "1 commit waits.".to_owned(),
+        (1, Some(age)) => format!("1 commit has waited for at least {age}."),
+        (many, age) => format!(
+            "{} wait{}.",
+            counted(many.into(), "commit"),
+            age.map_or(String::new(), |age| format!(", the oldest for at least {age}"))
+        ),
     };
     let left = it.seconds_left.map(|left| {
         format!(
@@ -140,7 +139,7 @@ pub(crate) fn commits(outflow: &Outflow) -> Vec<String> {
         .zip(it.max_connections)
         .filter(|(used, most)| u64::from(*used) * 4 >= u64::from(*most) * 3);
     sentences([
-        Some(format!("{count}{age}.")),
+        Some(count),
         left,
         used.map(|(used, most)| format!("{used} of the {most} connections are in use.")),
     ])
@@ -206,8 +205,10 @@ pub(crate) fn deadline(outflow: &Outflow) -> String {
 /// How long the disk will last.
 pub(crate) fn time_left(outflow: &Outflow) -> Option<String> {
     let (left, rate) = outflow.wal.seconds_to_full.zip(outflow.wal.bytes_per_second)?;
+    let others =
+        outflow.wal.crowding.map_or(String::new(), |it| format!(", and other files grow by {}/s", bytes(it)));
     Some(format!(
-        "WAL is written at {}/s, so the disk of pg_wal is full in about {} (forecast). The server then stops.",
+        "WAL is written at {}/s{others}, so the disk of pg_wal is full in about {} (forecast). The server then stops.",
         size(rate),
         duration(left)
     ))
@@ -219,6 +220,7 @@ pub fn kept(outflow: &Outflow) -> Option<String> {
         let who = match (it.keeper, &it.slot) {
             (_, Some(slot)) => format!("the slot {slot}"),
             ("archiver", _) => "the archiver".to_owned(),
+            ("summarizer", _) => "the WAL summarizer".to_owned(),
             ("checkpoint", _) => "the last checkpoint".to_owned(),
             (setting, _) => setting.to_owned(),
         };

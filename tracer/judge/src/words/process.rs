@@ -21,6 +21,14 @@ pub(crate) fn name(role: Role) -> &'static str {
     }
 }
 
+/// The title for a process that is in this state.
+pub(crate) fn title(role: Role, state: &str) -> String {
+    match role {
+        Role::Flusher => format!("Commits hang: the process that is writing the WAL is {state}"),
+        _ => format!("{} is {state}", name(role)),
+    }
+}
+
 /// Where the time of one process goes.
 pub(crate) fn activity(signs: &Signs, role: Role) -> Option<String> {
     let it = signs.activity(role)?;

@@ -101,6 +101,7 @@ fn read(shared: &Shared, slots: &mut Slots, archiving: &mut Archiving) -> Option
         slot_limit_bytes: setting("max_slot_wal_keep_size_mb"),
         archiver: if archiver::applies(shared) { Some(archiving.read(shared)?) } else { None },
         slots: slots.read(shared),
+        summarized: shared.summarized(),
         wal_end: shared.wal_end().map(|end| end.lsn),
         free_bytes: shared.root.free_bytes("pg_wal"),
         ..Keeping::default()

@@ -30,6 +30,7 @@ const RECOVERY_DONE: u32 = 2;
 const LATCH_OWNER: u64 = 12;
 /// The offset of `allProcCount` in `PROC_HDR`, which begins with the address of the `PGPROC`s.
 const ENTRY_COUNT: u64 = 32;
+const SUMMARIZER_SINCE: u32 = 17;
 /// `MAX_BACKENDS`.
 pub(super) const MOST_BACKENDS: u32 = (1 << 18) - 1;
 
@@ -53,6 +54,7 @@ pub(super) struct Shared {
     pub slots: Option<Place>,
     pub archiver: Option<Place>,
     pub transactions: Option<Place>,
+    summarizer: Option<Place>,
     wal: Option<Place>,
     recovery: Option<Place>,
 }
@@ -100,6 +102,7 @@ impl Shared {
             slots: exported("ReplicationSlot Ctl", "ReplicationSlotCtl"),
             archiver: find("Archiver Data"),
             transactions: find("Proc Array"),
+            summarizer: (version.major >= SUMMARIZER_SINCE).then(|| find("Wal Summarizer Ctl")).flatten(),
             wal: find("XLOG Ctl"),
             recovery: recovery.map(|address| Place { offset: address.wrapping_sub(base), bytes: 0 }),
             postmaster: postmaster.try_clone()?,
@@ -131,6 +134,13 @@ impl Shared {
         let fits = half(&fields, LAST_BUFFER)?.checked_add(1) == self.memory.integer("XLOGbuffers")
             && half(&fields, RECOVERY_STATE)? == RECOVERY_DONE;
         fits.then_some(WalPage { timeline: half(&fields, TIMELINE)?, lsn: lsn(&fields, 0)? })
+    }
+
+    /// `WalSummarizerData` begins with whether it is set up, a timeline and this position.
+    pub(super) fn summarized(&self) -> Option<Lsn> {
+        let address = self.address(self.summarizer).filter(|_| self.memory.is_true("summarize_wal"))?;
+        let fields: [u8; 16] = steady(|| self.memory.read(address, 0))?;
+        lsn(&fields, 8).filter(|_| fields[0] == 1)
     }
 
     /// What has been streamed counts only on the timeline of replay.

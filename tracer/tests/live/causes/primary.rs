@@ -170,6 +170,24 @@ fn a_synchronous_standby_that_confirms_no_flush_is_not_called_absent() -> Result
 }
 
 #[test]
+fn the_wal_that_a_stopped_summarizer_keeps_is_put_down_to_it() -> Result<()> {
+    let pair = small_pair(postgres(one(17))?.settings(SMALL).settings(&[("summarize_wal", "on")]), &[])?;
+    let summarizer = pair.primary.sql("select summarizer_pid from pg_get_wal_summarizer_state()")?.parse()?;
+    signal(summarizer, Signal::STOP)?;
+    let found = fill(&pair, 10).and_then(|_| pair.primary.sql("checkpoint")).and_then(|_| {
+        let case = Case::of_primary(&pair)?;
+        case.await_with("unknown", |it| it["queue"] == "retained")?;
+        case.close("unknown")
+    });
+    signal(summarizer, Signal::CONT)?;
+    assert_eq!(
+        found?.shows("WAL summarizer").summary["primary"]["wal"]["kept_by"][0]["keeper"],
+        "summarizer"
+    );
+    Ok(())
+}
+
+#[test]
 fn a_quorum_is_judged_as_postgresql_does() -> Result<()> {
     let pair = synchronous_pair(one(16), &[])?;
     let third = pair.third(&[("cluster_name", "node_c")])?;

@@ -23,6 +23,9 @@ enum Slow {
     Slot,
     Archiver,
     Flush,
+    Summarizer,
+    /// Other files take the room.
+    Room,
 }
 
 fn sample(slow: Slow, written: u64, part: f64) -> Outflow {
@@ -53,7 +56,12 @@ fn sample(slow: Slow, written: u64, part: f64) -> Outflow {
             connections: None,
         }),
         keeping: Some(Keeping {
-            free_bytes: Some(1 << 50),
+            free_bytes: Some(if slow == Slow::Room {
+                (8 * MIB * TICKS).saturating_sub(written / 2)
+            } else {
+                1 << 50
+            }),
+            summarized: Some(position(Slow::Summarizer)),
             redo: Some(end),
             max_wal_bytes: 32 * MIB,
             slots: Some(vec![Slot {
@@ -97,7 +105,7 @@ proptest! {
             (Slow::Nothing, Cause::None),
             (Slow::AsyncStandby, Cause::StandbyBehind),
             (Slow::SyncStandby, Cause::SyncStandbyBehind),
-            (Slow::Flush, Cause::Unknown),
+            (Slow::Flush, Cause::Unknown), (Slow::Summarizer, Cause::Unknown), (Slow::Room, Cause::Unknown),
             (Slow::Slot, Cause::SlotRetainsWal),
             (Slow::Archiver, if part > 0.0 { Cause::ArchiverSlow } else { Cause::ArchiverHung }),
         ] {
