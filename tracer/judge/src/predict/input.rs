@@ -16,6 +16,9 @@ const DECODED_BLOCK_BYTES: u32 = 64;
 /// What the decoder asks for beyond a record's length: room for 33 blocks, and padding.
 pub(super) const DECODING_BYTES: u32 = DECODED_RECORD_BYTES + 33 * DECODED_BLOCK_BYTES + 35 * 7;
 
+/// So many records go to the model at a time. With fewer, waking the threads costs more.
+const BATCH_RECORDS: usize = 6144;
+
 /// One record. Its targets, and its effect if it has one, lie in lists of their own.
 #[derive(Clone, Copy)]
 pub(super) struct Entry {
@@ -105,6 +108,11 @@ pub(super) struct Batch {
 }
 
 impl Batch {
+    #[inline]
+    pub(super) fn is_full(&self) -> bool {
+        self.entries.len() >= BATCH_RECORDS || self.targets.len() + self.listed / 4 >= 2 * BATCH_RECORDS
+    }
+
     /// Returns the size of the record's images.
     #[inline(always)]
     pub(super) fn push(&mut self, record: &Record) -> u32 {

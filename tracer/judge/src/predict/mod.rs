@@ -38,8 +38,6 @@ pub use self::standby::Standby;
 use self::worker::Worker;
 use crate::jobs::Jobs;
 
-/// So many records go to the model at a time. With fewer, waking the threads costs more.
-const BATCH_RECORDS: usize = 6144;
 /// A prediction lists so many.
 const JOBS: usize = 20;
 
@@ -79,7 +77,7 @@ impl Predictor {
 
     fn push(&mut self, record: &Record) -> u32 {
         let images = self.batch.push(record);
-        if self.batch.entries.len() >= BATCH_RECORDS || self.batch.listed >= BATCH_RECORDS * 8 {
+        if self.batch.is_full() {
             self.worker.run(&mut self.batch);
         }
         images

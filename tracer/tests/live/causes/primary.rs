@@ -9,7 +9,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 use xtask::cluster::{Link, Pair, Quota, Settings, Shutdown};
 use xtask::process::wait_for;
-use xtask::versions::one;
+use xtask::versions::{ALL, each, one};
 
 use super::{Case, Running, SWITCH, UPDATE, filler, reconfigure, small_pair};
 use crate::support::{advice, postgres, real, run_commands, signal};
@@ -134,7 +134,11 @@ fn the_late_step_and_the_job_ahead_are_named_and_the_forecast_holds() -> Result<
 
 #[test]
 fn a_primary_that_does_not_flush_its_own_wal_gets_no_all_clear() -> Result<()> {
-    let pair = small_pair(postgres(one(16))?.settings(&[("fsync", "on")]), &[])?;
+    each(ALL).into_iter().try_for_each(does_not_flush)
+}
+
+fn does_not_flush(major: u32) -> Result<()> {
+    let pair = small_pair(postgres(major)?.settings(&[("fsync", "on")]), &[])?;
     let walwriter =
         pair.primary.sql("select pid from pg_stat_activity where backend_type = 'walwriter'")?.parse()?;
     signal(walwriter, Signal::STOP)?;
