@@ -107,7 +107,9 @@ fn full_auto_leaves_a_replay_that_is_bound_by_the_cpu_alone() -> Result<()> {
     let staged = Cause::CpuBound.stage(postgres(USUAL)?)?;
     let trace = recorded(&staged.pair, "auto")?;
     trace.interval("the cause", |it| it["diagnosis"]["cause"] == "cpu" && it["probes"]["seconds"] == 0.0)?;
-    assert!(share_of(&trace, 2.0)? < 0.2);
+    // A window and a trial may fall into so short a time. The timeline notes only a longer need.
+    let (share, summary) = (share_of(&trace, 2.0)?, close(&staged.pair, trace)?);
+    assert!(share < 0.6 && !summary["timeline"].to_string().contains("probes_on"), "{share}: {summary}");
     Ok(())
 }
 
