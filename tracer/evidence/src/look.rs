@@ -30,7 +30,7 @@ pub enum Occupation {
     Other,
 }
 
-/// The child of the startup process, while it has one.
+/// A command that a process of the server runs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Child {
     pub pid: Pid,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Lsn, Pid, Syscall, Time, WaitEvent};
+use crate::{Child, Lsn, Pid, Syscall, Time, WaitEvent};
 
 /// A process that replication needs, those that matter most first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -41,6 +41,9 @@ pub struct ProcessState {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wchan: Option<String>,
     pub wait_event: WaitEvent,
+    /// For a checkpointer, the run of `archive_cleanup_command` that it waits for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<Child>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -106,6 +109,8 @@ pub enum Logins {
     NotYet,
     /// It is consistent, and that list was incomplete.
     SnapshotPending,
+    /// Every connection is in use, apart from those that are reserved.
+    Full,
     /// A shutdown has begun, and waits.
     Closing,
 }

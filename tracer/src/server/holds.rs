@@ -1,4 +1,4 @@
-//! Looks behind two waits of the startup process: a pause, and a run of `restore_command`.
+//! Looks behind two of a process's waits: a pause of replay, and a run of a command.
 
 use evidence::{Child, File, Object, Pause, Pid, SECOND, Sizes, WalPage, archiver};
 use rustix::fs::Dir;
@@ -24,8 +24,12 @@ pub(super) fn pause(memory: &Memory, root: &Root) -> Option<Pause> {
     })
 }
 
-/// The process's child, if it has one.
+/// The command that a process runs, with the segment that its title names.
 pub(super) fn child(process: &Process, sizes: &Sizes) -> Option<Child> {
+    command(process).map(|child| Child { segment: awaited_segment(process, sizes), ..child })
+}
+
+pub(super) fn command(process: &Process) -> Option<Child> {
     let first_child =
         |parent: &Process| Process::open(*children(parent, &parent.pid.to_string()).first()?).ok();
     let line = Vec::from_iter(std::iter::successors(first_child(process), first_child).take(MOST_TASKS));
@@ -36,7 +40,7 @@ pub(super) fn child(process: &Process, sizes: &Sizes) -> Option<Child> {
         pid: line[0].pid,
         nanos: (now.tv_sec as u64 * SECOND + now.tv_nsec as u64).saturating_sub(began),
         program: archiver::program(&innermost.comm).unwrap_or_default().to_owned(),
-        segment: awaited_segment(process, sizes),
+        segment: None,
     })
 }
 

@@ -117,7 +117,7 @@ impl Primary {
 
     /// Reads nothing from disk on the calling thread.
     pub(crate) fn sample(&mut self) -> Sample {
-        let (mut sample, mut listing) = (Sample::default(), Listing::IfHalted);
+        let (mut sample, mut listing) = (Sample::default(), Listing::IfStuck);
         if let Ok(outflows) = &mut self.outflows {
             let outflow = outflows.sample();
             if let Some(Keeping { redo, max_wal_bytes, .. }) = &outflow.keeping {
@@ -140,7 +140,7 @@ impl Primary {
         }
         let checkpointer = self.checkpointer.as_mut().and_then(|(watched, _)| watched.sample(listing));
         let flusher = self.flusher.as_mut().and_then(|it| it.sample(Listing::Always));
-        let others = self.others.iter_mut().filter_map(|it| it.sample(Listing::IfHalted));
+        let others = self.others.iter_mut().filter_map(|it| it.sample(Listing::IfStuck));
         sample.processes = checkpointer.into_iter().chain(others).chain(flusher).collect();
         let is_closing = self.memory.as_ref().is_some_and(|it| it.shutdown.has_begun(&self.root));
         sample.logins = is_closing.then_some(Logins::Closing);

@@ -62,7 +62,7 @@ impl Roles {
     pub(super) fn sample(&mut self, keeps_up: bool) -> Vec<ProcessState> {
         let heard = UNIX_EPOCH + Duration::from_nanos(self.receiver.message.map_or(0, |it| it.received_at.0));
         let is_silent = SystemTime::now() >= heard + SILENCE;
-        let listing = if keeps_up { Listing::IfHalted } else { Listing::Always };
+        let listing = if keeps_up { Listing::IfStuck } else { Listing::Always };
         let walreceiver = self.receiver.running.as_mut().map(|running| &mut running.watched);
         let each = [
             (Some(&mut self.startup), listing),

@@ -64,7 +64,7 @@ impl Target {
             timeline: replayed.map(|replayed| replayed.timeline),
             last_commit: position.and_then(|it| it.last_commit),
             child: (!streams).then(|| holds::child(&self.process, &self.server.sizes)).flatten(),
-            logins: memory.and_then(|it| it.logins(&self.root)),
+            logins: memory.and_then(|it| it.logins(&self.root, self.server.major)),
             streams_from_itself: self.roles.receiver.streams_from_itself(),
             look: self.looks.finished(),
             outflow: self

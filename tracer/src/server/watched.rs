@@ -13,9 +13,9 @@ use super::freezer::Freezer;
 use super::memory::Memory;
 use super::mounts::View;
 use super::process::{Process, parse_syscall, syscall_of};
-use super::{neighbours, open_file};
+use super::{holds, neighbours, open_file};
 
-/// How often a process that is not listed is checked for being stopped or frozen.
+/// How often a process that is not listed is checked for being stuck.
 const CHECK_EVERY: Duration = Duration::from_millis(450);
 /// A call stands once it has been seen on the same file for this long.
 const STANDS: Duration = Duration::from_secs(1);
@@ -30,8 +30,8 @@ pub(super) enum Listing {
     Always,
     /// Also if it is runnable, or in a call that does not only wait.
     IfBusy,
-    /// If it is stopped or frozen.
-    IfHalted,
+    /// If it is stopped or frozen, or has not run for a while in a call that holds up its work.
+    IfStuck,
 }
 
 pub(super) struct Watched {
@@ -44,6 +44,8 @@ pub(super) struct Watched {
     wchan: Option<File>,
     freezer: Freezer,
     checked: Option<Instant>,
+    /// Its time on a CPU at that check, if it was in such a call.
+    held_at: Option<u64>,
     /// What the last sample listed, and when.
     last: Option<(Instant, ProcessState)>,
     stand: Option<Stand>,
@@ -81,6 +83,7 @@ impl Family {
             freezer: Freezer::new(self.views.clone()),
             process,
             checked: None,
+            held_at: None,
             last: None,
             stand: None,
             lacks_cpu: 0.0,
@@ -136,17 +139,21 @@ impl Watched {
     fn read(&mut self, listing: Listing) -> Option<(ProcessState, Option<PathBuf>)> {
         let is_busy =
             || self.call().is_some_and(|call| call.and_then(syscall_of).is_none_or(|it| !it.only_waits()));
-        let is_wanted = listing == Listing::Always || listing == Listing::IfBusy && is_busy();
+        let was_held = self.last.as_ref().is_some_and(|(_, last)| self.holds_up(last.syscall));
+        let is_wanted = was_held || listing == Listing::Always || listing == Listing::IfBusy && is_busy();
         if !is_wanted && !self.is_halted() && self.checked.is_some_and(|at| at.elapsed() < CHECK_EVERY) {
             return None;
         }
         self.checked = Some(Instant::now());
         let (stat, frozen) = (self.cpu.stat()?, self.freezer.holds(&self.process));
-        if !is_wanted && !frozen && !is_stopped(stat.state) {
+        let call = self.call().flatten();
+        let (syscall, earlier) = (call.and_then(syscall_of), self.held_at);
+        self.held_at = self.holds_up(syscall).then(|| self.cpu.times_with(&stat).running);
+        let stands = earlier.is_some() && earlier == self.held_at;
+        if !(is_wanted || frozen || stands || is_stopped(stat.state)) {
             return None;
         }
-        let call = self.call().flatten();
-        let (syscall, times) = (call.and_then(syscall_of), self.cpu.times_with(&stat));
+        let times = self.cpu.times_with(&stat);
         let name = |text: &str| Some(text.trim().to_owned()).filter(|name| !name.is_empty() && name != "0");
         let wchan = self.wchan.as_ref().and_then(|file| reread(file, name));
         let open = |(syscall, (_, [first, ..])): (_, (_, [u64; 4]))| {
@@ -164,8 +171,18 @@ impl Watched {
             file,
             wchan,
             wait_event: self.wait_event(),
+            command: self.runs_command(syscall).then(|| holds::command(&self.process)).flatten(),
         };
         Some((state, link))
+    }
+
+    fn holds_up(&self, call: Option<Syscall>) -> bool {
+        call.is_some_and(|call| !call.only_waits()) || self.runs_command(call)
+    }
+
+    /// The startup process's runs are in the sample itself.
+    fn runs_command(&self, call: Option<Syscall>) -> bool {
+        self.role == Role::Checkpointer && call.is_some_and(|call| call.name().starts_with("wait"))
     }
 
     /// The share of the time since the last sample in which it waited for a CPU. The kernel adds a wait to its count

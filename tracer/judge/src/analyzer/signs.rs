@@ -1,7 +1,7 @@
 //! Sums up the evidence at the end of the latest step. It changes nothing.
 
 use evidence::units::{per_second, seconds, share};
-use evidence::{Evidence, Lsn, RecoveryTarget, Redo, Relation, Role, SECOND, Storage, Time, WalPage};
+use evidence::{Evidence, Logins, Lsn, RecoveryTarget, Redo, Relation, Role, SECOND, Storage, Time, WalPage};
 use pg::wal;
 
 use super::state::State;
@@ -76,7 +76,11 @@ impl State {
             processes,
             cpu_takers: self.tracker.takers.of_cpu(at),
             disk_takers: self.tracker.takers.of_disk(at),
-            logins: self.lag.fresh().and_then(|sample| sample.logins),
+            logins: match self.tracker.full_since {
+                // A burst of logins is no trouble.
+                Some(since) if seconds(at.since(since)) < LASTING => Some(Logins::Open),
+                _ => self.lag.fresh().and_then(|sample| sample.logins),
+            },
             exit: self.exits.signs(),
             down: self.down,
             control: self.control,

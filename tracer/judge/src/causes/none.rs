@@ -1,7 +1,7 @@
 //! WAL arrives, and replay keeps up.
 //!
 //! This is proved, and never assumed. The last sample is fresh, no WAL has waited a second on its way or for replay,
-//! no process on the way is stopped, and the server takes logins if it should.
+//! no process on the way is stopped or blocked, and the server takes logins if it should.
 //!
 //! What to do: Nothing.
 

@@ -1,6 +1,7 @@
 //! The startup process, the walreceiver, the checkpointer or a process that writes a primary's WAL has stood in one call
 //! for 2 seconds, and no disk is working for it. For example, it writes to a pipe that nobody reads, or to a file system
-//! that is frozen. The stage is that of the process.
+//! that is frozen. A checkpointer is also blocked once `archive_cleanup_command` has run for 10 seconds. The stage is
+//! that of the process.
 //!
 //! What to do: Free what the call waits for. The evidence names its file, and whoever should read it. **`kill -9`
 //! restarts the whole server.**
@@ -11,14 +12,18 @@ use super::Cause;
 use super::rule::{Advised, Culprit, Fit, Remedy, Rule};
 use crate::signs::Signs;
 use crate::vocabulary::{Place, Stage};
-use crate::words::{process, replay, sentences};
+use crate::words::{process, sentences};
 
 pub(super) const RULE: Rule = Rule {
     stage: Stage::Replay,
     title: "A process on the WAL's way is blocked in a call",
     particular: |signs| {
         blocked(signs).and_then(|it| {
-            Some(process::title(it.role, &format!("blocked in a call to {}", it.last.syscall?.name())))
+            let state = match it.last.command {
+                Some(_) => "blocked by archive_cleanup_command".to_owned(),
+                None => format!("blocked in a call to {}", it.last.syscall?.name()),
+            };
+            Some(process::title(it.role, &state))
         })
     },
     phrase: "a process that was blocked in a call",
@@ -51,7 +56,7 @@ fn fit(signs: &Signs) -> Option<Fit> {
 
 fn evidence(signs: &Signs) -> Vec<String> {
     let role = blocked(signs).map_or(Role::Startup, |it| it.role);
-    sentences([replay::queue(signs).filter(|_| role == Role::Startup), process::activity(signs, role)])
+    sentences([process::activity(signs, role), process::effect(signs, role)])
 }
 
 fn remedy(signs: &Signs, _: &Server) -> Advised {
@@ -59,6 +64,9 @@ fn remedy(signs: &Signs, _: &Server) -> Advised {
     let stopped = file.and_then(|file| file.reader.as_ref()).filter(|reader| reader.state == 'T');
     Advised::wake(stopped.map(|reader| reader.pid)).unwrap_or_else(|| {
         let what = match file.map(|file| file.kind) {
+            _ if blocked(signs).is_some_and(|it| it.last.command.is_some()) => {
+                "Free what that command waits for, such as the archive's host or its file system."
+            }
             Some(evidence::FileKind::Pipe | evidence::FileKind::Socket | evidence::FileKind::Terminal) => {
                 "Get whatever reads the other end going again, such as the log's collector."
             }

@@ -9,7 +9,7 @@ use super::Cause;
 use super::rule::{Advised, Culprit, Fit, Remedy, Rule};
 use crate::signs::{Halt, LASTING, Signs};
 use crate::vocabulary::{Place, Stage};
-use crate::words::{process, replay};
+use crate::words::process;
 
 pub(super) const RULE: Rule = Rule {
     stage: Stage::Replay,
@@ -53,28 +53,7 @@ fn fit(signs: &Signs) -> Option<Fit> {
 fn evidence(signs: &Signs) -> Vec<String> {
     let all =
         signs.processes.iter().filter(|it| it.halt().is_some()).map(|it| process::activity(signs, it.role));
-    let effect = match halted(signs).map(|it| it.role) {
-        Some(Role::Startup) => replay::queue(signs),
-        Some(Role::Walreceiver) => Some("No WAL is received or confirmed meanwhile.".to_owned()),
-        Some(Role::Checkpointer) if signs.primary => {
-            Some("No checkpoint is made meanwhile, so pg_wal grows.".to_owned())
-        }
-        Some(Role::Postmaster) if signs.primary => {
-            Some("The server takes no login meanwhile, not even a standby's.".to_owned())
-        }
-        Some(Role::Checkpointer) => Some(
-            "No restartpoint is made meanwhile, so pg_wal grows, and replay may have to wait.".to_owned(),
-        ),
-        Some(Role::Postmaster) => {
-            Some("The server takes no login meanwhile, and starts no walreceiver.".to_owned())
-        }
-        Some(Role::Flusher) => Some("No commit returns meanwhile.".to_owned()),
-        Some(Role::Walwriter) => Some(
-            "Commits with synchronous_commit=off may be neither flushed nor sent to a standby meanwhile."
-                .to_owned(),
-        ),
-        None => None,
-    };
+    let effect = halted(signs).and_then(|it| process::effect(signs, it.role));
     all.chain([effect]).flatten().collect()
 }
 

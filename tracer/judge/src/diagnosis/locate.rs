@@ -74,7 +74,7 @@ fn supply_fails(signs: &Signs) -> bool {
 /// A server that is still working towards its first login is not refusing them.
 fn refuses_logins(signs: &Signs) -> bool {
     match signs.logins {
-        Some(Logins::SnapshotPending | Logins::Closing) => true,
+        Some(Logins::SnapshotPending | Logins::Full | Logins::Closing) => true,
         Some(Logins::NotYet) => signs.replay.limit == Some(Limit::Nothing) && signs.traced >= 2.0 * LASTING,
         Some(Logins::Open | Logins::Off) | None => false,
     }
@@ -108,7 +108,8 @@ pub(super) fn prove_health(signs: &Signs) -> Result<Cause, Doubt> {
     if !is_visible(Place::Retained, signs) {
         return Err(Doubt::Unseen);
     }
-    if signs.outflow.as_ref().is_some_and(|it| it.archiving() == Some(Archiving::Unknown)) {
+    let may_be_blocked = signs.processes.iter().any(|it| it.waits_off_disk() && it.still >= LASTING);
+    if may_be_blocked || signs.outflow.as_ref().is_some_and(|it| it.archiving() == Some(Archiving::Unknown)) {
         return Err(Doubt::TooEarly);
     }
     if let Some(outflow) = signs.outflow.as_ref().filter(|_| signs.primary) {

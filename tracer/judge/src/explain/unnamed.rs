@@ -70,6 +70,11 @@ next: Some("See whether the walsummarizer process is stopped, or fails in the se
                 "A smart shutdown waits for every session to end. The server's log says which kind this is.",
             ),
         ),
+        (Some(Place::Logins), _) if signs.logins == Some(Logins::Full) => plain(
+            "This standby refuses logins, because its connections are used up",
+            "All of max_connections are in use, apart from any that are reserved.",
+            Some("End the sessions that are not needed, or make the pools that connect here smaller. Raising max_connections takes a restart."),
+        ),
         (Some(Place::Logins | Place::Beside), _) => plain(
             "This standby takes no logins yet",
             "It has replayed all the WAL that is here, and still is not consistent or has no list of the primary's running transactions.",

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use evidence::units::{seconds, share};
 use evidence::{
-    Look, Lsn, Message, Outcome, RecordKind, Relation, Restore, SECOND, Sample, Speaker, Start, Time,
+    Logins, Look, Lsn, Message, Outcome, RecordKind, Relation, Restore, SECOND, Sample, Speaker, Start, Time,
     WalAhead, WalPage, Walreceiver,
 };
 use pg::phrases::Meaning;
@@ -62,6 +62,8 @@ pub(crate) struct Tracker {
     commit: Option<(Time, Option<Time>)>,
     /// How long replay has had work without a break.
     pub busy_nanos: u64,
+    /// Since when the connections have been used up.
+    pub full_since: Option<Time>,
     /// Whether it has copied files since it last moved.
     pub copied: bool,
     pub complaint: Option<Said>,
@@ -115,6 +117,7 @@ impl Tracker {
         self.follow_writes(at, sample);
         self.stream.follow(at, sample, lag.announcements.answer(at));
         self.pressure.follow(at, sample);
+        self.full_since = self.full_since.or(Some(at)).filter(|_| sample.logins == Some(Logins::Full));
         if let Some(outflow) = &sample.outflow {
             self.senders.follow(at, outflow);
             self.retention.follow(at, outflow, &known.start.server.sizes);

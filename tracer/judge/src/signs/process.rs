@@ -5,6 +5,8 @@ use evidence::{Ending, FileKind, Killed, Lsn, Neighbour, Pid, ProcessState, Role
 
 /// A call that has not returned for so many seconds is blocked.
 const BLOCKED: f64 = 1.9;
+/// So is a run of `archive_cleanup_command` of so many, which may have many files to remove.
+const CLEANUP_HANGS: f64 = 10.0;
 /// Where the kernel waits for a frozen file system, or for one that a process or another host serves.
 const NO_DISK: [&str; 5] = ["percpu_rwsem", "sb_start_write", "request_wait_answer", "rpc_wait", "fanotify"];
 
@@ -55,6 +57,7 @@ impl Activity {
 
     pub(crate) fn is_blocked(&self) -> bool {
         self.waits_off_disk() && self.still >= BLOCKED
+            || self.last.command.as_ref().is_some_and(|run| seconds(run.nanos) >= CLEANUP_HANGS)
     }
 }
 

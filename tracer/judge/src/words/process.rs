@@ -1,6 +1,6 @@
 //! Says what a process is doing, whom it waits for, and who takes what it is short of.
 
-use evidence::units::{amount, bytes, date_and_time, least_duration, percent};
+use evidence::units::{amount, bytes, date_and_time, least_duration, percent, seconds};
 use evidence::{FileKind, Neighbour, OpenFile, Role};
 
 use super::{replay, sentences, stream};
@@ -38,6 +38,13 @@ pub(crate) fn activity(signs: &Signs, role: Role) -> Option<String> {
         String::new()
     };
     let doing = match it.halt() {
+        None if let Some(run) = &it.last.command => {
+            format!(
+                "has waited for at least {} for archive_cleanup_command, pid {}",
+                least_duration(seconds(run.nanos)),
+                run.pid
+            )
+        }
         Some(Halt::Frozen) => format!("is stopped: its cgroup has been frozen{lasted}"),
         Some(Halt::Stopped) => format!("has been stopped by a signal{lasted}"),
         Some(Halt::Debugged) => format!("has been stopped by a debugger{lasted}"),
@@ -54,6 +61,25 @@ pub(crate) fn activity(signs: &Signs, role: Role) -> Option<String> {
         None => format!("is mostly asleep, now in {}", call(it)?),
     };
     Some(format!("{}, pid {}, {doing}.", name(role), it.pid))
+}
+
+/// What does not happen while that process stands.
+pub(crate) fn effect(signs: &Signs, role: Role) -> Option<String> {
+    let effect = match role {
+        Role::Startup => return replay::queue(signs),
+        Role::Walreceiver => "No WAL is received or confirmed meanwhile.",
+        Role::Checkpointer if signs.primary => "No checkpoint is made meanwhile, so pg_wal grows.",
+        Role::Checkpointer => {
+            "No restartpoint is made meanwhile, so pg_wal grows, and replay may have to wait."
+        }
+        Role::Postmaster if signs.primary => "The server takes no login meanwhile, not even a standby's.",
+        Role::Postmaster => "The server takes no login meanwhile, and starts no walreceiver.",
+        Role::Flusher => "No commit returns meanwhile.",
+        Role::Walwriter => {
+            "Commits with synchronous_commit=off may be neither flushed nor sent to a standby meanwhile."
+        }
+    };
+    Some(effect.to_owned())
 }
 
 /// `write on standard error, a pipe that process 412 (cat) does not read (kernel: pipe_write)`

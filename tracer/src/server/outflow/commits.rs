@@ -11,15 +11,12 @@ use crate::server::memory::Memory;
 const STEPS: [Step; 3] = [Step::Write, Step::Flush, Step::Replay];
 /// A link has the address of the one before, and then of the next.
 const LINK_BYTES: u64 = 16;
-const NEXT: u64 = 8;
 /// `waitLSN` and `syncRepState` come just before the link in a `PGPROC`.
 const BEFORE_LINK: u64 = 16;
 /// `SYNC_REP_WAITING`.
 const WAITING: u32 = 1;
 /// How often to walk a queue that keeps changing.
 const TRIES: usize = 4;
-/// The offset of `freeProcs` in `PROC_HDR`.
-const FREE_LIST: u64 = 40;
 /// Bounds how often the connections are counted.
 const COUNT_EVERY: Duration = Duration::from_secs(1);
 /// `SYNCHRONOUS_COMMIT_REMOTE_WRITE`. The two higher levels follow it.
@@ -110,15 +107,9 @@ fn walk(memory: &Memory, head: u64, released: impl Fn() -> Option<u64>) -> Optio
     Some(waits)
 }
 
-/// Those in use, and `max_connections`. Walsenders and workers have lists of their own.
+/// Those in use, and `max_connections`.
 fn connections(shared: &Shared) -> Option<(u32, u32)> {
     let memory = &shared.memory;
     let most = memory.integer("MaxConnections").filter(|&most| most <= MOST_BACKENDS)?;
-    let head = memory.pointer("ProcGlobal")?.checked_add(FREE_LIST)?;
-    let (first, end) = if shared.layout.free_list_is_ring { (NEXT, head) } else { (0, 0) };
-    let free = steady(|| {
-        let links = std::iter::successors(memory.u64_at(head, first), |&link| memory.u64_at(link, NEXT));
-        links.take(most as usize + 1).position(|link| link == end)
-    })?;
-    Some((most - free as u32, most))
+    Some((most - steady(|| memory.free_connections(&shared.layout, most))?, most))
 }

@@ -5,6 +5,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use evidence::Logins;
+use pg::outflow::Layout;
 
 use crate::server::memory::Memory;
 use crate::server::root::Root;
@@ -12,6 +13,13 @@ use crate::server::root::Root;
 /// Of `HotStandbyState`. Once the snapshot is ready it stays so, whatever overflows later.
 const SNAPSHOT_PENDING: u32 = 2;
 const SNAPSHOT_READY: u32 = 3;
+/// The offset of `freeProcs` in `PROC_HDR`, and of the next entry's address in each of its links.
+const FREE_LIST: u64 = 40;
+const NEXT: u64 = 8;
+/// The settings that keep connections for some roles. The first was renamed to the second in PostgreSQL 16.
+const RESERVED: [&str; 3] = ["ReservedBackends", "SuperuserReservedConnections", "ReservedConnections"];
+/// Bounds the walk of that list for a sample.
+const MOST_RESERVED: u32 = 256;
 /// Bounds how often `postmaster.pid` is read.
 const EVERY: Duration = Duration::from_millis(900);
 /// The line of that file with the postmaster's status, from 0.
@@ -51,16 +59,37 @@ impl Shutdown {
 
 impl Memory {
     /// For the startup process. `None` once it has exited, and until it knows which kind of recovery this is.
-    pub(in crate::server) fn logins(&self, root: &Arc<Root>) -> Option<Logins> {
+    pub(in crate::server) fn logins(&self, root: &Arc<Root>, major: Option<u32>) -> Option<Logins> {
         let flag = |name| self.variable(name).map(|[byte]| byte != 0);
         let state = self.integer("standbyState")?;
         Some(match state {
             _ if self.shutdown.has_begun(root) => Logins::Closing,
             _ if !flag("EnableHotStandby")? => Logins::Off,
             _ if !flag("ArchiveRecoveryRequested")? => flag("InRecovery")?.then_some(Logins::Off)?,
-            SNAPSHOT_READY if flag("reachedConsistency")? => Logins::Open,
+            SNAPSHOT_READY if flag("reachedConsistency")? => {
+                if self.is_full(major) {
+                    Logins::Full
+                } else {
+                    Logins::Open
+                }
+            }
             SNAPSHOT_PENDING if flag("reachedConsistency")? => Logins::SnapshotPending,
             _ => Logins::NotYet,
         })
+    }
+
+    fn is_full(&self, major: Option<u32>) -> bool {
+        let reserved = RESERVED.iter().filter_map(|name| self.integer(name)).fold(0, u32::saturating_add);
+        let free = || self.free_connections(&Layout::of(major?)?, reserved.min(MOST_RESERVED));
+        // A login during a walk can cut it short.
+        free().is_some() && free().is_some()
+    }
+
+    /// `None` if there are more than `most`. Walsenders and workers have lists of their own.
+    pub(in crate::server) fn free_connections(&self, layout: &Layout, most: u32) -> Option<u32> {
+        let head = self.pointer("ProcGlobal")?.checked_add(FREE_LIST)?;
+        let (first, end) = if layout.free_list_is_ring { (NEXT, head) } else { (0, 0) };
+        let links = std::iter::successors(self.u64_at(head, first), |&link| self.u64_at(link, NEXT));
+        (0..=most).zip(links).find_map(|(count, link)| (link == end).then_some(count))
     }
 }

@@ -157,6 +157,39 @@ fn a_pipe_that_nobody_reads_is_not_taken_for_a_disk() -> Result<()> {
     pair.standby.stop(Shutdown::Immediate)
 }
 
+/// Replay keeps up throughout, and no WAL is removed.
+#[test]
+fn a_blocked_checkpointer_gets_no_all_clear() -> Result<()> {
+    let pair = small_pair(postgres(one(17))?, &[("archive_cleanup_command", "sleep 600")])?;
+    pair.primary.sql(&format!("{UPDATE}; checkpoint"))?;
+    pair.catch_up()?;
+    let _waiting = Running::start(pair.standby.client("psql").args(["-c", "checkpoint"]))?;
+    let found = Case::with(&pair, "--probes=never")?.close("process_blocked")?;
+    found.shows("for archive_cleanup_command, pid").shows("No restartpoint is made");
+    assert_eq!(*found.culprit("pid"), pair.standby.pid_of("checkpointer")?);
+    pair.standby.stop(Shutdown::Immediate)
+}
+
+#[test]
+fn a_postmaster_that_is_blocked_on_its_log_gets_no_all_clear() -> Result<()> {
+    let pair = small_pair(postgres(one(17))?, &[("logging_collector", "on")])?;
+    let (logger, postmaster) = (pair.standby.pid_of("logger")?, pair.standby.postmaster_pid()?);
+    signal(logger, Signal::STOP)?;
+    let filling = Running::start(
+        pair.standby.client("psql").args(["-c", "do $$ begin raise log '%', repeat('x', 200000); end $$"]),
+    )?;
+    // It logs each reload.
+    wait_for("a full pipe", 60, || {
+        signal(postmaster, Signal::HUP)?;
+        Ok(std::fs::read_to_string(format!("/proc/{postmaster}/wchan"))?.contains("pipe_write"))
+    })?;
+    let found = Case::with(&pair, "--probes=never")?.close("process_blocked")?;
+    found.shows("The postmaster").shows("standard error").shows("takes no login");
+    drop(filling);
+    signal(logger, Signal::CONT)?;
+    pair.standby.stop(Shutdown::Immediate)
+}
+
 #[test]
 fn full_a_healthy_standby_gets_no_cause_in_ten_minutes() -> Result<()> {
     let options = postgres(18)?.settings(&[

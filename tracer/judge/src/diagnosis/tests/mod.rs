@@ -29,7 +29,7 @@ enum Fault {
     Stopped(Role, char),
     Frozen(Role),
     Dead(Option<Ending>),
-    NoLogins,
+    NoLogins(Logins),
     CutOff,
 }
 
@@ -54,7 +54,7 @@ fn faults() -> impl Strategy<Value = Fault> {
         (role(), select(vec!['T', 't'])).prop_map(|(role, state)| Fault::Stopped(role, state)),
         role().prop_map(Fault::Frozen),
         select(vec![None, Some(Ending::Failed), Some(Ending::ShutDown)]).prop_map(Fault::Dead),
-        Just(Fault::NoLogins),
+        select(vec![Logins::SnapshotPending, Logins::Full, Logins::Closing]).prop_map(Fault::NoLogins),
         Just(Fault::CutOff),
     ]
 }
@@ -165,6 +165,7 @@ impl Standby {
             file: None,
             wchan: None,
             wait_event: self.wait_event,
+            command: None,
         };
         let (running, streams) =
             (tick * SECOND / 400 * self.cpu_percent, !matches!(fault, Some(Fault::CutOff)));
@@ -181,11 +182,7 @@ impl Standby {
             redo: Some(Redo::Running),
             last_commit: Some(at),
             receiver_in: streams.then_some(self.receiver_in),
-            logins: Some(if let Some(Fault::NoLogins) = fault {
-                Logins::SnapshotPending
-            } else {
-                Logins::Open
-            }),
+            logins: Some(if let Some(Fault::NoLogins(logins)) = fault { logins } else { Logins::Open }),
             processes: halted.map(process).into_iter().collect(),
             glimpses: vec![(Glimpse { syscall: self.syscall, wait_event: self.wait_event }, 5)],
             ..Sample::default()

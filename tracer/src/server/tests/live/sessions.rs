@@ -161,12 +161,36 @@ fn a_parallel_query_is_named_once() -> Result<()> {
     })
 }
 
+fn logins_of(target: &Target) -> Option<Logins> {
+    target.memory().unwrap().logins(&target.root, target.server.major)
+}
+
 fn await_logins(target: &Target, logins: Logins) -> Result<()> {
-    wait_for(&format!("{logins:?}"), 60, || Ok(target.memory().unwrap().logins(&target.root) == Some(logins)))
+    wait_for(&format!("{logins:?}"), 60, || Ok(logins_of(target) == Some(logins)))
+}
+
+/// The server is called full exactly when it refuses a role that has no reserved connection.
+fn connections_run_out(pair: &Pair, target: &Target) -> Result<()> {
+    let login =
+        || pair.standby.client("psql").args(["-XU", "reader", "-d", "postgres", "-c", "select"]).output();
+    let room = "select current_setting('max_connections')::int - current_setting('superuser_reserved_connections')::int";
+    let mut sessions = Vec::new();
+    for _ in 0..pair.standby.sql(room)?.parse()? {
+        await_logins(target, Logins::Open)?;
+        let mut session = pair.standby.session()?;
+        session.sql("select")?;
+        sessions.push(session);
+    }
+    assert_eq!(logins_of(target), Some(Logins::Full));
+    assert!(String::from_utf8(login()?.stderr)?.contains("slots are reserved"));
+    sessions.pop();
+    await_logins(target, Logins::Open)?;
+    wait_for("a login", 60, || Ok(login()?.status.success()))
 }
 
 fn logins(major: u32) -> Result<()> {
     let pair = primary(major)?;
+    pair.primary.sql("create role reader login")?;
     pair.primary.sql("create table t (n int)")?;
     let overflow = || {
         let mut session = pair.primary.session()?;
@@ -187,7 +211,7 @@ fn logins(major: u32) -> Result<()> {
     let writer = overflow()?;
     pair.primary.sql("checkpoint")?;
     pair.catch_up()?;
-    assert_eq!(target.memory().unwrap().logins(&target.root), Some(Logins::Open));
+    assert_eq!(logins_of(&target), Some(Logins::Open));
     drop(writer);
     assert_eq!(target.setup().pinned_timeline, Some(false));
     sample_until(&mut target, "the times of the last message", |sample| {
@@ -199,13 +223,15 @@ fn logins(major: u32) -> Result<()> {
             == Some(asked))
     })?;
 
+    connections_run_out(&pair, &target)?;
+
     // A smart shutdown waits for this session.
     let mut reader = pair.standby.session()?;
     reader.sql("select")?;
     kill_process(Pid::from_raw(pair.standby.postmaster_pid()?.try_into()?).context("no pid")?, Signal::TERM)?;
     await_logins(&target, Logins::Closing)?;
     pair.standby.stop(Shutdown::Fast)?;
-    assert_eq!(target.memory().unwrap().logins(&target.root), None);
+    assert_eq!(logins_of(&target), None);
 
     pair.standby.configure(&[("hot_standby", "off"), ("recovery_target_timeline", "current")])?;
     pair.standby.spawn()?;
