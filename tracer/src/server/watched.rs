@@ -148,12 +148,13 @@ impl Watched {
         let (stat, frozen) = (self.cpu.stat()?, self.freezer.holds(&self.process));
         let call = self.call().flatten();
         let (syscall, earlier) = (call.and_then(syscall_of), self.held_at);
-        self.held_at = self.holds_up(syscall).then(|| self.cpu.times_with(&stat).running);
+        let held = self.holds_up(syscall).then(|| self.cpu.times_with(&stat));
+        self.held_at = held.map(|times| times.running);
         let stands = earlier.is_some() && earlier == self.held_at;
         if !(is_wanted || frozen || stands || is_stopped(stat.state)) {
             return None;
         }
-        let times = self.cpu.times_with(&stat);
+        let times = held.unwrap_or_else(|| self.cpu.times_with(&stat));
         let name = |text: &str| Some(text.trim().to_owned()).filter(|name| !name.is_empty() && name != "0");
         let wchan = self.wchan.as_ref().and_then(|file| reread(file, name));
         let open = |(syscall, (_, [first, ..])): (_, (_, [u64; 4]))| {

@@ -188,7 +188,6 @@ pub(super) fn bound_by_cpu(bench: &mut Bench) -> Result<()> {
     let untraced = Spread::of(runs[0].iter().copied()).show(Unit::Seconds);
     let figure = format!("With `auto`: time of a CPU-bound replay, over its untraced {untraced}");
     bench.goals.add_cost(&figure, auto, Unit::Ratio, [1.02, 1.01]);
-
     Ok(())
 }
 

@@ -60,11 +60,12 @@ fn evidence(signs: &Signs) -> Vec<String> {
 }
 
 fn remedy(signs: &Signs, _: &Server) -> Advised {
-    let file = blocked(signs).and_then(|it| it.last.file.as_ref());
+    let state = blocked(signs).map(|it| &it.last);
+    let file = state.and_then(|it| it.file.as_ref());
     let stopped = file.and_then(|file| file.reader.as_ref()).filter(|reader| reader.state == 'T');
     Advised::wake(stopped.map(|reader| reader.pid)).unwrap_or_else(|| {
         let what = match file.map(|file| file.kind) {
-            _ if blocked(signs).is_some_and(|it| it.last.command.is_some()) => {
+            _ if state.is_some_and(|it| it.command.is_some()) => {
                 "Free what that command waits for, such as the archive's host or its file system."
             }
             Some(evidence::FileKind::Pipe | evidence::FileKind::Socket | evidence::FileKind::Terminal) => {

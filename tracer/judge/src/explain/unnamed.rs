@@ -23,6 +23,11 @@ pub(super) fn explain(Diagnosis { place, doubt, signs, .. }: &Diagnosis) -> Unna
         evidence: vec![evidence.to_owned()],
         next: next.map(str::to_owned),
     };
+    let kept = |title, next: &str| Unnamed {
+        title,
+        evidence: outflow::of(signs, |it| sentences([outflow::kept(it)])),
+        next: Some(next.to_owned()),
+    };
     let wal = signs.outflow.as_ref().map(|it| &it.wal);
     match (place, doubt) {
         (Some(Place::Replay), _) => of_replay(signs),
@@ -37,17 +42,15 @@ pub(super) fn explain(Diagnosis { place, doubt, signs, .. }: &Diagnosis) -> Unna
             evidence: outflow::of(signs, |it| vec![outflow::connected(it)]),
             next: Some(format!("See the server's log, and whether a walsender is stuck. {}", outflow::NO_QUORUM)),
         },
-        (Some(Place::Retained), _) if wal.is_some_and(|it| it.crowding.is_some()) => Unnamed {
-title: "Other files are filling the disk of pg_wal",
-evidence: outflow::of(signs, |it| sentences([outflow::kept(it)])),
-next: Some("Find what grows on that disk, such as a log or a query's temporary files, and stop it. Never remove files from pg_wal by hand.".to_owned()),
-},
-(Some(Place::Retained), _) if wal.is_some_and(|it| it.summarizer_is_late) => Unnamed {
-title: "The WAL summarizer is behind, so no WAL is removed",
-evidence: outflow::of(signs, |it| sentences([outflow::kept(it)])),
-next: Some("See whether the walsummarizer process is stopped, or fails in the server's log. Turning summarize_wal off frees the WAL, but the next backup must then be a full one.".to_owned()),
-},
-(Some(Place::Retained | Place::Standbys), _) => Unnamed {
+        (Some(Place::Retained), _) if wal.is_some_and(|it| it.crowding.is_some()) => kept(
+            "Other files are filling the disk of pg_wal",
+            "Find what grows on that disk, such as a log or a query's temporary files, and stop it. Never remove files from pg_wal by hand.",
+        ),
+        (Some(Place::Retained), _) if wal.is_some_and(|it| it.summarizer_is_late) => kept(
+            "The WAL summarizer is behind, so no WAL is removed",
+            "See whether the walsummarizer process is stopped, or fails in the server's log. Turning summarize_wal off frees the WAL, but the next backup must then be a full one.",
+        ),
+        (Some(Place::Retained | Place::Standbys), _) => Unnamed {
             title: "WAL piles up in pg_wal",
             evidence: outflow::of(signs, |it| sentences([outflow::kept(it), it.archive.as_ref().and_then(outflow::unarchived), it.archive.as_ref().and_then(outflow::running)])),
             next: Some("Enlarge the disk of pg_wal, or make what keeps the most keep less. Never remove files from pg_wal by hand.".to_owned()),

@@ -138,7 +138,6 @@ impl Retention {
             slot_limit_bytes: keeping.slot_limit_bytes,
             checkpoint_is_late,
             summarizer_is_late,
-
             oldest_writer: keeping
                 .oldest_writer
                 .as_ref()
