@@ -1,7 +1,8 @@
-//! Segments wait for the archiver, and `archive_command` fails or is not set. So no WAL is recycled, and no backup can be
-//! restored to the present. Of the command, only its exit status and the reasons that are recognised are kept.
+//! Segments wait for the archiver, which has exited, or whose `archive_command` fails or is not set. So no WAL is recycled,
+//! and no backup can be restored to the present. Of the command, only its exit status and the reasons that are recognised
+//! are kept.
 //!
-//! What to do: Repair the command, or what it writes to, and reload. A command that only succeeds leaves a hole in the archive.
+//! What to do: Repair what the evidence or the server's log names, and reload. A command that only succeeds leaves a hole in the archive.
 
 use super::rule::{Advised, Culprit, Fit, Remedy, Rule};
 use crate::signs::Signs;
@@ -17,11 +18,12 @@ pub(super) const RULE: Rule = Rule {
     fit: |signs| Fit::of_archiver(signs, Archiving::Failing),
     evidence,
     remedy: Remedy::Depends(|signs, _| {
-        let is_set = signs.archiver().is_some_and(|it| it.has_command);
-        let first = if is_set {
-            "Repair archive_command, or what it writes to. The server's log has all that it said."
-        } else {
-            "Set archive_command, and reload."
+        let first = match signs.archiver().filter(|it| it.has_command) {
+            None => "Set archive_command, and reload.",
+            Some(it) if it.pid.is_none() && outflow::failed_run(it).is_none() => {
+                "Repair what makes the archiver exit. The server's log says what that is."
+            }
+            Some(_) => "Repair archive_command, or what it writes to. The server's log has all that it said.",
         };
         Advised::text(format!("{first} The archiver tries again within a minute. {}", outflow::NO_HOLE))
     }),
@@ -37,7 +39,7 @@ fn evidence(signs: &Signs) -> Vec<String> {
         }
         Some(failure) => failure,
         None if it.pid.is_none() => {
-            "No archiver runs. It exits when archive_command is not found, or is ended by a signal."
+            "No archiver runs. It exits at an error of its own, and when archive_command is not found or is ended by a signal."
                 .to_owned()
         }
         None => {

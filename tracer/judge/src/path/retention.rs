@@ -268,7 +268,7 @@ impl Retention {
         let state = match archiver.child.as_ref().map(|it| seconds(it.nanos)) {
             _ if archiver.waiting == 0 => Archiving::Works,
             run if archiver.stopped || run >= Some(patience) => Archiving::Hung,
-            // The archiver itself exits if its command is not found, or is ended by a signal.
+            // The archiver itself exits at an error, and if its command is not found or is ended by a signal.
             _ if !archiver.has_command
                 || archiver.pid.is_none()
                 || archiver.failed

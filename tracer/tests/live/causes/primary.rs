@@ -368,6 +368,19 @@ fn an_archiver_that_fails_is_heard_and_its_secrets_are_not() -> Result<()> {
 }
 
 #[test]
+fn an_archiver_that_exits_at_its_own_error_is_not_blamed_on_its_command() -> Result<()> {
+    let settings = &[("archive_mode", "on"), ("archive_command", "test -f %p")];
+    let pair = small_pair(postgres(one(18))?.settings(settings), &[])?;
+    fs::set_permissions(pair.primary.data().join("pg_wal/archive_status"), PermissionsExt::from_mode(0o300))?;
+    fill(&pair, 4)?;
+    wait_for("the archiver's exit", 60, || Ok(pair.primary.log().contains("could not open directory")))?;
+    let found = Case::of_primary(&pair)?.close("archiver_failing")?;
+    let fix = advice(&found.shows("at an error of its own").summary, "limit")[0]["text"].to_string();
+    assert!(fix.contains("Repair what makes the archiver exit") && !fix.contains("archive_command"), "{fix}");
+    Ok(())
+}
+
+#[test]
 fn full_an_archiver_that_hangs_is_told_from_a_slow_one() -> Result<()> {
     let pair =
         small_pair(postgres(18)?.settings(&[("archive_mode", "on"), ("archive_command", "sleep 1.5")]), &[])?;
