@@ -148,6 +148,10 @@ impl Syscall {
         name.parse::<syscalls::x86_64::Sysno>().map_or(Self::UNKNOWN, |number| Self(number.id() as u16))
     }
 
+    pub fn waits_for_child(self) -> bool {
+        matches!(self.name(), "wait4" | "waitid")
+    }
+
     /// Whether it only sleeps until there is something to do, or until a child ends.
     pub fn only_waits(self) -> bool {
         let name = self.name();

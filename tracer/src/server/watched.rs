@@ -183,7 +183,7 @@ impl Watched {
 
     /// The startup process's runs are in the sample itself.
     fn runs_command(&self, call: Option<Syscall>) -> bool {
-        self.role == Role::Checkpointer && call.is_some_and(|call| call.name().starts_with("wait"))
+        self.role == Role::Checkpointer && call.is_some_and(Syscall::waits_for_child)
     }
 
     /// The share of the time since the last sample in which it waited for a CPU. The kernel adds a wait to its count

@@ -36,7 +36,7 @@ impl Activity {
     fn of(syscall: Syscall, wait: Option<wait_event::Name>) -> Self {
         let sleeps = ["epoll_wait", "epoll_pwait", "poll", "ppoll", "select", "pselect6", "futex", "semop"];
         let sleeping = sleeps.contains(&syscall.name()) || syscall.name().ends_with("nanosleep");
-        let waits_for_child = matches!(syscall.name(), "wait4" | "waitid");
+        let waits_for_child = syscall.waits_for_child();
         match wait.map(wait_event::Name::wait) {
             Some(Wait::RestoreCommand) if waits_for_child => Self::Waiting(Limit::RestoreCommand),
             Some(Wait::RecoveryEndCommand) if waits_for_child => Self::Waiting(Limit::RecoveryEndCommand),
