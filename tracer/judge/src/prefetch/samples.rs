@@ -80,7 +80,7 @@ impl Workload {
         let references = self.references();
         let mut replay = Replay { observations: Vec::new(), classes: Vec::new(), served: 0 };
         let (mut buffers, mut ring, mut in_flight) = (VecDeque::new(), VecDeque::new(), VecDeque::new());
-        let (mut examined, mut page) = (0, None);
+        let (mut examined, mut page, mut held) = (0, None, foldhash::HashSet::default());
         for (replayed, reference) in references.iter().enumerate() {
             while examined < references.len().min(replayed + 4 * self.concurrency)
                 && in_flight.len() < self.concurrency
@@ -94,7 +94,7 @@ impl Workload {
                 if flags.0 == 0 && !ring.contains(&block) {
                     ring.push_front(block);
                     ring.truncate(RING);
-                    if !buffers.contains(&block) {
+                    if !held.contains(&block) {
                         replay.call(Operation::Prefetch, Object::Block(block));
                         replay.classes.push(class(block, &references[replayed..examined]));
                         in_flight.push_back((examined, Some(block)));
@@ -102,7 +102,7 @@ impl Workload {
                 }
                 examined += 1;
             }
-            if !buffers.contains(&reference.block) {
+            if held.insert(reference.block) {
                 if reference.flags.0 == 0 {
                     replay.call(Operation::Read, Object::Block(reference.block));
                     let outstanding = in_flight
@@ -111,7 +111,9 @@ impl Workload {
                     replay.served += outstanding.count().min(1);
                 }
                 buffers.push_front(reference.block);
-                buffers.truncate(self.buffers);
+                buffers
+                    .drain(self.buffers.min(buffers.len())..)
+                    .for_each(|evicted| _ = held.remove(&evicted));
             }
             in_flight.retain(|(cause, _)| *cause > replayed);
         }

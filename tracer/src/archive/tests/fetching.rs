@@ -13,7 +13,7 @@ fn fetched(command: &str, from: Option<Bound>, warm: bool) -> anyhow::Result<Clu
 fn both_ends_are_found_across_holes_from_any_position() {
     let writer = wal(9);
     let folder = archive(&writer);
-    let command = format!("cp {0}/%f \"%p\" && dirname %p >{0}/place", folder.path().display());
+    let command = copying(folder.path()) + " && dirname %p >place";
     let fifth = Bound::Segment(Segment::parse(&name(1, 4)).unwrap());
     for from in [Bound::Lsn(Lsn(START + 4 * SEGMENT + 77)), fifth] {
         Seen::of(&mut fetched(&command, Some(from), true).unwrap()).is_all_of(&writer);
@@ -51,7 +51,7 @@ fn last(cluster: &Cluster) -> u64 {
 fn a_long_hole_is_not_the_end() {
     for numbers in [vec![0, 1, 18], vec![0, 128], Vec::from_iter((0..2).chain(900..1020))] {
         let folder = sparse(numbers.clone());
-        let cluster = fetched(&format!("cp {}/%f %p", folder.path().display()), FIRST, false).unwrap();
+        let cluster = fetched(&copying(folder.path()), FIRST, false).unwrap();
         assert_eq!((last(&cluster), lacks(&cluster)), (numbers[numbers.len() - 1], vec![]));
     }
 }

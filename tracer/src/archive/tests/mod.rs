@@ -70,6 +70,11 @@ fn archive(writer: &Writer) -> TempDir {
     folder
 }
 
+/// A restore command. A search asks for hundreds of missing files, and this starts no program for those.
+fn copying(folder: &Path) -> String {
+    format!("cd {} && test -f %f && cp %f \"%p\"", folder.display())
+}
+
 fn clusters(paths: &[&Path]) -> Vec<anyhow::Result<Cluster>> {
     Cluster::in_paths(&Vec::from_iter(paths.iter().map(PathBuf::from)), None).collect()
 }

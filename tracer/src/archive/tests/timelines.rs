@@ -48,7 +48,7 @@ fn a_position_is_found_after_old_history_files_have_expired() {
         if has_history {
             put(folder.path(), &format!("{timeline:08X}.history"), "1\t0/100000\n2\t0/200000\n");
         }
-        let (command, from) = (format!("cp {}/%f %p", folder.path().display()), Bound::Lsn(Lsn(START)));
+        let (command, from) = (copying(folder.path()), Bound::Lsn(Lsn(START)));
         let mut cluster = Cluster::by_command(&command, [Some(from), None], None, false).unwrap();
         Seen::of(&mut cluster).is_all_of(&writer);
         assert_eq!((cluster.timeline, lacks(&cluster)), (Some(timeline), vec![]));
