@@ -20,7 +20,10 @@ pub(super) const RULE: Rule = Rule {
     fit,
     evidence: |signs| outflow::of(signs, evidence),
     remedy: Remedy::Depends(|signs, _| Advised::text(outflow::of(signs, |it| remedy(it, true)).join(" "))),
-    prevention: Some("With synchronous_standby_names = 'ANY 1 (a, b)', either of two standbys can be away."),
+    prevention: Some(
+        "Name one standby more in synchronous_standby_names than a commit needs, so that any one can be away. \
+         For example, 'ANY 1 (a, b)' needs one of two.",
+    ),
     is_prevented: |signs| {
         signs.outflow.iter().flat_map(|it| &it.quorum).any(|it| it.names.len() > it.needed as usize)
     },
@@ -37,14 +40,6 @@ fn fit(signs: &Signs) -> Option<Fit> {
 
 fn is_waiting(outflow: &Outflow) -> bool {
     outflow.commits.as_ref().is_some_and(|it| it.waiting > 0)
-}
-
-/// The names that are wanted, and under which nothing streams.
-fn absent(outflow: &Outflow) -> Vec<&str> {
-    let names = outflow.quorum.iter().flat_map(|it| &it.names).map(String::as_str);
-    names
-        .filter(|name| *name != "*" && !outflow.deciders().any(|it| it.name.eq_ignore_ascii_case(name)))
-        .collect()
 }
 
 /// One that is wanted and streams, and does not count because it has never confirmed a flush.
@@ -64,7 +59,7 @@ fn unflushed(outflow: &Outflow) -> Option<&Standby> {
 
 fn title(outflow: &Outflow) -> String {
     let lead = if is_waiting(outflow) { "Commits hang" } else { "The next commit will hang" };
-    match absent(outflow)[..] {
+    match outflow.absent()[..] {
         [_] if let Some(it) = unflushed(outflow) => {
             format!("{lead}: the synchronous standby {} confirms no flush", it.name)
         }
@@ -95,7 +90,7 @@ fn evidence(outflow: &Outflow) -> Vec<String> {
 
 /// A manager names its standbys itself, so they are not named `by_hand`.
 fn remedy(outflow: &Outflow, by_hand: bool) -> Vec<String> {
-    let absent = absent(outflow);
+    let absent = outflow.absent();
     let coming = outflow
         .standbys()
         .iter()
@@ -120,6 +115,6 @@ fn remedy(outflow: &Outflow, by_hand: bool) -> Vec<String> {
 }
 
 fn culprit(signs: &Signs) -> Culprit {
-    let absent = signs.outflow.as_ref().map(absent).filter(|names| names.len() == 1);
+    let absent = signs.outflow.as_ref().map(Outflow::absent).filter(|names| names.len() == 1);
     Culprit { standby: absent.map(|names| names.concat()), ..Culprit::setting("synchronous_standby_names") }
 }

@@ -60,7 +60,47 @@ impl Chain {
                 .map_or_else(String::clone, |it| story(it, path.last() == Some(&at)));
             Link { at, node: nodes[at].given.clone(), cause, text }
         };
-        Self { headline: headline(nodes, tree, &path), links: path.iter().map(link).collect(), remedy: None }
+        let links = path.iter().map(link).collect();
+        let mut chain = Self { headline: headline(nodes, tree, &path), links, remedy: None };
+        if let Some((standby, upstream)) = wanted_in_a_cascade(nodes, tree, first) {
+            let [primary, standby, upstream] = [first, standby, upstream].map(|at| &tree.positions[at].name);
+            chain.links[0].text += &format!(
+                " {standby} gets its WAL from {upstream}, and only a standby that is connected to the primary itself \
+                 can be synchronous."
+            );
+            if path.len() == 1 {
+                let effect = hanging(&nodes[first]);
+                chain.headline = format!(
+                    "{effect} on {primary}, because the synchronous standby {standby} follows {upstream} instead"
+                );
+                chain.remedy = Some(
+                    "Name a standby in synchronous_standby_names that is connected to the primary. Or point this \
+                     one's primary_conninfo at the primary. Either needs only a reload. If a manager runs the cluster, \
+                     make the change there.",
+                );
+            }
+        }
+        chain
+    }
+}
+
+/// A standby that this primary's commits wait for, and the other standby that it follows.
+fn wanted_in_a_cascade(nodes: &[Node], tree: &Tree, primary: usize) -> Option<(usize, usize)> {
+    let found = &nodes[primary].seen()?.diagnosis;
+    let outflow =
+        found.signs.outflow.as_ref().filter(|_| found.cause == Cause::NoSyncStandby && found.ongoing)?;
+    let absent = outflow.absent();
+    (0..nodes.len()).find_map(|at| {
+        let upstream = tree.positions[at].upstream.filter(|it| *it != primary)?;
+        let is_below = tree.line(upstream).any(|it| it == primary);
+        (is_below && absent.iter().any(|name| nodes[at].goes_by(name))).then_some((at, upstream))
+    })
+}
+
+fn hanging(primary: &Node) -> &'static str {
+    match primary.outflow().and_then(|it| it.commits.as_ref()) {
+        Some(commits) if commits.waiting == 0 => "The next commit will hang",
+        _ => "Commits hang",
     }
 }
 
@@ -201,8 +241,6 @@ fn headline(nodes: &[Node], tree: &Tree, path: &[usize]) -> String {
             }
         }
     };
-    let is_none_waiting =
-        nodes[first].outflow().and_then(|it| it.commits.as_ref()).is_some_and(|it| it.waiting == 0);
     let behind = tree.positions[first].behind_bytes.filter(|it| *it >= REAL_BACKLOG && found.ongoing);
     let effect = match (found.place, found.ongoing) {
         _ if seen.summary.figures.replay.promoting => None,
@@ -210,10 +248,7 @@ fn headline(nodes: &[Node], tree: &Tree, path: &[usize]) -> String {
             Some(format!("{} is {} behind", name(first), size(behind)))
         }
         _ if root == first => None,
-        (Some(Place::Commits), true) if is_none_waiting => {
-            Some(format!("The next commit will hang on {}", name(first)))
-        }
-        (Some(Place::Commits), true) => Some(format!("Commits hang on {}", name(first))),
+        (Some(Place::Commits), true) => Some(format!("{} on {}", hanging(&nodes[first]), name(first))),
         (Some(Place::Commits), false) => Some(format!("Commits hung on {}", name(first))),
         (Some(Place::Retained), _) => Some(format!("WAL piles up on {}", name(first))),
         (_, true) => Some(format!("Replication is held back at {}", name(first))),

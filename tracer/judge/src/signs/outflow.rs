@@ -227,6 +227,14 @@ pub struct Keeper {
 }
 
 impl Outflow {
+    /// The names that commits wait for, and under which nothing streams.
+    pub fn absent(&self) -> Vec<&str> {
+        let names = self.quorum.iter().flat_map(|it| &it.names).map(String::as_str);
+        names
+            .filter(|name| *name != "*" && !self.deciders().any(|it| it.name.eq_ignore_ascii_case(name)))
+            .collect()
+    }
+
     pub fn standbys(&self) -> &[Standby] {
         self.standbys.as_deref().unwrap_or_default()
     }

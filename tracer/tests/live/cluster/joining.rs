@@ -113,6 +113,21 @@ fn a_cascaded_standby_is_measured_from_the_primary() -> Result<()> {
 }
 
 #[test]
+fn a_synchronous_standby_that_follows_another_standby_is_named_as_such() -> Result<()> {
+    let pair = named_pair(postgres(one(16))?, &[])?;
+    let leaf = pair.follower(&pair.standby, "leaf", &[("cluster_name", "db3")])?;
+    set(&pair.primary, &[("synchronous_standby_names", "db3")])?;
+    let _commit = Running::start(pair.primary.client("psql").args(["-c", "create table hangs ()"]))?;
+    let seen = cluster(&[&pair.primary, &pair.standby, &leaf], NO_FLAGS)?;
+    println!("{}\n{}\n{}", seen["headline"], seen["chain"], seen["advice"]);
+    assert_eq!(column(&seen["chain"], "cause"), ["no_sync_standby"]);
+    let follows = format!("{} follows {}", path(&leaf), path(&pair.standby));
+    assert!(seen["headline"].as_str().unwrap().contains(&follows));
+    assert!(seen["advice"][0]["text"].as_str().unwrap().contains("primary_conninfo"));
+    Ok(())
+}
+
+#[test]
 fn a_standby_that_has_not_heard_of_its_lag_gets_no_all_clear() -> Result<()> {
     let pair = named_pair(postgres(one(17))?, &[])?;
     let sender = pair.primary.sql("select pid from pg_stat_replication")?;
