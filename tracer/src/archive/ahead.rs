@@ -28,7 +28,9 @@ pub(super) type Job = JoinHandle<Option<Decoded>>;
 
 pub(super) fn decode(mut content: Content, extent: Range<Lsn>, sizes: Sizes) -> Option<Job> {
     let work = move || {
-        let (mut scanner, mut records, mut blocks) = (Scanner::new(sizes), Vec::new(), Vec::new());
+        // Pages that are never touched cost nothing, and growing would copy.
+        let (mut records, mut blocks) = (Vec::with_capacity(MOST_RECORDS), Vec::with_capacity(MOST_RECORDS));
+        let mut scanner = Scanner::new(sizes);
         let (mut buffer, mut at) = (Buffer::new(), extent.start);
         while at < extent.end && scanner.position() < Some(extent.end) {
             let bytes = buffer.bytes();

@@ -58,6 +58,11 @@ pub(crate) trait Sink {
 
     fn gap(&mut self, _: Gap) {}
 
+    /// Whether it will not have enough before the end, so that reading ahead pays from the start.
+    fn takes_all(&self) -> bool {
+        false
+    }
+
     /// Asked every so often. A few more records may come after it turns true.
     fn has_enough(&self) -> bool {
         false

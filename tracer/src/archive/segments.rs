@@ -75,7 +75,11 @@ impl Wal for Segments {
             out: Outlet { range, sink, records: 0 },
             broken: None,
         };
-        let (mut buffer, mut opened, mut ahead, mut is_sparse) = (Buffer::new(), VecDeque::new(), 1, false);
+        // Until one segment has shown otherwise, the records are taken to be large.
+        let mut is_sparse = pass.out.sink.takes_all() && self.store.has_files() && end.since(next) > size;
+        let (mut buffer, mut opened, mut ahead) =
+            (Buffer::new(), VecDeque::new(), if is_sparse { workers } else { 1 });
+        let first = next;
         while !pass.out.sink.has_enough() {
             while opened.len() < ahead && next < end {
                 let start = next;
@@ -88,8 +92,9 @@ impl Wal for Segments {
                     content.and_then(|it| if it.packed && ahead > 1 { Ok(it.ahead()?) } else { Ok(it) })
                 };
                 // This thread takes its turn with the others.
-                let is_shared =
-                    is_sparse && !(start.0 / size).is_multiple_of(workers as u64) && start.0 + size <= end.0;
+                let is_shared = is_sparse
+                    && !(start.since(first) / size).is_multiple_of(workers as u64)
+                    && start.0 + size <= end.0;
                 let twin = match &content {
                     Ok(it) if is_shared && !it.packed => self.store.open(self.name(start))?.ok(),
                     _ => None,

@@ -25,6 +25,7 @@ pub(super) enum Sequel {
 }
 
 impl Sequel {
+    #[inline]
     pub(super) fn of(event: &Event) -> Option<Self> {
         match *event {
             Event::End { xid, committed, time, subtransactions, dropped } => {
@@ -54,7 +55,7 @@ impl Sequel {
 pub(super) struct Billing {
     pub jobs: Jobs,
     /// The records that wait for their cost, and the number of the first.
-    steps: VecDeque<Step>,
+    steps: Vec<Step>,
     first: u64,
     /// Each with the number of its record.
     sequels: VecDeque<(u64, Sequel)>,
@@ -65,16 +66,17 @@ impl Billing {
     pub(super) fn run(&mut self, batch: &mut Batch) {
         let first = self.first + self.steps.len() as u64;
         self.sequels.extend(batch.sequels.drain(..).map(|(place, sequel)| (first + place as u64, sequel)));
-        self.steps.extend(&batch.steps);
+        self.settle(&batch.steps, &mut batch.bill);
         batch.steps.clear();
-        self.settle(&mut batch.bill);
     }
 
-    /// It leaves the bill without costs.
-    pub(super) fn settle(&mut self, bill: &mut Bill) {
+    /// `later` are the records that follow those that wait. It leaves the bill without costs.
+    pub(super) fn settle(&mut self, later: &[Step], bill: &mut Bill) {
         let (count, mut costs) = (bill.replayed.saturating_sub(self.first) as usize, &bill.costs[..]);
         let mut sequel_at = self.sequels.front().map(|(at, _)| *at);
-        for (step, number) in self.steps.range(..count).zip(self.first..) {
+        let waited = count.min(self.steps.len());
+        let (replayed, rest) = later.split_at(count - waited);
+        for (step, number) in self.steps[..waited].iter().chain(replayed).zip(self.first..) {
             match costs {
                 [(at, cost), later @ ..] if *at == number => {
                     self.jobs.add(step, *cost);
@@ -89,7 +91,8 @@ impl Billing {
                 sequel_at = self.sequels.front().map(|(at, _)| *at);
             }
         }
-        self.steps.drain(..count);
+        self.steps.drain(..waited);
+        self.steps.extend(rest);
         self.first += count as u64;
         bill.costs.clear();
     }

@@ -72,7 +72,7 @@ pub(super) struct Target {
 
 /// What a record does besides changing its blocks.
 pub(super) enum Effect {
-    /// A transaction ends, and drops these.
+    /// A transaction ends, and drops these. One that drops nothing is only a stamp.
     End(Time, Box<[Relation]>),
     Create {
         relation: Relation,
@@ -132,7 +132,7 @@ impl Batch {
                 }
                 decoded = append(decoded, block.data_bytes.into());
                 let may_fill = manner.adds_row && block.id == 0 && number > 0 && usage != Use::Image;
-                self.targets.push(Target {
+                put(&mut self.targets, || Target {
                     file: FileKey::new(relation, fork),
                     number,
                     usage,
@@ -144,7 +144,7 @@ impl Batch {
         }
         let has_effect = (!matches!(record.event, Event::None) || kind == kinds::RUNNING_XACTS)
             && self.push_effect(record);
-        self.entries.push(Entry {
+        put(&mut self.entries, || Entry {
             length: record.length,
             offset: 0,
             decoded_bytes: append(decoded, record.main_bytes.min(1 << 30)).next_multiple_of(8),
@@ -152,7 +152,7 @@ impl Batch {
             has_effect,
             second_first: kind.rmgr == HEAP && blocks.get(1).is_some_and(|old| old.block.fork == Fork::MAIN),
         });
-        self.steps.push(Step::of(record));
+        put(&mut self.steps, || Step::of(record));
         images
     }
 
@@ -166,6 +166,12 @@ impl Batch {
         }
         effect(record).map(|effect| self.effects.push(effect)).is_some()
     }
+}
+
+/// Unlike `push`, this makes room first, so the item is built in its place and not copied there from the stack.
+#[inline(always)]
+fn put<T>(list: &mut Vec<T>, item: impl FnOnce() -> T) {
+    list.extend(std::iter::once_with(item));
 }
 
 /// The size after a piece of data, which is aligned.
@@ -229,6 +235,7 @@ fn age(kind: RecordKind, block: &Block, usage: Use) -> Age {
 fn effect(record: &Record) -> Option<Effect> {
     Some(match record.event {
         Event::None => Effect::Tick,
+        Event::End { time, dropped: [], .. } | Event::RestorePoint { time } => Effect::Stamp(time),
         Event::End { time, dropped, .. } => Effect::End(time, dropped.into()),
         Event::Create { relation, fork } => Effect::Create { relation, fork },
         Event::Truncate { relation, blocks } => Effect::Truncate { relation, blocks: blocks? },
@@ -241,7 +248,6 @@ fn effect(record: &Record) -> Option<Effect> {
         Event::Checkpoint { time, redo, .. } if record.start.since(redo) < 1 << 16 => {
             Effect::RoughStamp(time)
         }
-        Event::RestorePoint { time } => Effect::Stamp(time),
         Event::Assignment { .. }
         | Event::Checkpoint { .. }
         | Event::BackupEnd { .. }

@@ -72,7 +72,7 @@ impl Worker {
         model.run(last);
         billing.run(last);
         let result = action(&mut model, &mut billing);
-        billing.settle(&mut model.bill);
+        billing.settle(&[], &mut model.bill);
         result
     }
 }

@@ -56,6 +56,10 @@ impl Sink for Feed {
         }
     }
 
+    fn takes_all(&self) -> bool {
+        true
+    }
+
     fn gap(&mut self, mut gap: Gap) {
         self.predictor.gap();
         let early = Gap {
