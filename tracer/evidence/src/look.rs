@@ -138,6 +138,29 @@ pub struct Effort {
     /// With prefetch, and without.
     pub reads: [u64; 2],
     pub read_bytes: [u64; 2],
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turnover: Option<Turnover>,
+}
+
+/// The blocks that pass between shared buffers and the page cache.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Turnover {
+    /// Those that are copied into a buffer.
+    pub read: u64,
+    /// Those whose buffer has to be written out first, or has never been used.
+    pub displacing: u64,
+    /// Those by which the files grow.
+    pub added: u64,
+}
+
+impl Turnover {
+    pub fn zip(self, other: Self, join: fn(u64, u64) -> u64) -> Self {
+        Self {
+            read: join(self.read, other.read),
+            displacing: join(self.displacing, other.displacing),
+            added: join(self.added, other.added),
+        }
+    }
 }
 
 /// The records of one type for one relation.

@@ -17,6 +17,7 @@ pub(super) const TAG_BYTES: usize = 20;
 pub(super) const STATE: usize = 24;
 /// `BM_DIRTY` and `BM_VALID`. A page stays dirty until its write has ended.
 const DIRTY_AND_VALID: u32 = 3 << 23;
+const VALID: u32 = 2 << 23;
 /// So many descriptors are read at a time.
 const STEP: u32 = 4096;
 /// Those of so many buffers, 8 GiB with pages of the usual size, are read at full speed.
@@ -41,6 +42,15 @@ pub(crate) struct Buffers {
     /// That of the state of recovery, with the pid that the startup process knows itself by.
     recovery: Option<(u64, u32)>,
     is_primary: bool,
+}
+
+/// What a search of the shared buffers found.
+pub(super) struct Holding {
+    pub blocks: BTreeSet<BlockId>,
+    /// How many buffers there are, the part of them that was searched, and the share of those that hold a clean page.
+    pub buffers: u32,
+    pub searched: f64,
+    pub clean: f64,
 }
 
 fn word(bytes: &[u8], at: usize) -> Option<u32> {
@@ -135,18 +145,22 @@ impl Buffers {
         Some(read as u64)
     }
 
-    /// Those of some blocks that have a buffer, and the part of the buffers that was searched for them.
-    pub(super) fn holding(&self, blocks: &BTreeSet<BlockId>) -> Option<(BTreeSet<BlockId>, f64)> {
+    /// Finds those of some blocks that have a buffer.
+    pub(super) fn holding(&self, blocks: &BTreeSet<BlockId>) -> Option<Holding> {
         let (descriptors, count) =
             (self.memory.pointer("BufferDescriptors")?, self.memory.integer("NBuffers")?);
-        let (searched, mut held) = (count.min(PROMPT_BUFFERS), BTreeSet::new());
+        let (searched, mut held, mut clean) = (count.min(PROMPT_BUFFERS), BTreeSet::new(), 0);
         for first in (0..searched).step_by(STEP as usize) {
             let address = descriptors.wrapping_add(u64::from(first) * DESCRIPTOR_BYTES as u64);
             let step = self.memory.bytes(address, STEP.min(searched - first) as usize * DESCRIPTOR_BYTES)?;
-            let tags = step.as_chunks::<DESCRIPTOR_BYTES>().0.iter().map(|it| tag(it));
-            held.extend(tags.filter(|block| blocks.contains(block)));
+            for descriptor in step.as_chunks::<DESCRIPTOR_BYTES>().0 {
+                held.extend(blocks.get(&tag(descriptor)));
+                clean += u32::from(word(descriptor, STATE)? & DIRTY_AND_VALID == VALID);
+            }
         }
-        Some((held, f64::from(searched.max(1)) / f64::from(count.max(1))))
+        let searched = f64::from(searched.max(1));
+        let (searched, clean) = (searched / f64::from(count.max(1)), f64::from(clean) / searched);
+        Some(Holding { blocks: held, buffers: count, searched, clean })
     }
 
     /// The pages of `pg_xact` that are newer than their files, by number.

@@ -3,15 +3,15 @@
 use std::collections::VecDeque;
 
 use evidence::units::seconds;
-use evidence::{Effort, Lsn, Milestone, Storage};
+use evidence::{Effort, Lsn, Milestone, Storage, Turnover};
 
 use crate::findings::Limit;
+use crate::predict::turnover_seconds;
 use crate::totals::Totals;
 
 /// Bounds the milestones kept. Beyond it every other one goes.
 const MOST_MILESTONES: usize = 2048;
-/// The CPU time to bring one block into shared buffers and write another out, and that to ask the disk for one.
-const BLOCK_SECONDS: f64 = 8e-6;
+/// The CPU time to ask the disk for one block.
 const READ_SECONDS: f64 = 10e-6;
 /// Fewer reads than this do not show what one costs,
 const SOME_READS: f64 = 64.0;
@@ -69,15 +69,17 @@ impl Work {
         let counted = Effort {
             cpu_micros: records.saturating_add(lsn.0 / 1000),
             reads: [new_blocks; 2],
-            read_bytes: [0; 2],
+            ..Effort::default()
         };
         let (effort, way) = (model.unwrap_or(counted), usize::from(!reader.prefetches));
         let (reads, bytes) = (effort.reads[way] as f64, effort.read_bytes[way] as f64);
+        let turnover =
+            effort.turnover.unwrap_or(Turnover { read: new_blocks, displacing: new_blocks, added: 0 });
         let time = |amount: f64, limit: Option<u64>| limit.map_or(0.0, |limit| amount / limit.max(1) as f64);
         let limits = reader.storage.map_or((None, None), |it| (it.read_iops_limit, it.read_bytes_limit));
         Self {
             lsn: lsn.0 as f64,
-            cpu: effort.cpu_micros as f64 / 1e6 + new_blocks as f64 * BLOCK_SECONDS + reads * READ_SECONDS,
+            cpu: effort.cpu_micros as f64 / 1e6 + turnover_seconds(turnover) + reads * READ_SECONDS,
             blocks: new_blocks as f64,
             reads,
             needed: effort.reads[1] as f64,
@@ -118,6 +120,8 @@ fn work_at(all: &[Work], key: fn(&Work) -> f64, value: f64) -> Work {
 struct Scale {
     cpu: f64,
     read_seconds: f64,
+    /// Whether the disk does its reads while replay works. Time that was seen to be spent waiting comes on top.
+    overlaps: bool,
     /// `None` if no limit binds.
     capped: Option<f64>,
 }
@@ -140,14 +144,20 @@ impl Scale {
         Self {
             cpu,
             read_seconds: if reads && !has_limit { disk / done.reads } else { reader.read_seconds },
+            overlaps: reader.prefetches && (has_limit || !reads),
             capped: has_limit.then_some(if is_slower { slower } else { 1.0 }),
         }
     }
 
+    /// Without any limit.
+    fn unlimited(&self, work: Work) -> f64 {
+        let (working, reading) = (work.cpu * self.cpu, work.reads * self.read_seconds);
+        if self.overlaps { working.max(reading) } else { working + reading }
+    }
+
     /// Without any queue.
     fn seconds(&self, work: Work) -> f64 {
-        let unlimited = work.cpu * self.cpu + work.reads * self.read_seconds;
-        unlimited.max(work.capped * self.capped.unwrap_or(0.0))
+        self.unlimited(work).max(work.capped * self.capped.unwrap_or(0.0))
     }
 }
 
@@ -226,8 +236,35 @@ fn play(ahead: &[Work], scale: &Scale, reader: &Reader, waits: bool) -> (f64, f6
         };
         let step = pair[1].since(pair[0]);
         let is_overlapped = scale.capped.is_some() && !is_needed(pair);
-        let reading = if is_overlapped { 0.0 } else { step.reads * scale.read_seconds };
-        time = f64::max(time + step.cpu * scale.cpu + reading, awaited);
+        let own = if is_overlapped { step.cpu * scale.cpu } else { scale.unlimited(step) };
+        time = f64::max(time + own, awaited);
     }
     (time, (served(ahead[ahead.len() - 1]) + idle - time).max(0.0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// For 10 s on the CPU, and reads that keep the disk busy for 6 s.
+    fn forecast(prefetches: bool) -> f64 {
+        let effort = Effort { cpu_micros: 9_940_000, reads: [6000; 2], ..Effort::default() };
+        let milestone =
+            |lsn, effort| Milestone { lsn: Lsn(lsn), model: Some(effort), ..Milestone::default() };
+        let mut pace = Pace::default();
+        pace.learn(&[milestone(1000, Effort::default()), milestone(9000, effort)]);
+        let reader = Reader {
+            storage: None,
+            read_seconds: 0.001,
+            prefetches,
+            shared_buffers: 1e4,
+            queued_seconds: 0.0,
+        };
+        pace.estimate(Lsn(1000), Lsn(9000), &Totals::default(), &reader).unwrap().seconds
+    }
+
+    #[test]
+    fn only_prefetch_lets_the_disk_read_while_replay_works() {
+        assert_eq!([true, false].map(|it| forecast(it).round()), [10.0, 16.0]);
+    }
 }

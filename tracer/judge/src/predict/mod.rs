@@ -28,9 +28,11 @@ mod variants;
 mod window;
 mod worker;
 
+use evidence::Turnover;
 use pg::wal::Record;
 
 pub use self::cpu::cpu_nanos;
+pub(crate) use self::cpu::turnover_seconds;
 use self::input::Batch;
 use self::model::Model;
 pub use self::prediction::*;
@@ -75,6 +77,7 @@ impl Predictor {
         self.wal.image_bytes += u64::from(self.push(record));
     }
 
+    #[inline(always)]
     fn push(&mut self, record: &Record) -> u32 {
         let images = self.batch.push(record);
         if self.batch.is_full() {
@@ -119,13 +122,14 @@ impl Predictor {
         prediction
     }
 
-    /// The disk reads of all that has been fed. Replay lags a little behind, unless it is to `catch_up`.
-    pub fn reads(&mut self, catch_up: bool) -> Disk {
+    /// The disk reads of all that has been fed, and the turnover of shared buffers that start empty. Replay lags a
+    /// little behind, unless it is to `catch_up`.
+    pub fn reads(&mut self, catch_up: bool) -> (Disk, Turnover) {
         self.then(|model, _| {
             if catch_up {
                 model.catch_up();
             }
-            model.disk()
+            (model.disk(), model.storage.reads.turnover)
         })
     }
 

@@ -2,6 +2,8 @@
 
 use std::array;
 
+use evidence::Turnover;
+
 use super::buffers::Pool;
 use super::files::{Doubt, End, FileId, Files, Unproven};
 use super::page_cache::{PageCache, Segment};
@@ -28,6 +30,8 @@ pub(super) struct Reads {
     pub blocks: [u64; VARIANTS],
     /// What it would be with a page cache that keeps nothing.
     pub uncached: OnOff<u64>,
+    /// That of the standby as it was given. It reads these from the page cache, if not from disk.
+    pub turnover: Turnover,
 }
 
 pub(super) struct Storage {
@@ -110,6 +114,7 @@ impl Storage {
 
     #[inline(never)]
     fn load(&mut self, slot: Slot, pools: Variants) {
+        self.reads.turnover.displacing += u64::from(pools.has(ON));
         for pool in pools {
             // Redo changes every block that it takes, so the one that leaves is written.
             if let Some(evicted) = self.pools[pool].load(&mut self.table, slot) {
@@ -128,6 +133,7 @@ impl Storage {
         let (size, sure) = (file.size, file.end != End::Unknown);
         let end =
             self.segment_blocks.min(if sure { size.max(number.saturating_add(1)) } else { u32::MAX } - first);
+        self.reads.turnover.read += u64::from(pools.has(ON));
         if pools.has(OFF) {
             let follows = std::mem::replace(&mut file.last_read, number).wrapping_add(1) == number;
             self.reads.uncached.off += u64::from(!follows || at % self.readahead.blocks == 0);
@@ -181,6 +187,7 @@ impl Storage {
         file.size = number.saturating_add(1);
         file.unproven.clear();
         for added in first..=number {
+            self.reads.turnover.added += 1;
             let slot = self.slot(id, added);
             Variants::ALL.for_each(|variant| _ = self.caches[variant].touch(&mut self.table, slot));
             if added < number {

@@ -41,6 +41,7 @@ pub struct Block {
     pub clears_visible: bool,
     /// The size of its image as stored, or 0.
     pub image_bytes: u16,
+    pub is_compressed: bool,
     /// The size of the data that goes with it.
     pub data_bytes: u16,
 }
@@ -161,18 +162,19 @@ fn block<'a>(
     before: &mut Option<&'a [u8; 12]>,
     payload: &mut usize,
 ) -> Option<Block> {
-    let (fork_flags, data_bytes, mut image_bytes) = (rest.u8()?, rest.u16()?, 0);
+    let (fork_flags, data_bytes) = (rest.u8()?, rest.u16()?);
+    let (mut image_bytes, mut is_compressed) = (0, false);
     *payload += usize::from(data_bytes);
     let mut flags = if fork_flags & BLOCK_WILL_INIT != 0 { ReferenceFlags::WILL_INIT } else { 0 };
     if fork_flags & BLOCK_HAS_IMAGE != 0 {
         let (stored, _hole_offset, image_flags) = (rest.u16()?, rest.u16()?, rest.u8()?);
         *payload += usize::from(stored);
-        image_bytes = stored;
+        (image_bytes, is_compressed) = (stored, image_flags & IMAGE_COMPRESSED != 0);
         flags |= ReferenceFlags::IMAGE;
         if image_flags & IMAGE_APPLY != 0 {
             flags |= ReferenceFlags::APPLY;
         }
-        if image_flags & IMAGE_HAS_HOLE != 0 && image_flags & IMAGE_COMPRESSED != 0 {
+        if image_flags & IMAGE_HAS_HOLE != 0 && is_compressed {
             let _hole_length = rest.u16()?;
         }
     }
@@ -182,7 +184,15 @@ fn block<'a>(
     let relation = Fields((*before)?).relation()?;
     let fork = Fork(fork_flags & BLOCK_FORK_MASK);
     let block = BlockId { number: rest.u32()?, relation, fork };
-    Some(Block { block, flags: ReferenceFlags(flags), id, clears_visible: false, image_bytes, data_bytes })
+    Some(Block {
+        block,
+        flags: ReferenceFlags(flags),
+        id,
+        clears_visible: false,
+        image_bytes,
+        is_compressed,
+        data_bytes,
+    })
 }
 
 /// Unaligned integers in the machine's byte order.

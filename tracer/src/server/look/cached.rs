@@ -1,4 +1,4 @@
-//! Tells which blocks the server would have to read from disk, without reading any.
+//! Tells which blocks are in shared buffers, in the page cache or only on disk, without reading any.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::c_void;
@@ -10,7 +10,7 @@ use procfs_core::FromRead;
 use procfs_core::process::Io;
 use rustix::mm::{MapFlags, ProtFlags};
 
-use crate::server::Buffers;
+use crate::server::buffers::{Buffers, Holding};
 use crate::server::root::Root;
 
 /// Bounds the files that are open at a time.
@@ -24,26 +24,43 @@ pub(super) struct Cached {
     buffers: Option<Buffers>,
 }
 
+/// Where some blocks are.
+pub(super) struct Whereabouts {
+    /// Those that are in a file, and not in the page cache.
+    uncached: BTreeSet<BlockId>,
+    pub held: Option<Holding>,
+}
+
+impl Whereabouts {
+    /// The share of a sample that is neither in the page cache nor in shared buffers. `None` if it is empty.
+    pub(super) fn on_disk(&self, sample: &[BlockId]) -> Option<f64> {
+        let uncached = Vec::from_iter(sample.iter().copied().filter(|it| self.uncached.contains(it)));
+        (!sample.is_empty()).then(|| self.count_unheld(&uncached) / sample.len() as f64)
+    }
+
+    /// The same for the share that is not in shared buffers.
+    pub(super) fn unheld(&self, sample: &[BlockId]) -> Option<f64> {
+        (!sample.is_empty()).then(|| self.count_unheld(sample) / sample.len() as f64)
+    }
+
+    fn count_unheld(&self, blocks: &[BlockId]) -> f64 {
+        let count = |held: &Holding| {
+            blocks.iter().filter(|it| held.blocks.contains(it)).count() as f64 / held.searched
+        };
+        (blocks.len() as f64 - self.held.as_ref().map_or(0.0, count)).max(0.0)
+    }
+}
+
 impl Cached {
     pub(super) fn new(root: Arc<Root>, server: Server, buffers: Option<Buffers>) -> Self {
         Self { root, server, buffers }
     }
 
-    /// For each sample that is not empty, the share of its blocks that are neither in the page cache nor in shared buffers.
-    pub(super) fn shares_on_disk(&self, samples: &[&[BlockId]]) -> Vec<Option<f64>> {
+    pub(super) fn find(&self, blocks: &BTreeSet<BlockId>) -> Whereabouts {
         let mut files = HashMap::new();
-        let blocks = BTreeSet::from_iter(samples.concat());
-        let absent =
-            BTreeSet::from_iter(blocks.into_iter().filter(|block| self.is_on_disk(*block, &mut files)));
-        let buffers = self.buffers.as_ref().filter(|_| !absent.is_empty());
-        let (held, part) = buffers.and_then(|it| it.holding(&absent)).unwrap_or((BTreeSet::new(), 1.0));
-        let share = |sample: &&[BlockId]| {
-            let count =
-                |among: &BTreeSet<BlockId>| sample.iter().filter(|it| among.contains(it)).count() as f64;
-            (!sample.is_empty())
-                .then(|| (count(&absent) - count(&held) / part).max(0.0) / sample.len() as f64)
-        };
-        samples.iter().map(share).collect()
+        let uncached = blocks.iter().copied().filter(|block| self.is_on_disk(*block, &mut files)).collect();
+        let held = self.buffers.as_ref().filter(|_| !blocks.is_empty()).and_then(|it| it.holding(blocks));
+        Whereabouts { uncached, held }
     }
 
     /// One that its file does not have yet will be made by replay. One that cannot be told counts as on disk.

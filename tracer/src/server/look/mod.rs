@@ -7,6 +7,7 @@ mod queued;
 mod rivals;
 mod survey;
 mod suspects;
+mod turnover;
 mod usage;
 
 use std::sync::{Arc, Mutex};

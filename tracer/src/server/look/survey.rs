@@ -5,12 +5,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use evidence::{BlockId, Effort, Lsn, Milestone, Server, WalPage};
+use evidence::{BlockId, Effort, Lsn, Milestone, Server, Turnover, WalPage};
 use judge::predict::{Disk, Predictor, Standby};
 use pg::wal::page::Layout;
 use pg::wal::{Event, Record, Scanner};
 
-use super::cached::Cached;
+use super::cached::{Cached, Whereabouts};
+use super::turnover::{Adjustment, Modelled, Pool};
 use crate::server::root::Root;
 use crate::server::{Buffers, Segments};
 
@@ -54,7 +55,8 @@ struct Run {
     seen: Vec<u64>,
     open: Stretch,
     /// What the model had counted at the last milestone.
-    counted: Disk,
+    counted: (Disk, Turnover),
+    adjustment: Adjustment,
     block_bytes: u64,
 }
 
@@ -64,12 +66,27 @@ struct Stretch {
     end: Lsn,
     bytes: u64,
     records: u64,
-    new_blocks: u64,
     cpu_nanos: u64,
-    /// The blocks that replay has to read, and those that only prefetch may: a count and a sample of each.
-    asked: [(u32, Vec<BlockId>); 2],
+    modelled: Modelled,
+    /// The blocks that it names for the first time.
+    named: Sample,
+    /// The blocks that replay has to read, and those that only prefetch may.
+    asked: [Sample; 2],
     /// The reads for each of those with prefetch and without, and then their bytes.
     reads: [[u64; 4]; 2],
+}
+
+#[derive(Default)]
+struct Sample {
+    count: u32,
+    blocks: Vec<BlockId>,
+}
+
+impl Sample {
+    fn offer(&mut self, block: BlockId) {
+        self.blocks.extend((self.count < SAMPLED || self.count.is_multiple_of(SAMPLED)).then_some(block));
+        self.count += 1;
+    }
 }
 
 impl Survey {
@@ -99,8 +116,8 @@ impl Survey {
             (run.scanner, run.next, run.open.end) =
                 (Scanner::new(standby.sizes), layout.page_of(first), first);
         }
-        self.sum.0 =
-            Milestone { lsn: first, model: Some(self.sum.0.model.unwrap_or_default()), ..self.sum.0 };
+        let nothing = Effort { turnover: Some(Turnover::default()), ..Effort::default() };
+        self.sum.0 = Milestone { lsn: first, model: self.sum.0.model.or(Some(nothing)), ..self.sum.0 };
         self.cold.retain(|piece| *piece > from.lsn);
         let (mut stretches, mut timeline) = (Vec::new(), from.timeline);
         while began.elapsed() < STINT
@@ -127,14 +144,14 @@ impl Survey {
             }
         }
         stretches.extend((run.open.records > 0).then(|| run.close(true)));
-        self.run = Some(run);
-        let shares = self
-            .cached
-            .shares_on_disk(&Vec::from_iter(stretches.iter().flat_map(|it| &it.asked).map(|it| &it.1[..])));
+        let samples = stretches.iter().flat_map(|it| it.asked.iter().chain([&it.named]));
+        let found = self.cached.find(&samples.flat_map(|it| &it.blocks).copied().collect());
+        if let Some(held) = &found.held {
+            run.adjustment.pool = Pool { buffers: held.buffers.into(), clean: held.clean };
+        }
         let mut milestones = vec![self.sum.0];
-        milestones.extend(
-            stretches.iter().zip(shares.as_chunks().0).map(|(stretch, shares)| self.add(stretch, *shares)),
-        );
+        milestones.extend(stretches.iter().map(|stretch| self.add(stretch, &found, &mut run.adjustment)));
+        self.run = Some(run);
         let stride = milestones.len().div_ceil(MOST_MILESTONES);
         let mut kept = Vec::from_iter(milestones.into_iter().step_by(stride).chain([self.sum.0]));
         kept.dedup();
@@ -154,23 +171,26 @@ impl Survey {
         piece
     }
 
-    /// `shares` are those of each kind of its blocks that are not in memory. The model lags a little, so a stretch
-    /// without a sample has that of the one before.
-    fn add(&mut self, stretch: &Stretch, shares: [Option<f64>; 2]) -> Milestone {
-        let (sum, exact) = &mut self.sum;
+    /// The model lags a little, so a stretch without a sample of some kind has the share of the one before.
+    fn add(&mut self, stretch: &Stretch, found: &Whereabouts, adjustment: &mut Adjustment) -> Milestone {
+        let ((sum, exact), shares) =
+            (&mut self.sum, stretch.asked.each_ref().map(|it| found.on_disk(&it.blocks)));
         for ((last, share), reads) in self.shares.iter_mut().zip(shares).zip(stretch.reads) {
             let share = share.or(std::mem::replace(last, share)).unwrap_or(0.0);
             exact.iter_mut().zip(reads).for_each(|(all, more)| *all += more as f64 * share);
         }
         let [on, off, bytes_on, bytes_off] = exact.map(|it| it.round() as u64);
+        let more = adjustment.of(stretch.modelled, found.unheld(&stretch.named.blocks).unwrap_or(1.0));
+        let before = sum.model.unwrap_or_default();
         *sum = Milestone {
             lsn: stretch.end,
             records: sum.records + stretch.records,
-            new_blocks: sum.new_blocks + stretch.new_blocks,
+            new_blocks: sum.new_blocks + stretch.modelled.new_blocks,
             model: Some(Effort {
-                cpu_micros: sum.model.unwrap_or_default().cpu_micros + stretch.cpu_nanos / 1000,
+                cpu_micros: before.cpu_micros + stretch.cpu_nanos / 1000,
                 reads: [on, off],
                 read_bytes: [bytes_on, bytes_off],
+                turnover: Some(before.turnover.unwrap_or_default().zip(more, u64::saturating_add)),
             }),
         };
         *sum
@@ -185,7 +205,8 @@ impl Run {
             predictor: Predictor::new(standby),
             seen: vec![0; 2 * BITS / 64],
             open: Stretch::default(),
-            counted: Disk::default(),
+            counted: Default::default(),
+            adjustment: Adjustment::new(standby.shared_buffers),
             block_bytes: standby.sizes.block_bytes.into(),
         }
     }
@@ -197,23 +218,27 @@ impl Run {
         for it in record.blocks {
             let place = 2 * ((it.block.scatter() + (usize::from(it.block.fork.0) << 22)) % BITS);
             let (word, named, needed) = (&mut self.seen[place / 64], 1 << (place % 64), 2 << (place % 64));
-            open.new_blocks += u64::from(*word & named == 0);
+            if *word & named == 0 {
+                open.named.offer(it.block);
+                open.modelled.new_blocks += 1;
+                open.modelled.new_reads += u64::from(it.flags.0 == 0);
+            }
             if it.flags.0 == 0 && *word & needed == 0 {
-                let (count, sample) = &mut open.asked[usize::from(*word & named != 0)];
-                sample.extend((*count < SAMPLED || count.is_multiple_of(SAMPLED)).then_some(it.block));
-                (*count, *word) = (*count + 1, *word | needed);
+                open.asked[usize::from(*word & named != 0)].offer(it.block);
+                *word |= needed;
             }
             *word |= named;
         }
         open.cpu_nanos += judge::predict::cpu_nanos(record);
         (open.end, open.records, open.bytes) =
             (record.end, open.records + 1, open.bytes + u64::from(record.length));
-        (open.new_blocks >= SPACING.0 || open.bytes >= SPACING.1).then(|| self.close(false))
+        (open.modelled.new_blocks >= SPACING.0 || open.bytes >= SPACING.1).then(|| self.close(false))
     }
 
     fn close(&mut self, is_last: bool) -> Stretch {
-        let now = self.predictor.reads(is_last);
-        let before = std::mem::replace(&mut self.counted, now);
+        let (now, turnover) = self.predictor.reads(is_last);
+        let (before, earlier) = std::mem::replace(&mut self.counted, (now, turnover));
+        self.open.modelled.turnover = turnover.zip(earlier, u64::saturating_sub);
         let (wasted, on) = (now.wasted_reads - before.wasted_reads, now.reads.on - before.reads.on);
         let (bytes_on, wasted_bytes) = (now.bytes.on - before.bytes.on, wasted * self.block_bytes);
         let (off, bytes_off) = (now.reads.off - before.reads.off, now.bytes.off - before.bytes.off);

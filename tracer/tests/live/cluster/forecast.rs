@@ -1,4 +1,4 @@
-//! The forecast for a promotion, against the time that replay then takes on a capped disk.
+//! The forecast for a promotion, against the time that replay then takes on a capped disk, and on unlike standbys.
 
 use std::time::Instant;
 
@@ -6,6 +6,7 @@ use anyhow::Result;
 use xtask::cluster::{Pair, Settings};
 use xtask::versions::one;
 
+use super::{check, object};
 use crate::support::{BRISK, Trace, postgres, real};
 
 const CHEAP: &str = "create table big as select g, repeat('x', 200) from generate_series(1, 300000) g";
@@ -41,4 +42,26 @@ fn full_cheap_wal_before_costly_wal_does_not_mislead() -> Result<()> {
 #[test]
 fn full_costly_wal_before_cheap_wal_does_not_mislead() -> Result<()> {
     holds(&[], |pair| pair.primary.script(&[COSTLY, CHEAP]))
+}
+
+/// Each update but the first to a page is a miss in small buffers, and none is in large ones.
+#[test]
+fn the_same_wal_is_forecast_to_take_longer_with_too_few_shared_buffers() -> Result<()> {
+    let pair = postgres(one(18))?.settings(&[("full_page_writes", "off")]).start()?;
+    pair.primary
+        .sql("create table t with (fillfactor = 10) as select g, 0 as n from generate_series(1, 100000) g")?;
+    pair.clone_standby(&[("shared_buffers", "1MB")])?;
+    let roomy = pair.third(&[("shared_buffers", "128MB")])?;
+    roomy.sql("select pg_wal_replay_pause()")?;
+    let updates =
+        Vec::from_iter((0..10).map(|it| format!("update t set n = 1 where g % 20 = {it};"))).concat();
+    let backlog = pair.queue(|| pair.primary.sql(&updates))?;
+    roomy.wait_until(&format!("pg_last_wal_receive_lsn() >= '{}'", backlog.end))?;
+    let forecast = |server| {
+        let run = check(server, &["--format=json", "--max-promotion=1h", "--wait=1m"])?;
+        anyhow::Ok(real(&object(&run)["promotion_seconds"]))
+    };
+    let (cramped, roomy) = (forecast(&pair.standby)?, forecast(&roomy)?);
+    assert!(cramped > 2.0 * roomy, "{cramped} s and {roomy} s");
+    Ok(())
 }
