@@ -6,6 +6,7 @@ mod assess;
 mod auto;
 mod child;
 mod days;
+mod forecast;
 mod goals;
 mod host;
 mod kernel;
@@ -99,6 +100,8 @@ enum Part {
     Days,
     /// The speed and memory of `assess`
     Assess,
+    /// How close the forecast for a promotion comes, where the CPU binds replay
+    Forecast,
 }
 
 /// What all parts share.
@@ -215,6 +218,9 @@ fn measure(bench: &mut Bench, mock: Option<PathBuf>) -> Result<()> {
     }
     if args.wants(Part::Assess) {
         assess::measure(bench)?;
+    }
+    if args.wants(Part::Forecast) {
+        forecast::measure(bench)?;
     }
     Ok(())
 }
