@@ -12,6 +12,8 @@ use super::unpack::Content;
 
 /// With more records in a segment, keeping them would cost more than it saves.
 pub(super) const MOST_RECORDS: usize = 1 << 15;
+/// With more in its first read, it is given up at once.
+const MOST_AT_FIRST: usize = 2048;
 
 /// A record without the lists that it borrows, and those.
 struct Kept(Record<'static>, Range<usize>, Box<[u32]>, Box<[Relation]>);
@@ -34,7 +36,7 @@ pub(super) fn decode(mut content: Content, extent: Range<Lsn>, sizes: Sizes) -> 
         let (mut buffer, mut at) = (Buffer::new(), extent.start);
         while at < extent.end && scanner.position() < Some(extent.end) {
             let bytes = buffer.bytes();
-            (fill(&mut content, bytes).0 == bytes.len() && records.len() < MOST_RECORDS).then_some(())?;
+            (fill(&mut content, bytes).0 == bytes.len()).then_some(())?;
             let mut keep = |record: &Record| {
                 let (first, (xids, dropped)) = (blocks.len(), record.event.lists());
                 blocks.extend_from_slice(record.blocks);
@@ -46,6 +48,7 @@ pub(super) fn decode(mut content: Content, extent: Range<Lsn>, sizes: Sizes) -> 
                 ));
             };
             scanner.feed(at, bytes, &mut keep).ok()?;
+            (records.len() < if at == extent.start { MOST_AT_FIRST } else { MOST_RECORDS }).then_some(())?;
             at = Lsn(at.0 + bytes.len() as u64);
         }
         Some(Decoded { scanner, records, blocks })
