@@ -1,7 +1,6 @@
 //! Counts the work in the WAL that waits for replay, with the model of `assess`. Its size alone says little: a VACUUM
 //! names two hundred blocks in the bytes that one page image takes.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -19,8 +18,8 @@ use crate::server::{Buffers, Segments};
 pub(in crate::server) const MODEL_BYTES: (u64, u64) = (256 << 20, 1 << 30);
 /// Bounds the time of one look.
 const STINT: Duration = Duration::from_millis(600);
-/// Bounds the pieces of WAL that it has brought into the page cache, and that replay has yet to read.
-const MOST_COLD_PIECES: usize = 256;
+/// Bounds the WAL that it has brought into the page cache, and that replay has yet to read.
+const MOST_COLD_BYTES: u64 = 256 << 20;
 /// A disk that takes this long over one piece is short of time. The survey then rests so many times as long.
 const STARVED: (Duration, u32) = (Duration::from_millis(20), 60);
 /// A milestone follows so many new blocks or bytes.
@@ -39,8 +38,8 @@ pub(super) struct Survey {
     /// The last milestone, and its reads and bytes before they were rounded.
     sum: (Milestone, [f64; 4]),
     shares: [Option<f64>; 2],
-    /// The ends of the pieces that came from disk.
-    cold: VecDeque<Lsn>,
+    /// The ends of the pieces that needed the disk, each with the bytes that came from there.
+    cold: Vec<(Lsn, u64)>,
     rests_until: Instant,
     pub primary_limits: Option<[u32; 5]>,
 }
@@ -97,7 +96,7 @@ impl Survey {
             run: None,
             sum: Default::default(),
             shares: [None; 2],
-            cold: VecDeque::new(),
+            cold: Vec::new(),
             rests_until: Instant::now(),
             primary_limits: None,
         }
@@ -118,11 +117,11 @@ impl Survey {
         }
         let nothing = Effort { turnover: Some(Turnover::default()), ..Effort::default() };
         self.sum.0 = Milestone { lsn: first, model: self.sum.0.model.or(Some(nothing)), ..self.sum.0 };
-        self.cold.retain(|piece| *piece > from.lsn);
+        self.cold.retain(|(end, _)| *end > from.lsn);
         let (mut stretches, mut timeline) = (Vec::new(), from.timeline);
         while began.elapsed() < STINT
             && self.rests_until <= Instant::now()
-            && self.cold.len() < MOST_COLD_PIECES
+            && self.cold.iter().map(|it| it.1).sum::<u64>() < MOST_COLD_BYTES
         {
             let (pages, next) = self.read(WalPage { timeline, lsn: run.next }, end);
             let mut scanner = std::mem::replace(&mut run.scanner, Scanner::new(standby.sizes));
@@ -162,8 +161,10 @@ impl Survey {
     fn read(&mut self, first: WalPage, end: Lsn) -> (Vec<u8>, Lsn) {
         let (began, before) = (Instant::now(), super::cached::bytes_read_by_this_thread());
         let piece = self.segments.piece(first, end);
-        if super::cached::bytes_read_by_this_thread() != before {
-            self.cold.push_back(piece.1);
+        if let Some(bytes @ 1..) =
+            super::cached::bytes_read_by_this_thread().zip(before).map(|(now, then)| now - then)
+        {
+            self.cold.push((piece.1, bytes));
             if began.elapsed() >= STARVED.0 {
                 self.rests_until = Instant::now() + began.elapsed() * STARVED.1;
             }
