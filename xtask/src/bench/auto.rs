@@ -37,7 +37,7 @@ const ROUNDS_AN_INCIDENT: u32 = 3;
 
 /// How often the whole table is updated. At the usual `--scale`, replay then takes about a minute, so it runs less often.
 const CPU_REPEATS: usize = 40;
-const CPU_RUNS: u32 = 4;
+const CPU_RUNS: u32 = 8;
 
 /// Between two scrapes during an incident. They must leave the cores to the servers.
 const POLL: Duration = Duration::from_millis(40);

@@ -2,8 +2,8 @@
 
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
-use std::thread;
 use std::time::Instant;
+use std::{fs, thread};
 
 use anyhow::{Context, Result};
 use rustix::process::Signal;
@@ -97,12 +97,16 @@ pub(super) fn measure(bench: &mut Bench) -> Result<()> {
 
 fn range(ratios: &[f64]) -> String {
     let ends = [f64::min, f64::max].map(|end| ratios.iter().copied().fold(f64::NAN, end));
-    format!("{:.2} to {:.2}", ends[0], ends[1])
+    if ratios.is_empty() { "none".to_owned() } else { format!("{:.2} to {:.2}", ends[0], ends[1]) }
 }
 
 fn run(bench: &Bench, pair: &Pair, statements: &[&str]) -> Result<Run> {
     let backlog = pair.queue(|| pair.primary.script(statements))?;
     rustix::fs::sync();
+    // A host may drop idle pages, and the tracer reads only so much WAL from disk ahead of replay.
+    for file in fs::read_dir(pair.standby.data().join("pg_wal"))? {
+        _ = fs::read(file?.path());
+    }
     let mut check = Command::new(&bench.tracer);
     check.args(["check", "--format=json", "--max-promotion=1h", "--wait=1m", "-D"]).arg(pair.standby.data());
     let answer: Value = serde_json::from_slice(&check.output()?.stdout)?;

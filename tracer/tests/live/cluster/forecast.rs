@@ -30,7 +30,8 @@ fn holds(settings: Settings, workload: impl FnOnce(&Pair) -> Result<String>) -> 
     let began = Instant::now();
     xtask::process::wait_for("replay", 300, || Ok(session.sql(&done)? == "t"))?;
     let (forecast, took) = (real(&interval["replay"]["promotion_seconds"]), began.elapsed().as_secs_f64());
-    assert!((forecast / took - 1.0).abs() < 0.3, "the forecast was {forecast} s, and it took {took} s");
+    println!("the forecast was {forecast:.1} s, and it took {took:.1} s");
+    assert!((forecast / took - 1.0).abs() < 0.3);
     Ok(())
 }
 
