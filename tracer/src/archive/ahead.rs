@@ -10,7 +10,7 @@ use pg::wal::{Block, Record, Scanner};
 use super::head::{Buffer, fill};
 use super::unpack::Content;
 
-/// With more records in a segment, keeping them would cost more than it saves.
+/// With more records or blocks in a segment, keeping them would cost more than it saves.
 pub(super) const MOST_RECORDS: usize = 1 << 15;
 /// With more in its first read, it is given up at once.
 const MOST_AT_FIRST: usize = 2048;
@@ -30,9 +30,7 @@ pub(super) type Job = JoinHandle<Option<Decoded>>;
 
 pub(super) fn decode(mut content: Content, extent: Range<Lsn>, sizes: Sizes) -> Option<Job> {
     let work = move || {
-        // Pages that are never touched cost nothing, and growing would copy.
-        let (mut records, mut blocks) = (Vec::with_capacity(MOST_RECORDS), Vec::with_capacity(MOST_RECORDS));
-        let mut scanner = Scanner::new(sizes);
+        let (mut scanner, mut records, mut blocks) = (Scanner::new(sizes), Vec::new(), Vec::new());
         let (mut buffer, mut at) = (Buffer::new(), extent.start);
         while at < extent.end && scanner.position() < Some(extent.end) {
             let bytes = buffer.bytes();
@@ -48,7 +46,8 @@ pub(super) fn decode(mut content: Content, extent: Range<Lsn>, sizes: Sizes) -> 
                 ));
             };
             scanner.feed(at, bytes, &mut keep).ok()?;
-            (records.len() < if at == extent.start { MOST_AT_FIRST } else { MOST_RECORDS }).then_some(())?;
+            (records.len().max(blocks.len()) < if at == extent.start { MOST_AT_FIRST } else { MOST_RECORDS })
+                .then_some(())?;
             at = Lsn(at.0 + bytes.len() as u64);
         }
         Some(Decoded { scanner, records, blocks })
