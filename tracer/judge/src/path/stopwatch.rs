@@ -57,7 +57,7 @@ impl Chore {
     fn of(syscall: Syscall, wait: Option<wait_event::Name>) -> Self {
         let event = wait.map_or(Wait::Other, wait_event::Name::wait);
         match (Operation::of(syscall), syscall.name(), event) {
-            (_, "wait4" | "waitid", _) => Self::Command,
+            _ if syscall.waits_for_child() => Self::Command,
             (.., Wait::Barrier) => Self::Barrier,
             (.., Wait::Checkpointer) => Self::Checkpointer,
             (.., Wait::CopyFile) => Self::Copying,
