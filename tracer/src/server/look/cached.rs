@@ -56,10 +56,16 @@ impl Cached {
         Self { root, server, buffers }
     }
 
-    pub(super) fn find(&self, blocks: &BTreeSet<BlockId>) -> Whereabouts {
+    /// Only `blocks` are looked for in the page cache. Shared buffers are searched for the `others` too.
+    pub(super) fn find(
+        &self,
+        mut blocks: BTreeSet<BlockId>,
+        others: impl Iterator<Item = BlockId>,
+    ) -> Whereabouts {
         let mut files = HashMap::new();
         let uncached = blocks.iter().copied().filter(|block| self.is_on_disk(*block, &mut files)).collect();
-        let held = self.buffers.as_ref().filter(|_| !blocks.is_empty()).and_then(|it| it.holding(blocks));
+        blocks.extend(others);
+        let held = self.buffers.as_ref().filter(|_| !blocks.is_empty()).and_then(|it| it.holding(&blocks));
         Whereabouts { uncached, held }
     }
 

@@ -143,8 +143,8 @@ impl Survey {
             }
         }
         stretches.extend((run.open.records > 0).then(|| run.close(true)));
-        let samples = stretches.iter().flat_map(|it| it.asked.iter().chain([&it.named]));
-        let found = self.cached.find(&samples.flat_map(|it| &it.blocks).copied().collect());
+        let asked = stretches.iter().flat_map(|it| &it.asked).flat_map(|it| &it.blocks).copied().collect();
+        let found = self.cached.find(asked, stretches.iter().flat_map(|it| &it.named.blocks).copied());
         if let Some(held) = &found.held {
             run.adjustment.pool = Pool { buffers: held.buffers.into(), clean: held.clean };
         }
