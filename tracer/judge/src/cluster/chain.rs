@@ -74,9 +74,9 @@ impl Chain {
                     "{effect} on {primary}, because the synchronous standby {standby} follows {upstream} instead"
                 );
                 chain.remedy = Some(
-                    "Name a standby in synchronous_standby_names that is connected to the primary. Or point this \
-                     one's primary_conninfo at the primary. Either needs only a reload. If a manager runs the cluster, \
-                     make the change there.",
+                    "Name a standby in synchronous_standby_names that is connected to the primary. Or, on the \
+                     cascaded standby, point primary_conninfo at the primary, which must have its slot if it uses one. \
+                     Either needs only a reload. If a manager runs the cluster, make the change there.",
                 );
             }
         }
