@@ -69,8 +69,7 @@ fn server(process: &Process, root: &Root, memory: Option<&Memory>) -> Server {
     };
     let contained = process.differs_in("ns/mnt")
         && (process.differs_in("root") || process.differs_in("ns/pid") || !same_data());
-    let own_host = || Some(rustix::system::uname().nodename().to_string_lossy().into_owned());
-    let host = if process.differs_in("ns/uts") { hostname(process, root) } else { own_host() };
+    let host = if process.differs_in("ns/uts") { hostname(process, root) } else { Some(own_host()) };
     let prefix = host.as_ref().filter(|_| contained && process.differs_in("ns/uts"));
     let lock_file = root.text("postmaster.pid").unwrap_or_default();
     let (port, socket_directory) = files::parse_lock_file(&lock_file);
@@ -155,6 +154,10 @@ fn owner_ids(process: &Process, root: &Root) -> Option<(u32, u32)> {
     inner("uid_map", root.owner.0).zip(inner("gid_map", root.owner.1))
 }
 
+pub(super) fn own_host() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
 /// Asks from a thread that enters the process's UTS namespace. Without `CAP_SYS_ADMIN`, reads the file that
 /// container runtimes write.
 fn hostname(process: &Process, root: &Root) -> Option<String> {
@@ -162,7 +165,7 @@ fn hostname(process: &Process, root: &Root) -> Option<String> {
     let ask = move || {
         move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::HostNameAndNISDomainName))
             .ok()?;
-        Some(rustix::system::uname().nodename().to_string_lossy().into_owned())
+        Some(own_host())
     };
     let asked = std::thread::Builder::new().spawn(ask).ok().and_then(|thread| thread.join().ok()?);
     asked.or_else(|| {

@@ -63,9 +63,9 @@ impl Chain {
         let links = path.iter().map(link).collect();
         let mut chain = Self { headline: headline(nodes, tree, &path), links, remedy: None };
         if let Some((standby, upstream)) = wanted_in_a_cascade(nodes, tree, first) {
-            let [primary, standby, upstream] = [first, standby, upstream].map(|at| &tree.positions[at].name);
+            let [primary, standby] = [first, standby].map(|at| &tree.positions[at].name);
             chain.links[0].text += &format!(
-                " {standby} gets its WAL from {upstream}, and only a standby that is connected to the primary itself \
+                " {standby} is set to follow {upstream}, and only a standby that is connected to the primary itself \
                  can be synchronous."
             );
             if path.len() == 1 {
@@ -84,16 +84,20 @@ impl Chain {
     }
 }
 
-/// A standby that this primary's commits wait for, and the other standby that it follows.
-fn wanted_in_a_cascade(nodes: &[Node], tree: &Tree, primary: usize) -> Option<(usize, usize)> {
+/// A standby that this primary's commits wait for, and the name of the other server that it follows.
+fn wanted_in_a_cascade(nodes: &[Node], tree: &Tree, primary: usize) -> Option<(usize, String)> {
     let found = &nodes[primary].seen()?.diagnosis;
     let outflow =
         found.signs.outflow.as_ref().filter(|_| found.cause == Cause::NoSyncStandby && found.ongoing)?;
     let absent = outflow.absent();
-    (0..nodes.len()).find_map(|at| {
-        let upstream = tree.positions[at].upstream.filter(|it| *it != primary)?;
-        let is_below = tree.line(upstream).any(|it| it == primary);
-        (is_below && absent.iter().any(|name| nodes[at].goes_by(name))).then_some((at, upstream))
+    let is_wanted = |at: &usize| {
+        tree.primary_of(nodes, *at) == Some(primary) && absent.iter().any(|name| nodes[*at].goes_by(name))
+    };
+    (0..nodes.len()).filter(is_wanted).find_map(|at| match tree.positions[at].upstream {
+        Some(upstream) => (upstream != primary).then(|| (at, tree.positions[upstream].name.clone())),
+        None => {
+            Some((at, nodes[at].seen().filter(|_| nodes[at].streams())?.summary.server.upstream.clone()?))
+        }
     })
 }
 
@@ -190,7 +194,8 @@ fn blamed(nodes: &[Node], tree: &Tree, at: usize) -> Option<usize> {
     let (culprit, outflow) = ((found.cause.rule().culprit)(&found.signs), found.signs.outflow.as_ref());
     let is_to_blame = |other: usize| {
         let (node, position) = (&nodes[other], &tree.positions[other]);
-        let is_below = position.upstream == Some(at) || position.upstream.is_none() && !node.is_primary();
+        let is_below = position.upstream == Some(at)
+            || position.upstream.is_none() && !node.is_primary() && !node.streams();
         let is_held_back = node.seen().is_none()
             || matches!(node.trouble(), Some(Place::Exit | Place::Replay | Place::Supply | Place::Beside));
         let may_be_it =
@@ -217,6 +222,7 @@ fn blamed(nodes: &[Node], tree: &Tree, at: usize) -> Option<usize> {
             Cause::UpstreamLags => is_held_back,
             _ => {
                 node.trouble() == Some(Place::Exit)
+                    || node.seen().is_none() && !nodes[at].streams()
                     || tree.positions[at].row.as_ref().is_some_and(|it| it.stopped)
             }
         }

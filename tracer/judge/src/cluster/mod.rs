@@ -6,7 +6,7 @@
 mod chain;
 mod tree;
 
-use evidence::Conninfo;
+use evidence::{Conninfo, Walreceiver};
 
 pub use self::chain::{Chain, Link};
 pub use self::tree::{Peer, Position, Tree};
@@ -27,6 +27,19 @@ impl Node {
 
     fn system(&self) -> Option<u64> {
         self.seen()?.server.system_identifier
+    }
+
+    fn is_kin(&self, other: &Self) -> bool {
+        self.system().is_some() && self.system() == other.system()
+    }
+
+    fn timeline(&self) -> Option<u32> {
+        self.seen()?.summary.server.timeline
+    }
+
+    fn streams(&self) -> bool {
+        self.runs()
+            && self.seen().is_some_and(|it| it.summary.figures.walreceiver == Some(Walreceiver::Streaming))
     }
 
     /// Whether it ran at the end.

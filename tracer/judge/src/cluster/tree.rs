@@ -1,12 +1,13 @@
 //! Finds each node's upstream, and measures its lag from the primary.
 
 use std::cmp::Reverse;
+use std::net::IpAddr;
 
 use evidence::Lsn;
 use serde::Serialize;
 
 use super::Node;
-use crate::findings::{Cause, Diagnosis, ServerRole, Upstream};
+use crate::findings::{Cause, Diagnosis, Place, ServerRole, Upstream};
 use crate::signs::REAL_BACKLOG;
 use crate::signs::outflow::{BEHIND, Kind, Standby};
 
@@ -54,20 +55,40 @@ fn received(node: &Node) -> Option<Lsn> {
     replay.received_lsn.max(replay.replayed_lsn)
 }
 
-/// Whether `primary_conninfo` has the port of the other node, and whether it has its host.
-fn leads_to(node: &Node, other: &Node) -> (bool, bool) {
-    let Some((conninfo, seen)) = node.conninfo().zip(other.seen()) else { return (false, false) };
+/// How well one node's `primary_conninfo` fits another, the worst first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Fit {
+    Not,
+    /// Nothing speaks against it, but many hosts have the same port.
+    Maybe,
+    /// The node is down or silent, and its port is not known.
+    Host,
+    Both,
+    /// Two servers on one host can share a port, but not the directory of their sockets too.
+    Socket,
+}
+
+fn fit(node: &Node, other: &Node) -> Fit {
+    let Some((conninfo, own)) = node.conninfo().zip(node.seen()) else { return Fit::Maybe };
+    let (host, server) = (conninfo.host.as_deref().unwrap_or("localhost"), other.seen().map(|it| &it.server));
     let given = other.given.split(":/").next().and_then(|it| it.rsplit('@').next());
-    let names = [
-        given,
-        seen.server.host.as_deref(),
-        seen.server.socket_directory.as_deref(),
-        other.member().map(|it| &**it),
-    ];
-    let host = conninfo.host.as_deref().unwrap_or_default();
+    let names = [given, server.and_then(|it| it.host.as_deref()), other.member().map(|it| &**it)];
     let is_it =
         |name: &str| host == name || host.strip_prefix(name).is_some_and(|rest| rest.starts_with('.'));
-    (seen.server.port == conninfo.port.or(Some(5432)), names.into_iter().flatten().any(is_it))
+    let is_local = host.starts_with(['/', '@'])
+        || host == "localhost"
+        || host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
+    let is_named = !is_local && names.into_iter().flatten().any(is_it);
+    let is_beside = is_local && server.is_some_and(|it| it.host == own.server.host);
+    let has_socket = server.is_some_and(|it| it.socket_directory.as_deref() == Some(host));
+    match server.and_then(|it| it.port) {
+        None if is_named => Fit::Host,
+        None => Fit::Maybe,
+        port if port != conninfo.port.or(Some(5432)) => Fit::Not,
+        _ if is_beside && has_socket => Fit::Socket,
+        _ if is_named || is_beside || has_socket => Fit::Both,
+        _ => Fit::Maybe,
+    }
 }
 
 impl Tree {
@@ -87,11 +108,18 @@ impl Tree {
         std::iter::successors(Some(node), |it| self.positions[*it].upstream)
     }
 
+    /// Where the line breaks off, it is the only primary of the node's cluster.
+    pub(super) fn primary_of(&self, nodes: &[Node], node: usize) -> Option<usize> {
+        let mut others =
+            (0..nodes.len()).filter(|it| nodes[*it].is_primary() && nodes[*it].is_kin(&nodes[node]));
+        let only = others.next().filter(|_| others.next().is_none());
+        self.line(node).find(|it| nodes[*it].is_primary()).or(only)
+    }
+
     fn may_follow(&self, nodes: &[Node], node: usize, upstream: usize) -> bool {
         let is_standby = nodes[node].seen().is_some_and(|it| it.summary.server.role == ServerRole::Standby);
-        let is_kin = nodes[node].system().is_some() && nodes[node].system() == nodes[upstream].system();
         is_standby
-            && is_kin
+            && (nodes[node].is_kin(&nodes[upstream]) || nodes[upstream].seen().is_none())
             && self.positions[node].upstream.is_none()
             && self.line(upstream).all(|it| it != node)
     }
@@ -99,15 +127,13 @@ impl Tree {
     /// Pairs the standbys that stream with the walsenders that serve them, the surest pairs first.
     fn connect(&mut self, nodes: &[Node]) {
         let mut pairs = Vec::new();
-        for (at, node) in nodes.iter().enumerate().filter(|(_, it)| it.runs()) {
+        for (at, node) in nodes.iter().enumerate().filter(|(_, it)| it.streams()) {
             let Some(seen) = node.seen() else { continue };
-            let streams = seen.summary.figures.walreceiver == Some(evidence::Walreceiver::Streaming);
             for (above, outflow) in nodes.iter().enumerate().filter_map(|(at, it)| Some((at, it.outflow()?)))
             {
-                let serves = |it: &&Standby| streams && it.kind == Kind::Physical && node.goes_by(&it.name);
+                let serves = |it: &&Standby| it.kind == Kind::Physical && node.goes_by(&it.name);
                 for row in outflow.standbys().iter().filter(serves) {
                     let slot = outflow.slots().iter().find(|it| it.pid == Some(row.pid)).map(|it| &it.name);
-                    let (port, host) = leads_to(node, &nodes[above]);
                     let has_standbys = node.outflow().is_some_and(|it| !it.standbys().is_empty());
                     let replayed = seen.summary.figures.replay.replayed_lsn;
                     let apart = |one: Option<Lsn>, other: Option<Lsn>| {
@@ -117,7 +143,7 @@ impl Tree {
                         .saturating_add(apart(lsn(row.replay_lsn.as_ref()), replayed));
                     let has_slot = slot == seen.ending.signs.setup.primary_slot_name.as_ref();
                     pairs.push((
-                        (has_slot, port && host, port, has_standbys, Reverse(distance)),
+                        (has_slot, fit(node, &nodes[above]), has_standbys, Reverse(distance)),
                         at,
                         above,
                         row,
@@ -137,19 +163,20 @@ impl Tree {
         }
     }
 
-    /// Any other standby goes where its `primary_conninfo` leads, or else under the primary of its timeline.
+    /// Any other standby goes where its `primary_conninfo` leads, or else under the primary of its timeline. But one
+    /// that streams from another port, and from none of that primary's walsenders, has an upstream that was not given.
     fn adopt(&mut self, nodes: &[Node]) {
         for (at, node) in nodes.iter().enumerate() {
-            let timeline = |it: &Node| it.seen().and_then(|it| it.summary.server.timeline);
             let candidates = (0..nodes.len()).filter(|above| self.may_follow(nodes, at, *above));
-            let ranked = candidates.map(|above| {
-                let it = &nodes[above];
-                ((leads_to(node, it) == (true, true), it.is_primary(), timeline(it) == timeline(node)), above)
+            let ranked = candidates.filter_map(|above| {
+                let (it, fit) = (&nodes[above], fit(node, &nodes[above]));
+                let is_well_fed = node.streams() && node.trouble() != Some(Place::Supply);
+                let may_serve =
+                    fit == Fit::Maybe || !is_well_fed || it.outflow().is_none_or(|it| it.standbys.is_none());
+                let rank = (fit.max(Fit::Maybe), it.is_primary(), it.timeline() == node.timeline());
+                (fit > Fit::Maybe || it.is_primary() && may_serve).then_some((rank, above))
             });
-            let Some((_, above)) = ranked.filter(|((leads, is_primary, _), _)| *leads || *is_primary).max()
-            else {
-                continue;
-            };
+            let Some((_, above)) = ranked.max() else { continue };
             let names =
                 nodes[above].outflow().and_then(|it| it.quorum.as_ref()).map_or(&[][..], |it| &it.names);
             let is_wanted = names.iter().any(|name| name == "*" || node.goes_by(name));
@@ -161,11 +188,11 @@ impl Tree {
     /// A lag is the sum of queues that are each measured on one host, so the nodes need not be seen at one instant.
     fn descend(&mut self, nodes: &[Node], at: usize, depth: usize) {
         self.order.push((at, depth));
-        let (node, top) = (&nodes[at], &nodes[self.line(at).last().unwrap_or(at)]);
+        let (node, primary) = (&nodes[at], self.primary_of(nodes, at).map(|it| &nodes[it]));
         let above = self.positions[at].upstream.map(|it| self.positions[it].clone()).unwrap_or_default();
         if let Some(seen) = node.seen() {
             let (figures, position) = (&seen.summary.figures, &mut self.positions[at]);
-            let end = lsn(top.outflow().filter(|_| top.is_primary()).and_then(|it| it.wal.end_lsn.as_ref()));
+            let end = lsn(primary.and_then(|it| it.outflow()?.wal.end_lsn.as_ref()));
             let is_astray = seen.diagnosis.ongoing
                 && matches!(seen.diagnosis.cause, Cause::TimelineDiverged | Cause::WrongPrimary);
             let on_the_way =
@@ -226,7 +253,7 @@ impl Tree {
             let (Ok(seen), Some(unreceived)) = (&mut nodes[at].findings, position.unreceived_bytes) else {
                 continue;
             };
-            if position.upstream.is_none() {
+            if seen.server.primary {
                 continue;
             }
             let lag = &mut seen.summary.figures.lag;

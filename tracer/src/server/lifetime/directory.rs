@@ -16,6 +16,7 @@ use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 
 use super::postmaster::Postmaster;
+use crate::server::describe::own_host;
 use crate::server::files::{self, LockFile};
 use crate::server::find::{self, works_in};
 use crate::server::process::{self, Process};
@@ -75,6 +76,8 @@ impl Directory {
             owner: owner_ids.and_then(owner),
             owner_ids,
             cluster_name: self.setting("cluster_name"),
+            port: self.setting("port").and_then(|port| port.parse().ok()),
+            host: Some(own_host()),
             crash_recovery: !["standby.signal", "recovery.signal"].iter().any(|it| self.0.join(it).exists()),
             ..Server::default()
         }

@@ -124,6 +124,17 @@ fn a_synchronous_standby_that_follows_another_standby_is_named_as_such() -> Resu
     let follows = format!("{} follows {}", path(&leaf), path(&pair.standby));
     assert!(seen["headline"].as_str().unwrap().contains(&follows));
     assert!(seen["advice"][0]["text"].as_str().unwrap().contains("primary_conninfo"));
+
+    let without_relay = cluster(&[&pair.primary, &leaf], NO_FLAGS)?;
+    let address = without_relay["nodes"][1]["server"]["upstream"].as_str().unwrap();
+    assert!(without_relay["headline"].as_str().unwrap().contains(&format!("follows {address} instead")));
+    assert!(column(&without_relay["peers"], "address").contains(&&address.into()));
+    assert!(without_relay["tree"][1]["behind_bytes"].is_u64());
+
+    pair.standby.stop(Shutdown::Fast)?;
+    let seen = cluster(&[&pair.primary, &pair.standby, &leaf], NO_FLAGS)?;
+    assert_eq!(seen["tree"][2]["upstream"], path(&pair.standby));
+    assert!(seen["headline"].as_str().unwrap().contains(&follows), "{}", seen["headline"]);
     Ok(())
 }
 
