@@ -140,6 +140,9 @@ pub struct Effort {
     pub read_bytes: [u64; 2],
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub turnover: Option<Turnover>,
+    /// What the disk took over the WAL that replay has to read from there again. Those reads are among the others.
+    #[serde(default)]
+    pub wal_micros: u64,
 }
 
 /// The blocks that pass between shared buffers and the page cache.

@@ -11,9 +11,6 @@ use crate::path::outlook::PROMOTION_SECONDS;
 use crate::signs::LASTING;
 use crate::signs::outflow::{Kind, Outflow, Standby, SyncState};
 
-/// A forecast that has read less of the backlog than this clears nothing.
-const READ_AHEAD: f64 = 0.9;
-
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Limits {
     pub behind_bytes: Option<u64>,
@@ -140,7 +137,7 @@ fn of_standby(Figures { lag, replay, .. }: &Figures, found: &Diagnosis, limits: 
         (_, doubt) => Err(doubt.unwrap_or(why).to_owned()),
     };
     let promotion = match replay.promotion_seconds {
-        Some(seconds) if replay.read_ahead_share.is_none_or(|it| it >= READ_AHEAD) => Ok(seconds),
+        Some(seconds) if replay.partly_read().is_none() => Ok(seconds),
         Some(seconds) if limits.promotion_seconds.is_some_and(|most| seconds > most) => Ok(seconds),
         None if replay.backlog_bytes.is_none() => {
             Err("the end of the WAL to replay cannot be seen".to_owned())
@@ -230,5 +227,10 @@ fn warnings(figures: &Figures, signs: &Signs, limits: Limits) -> Vec<String> {
             format!("Commits need the synchronous standby {}, and no other can take its place. If it drops, they hang.", names.join(" and "))
         })
     });
-    low.chain([broken, loses, outlast, lone].into_iter().flatten()).collect()
+    low.chain(
+        [broken, loses, promotion::caveat(&figures.replay).filter(|_| promotes), outlast, lone]
+            .into_iter()
+            .flatten(),
+    )
+    .collect()
 }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::num::NonZeroU64;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -58,6 +59,18 @@ impl Segments {
         pages.truncate(filled - filled % page_bytes as usize);
         let next = at(pages.len());
         (pages, next)
+    }
+
+    /// Drops the pages from `first` to `end` from the page cache.
+    pub(super) fn uncache(&self, mut first: WalPage, end: Lsn) {
+        let segment = u64::from(self.sizes.wal_segment_bytes);
+        while let offset = first.lsn.0 % segment
+            && let Some(length) = NonZeroU64::new(end.since(first.lsn).min(segment - offset))
+            && let Ok(file) = self.root.file(format!("pg_wal/{}", first.file_name(&self.sizes)))
+        {
+            _ = rustix::fs::fadvise(&file, offset, Some(length), Advice::DontNeed);
+            first.lsn.0 += length.get();
+        }
     }
 
     /// The start of the last page in the unbroken run of WAL from `from` on, or `from` if that is later. It is

@@ -210,6 +210,11 @@ impl Server {
         ["base", "pg_tblspc"].into_iter().try_for_each(|folder| evict(&self.data.join(folder)))
     }
 
+    /// The same for its WAL.
+    pub fn evict_wal(&self) -> Result<()> {
+        evict(&self.data.join("pg_wal"))
+    }
+
     /// The folder of the cgroup that counts and caps the server's reads. Only the standby has one.
     pub fn cgroup(&self) -> Result<&Path> {
         Ok(&self.io_cgroup()?.folder)

@@ -9,7 +9,7 @@ pub(crate) mod lag;
 mod limits;
 mod missing;
 mod notes;
-pub(crate) mod promotion;
+pub mod promotion;
 mod reasons;
 mod situation;
 mod unnamed;

@@ -213,6 +213,11 @@ fn as_text<S: serde::Serializer>(lsn: &Option<evidence::Lsn>, serializer: S) -> 
 }
 
 impl Replay {
+    /// The share of the backlog that a forecast has read, if that is too little to rely on.
+    pub fn partly_read(&self) -> Option<f64> {
+        self.read_ahead_share.filter(|it| *it < 0.9 && self.promotion_seconds.is_some())
+    }
+
     /// Whether all the WAL that is here has been replayed.
     pub fn is_drained(&self) -> bool {
         self.starved || self.trend == Some(Trend::CaughtUp)

@@ -60,6 +60,8 @@ struct Work {
     needed: f64,
     /// The time that a limit allows for the reads.
     capped: f64,
+    /// The disk's time for the WAL itself, which it reads while replay works.
+    wal: f64,
 }
 
 impl Work {
@@ -84,6 +86,7 @@ impl Work {
             reads,
             needed: effort.reads[1] as f64,
             capped: time(reads, limits.0).max(time(bytes, limits.1)),
+            wal: effort.wal_micros as f64 / 1e6,
         }
     }
 
@@ -95,6 +98,7 @@ impl Work {
             reads: each(self.reads, other.reads),
             needed: each(self.needed, other.needed),
             capped: each(self.capped, other.capped),
+            wal: each(self.wal, other.wal),
         }
     }
 
@@ -152,7 +156,7 @@ impl Scale {
     /// Without any limit.
     fn unlimited(&self, work: Work) -> f64 {
         let (working, reading) = (work.cpu * self.cpu, work.reads * self.read_seconds);
-        if self.overlaps { working.max(reading) } else { working + reading }
+        work.wal.max(if self.overlaps { working.max(reading) } else { working + reading })
     }
 
     /// Without any queue.
@@ -247,8 +251,8 @@ mod tests {
     use super::*;
 
     /// For 10 s on the CPU, and reads that keep the disk busy for 6 s.
-    fn forecast(prefetches: bool) -> f64 {
-        let effort = Effort { cpu_micros: 9_940_000, reads: [6000; 2], ..Effort::default() };
+    fn forecast(prefetches: bool, wal_micros: u64) -> f64 {
+        let effort = Effort { cpu_micros: 9_940_000, reads: [6000; 2], wal_micros, ..Effort::default() };
         let milestone =
             |lsn, effort| Milestone { lsn: Lsn(lsn), model: Some(effort), ..Milestone::default() };
         let mut pace = Pace::default();
@@ -265,6 +269,11 @@ mod tests {
 
     #[test]
     fn only_prefetch_lets_the_disk_read_while_replay_works() {
-        assert_eq!([true, false].map(|it| forecast(it).round()), [10.0, 16.0]);
+        assert_eq!([true, false].map(|it| forecast(it, 0).round()), [10.0, 16.0]);
+    }
+
+    #[test]
+    fn replay_is_no_quicker_than_the_disk_reads_its_wal() {
+        assert_eq!([5, 40].map(|it| forecast(true, it * 1_000_000).round()), [10.0, 40.0]);
     }
 }

@@ -18,5 +18,5 @@ pub use self::event::{Event, mark_cleared};
 pub use self::names::record_name;
 pub use self::page::{Header, Identity, identify, major_of};
 pub use self::reader::Segments;
-pub use self::record::Block;
+pub use self::record::{Block, Compression};
 pub use self::scan::{Record, Scanner, Stop, Why};

@@ -27,8 +27,17 @@ const BLOCK_SAME_REL: u8 = 0x80;
 
 const IMAGE_HAS_HOLE: u8 = 0x01;
 const IMAGE_APPLY: u8 = 0x02;
-/// pglz, lz4 or zstd.
-const IMAGE_COMPRESSED: u8 = 0x04 | 0x08 | 0x10;
+const IMAGE_PGLZ: u8 = 0x04;
+const IMAGE_LZ4: u8 = 0x08;
+const IMAGE_ZSTD: u8 = 0x10;
+
+/// The values of `wal_compression`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Compression {
+    Pglz,
+    Lz4,
+    Zstd,
+}
 
 /// One block that a record refers to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,7 +50,7 @@ pub struct Block {
     pub clears_visible: bool,
     /// The size of its image as stored, or 0.
     pub image_bytes: u16,
-    pub is_compressed: bool,
+    pub compression: Option<Compression>,
     /// The size of the data that goes with it.
     pub data_bytes: u16,
 }
@@ -163,18 +172,21 @@ fn block<'a>(
     payload: &mut usize,
 ) -> Option<Block> {
     let (fork_flags, data_bytes) = (rest.u8()?, rest.u16()?);
-    let (mut image_bytes, mut is_compressed) = (0, false);
+    let (mut image_bytes, mut compression) = (0, None);
     *payload += usize::from(data_bytes);
     let mut flags = if fork_flags & BLOCK_WILL_INIT != 0 { ReferenceFlags::WILL_INIT } else { 0 };
     if fork_flags & BLOCK_HAS_IMAGE != 0 {
         let (stored, _hole_offset, image_flags) = (rest.u16()?, rest.u16()?, rest.u8()?);
         *payload += usize::from(stored);
-        (image_bytes, is_compressed) = (stored, image_flags & IMAGE_COMPRESSED != 0);
+        let methods =
+            [(IMAGE_PGLZ, Compression::Pglz), (IMAGE_LZ4, Compression::Lz4), (IMAGE_ZSTD, Compression::Zstd)];
+        (image_bytes, compression) =
+            (stored, methods.into_iter().find(|it| image_flags & it.0 != 0).map(|it| it.1));
         flags |= ReferenceFlags::IMAGE;
         if image_flags & IMAGE_APPLY != 0 {
             flags |= ReferenceFlags::APPLY;
         }
-        if image_flags & IMAGE_HAS_HOLE != 0 && is_compressed {
+        if image_flags & IMAGE_HAS_HOLE != 0 && compression.is_some() {
             let _hole_length = rest.u16()?;
         }
     }
@@ -190,7 +202,7 @@ fn block<'a>(
         id,
         clears_visible: false,
         image_bytes,
-        is_compressed,
+        compression,
         data_bytes,
     })
 }

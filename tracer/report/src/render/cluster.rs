@@ -3,6 +3,7 @@
 use evidence::Clock;
 use evidence::quote::printable;
 use evidence::units::{counted, date_and_time, duration, time_of_day};
+use judge::explain::promotion;
 use textwrap::core::display_width;
 
 use super::brief::{WIDTH, fold};
@@ -59,7 +60,7 @@ pub(super) fn tree(it: &Cluster, branches: [&str; 3], widest: usize) -> Option<T
     )
 }
 
-/// What is known of the servers that gave no report.
+/// What the table does not know: of the servers that gave no report, and of WAL that has not been read.
 pub(super) fn absent(it: &Cluster) -> Vec<String> {
     let silent = it.tree.iter().filter(|row| it.chain.iter().all(|link| link.at != row.at));
     let silent =
@@ -73,7 +74,15 @@ pub(super) fn absent(it: &Cluster) -> Vec<String> {
         format!("{name}, {} {} of {of}", if peer.role == "upstream" { "the" } else { "a" }, peer.role)
     });
     let peers = Some(Vec::from_iter(peers).join("; ")).filter(|it| !it.is_empty());
+    let unread = it.tree.iter().filter_map(|row| {
+        Some(format!(
+            "{}: {}",
+            row.name,
+            promotion::caveat(&it.nodes[row.at].report.as_ref()?.figures.replay)?
+        ))
+    });
     silent
+        .chain(unread)
         .chain(peers.map(|peers| format!("These were not given, and were not looked at: {peers}.")))
         .collect()
 }
@@ -149,7 +158,7 @@ fn outline(it: &Cluster) -> Outline {
     let sections = labelled([
         (Label::Lead, texts(chain)),
         (Label::Nodes, table(tree(it, BRANCHES, usize::MAX))),
-        (Label::Peers, texts(absent(it))),
+        (Label::Unseen, texts(absent(it))),
         (Label::Fix, fix(it)),
         (
             Label::Evidence,

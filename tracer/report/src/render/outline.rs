@@ -37,13 +37,13 @@ impl Outline {
         sections: Vec<Section>,
     ) -> Self {
         use Label::{
-            Action, Clusters, Evidence, Fix, Incidents, Lead, Nodes, Peers, Prefetch, Prevent, Primary,
-            Progress, Undo, Warning, WhatIf, Why,
+            Action, Clusters, Evidence, Fix, Incidents, Lead, Nodes, Prefetch, Prevent, Primary, Progress,
+            Undo, Unseen, Warning, WhatIf, Why,
         };
         let (mut reasons, mut evidence, mut remedy) = (Vec::new(), Vec::new(), Vec::new());
         for section in sections {
             match section.label {
-                Lead | Evidence | Incidents | Nodes | Peers | Progress | Why | Clusters | Warning => {
+                Lead | Evidence | Incidents | Nodes | Unseen | Progress | Why | Clusters | Warning => {
                     reasons.extend(section.blocks);
                 }
                 Action | Fix | Prevent | Prefetch | Undo | Primary | WhatIf => remedy.push(section),

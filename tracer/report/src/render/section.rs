@@ -14,7 +14,7 @@ pub(super) enum Label {
     // Of a prediction.
     Cost, Gaps, Unread, Jobs, WhatIf, Assumed, Notes, Source, Clusters, Failed, Next,
     // Of a cluster.
-    Nodes, Peers,
+    Nodes, Unseen,
     // Of a comparison.
     Warning, Differs, Figures, Before, After,
 }

@@ -6,8 +6,6 @@ use std::fs::File;
 use std::sync::Arc;
 
 use evidence::{BlockId, Object, Server};
-use procfs_core::FromRead;
-use procfs_core::process::Io;
 use rustix::mm::{MapFlags, ProtFlags};
 
 use crate::server::buffers::{Buffers, Holding};
@@ -106,9 +104,4 @@ fn is_resident(file: &File, offset: u64) -> Option<bool> {
         rustix::mm::munmap(at, page).ok()?;
         (status == 0).then_some(state & 1 == 1)
     }
-}
-
-/// Those that came from a disk.
-pub(super) fn bytes_read_by_this_thread() -> Option<u64> {
-    Io::from_file("/proc/thread-self/io").ok().map(|io| io.read_bytes)
 }

@@ -5,6 +5,7 @@ mod cached;
 mod history;
 mod queued;
 mod rivals;
+mod sparing;
 mod survey;
 mod suspects;
 mod turnover;

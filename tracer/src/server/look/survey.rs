@@ -10,6 +10,7 @@ use pg::wal::page::Layout;
 use pg::wal::{Event, Record, Scanner};
 
 use super::cached::{Cached, Whereabouts};
+use super::sparing::Sparing;
 use super::turnover::{Adjustment, Modelled, Pool};
 use crate::server::root::Root;
 use crate::server::{Buffers, Segments};
@@ -18,10 +19,6 @@ use crate::server::{Buffers, Segments};
 pub(in crate::server) const MODEL_BYTES: (u64, u64) = (256 << 20, 1 << 30);
 /// Bounds the time of one look.
 const STINT: Duration = Duration::from_millis(600);
-/// Bounds the WAL that it has brought into the page cache, and that replay has yet to read.
-const MOST_COLD_BYTES: u64 = 256 << 20;
-/// A disk that takes this long over one piece is short of time. The survey then rests so many times as long.
-const STARVED: (Duration, u32) = (Duration::from_millis(20), 60);
 /// A milestone follows so many new blocks or bytes.
 const SPACING: (u64, u64) = (256, 512 << 10);
 /// Bounds the milestones of one look.
@@ -32,15 +29,12 @@ const SAMPLED: u32 = 16;
 const BITS: usize = 1 << 24;
 
 pub(super) struct Survey {
-    segments: Segments,
+    reader: Sparing,
     cached: Cached,
     run: Option<Run>,
     /// The last milestone, and its reads and bytes before they were rounded.
     sum: (Milestone, [f64; 4]),
     shares: [Option<f64>; 2],
-    /// The ends of the pieces that needed the disk, each with the bytes that came from there.
-    cold: Vec<(Lsn, u64)>,
-    rests_until: Instant,
     pub primary_limits: Option<[u32; 5]>,
 }
 
@@ -73,6 +67,8 @@ struct Stretch {
     asked: [Sample; 2],
     /// The reads for each of those with prefetch and without, and then their bytes.
     reads: [[u64; 4]; 2],
+    /// The same for its own WAL, where that is not in the page cache, and the disk's time for it.
+    wal: ([u64; 4], Duration),
 }
 
 #[derive(Default)]
@@ -91,13 +87,11 @@ impl Sample {
 impl Survey {
     pub(super) fn new(root: &Arc<Root>, server: &Server, buffers: Option<Buffers>) -> Self {
         Self {
-            segments: Segments::new(root.clone(), server.sizes),
+            reader: Sparing::new(Segments::new(root.clone(), server.sizes)),
             cached: Cached::new(root.clone(), server.clone(), buffers),
             run: None,
             sum: Default::default(),
             shares: [None; 2],
-            cold: Vec::new(),
-            rests_until: Instant::now(),
             primary_limits: None,
         }
     }
@@ -117,13 +111,14 @@ impl Survey {
         }
         let nothing = Effort { turnover: Some(Turnover::default()), ..Effort::default() };
         self.sum.0 = Milestone { lsn: first, model: self.sum.0.model.or(Some(nothing)), ..self.sum.0 };
-        self.cold.retain(|(end, _)| *end > from.lsn);
         let (mut stretches, mut timeline) = (Vec::new(), from.timeline);
         while began.elapsed() < STINT
-            && self.rests_until <= Instant::now()
-            && self.cold.iter().map(|it| it.1).sum::<u64>() < MOST_COLD_BYTES
+            && let Some((pages, next)) = self.reader.piece(from.lsn, WalPage { timeline, lsn: run.next }, end)
         {
-            let (pages, next) = self.read(WalPage { timeline, lsn: run.next }, end);
+            let (bytes, took) = std::mem::take(&mut self.reader.dropped);
+            let reads = bytes / u64::from(standby.readahead_bytes.max(standby.sizes.wal_page_bytes));
+            run.open.wal.0.iter_mut().zip([reads, reads, bytes, bytes]).for_each(|(all, more)| *all += more);
+            run.open.wal.1 += took;
             let mut scanner = std::mem::replace(&mut run.scanner, Scanner::new(standby.sizes));
             let scanned = scanner.feed(run.next, &pages, &mut |record: &Record| {
                 if record.start >= run.open.end && record.end <= end {
@@ -137,7 +132,7 @@ impl Survey {
             }
             // The last page may grow, so it is read again.
             run.next = layout.page_of(run.open.end);
-            match self.segments.later_timeline(timeline).filter(|_| next < end || scanned.is_err()) {
+            match self.reader.segments.later_timeline(timeline).filter(|_| next < end || scanned.is_err()) {
                 Some(later) => timeline = later,
                 None => break,
             }
@@ -157,21 +152,6 @@ impl Survey {
         kept
     }
 
-    /// Reads one piece, and spares a disk that has no time for more.
-    fn read(&mut self, first: WalPage, end: Lsn) -> (Vec<u8>, Lsn) {
-        let (began, before) = (Instant::now(), super::cached::bytes_read_by_this_thread());
-        let piece = self.segments.piece(first, end);
-        if let Some(bytes @ 1..) =
-            super::cached::bytes_read_by_this_thread().zip(before).map(|(now, then)| now - then)
-        {
-            self.cold.push((piece.1, bytes));
-            if began.elapsed() >= STARVED.0 {
-                self.rests_until = Instant::now() + began.elapsed() * STARVED.1;
-            }
-        }
-        piece
-    }
-
     /// The model lags a little, so a stretch without a sample of some kind has the share of the one before.
     fn add(&mut self, stretch: &Stretch, found: &Whereabouts, adjustment: &mut Adjustment) -> Milestone {
         let ((sum, exact), shares) =
@@ -180,6 +160,7 @@ impl Survey {
             let share = share.or(std::mem::replace(last, share)).unwrap_or(0.0);
             exact.iter_mut().zip(reads).for_each(|(all, more)| *all += more as f64 * share);
         }
+        exact.iter_mut().zip(stretch.wal.0).for_each(|(all, more)| *all += more as f64);
         let [on, off, bytes_on, bytes_off] = exact.map(|it| it.round() as u64);
         let more = adjustment.of(stretch.modelled, found.unheld(&stretch.named.blocks).unwrap_or(1.0));
         let before = sum.model.unwrap_or_default();
@@ -192,6 +173,7 @@ impl Survey {
                 reads: [on, off],
                 read_bytes: [bytes_on, bytes_off],
                 turnover: Some(before.turnover.unwrap_or_default().zip(more, u64::saturating_add)),
+                wal_micros: before.wal_micros + stretch.wal.1.as_micros() as u64,
             }),
         };
         *sum

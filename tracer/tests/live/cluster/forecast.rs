@@ -1,13 +1,16 @@
 //! The forecast for a promotion, against the time that replay then takes on a capped disk, and on unlike standbys.
 
+use std::fs;
 use std::time::Instant;
 
 use anyhow::Result;
+use procfs_core::FromRead;
+use procfs_core::process::Io;
 use xtask::cluster::{Pair, Settings};
 use xtask::versions::one;
 
-use super::{check, object};
-use crate::support::{BRISK, Trace, postgres, real};
+use super::{check, named_pair, object};
+use crate::support::{BRISK, Trace, filler, postgres, real};
 
 const CHEAP: &str = "create table big as select g, repeat('x', 200) from generate_series(1, 300000) g";
 const COSTLY: &str = "update pgbench_accounts set abalance = 1 where aid % 20 = 0";
@@ -64,5 +67,24 @@ fn the_same_wal_is_forecast_to_take_longer_with_too_few_shared_buffers() -> Resu
     };
     let (cramped, roomy) = (forecast(&pair.standby)?, forecast(&roomy)?);
     assert!(cramped > 2.0 * roomy, "{cramped} s and {roomy} s");
+    Ok(())
+}
+
+#[test]
+fn a_large_backlog_on_disk_is_read_to_its_end_and_only_its_start_stays_in_the_page_cache() -> Result<()> {
+    let pair = named_pair(postgres(one(17))?, &[])?;
+    pair.queue(|| pair.primary.sql(&filler(360)))?;
+    pair.standby.evict_wal()?;
+    let run = check(&pair.standby, &["--format=json", "--max-promotion=1h", "--wait=3m"])?;
+    assert_eq!(object(&run)["ok"], true);
+
+    let from_disk = || Io::from_file("/proc/thread-self/io").map(|it| it.read_bytes);
+    let before = from_disk()?;
+    for file in fs::read_dir(pair.standby.data().join("pg_wal"))? {
+        _ = fs::read(file?.path());
+    }
+    // Only the 256 MiB are kept, though the check has read nine tenths.
+    let size = pair.standby.sql("select sum(size) from pg_ls_waldir()")?.parse::<u64>()?;
+    assert!(size.saturating_sub(from_disk()? - before) < 280 << 20);
     Ok(())
 }
