@@ -12,7 +12,7 @@ use crate::totals::Totals;
 /// Bounds the milestones kept. Beyond it every other one goes.
 const MOST_MILESTONES: usize = 2048;
 /// The CPU time to ask the disk for one block.
-const READ_SECONDS: f64 = 10e-6;
+const READ_SECONDS: f64 = 20e-6;
 /// Fewer reads than this do not show what one costs,
 const SOME_READS: f64 = 64.0;
 /// nor does less time on the disk show more than a hiccup.

@@ -39,5 +39,5 @@ fn change_nanos(kind: RecordKind) -> u64 {
 }
 
 pub(crate) fn turnover_seconds(Turnover { read, displacing, added }: Turnover) -> f64 {
-    4e-6 * read as f64 + 6e-6 * displacing as f64 + 6e-6 * added as f64
+    4e-6 * read as f64 + 6e-6 * displacing as f64 + 12e-6 * added as f64
 }
