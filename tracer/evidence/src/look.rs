@@ -93,6 +93,9 @@ pub struct Look {
     pub fetched_bytes: Option<u64>,
     /// Those that replay may be waiting for, the likeliest first. In a pause, those that resuming may cancel.
     pub processes: Vec<Suspect>,
+    /// What has been asked of the disk for the relations that replay has open, and has not come yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub in_flight_bytes: Option<u64>,
 }
 
 /// What the WAL holds from the position of replay on.

@@ -149,6 +149,10 @@ impl Storage {
     /// Stands for a `pg_wal` on a file system of its own. No tablespace has this oid.
     pub const WAL: u32 = 0;
 
+    pub fn limits_reads(&self) -> bool {
+        self.read_iops_limit.or(self.read_bytes_limit).is_some()
+    }
+
     /// The tablespaces whose storage can hold an object, the likeliest first.
     #[inline]
     pub fn of(object: Object) -> [u32; 2] {

@@ -91,6 +91,7 @@ impl Target {
                     .and_then(|end| Some((end, self.model(look::MODEL_BYTES.0, look::MODEL_BYTES.1)?))),
                 waits_in,
                 conflict: sample.conflict,
+                is_limited: self.survey.volumes.iter().any(|it| it.storage.limits_reads()),
             };
             let command_waits = sample.restore_waits_for_disk == Some(true);
             self.looks.ask(occasion, self.roles.shortage(command_waits, &self.survey.devices));

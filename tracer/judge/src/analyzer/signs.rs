@@ -136,7 +136,8 @@ impl State {
     pub(super) fn stream_signs(&self, at: Time) -> StreamSigns {
         let (tracker, server, look) = (&self.tracker, &self.known.start.server, self.tracker.look(at));
         let age = |since: Option<Time>| seconds(at.since(since.unwrap_or(tracker.began)));
-        let storage = self.devices.storage([Storage::WAL, Relation::DEFAULT_TABLESPACE]);
+        let storage =
+            self.devices.holding([Storage::WAL, Relation::DEFAULT_TABLESPACE]).map(|it| &it.storage);
         let free_bytes = look.and_then(|look| look.free_bytes);
         let is_standby = !server.crash_recovery
             && !server.primary

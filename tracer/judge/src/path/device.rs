@@ -21,6 +21,8 @@ const LULL: u64 = SECOND / 2;
 const LONGEST_INHERITANCE: u64 = 120 * SECOND;
 /// So many blocks that were asked for and not yet served are a queue.
 const QUEUED_BLOCKS: u64 = 64;
+/// Those that take this long are a deep one.
+const DEEP_SECONDS: f64 = 1.0;
 
 /// Bounds the limits whose time is kept.
 const MOST_LIMITS: usize = 64;
@@ -69,11 +71,33 @@ pub(crate) struct Queue {
     pub inherited_at_limit: bool,
 }
 
+/// The reads behind a cgroup's limit that one more would have to wait for.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Ahead {
+    pub seconds: f64,
+    /// Whether that leaves out none from before the trace.
+    pub is_whole: bool,
+    /// How long ago they were so many that replay went in fits and starts.
+    deep_ago: Option<u64>,
+    /// Whether the device still serves reads.
+    pub moves: bool,
+}
+
+impl Ahead {
+    pub(crate) fn was_deep(&self, within: u64) -> bool {
+        self.deep_ago.is_some_and(|ago| ago <= within)
+    }
+}
+
 /// What is known of the reads that wait. It starts anew with each process.
 #[derive(Default)]
 struct Waiting {
     /// How long the cgroup's limit will take to let through what has been submitted.
     seconds: f64,
+    /// The same by a count of the reads in flight, which has those from before the trace too.
+    counted: Option<f64>,
+    /// How long ago either was a deep queue.
+    shallow_nanos: Option<u64>,
     unserved_bytes: u64,
     /// How long the device has hardly read.
     lull_nanos: u64,
@@ -113,8 +137,9 @@ impl Device {
         let one_read = Load { reads: 1, bytes: self.block_bytes };
         let before = self.allowance(one_read);
         self.storage = storage.clone();
-        self.waiting.seconds *=
-            before.zip(self.allowance(one_read)).map_or(0.0, |(before, now)| now / before);
+        let slower = before.zip(self.allowance(one_read)).map_or(0.0, |(before, now)| now / before);
+        self.waiting.seconds *= slower;
+        self.waiting.counted = self.waiting.counted.map(|it| it * slower);
     }
 
     pub(crate) fn restart(&mut self) {
@@ -142,8 +167,26 @@ impl Device {
         self.waiting.seconds
     }
 
+    /// Each block is taken to be one prefetch. Without prefetch, two windows of readahead are only two reads.
+    pub(crate) fn count_in_flight(&mut self, bytes: u64, prefetches: bool) {
+        let window = self.storage.readahead_bytes.filter(|_| !prefetches).map_or(0, u64::from);
+        let bytes = bytes.saturating_sub(2 * window);
+        self.waiting.counted = self.allowance(Load { reads: bytes / self.block_bytes.max(1), bytes });
+    }
+
+    pub(crate) fn ahead(&self) -> Ahead {
+        let Waiting { seconds, counted, shallow_nanos, lull_nanos, flushed, .. } = self.waiting;
+        let seconds = seconds.max(counted.unwrap_or(0.0));
+        Ahead {
+            seconds,
+            is_whole: counted.is_some() || flushed && self.waiting.traced_nanos <= LONGEST_INHERITANCE,
+            deep_ago: if seconds >= DEEP_SECONDS { Some(0) } else { shallow_nanos },
+            moves: lull_nanos < LULL,
+        }
+    }
+
     /// The seconds that the cgroup's limits allow for `load`.
-    fn allowance(&self, load: Load) -> Option<f64> {
+    pub(crate) fn allowance(&self, load: Load) -> Option<f64> {
         self.tighter(load).map(|(_, seconds)| seconds)
     }
 
@@ -192,14 +235,17 @@ impl Device {
     }
 
     fn follow_queue(&mut self, submitted: Load, served: Option<Load>, nanos: u64) -> Queue {
-        let queued = self.allowance(submitted).map(|more| self.waiting.seconds + more - seconds(nanos));
+        self.waiting.shallow_nanos = self.ahead().deep_ago.map(|it| it.saturating_add(nanos));
+        let growth = self.allowance(submitted).map(|more| more - seconds(nanos));
+        let grown = |queue: f64| Some((queue + growth?).max(0.0));
         // The device merges neighbouring reads after the limit has counted them, so they are counted by the block.
         let blocks = served.map(|load| Load { reads: load.bytes / self.block_bytes.max(1), ..load });
         let full =
             blocks.and_then(|load| self.allowance(load)).is_some_and(|time| time > seconds(nanos) / 2.0);
         let busy = blocks.map(|load| full || per_second(load.reads, nanos) >= Some(BUSY_READS_PER_SECOND));
         let waiting = &mut self.waiting;
-        let before = std::mem::replace(&mut waiting.seconds, queued.unwrap_or(0.0).max(0.0));
+        let before = waiting.seconds;
+        (waiting.seconds, waiting.counted) = (grown(before).unwrap_or(0.0), waiting.counted.and_then(grown));
         waiting.traced_nanos = waiting.traced_nanos.saturating_add(nanos);
         waiting.lull_nanos = match busy {
             Some(true) => 0,
@@ -269,7 +315,7 @@ impl Device {
     }
 
     fn report(&self, span: &Span, binding: Option<ReadLimit>) -> findings::Device {
-        let limited = self.allowance(Load::default()).is_some();
+        let limited = self.storage.limits_reads();
         let (mut read_iops_limit, mut read_bytes_limit) =
             (self.storage.read_iops_limit, self.storage.read_bytes_limit);
         match binding {

@@ -134,6 +134,11 @@ impl Devices {
             behind_reads |=
                 restore_waits.map_or(queue.at_limit, |waits| waits && (queue.at_limit || suspected));
         }
+        if let Some(bytes) = sample.and_then(|it| it.look.as_ref()?.in_flight_bytes)
+            && let Some(&(_, position, _)) = self.find(Object::Other)
+        {
+            self.devices[position].count_in_flight(bytes, prefetches);
+        }
         if behind_reads {
             step.budget.rebook(Limit::RestoreCommand, Limit::Disk);
         }
@@ -146,9 +151,9 @@ impl Devices {
     }
 
     /// Where the first of these tablespaces lies that is known.
-    pub(crate) fn storage(&self, tablespaces: [u32; 2]) -> Option<&Storage> {
+    pub(crate) fn holding(&self, tablespaces: [u32; 2]) -> Option<&Device> {
         let described = |wanted| self.tablespaces.iter().find(|(tablespace, ..)| *tablespace == wanted);
-        tablespaces.into_iter().find_map(described).map(|&(_, position, _)| &self.devices[position].storage)
+        tablespaces.into_iter().find_map(described).map(|&(_, position, _)| &self.devices[position])
     }
 
     pub(crate) fn queued_seconds(&self) -> f64 {

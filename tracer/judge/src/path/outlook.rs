@@ -1,16 +1,19 @@
 //! Says at each step how long the WAL that waits will take, and how long a promotion would.
 
-use evidence::{Lsn, Pause, Relation, SECOND, Sample, Storage};
+use evidence::units::seconds;
+use evidence::{Lsn, Pause, Relation, SECOND, Sample, Storage, Time};
 
+use super::device::Device;
 use super::devices::Devices;
-use super::pace::{Estimate, Pace, Reader};
+use super::pace::{Estimate, Pace, Reader, WINDOW};
 use crate::findings::{Forecast, Limit, Trend};
 use crate::known::Known;
 use crate::signs::REAL_BACKLOG;
 use crate::spans::Spans;
+use crate::totals::Chore;
 
-/// What work costs is judged on this much time.
-const WINDOW: u64 = 6 * SECOND;
+/// The tablespaces whose disk counts.
+const DATA: [u32; 2] = [Relation::DEFAULT_TABLESPACE, Storage::WAL];
 /// What a read takes on a disk that has no counters.
 const USUAL_READ_SECONDS: f64 = 0.0005;
 /// What a promotion takes once replay has ended: a new segment, a history file and a few syncs.
@@ -26,6 +29,10 @@ pub(crate) struct Outlook {
     would_go_on: bool,
     /// and whether something does that it would not end.
     is_stuck: bool,
+    /// Whether it waits for queued reads that the disk is working off.
+    is_in_line: bool,
+    /// When replay last moved or did not wait for the disk.
+    unhindered: Option<Time>,
 }
 
 /// What a forecast rests on.
@@ -44,14 +51,18 @@ impl Outlook {
             self.pace.learn(&look.milestones);
             self.promoting |= look.promoting;
         }
+        let holds = |limit| latest.budget[limit] > latest.nanos / 2;
+        self.unhindered.take_if(|_| latest.replayed_bytes > Some(0) || !holds(Limit::Disk));
+        self.unhindered.get_or_insert(scene.spans.whole.to);
         self.backlog =
             sample.received.filter(|end| Some(*end) > sample.replayed).and_then(|end| self.until(end, scene));
-        let holds = |limit| latest.budget[limit] > latest.nanos / 2;
         let is_fatal =
             holds(Limit::Pause) && !matches!(sample.pause, Some(Pause::Requested | Pause::RecoveryTarget));
         let is_halted = sample.processes.iter().any(|it| it.frozen || it.state == 'T');
         self.would_go_on = holds(Limit::Pause) || holds(Limit::ApplyDelay);
         self.is_stuck = is_fatal || is_halted || holds(Limit::RecoveryConflict);
+        let ahead = scene.devices.holding(DATA).map(Device::ahead).unwrap_or_default();
+        self.is_in_line = holds(Limit::Disk) && ahead.is_whole && ahead.moves && ahead.was_deep(2 * SECOND);
     }
 
     pub(crate) fn until(
@@ -59,18 +70,23 @@ impl Outlook {
         end: Lsn,
         Scene { sample, known, spans, devices }: Scene,
     ) -> Option<Estimate> {
-        let storage = devices.storage([Relation::DEFAULT_TABLESPACE, Storage::WAL]);
-        let counters =
-            sample.devices.iter().find(|it| Some(&it.device) == storage.and_then(|it| it.device.as_ref()));
+        let device = devices.holding(DATA);
+        let counters = sample
+            .devices
+            .iter()
+            .find(|it| Some(&it.device) == device.and_then(|it| it.storage.device.as_ref()));
         let latency = counters.and_then(|it| Some(it.read_nanos?.checked_div(it.reads)? as f64 / 1e9));
         let (prefetches, settings) = (known.may_prefetch(), &known.settings);
         let at_once = if prefetches { settings.maintenance_io_concurrency.unwrap_or(1).max(1) } else { 1 };
+        // A read waits for the whole queue. Any other wait may end sooner, and is expected to last as long again.
+        let stood = seconds(self.unhindered.map_or(0, |it| spans.whole.to.since(it)));
+        let reads = stood > 0.0 && spans.latest.chores[Chore::Reading as usize] > spans.latest.nanos / 2;
         let reader = Reader {
-            storage,
+            stall_seconds: if reads { f64::INFINITY } else { stood },
+            limited: device.filter(|it| it.storage.limits_reads()),
             read_seconds: latency.unwrap_or(USUAL_READ_SECONDS) / f64::from(at_once),
             prefetches,
             shared_buffers: known.setup.shared_buffers.unwrap_or(0).into(),
-            queued_seconds: devices.queued_seconds(),
         };
         self.pace.estimate(sample.replayed?, end, &spans.recent(WINDOW), &reader)
     }
@@ -81,7 +97,7 @@ impl Outlook {
             .restores_ahead
             .zip(forecast.restore_seconds)
             .map_or(0.0, |(runs, each)| runs as f64 * each);
-        let moves = forecast.trend != Some(Trend::Stalled);
+        let moves = forecast.trend != Some(Trend::Stalled) || self.is_in_line;
         let ahead =
             self.backlog.filter(|_| forecast.trend != Some(Trend::CaughtUp) && forecast.backlog.is_some());
         if let Some(it) = ahead.filter(|_| moves && forecast.trend.is_some() && !self.would_go_on) {

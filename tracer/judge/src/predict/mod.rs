@@ -28,7 +28,7 @@ mod variants;
 mod window;
 mod worker;
 
-use evidence::Turnover;
+use evidence::{BlockId, Turnover};
 use pg::wal::Record;
 
 pub use self::cpu::cpu_nanos;
@@ -122,14 +122,14 @@ impl Predictor {
         prediction
     }
 
-    /// The disk reads of all that has been fed, and the turnover of shared buffers that start empty. Replay lags a
-    /// little behind, unless it is to `catch_up`.
-    pub fn reads(&mut self, catch_up: bool) -> (Disk, Turnover) {
+    /// The disk reads of all that has been fed, the turnover of shared buffers that start empty, and the pages of maps
+    /// among the reads since the last call. Replay lags a little behind, unless it is to `catch_up`.
+    pub fn reads(&mut self, catch_up: bool) -> (Disk, Turnover, Vec<BlockId>) {
         self.then(|model, _| {
             if catch_up {
                 model.catch_up();
             }
-            (model.disk(), model.storage.reads.turnover)
+            (model.disk(), model.storage.reads.turnover, std::mem::take(&mut model.map_reads))
         })
     }
 

@@ -1,6 +1,6 @@
 //! One standby's startup process, with its caches and all that is counted. `prefetcher` and `redo` drive it.
 
-use evidence::Time;
+use evidence::{BlockId, Time};
 
 use super::billing::Bill;
 use super::files::{Doubt, End};
@@ -41,6 +41,8 @@ pub(super) struct Model {
     /// The figures of the files that have been forgotten.
     pub relations: Relations,
     pub clock: Clock,
+    /// The first few pages of free space and visibility maps that were read from disk. No record names them.
+    pub map_reads: Vec<BlockId>,
 }
 
 impl Model {
@@ -55,8 +57,8 @@ impl Model {
             bill: Bill::default(),
             tally: Tally::default(),
             relations: Relations::default(),
-
             clock: Clock::new(&standby),
+            map_reads: Vec::new(),
         }
     }
 

@@ -1,6 +1,6 @@
 //! Replays one record: which blocks redo takes and reads, and what it does to files.
 
-use evidence::{Fork, Relation};
+use evidence::{BlockId, Fork, Relation};
 
 use super::files::{End, FileId};
 use super::input::{Effect, Entry, Use};
@@ -12,6 +12,7 @@ use crate::jobs::Cost;
 const FREE_SPACE_MAP: Fork = Fork(1);
 const VISIBILITY_MAP: Fork = Fork(2);
 const PAGE_HEADER_BYTES: u32 = 24;
+const MOST_MAP_READS: usize = 256;
 
 impl Model {
     /// Replays the oldest record that is decoded. There must be one.
@@ -97,8 +98,12 @@ impl Model {
         }
         let missing = self.storage.take(slot, Variants(0));
         if missing.0 != 0 && !grows {
+            let (relation, before) = (self.storage.files[id].relation, self.storage.reads.count[ON]);
             self.storage.reads.uncached.on += u64::from(missing.has(ON));
             self.storage.read(id, number, slot, missing);
+            if self.storage.reads.count[ON] > before && self.map_reads.len() < MOST_MAP_READS {
+                self.map_reads.push(BlockId { relation, fork, number });
+            }
         }
     }
 

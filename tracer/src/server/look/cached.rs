@@ -1,20 +1,17 @@
 //! Tells which blocks are in shared buffers, in the page cache or only on disk, without reading any.
 
 use std::collections::{BTreeSet, HashMap};
-use std::ffi::c_void;
 use std::fs::File;
 use std::sync::Arc;
 
 use evidence::{BlockId, Object, Server};
-use rustix::mm::{MapFlags, ProtFlags};
 
+use super::page_cache::{has_page, is_truthful};
 use crate::server::buffers::{Buffers, Holding};
 use crate::server::root::Root;
 
 /// Bounds the files that are open at a time.
 const MOST_FILES: usize = 16;
-/// No file of a relation reaches this far.
-const BEYOND: u64 = 1 << 40;
 
 pub(super) struct Cached {
     root: Arc<Root>,
@@ -79,29 +76,12 @@ impl Cached {
         }
         let file = files.entry(path).or_insert_with_key(|path| {
             let file = self.root.file(path).ok()?;
-            // To whoever may not write a file, the kernel says that all of it is cached.
-            let (length, is_truthful) =
-                (file.metadata().ok()?.len(), is_resident(&file, BEYOND) == Some(false));
+            let (length, is_truthful) = (file.metadata().ok()?.len(), is_truthful(&file));
             Some((file, length, is_truthful))
         });
         let offset = u64::from(block.number % sizes.segment_blocks) * u64::from(sizes.block_bytes);
         file.as_ref().is_some_and(|(file, length, is_truthful)| {
-            offset < *length && !(*is_truthful && is_resident(file, offset) == Some(true))
+            offset < *length && !(*is_truthful && has_page(file, offset))
         })
-    }
-}
-
-#[expect(unsafe_code, reason = "the kernel answers this only for a mapping")]
-fn is_resident(file: &File, offset: u64) -> Option<bool> {
-    let (page, mut state) = (rustix::param::page_size(), 0u8);
-    let offset = offset - offset % page as u64;
-    // SAFETY: the mapping is new, is never read, and ends here. The kernel writes one byte for its one page.
-    unsafe {
-        let at: *mut c_void =
-            rustix::mm::mmap(std::ptr::null_mut(), page, ProtFlags::empty(), MapFlags::SHARED, file, offset)
-                .ok()?;
-        let status = libc::mincore(at, page, &raw mut state);
-        rustix::mm::munmap(at, page).ok()?;
-        (status == 0).then_some(state & 1 == 1)
     }
 }

@@ -3,6 +3,7 @@
 mod ahead;
 mod cached;
 mod history;
+mod page_cache;
 mod queued;
 mod rivals;
 mod sparing;
@@ -12,7 +13,7 @@ mod turnover;
 mod usage;
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use evidence::{Look, Lsn, Redo, Server};
 use pg::wait_event::Name;
@@ -37,6 +38,8 @@ pub(super) use self::rivals::Shortage;
 const EVERY: Duration = Duration::from_millis(900);
 /// After this long without a look, the survey gives its memory back.
 const IDLE: Duration = Duration::from_secs(10);
+/// Bounds how often the reads in flight are counted.
+const COUNT_EVERY: Duration = Duration::from_secs(5);
 
 /// How things stood at the sample that asked for a look.
 #[derive(Clone, Copy)]
@@ -49,6 +52,8 @@ pub(super) struct Occasion {
     pub waits_in: Option<Name>,
     /// Whether the title tells of a recovery conflict.
     pub conflict: bool,
+    /// Whether reads can queue behind a cgroup's limit.
+    pub is_limited: bool,
 }
 
 /// Takes one look after another.
@@ -65,6 +70,8 @@ struct Inspector {
     survey: Survey,
     meter: Meter,
     suspects: Option<Suspects>,
+    /// When the reads in flight were last counted.
+    counted: Option<Instant>,
 }
 
 impl Looks {
@@ -82,6 +89,7 @@ impl Looks {
             suspects: memory.and_then(|memory| Suspects::new(startup, memory, major)),
             survey: Survey::new(root, server, buffers),
             meter: Meter::new(views.clone()),
+            counted: None,
             root: root.clone(),
             startup: startup.clone(),
         };
@@ -137,7 +145,17 @@ impl Inspector {
             working_on: (redo == Some(Redo::NotBegun)).then(|| self.working_on()).flatten(),
             fetched_bytes: size_of("pg_wal/RECOVERYXLOG"),
             processes: processes.unwrap_or_default(),
+            in_flight_bytes: occasion
+                .backlog
+                .filter(|_| occasion.is_limited)
+                .and_then(|_| self.in_flight_bytes()),
         }
+    }
+
+    fn in_flight_bytes(&mut self) -> Option<u64> {
+        self.counted.is_none_or(|it| it.elapsed() >= COUNT_EVERY).then_some(())?;
+        self.counted = Some(Instant::now());
+        page_cache::bytes_in_flight(&self.startup, &self.root)
     }
 
     /// A walk through folders keeps them all open, and the innermost has the highest descriptor.

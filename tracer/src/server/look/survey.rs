@@ -34,7 +34,7 @@ pub(super) struct Survey {
     run: Option<Run>,
     /// The last milestone, and its reads and bytes before they were rounded.
     sum: (Milestone, [f64; 4]),
-    shares: [Option<f64>; 2],
+    shares: [Option<f64>; 3],
     pub primary_limits: Option<[u32; 5]>,
 }
 
@@ -63,10 +63,11 @@ struct Stretch {
     modelled: Modelled,
     /// The blocks that it names for the first time.
     named: Sample,
-    /// The blocks that replay has to read, and those that only prefetch may.
-    asked: [Sample; 2],
+    /// The blocks that replay has to read, those that only prefetch may, and the pages of maps. One read of those
+    /// can make replay wait for all the prefetches that are queued.
+    asked: [Sample; 3],
     /// The reads for each of those with prefetch and without, and then their bytes.
-    reads: [[u64; 4]; 2],
+    reads: [[u64; 4]; 3],
     /// The same for its own WAL, where that is not in the page cache, and the disk's time for it.
     wal: ([u64; 4], Duration),
 }
@@ -91,7 +92,7 @@ impl Survey {
             cached: Cached::new(root.clone(), server.clone(), buffers),
             run: None,
             sum: Default::default(),
-            shares: [None; 2],
+            shares: [None; 3],
             primary_limits: None,
         }
     }
@@ -219,16 +220,16 @@ impl Run {
     }
 
     fn close(&mut self, is_last: bool) -> Stretch {
-        let (now, turnover) = self.predictor.reads(is_last);
+        let (now, turnover, maps) = self.predictor.reads(is_last);
+        maps.iter().for_each(|block| self.open.asked[2].offer(*block));
         let (before, earlier) = std::mem::replace(&mut self.counted, (now, turnover));
         self.open.modelled.turnover = turnover.zip(earlier, u64::saturating_sub);
-        let (wasted, on) = (now.wasted_reads - before.wasted_reads, now.reads.on - before.reads.on);
-        let (bytes_on, wasted_bytes) = (now.bytes.on - before.bytes.on, wasted * self.block_bytes);
-        let (off, bytes_off) = (now.reads.off - before.reads.off, now.bytes.off - before.bytes.off);
-        let reads = [
-            [on.saturating_sub(wasted), off, bytes_on.saturating_sub(wasted_bytes), bytes_off],
-            [wasted, 0, wasted_bytes, 0],
-        ];
+        let each = |on: u64, off: u64| [on, off, on * self.block_bytes, off * self.block_bytes];
+        let (wasted, maps) =
+            (each(now.wasted_reads - before.wasted_reads, 0), each(maps.len() as u64, maps.len() as u64));
+        let all = |it: Disk| [it.reads.on, it.reads.off, it.bytes.on, it.bytes.off];
+        let rest = |at: usize| (all(now)[at] - all(before)[at]).saturating_sub(wasted[at] + maps[at]);
+        let reads = [std::array::from_fn(rest), wasted, maps];
         let next = Stretch { end: self.open.end, ..Stretch::default() };
         Stretch { reads, ..std::mem::replace(&mut self.open, next) }
     }

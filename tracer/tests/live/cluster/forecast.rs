@@ -3,10 +3,10 @@
 use std::fs;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use procfs_core::FromRead;
 use procfs_core::process::Io;
-use xtask::cluster::{Pair, Settings};
+use xtask::cluster::Settings;
 use xtask::versions::one;
 
 use super::{check, named_pair, object};
@@ -15,37 +15,53 @@ use crate::support::{BRISK, Trace, filler, postgres, real};
 const CHEAP: &str = "create table big as select g, repeat('x', 200) from generate_series(1, 300000) g";
 const COSTLY: &str = "update pgbench_accounts set abalance = 1 where aid % 20 = 0";
 
-fn holds(settings: Settings, workload: impl FnOnce(&Pair) -> Result<String>) -> Result<()> {
+/// The forecasts of `check` before and during replay must hold, and each of a trace while over 8 s are left.
+fn holds(settings: Settings, buffers: &str, workload: &[&str]) -> Result<()> {
     let pair = postgres(one(18))?.settings(settings).start()?;
-    pair.pgbench(&["--initialize", "--quiet", "--scale=3"])?;
-    pair.clone_standby(&[("shared_buffers", "8MB")])?;
-    let backlog = pair.queue(|| pair.primary.sql("checkpoint").and_then(|_| workload(&pair)))?;
+    pair.pgbench(&["--initialize", "--quiet", "--scale=3", "--init-steps=dtGp"])?;
+    pair.clone_standby(&[("shared_buffers", buffers)])?;
+    let backlog =
+        pair.queue(|| pair.primary.sql("checkpoint").and_then(|_| pair.primary.script(workload)))?;
     let (mut session, done) =
         (pair.standby.session()?, format!("select pg_last_wal_replay_lsn() >= '{}'", backlog.end));
     session.sql(&done)?;
+    session.sql("select 'pg_wal_replay_resume'::regproc")?;
     pair.standby.evict()?;
     pair.standby.limit_read_iops(Some(300))?;
-    let trace = Trace::json(&pair, &[BRISK])?;
+    let checked = || {
+        let answer = object(&check(&pair.standby, &["--format=json"])?);
+        let forecast = answer["promotion_seconds"].as_f64().context("no forecast, as before Linux 6.5")?;
+        anyhow::Ok((forecast, Instant::now()))
+    };
+    let mut forecasts = vec![checked()?];
     session.sql("select pg_wal_replay_resume()")?;
-    let interval = trace.interval("a forecast", |it| {
-        it["replay"]["read_ahead_share"] == 1.0 && it["replay"]["promotion_seconds"].is_f64()
-    })?;
-    let began = Instant::now();
-    xtask::process::wait_for("replay", 300, || Ok(session.sql(&done)? == "t"))?;
-    let (forecast, took) = (real(&interval["replay"]["promotion_seconds"]), began.elapsed().as_secs_f64());
-    println!("the forecast was {forecast:.1} s, and it took {took:.1} s");
-    assert!((forecast / took - 1.0).abs() < 0.3);
+    forecasts.push(checked()?);
+    let trace = Trace::json(&pair, &[BRISK])?;
+    while session.sql(&done)? != "t" {
+        let interval = trace.interval("a forecast", |it| it["replay"]["promotion_seconds"].is_f64())?;
+        forecasts.push((real(&interval["replay"]["promotion_seconds"]), Instant::now()));
+    }
+    let pairs = forecasts.iter().map(|(forecast, at)| (*forecast, at.elapsed().as_secs_f64()));
+    let pairs = Vec::from_iter(pairs.filter(|(_, took)| *took > 8.0));
+    println!("the forecasts, each with the time that it then took: {pairs:.1?}");
+    assert!(pairs.len() > 4 && pairs.iter().all(|(forecast, took)| (forecast / took - 1.0).abs() < 0.3));
     Ok(())
 }
 
 #[test]
 fn full_cheap_wal_before_costly_wal_does_not_mislead() -> Result<()> {
-    holds(&[("full_page_writes", "off")], |pair| pair.primary.script(&[CHEAP, COSTLY]))
+    holds(&[("full_page_writes", "off")], "8MB", &[CHEAP, COSTLY])
 }
 
 #[test]
 fn full_costly_wal_before_cheap_wal_does_not_mislead() -> Result<()> {
-    holds(&[], |pair| pair.primary.script(&[COSTLY, CHEAP]))
+    holds(&[], "8MB", &[COSTLY, CHEAP])
+}
+
+/// Every block has an image, and the buffers hold them all. So replay waits only for one page of the free space map.
+#[test]
+fn a_vacuum_is_forecast_while_replay_stands_still_behind_its_own_prefetches() -> Result<()> {
+    holds(&[], "256MB", &["vacuum (freeze) pgbench_accounts"])
 }
 
 /// Each update but the first to a page is a miss in small buffers, and none is in large ones.

@@ -3,14 +3,19 @@
 use std::collections::VecDeque;
 
 use evidence::units::seconds;
-use evidence::{Effort, Lsn, Milestone, Storage, Turnover};
+use evidence::{Effort, Lsn, Milestone, SECOND, Turnover};
 
+use super::device::{Ahead, Device, Load};
 use crate::findings::Limit;
 use crate::predict::turnover_seconds;
 use crate::totals::Totals;
 
+/// What work costs is judged on this much time.
+pub(crate) const WINDOW: u64 = 6 * SECOND;
 /// Bounds the milestones kept. Beyond it every other one goes.
 const MOST_MILESTONES: usize = 2048;
+/// So many of the first say what the WAL before them was like.
+const NEAREST: usize = 4;
 /// The CPU time to ask the disk for one block.
 const READ_SECONDS: f64 = 20e-6;
 /// Fewer reads than this do not show what one costs,
@@ -29,13 +34,25 @@ pub(crate) struct Pace {
 
 /// How the standby reads.
 pub(crate) struct Reader<'a> {
-    pub storage: Option<&'a Storage>,
+    /// Its disk, if a cgroup limits the reads.
+    pub limited: Option<&'a Device>,
     /// What one read takes when no limit holds it up, less what prefetch overlaps of that.
     pub read_seconds: f64,
     pub prefetches: bool,
     pub shared_buffers: f64,
-    /// The reads that were seen to queue behind a limit.
-    pub queued_seconds: f64,
+    /// How much longer replay may stand where it is, if the queue lasts that long.
+    pub stall_seconds: f64,
+}
+
+impl Reader<'_> {
+    /// The time that the limit allows for these.
+    fn allowance(&self, reads: u64, bytes: u64) -> f64 {
+        self.limited.and_then(|it| it.allowance(Load { reads, bytes })).unwrap_or(0.0)
+    }
+
+    fn queue(&self) -> Ahead {
+        self.limited.map(Device::ahead).unwrap_or_default()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -74,18 +91,16 @@ impl Work {
             ..Effort::default()
         };
         let (effort, way) = (model.unwrap_or(counted), usize::from(!reader.prefetches));
-        let (reads, bytes) = (effort.reads[way] as f64, effort.read_bytes[way] as f64);
+        let reads = effort.reads[way] as f64;
         let turnover =
             effort.turnover.unwrap_or(Turnover { read: new_blocks, displacing: new_blocks, added: 0 });
-        let time = |amount: f64, limit: Option<u64>| limit.map_or(0.0, |limit| amount / limit.max(1) as f64);
-        let limits = reader.storage.map_or((None, None), |it| (it.read_iops_limit, it.read_bytes_limit));
         Self {
             lsn: lsn.0 as f64,
             cpu: effort.cpu_micros as f64 / 1e6 + turnover_seconds(turnover) + reads * READ_SECONDS,
             blocks: new_blocks as f64,
             reads,
             needed: effort.reads[1] as f64,
-            capped: time(reads, limits.0).max(time(bytes, limits.1)),
+            capped: reader.allowance(effort.reads[way], effort.read_bytes[way]),
             wal: effort.wal_micros as f64 / 1e6,
         }
     }
@@ -131,20 +146,22 @@ struct Scale {
 }
 
 impl Scale {
-    /// `recent` is what the work that was `done` took.
-    fn of(done: Work, recent: &Totals, reader: &Reader) -> Self {
+    /// `recent` is what the work that was `done` took. Time behind a deep queue does not show what that work costs.
+    fn of(done: Work, recent: &Totals, reader: &Reader, was_deep: bool) -> Self {
         let disk = seconds(recent.budget[Limit::Disk]);
         let other = seconds(recent.budget.busy()) - seconds(recent.budget[Limit::RestoreCommand]) - disk;
-        let (reads, is_queued) =
-            (done.reads >= SOME_READS, reader.queued_seconds > 0.0 || recent.earlier_reads_nanos > 0);
+        let (reads, is_queued) = (
+            done.reads >= SOME_READS,
+            was_deep || reader.queue().seconds > 0.0 || recent.earlier_reads_nanos > 0,
+        );
         // Time on the disk that no read explains goes to writes, and grows with the work.
         let writing =
             if reads || is_queued || disk < DISK_SECONDS { 0.0 } else { (disk - done.capped).max(0.0) };
         let (cpu, reads) =
             ((other + writing + PRIOR_SECONDS) / (done.cpu + PRIOR_SECONDS), reads && disk >= DISK_SECONDS);
-        let has_limit = reader.storage.is_some_and(|it| it.read_iops_limit.or(it.read_bytes_limit).is_some());
+        let has_limit = reader.limited.is_some();
         let slower = (disk + other) / done.capped;
-        let is_slower = reads && slower > AT_LIMIT && disk > other;
+        let is_slower = reads && slower > AT_LIMIT && disk > other && !was_deep;
         Self {
             cpu,
             read_seconds: if reads && !has_limit { disk / done.reads } else { reader.read_seconds },
@@ -191,16 +208,22 @@ impl Pace {
         reader: &Reader,
     ) -> Option<Estimate> {
         let then = Lsn(here.0.saturating_sub(recent.replayed_bytes.unwrap_or(0)));
-        self.milestones.drain(..self.milestones.partition_point(|it| it.lsn < then).saturating_sub(2));
+        // A block that replay has changed counts until it leaves the shared buffers.
+        let blocks = self.milestones.iter().rfind(|it| it.lsn <= here).map_or(0, |it| it.new_blocks);
+        let is_past =
+            |it: &Milestone| it.lsn < then && (it.new_blocks as f64) < blocks as f64 - reader.shared_buffers;
+        self.milestones.drain(..self.milestones.partition_point(is_past).saturating_sub(2));
         let reach = self.milestones.back().filter(|last| last.lsn > here && self.milestones.len() > 1)?.lsn;
         let all = Vec::from_iter(self.milestones.iter().map(|it| Work::of(it, reader)));
         let at = |lsn: Lsn| work_at(&all, |it| it.lsn, lsn.0 as f64);
         let (now, last) = (at(here), at(end.max(here)));
-        let scale = Scale::of(now.since(at(then)), recent, reader);
+        let (done, next) = (now.since(at(then)), at(Lsn(here.0 + end.since(here) / 8)).since(now));
+        let unseen = unseen_queue(done, next, recent, reader);
+        let scale = Scale::of(done, recent, reader, unseen > 0.0 || reader.queue().was_deep(WINDOW));
         let between = all.iter().copied().filter(|it| it.lsn > now.lsn && it.lsn < last.lsn);
         let ahead = Vec::from_iter([now].into_iter().chain(between).chain([last]));
-        let waits = recent.budget[Limit::Disk] > recent.nanos / 2;
-        let (seconds, queued_seconds) = play(&ahead, &scale, reader, waits);
+        let (seconds, queued_seconds) =
+            play(&all, &ahead, unseen.max(reader.queue().seconds), &scale, reader);
         let newest =
             at(reach).since(at(Lsn(reach.0.saturating_sub(recent.received_bytes.unwrap_or(0).max(1)))));
         Some(Estimate {
@@ -213,30 +236,38 @@ impl Pace {
     }
 }
 
+/// The seconds of reads from before the trace, where they could not be counted. Replay that waits, and for no block of
+/// its own, has run ahead of the disk as far as it can.
+fn unseen_queue(done: Work, next: Work, recent: &Totals, reader: &Reader) -> f64 {
+    let waits = recent.budget[Limit::Disk] > recent.nanos / 2 && done.needed + next.needed < 1e-6;
+    let is_held = waits && reader.prefetches && !reader.queue().is_whole && next.blocks > 0.0;
+    if is_held { reader.shared_buffers * next.capped / next.blocks } else { 0.0 }
+}
+
 /// When replay ends, and for how long the disk goes on after that.
 ///
 /// Behind a cgroup's limit, reads queue without bound. Replay waits for that queue when it needs a block, and
 /// otherwise only when it writes out one that is still being read. So it runs ahead by the size of its buffers.
-fn play(ahead: &[Work], scale: &Scale, reader: &Reader, waits: bool) -> (f64, f64) {
+fn play(all: &[Work], ahead: &[Work], queue: f64, scale: &Scale, reader: &Reader) -> (f64, f64) {
     let (first, factor) = (ahead[0], scale.capped.unwrap_or(0.0));
-    let is_needed = |pair: &[Work]| pair[1].needed - pair[0].needed >= 0.5;
-    let (next, lead) = (ahead[1.max(ahead.len() / 8)].since(first), reader.shared_buffers);
-    // Replay that waits, and for no block of its own, has used up its lead. That may have been before the trace.
-    let is_held = waits && reader.prefetches && next.needed < 1.0 && next.blocks > 0.0;
-    let queue =
-        reader.queued_seconds.max(if is_held { lead * factor * next.capped / next.blocks } else { 0.0 });
-    let iops = reader.storage.and_then(|it| it.read_iops_limit).map_or(f64::MAX, |it| it as f64);
-    let queued_blocks = if is_held { lead } else { (queue * iops).clamp(1.0, lead.max(1.0)) };
+    // A part of a read counts, since replay may be waiting for that very one.
+    let is_needed = |pair: &[Work]| pair[1].needed - pair[0].needed > 1e-6;
     // When the disk will have served all up to some work, if it is never idle.
     let served = |work: Work| queue + (work.capped - first.capped) * factor;
-    let (mut time, mut idle) = (0.0, 0.0f64);
+    // The same up to a block. Those before the survey are like its first, but the queue lies within the buffers.
+    let start = all[NEAREST.min(all.len() - 1)].since(all[0]);
+    let each = (factor * start.capped / start.blocks.max(1.0)).max(queue / reader.shared_buffers.max(1.0));
+    let block_served = |block: f64| match all[0].blocks - block {
+        before if before > 0.0 => served(all[0]) - before * each,
+        _ => served(work_at(all, |it| it.blocks, block)),
+    };
+    let (mut time, mut idle) = (queue.min(reader.stall_seconds), 0.0f64);
     for pair in ahead.windows(2) {
         idle = idle.max(time - served(pair[0]));
-        let evicted = pair[1].blocks - lead - first.blocks;
-        let awaited = match () {
-            () if is_needed(pair) => served(pair[1]) + idle,
-            () if evicted > 0.0 => served(work_at(ahead, |it| it.blocks, first.blocks + evicted)) + idle,
-            () => queue * (1.0 + evicted / queued_blocks),
+        let awaited = match pair[1].blocks - reader.shared_buffers {
+            _ if is_needed(pair) => served(pair[1]) + idle,
+            evicted if evicted > first.blocks => block_served(evicted) + idle,
+            evicted => block_served(evicted).min(queue),
         };
         let step = pair[1].since(pair[0]);
         let is_overlapped = scale.capped.is_some() && !is_needed(pair);
@@ -247,33 +278,4 @@ fn play(ahead: &[Work], scale: &Scale, reader: &Reader, waits: bool) -> (f64, f6
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// For 10 s on the CPU, and reads that keep the disk busy for 6 s.
-    fn forecast(prefetches: bool, wal_micros: u64) -> f64 {
-        let effort = Effort { cpu_micros: 9_940_000, reads: [6000; 2], wal_micros, ..Effort::default() };
-        let milestone =
-            |lsn, effort| Milestone { lsn: Lsn(lsn), model: Some(effort), ..Milestone::default() };
-        let mut pace = Pace::default();
-        pace.learn(&[milestone(1000, Effort::default()), milestone(9000, effort)]);
-        let reader = Reader {
-            storage: None,
-            read_seconds: 0.001,
-            prefetches,
-            shared_buffers: 1e4,
-            queued_seconds: 0.0,
-        };
-        pace.estimate(Lsn(1000), Lsn(9000), &Totals::default(), &reader).unwrap().seconds
-    }
-
-    #[test]
-    fn only_prefetch_lets_the_disk_read_while_replay_works() {
-        assert_eq!([true, false].map(|it| forecast(it, 0).round()), [10.0, 16.0]);
-    }
-
-    #[test]
-    fn replay_is_no_quicker_than_the_disk_reads_its_wal() {
-        assert_eq!([5, 40].map(|it| forecast(true, it * 1_000_000).round()), [10.0, 40.0]);
-    }
-}
+mod tests;

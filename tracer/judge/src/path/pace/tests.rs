@@ -1,0 +1,62 @@
+use evidence::Storage;
+
+use super::*;
+
+const READER: Reader =
+    Reader { limited: None, read_seconds: 0.001, prefetches: true, shared_buffers: 1e6, stall_seconds: 0.0 };
+
+/// For 10 s on the CPU, and reads that keep the disk busy for 6 s.
+fn unlimited(prefetches: bool, wal_micros: u64) -> f64 {
+    let effort = Effort { cpu_micros: 9_880_000, reads: [6000; 2], wal_micros, ..Effort::default() };
+    let milestone = |lsn, effort| Milestone { lsn: Lsn(lsn), model: Some(effort), ..Milestone::default() };
+    let mut pace = Pace::default();
+    pace.learn(&[milestone(1000, Effort::default()), milestone(9000, effort)]);
+    let reader = Reader { prefetches, ..READER };
+    pace.estimate(Lsn(1000), Lsn(9000), &Totals::default(), &reader).unwrap().seconds.round()
+}
+
+#[test]
+fn only_prefetch_lets_the_disk_read_while_replay_works() {
+    assert_eq!([true, false].map(|it| unlimited(it, 0)), [10.0, 16.0]);
+}
+
+#[test]
+fn replay_is_no_quicker_than_the_disk_reads_its_wal() {
+    assert_eq!([5, 40].map(|it| unlimited(true, it * 1_000_000)), [10.0, 40.0]);
+}
+
+/// At 100 reads a second, from the middle of 6,000 blocks that are each prefetched in vain. Replay itself reads only
+/// after the block `needed`. It has just waited for 6 s, and got through 100 blocks.
+fn limited(needed: u64, in_flight: u64, reader: &Reader) -> f64 {
+    let mut device = Device::default();
+    device.describe(&Storage { read_iops_limit: Some(100), ..Storage::default() }, 8192);
+    device.count_in_flight(in_flight * 8192, true);
+    let milestone = |blocks: u64| {
+        let (reads, turnover) = ([blocks, u64::from(blocks > needed)], Some(Turnover::default()));
+        let model = Some(Effort { reads, turnover, ..Effort::default() });
+        Milestone { lsn: Lsn(blocks), new_blocks: blocks, model, records: 0 }
+    };
+    let mut pace = Pace::default();
+    pace.learn(&Vec::from_iter((0..=6000).step_by(100).map(milestone)));
+    let mut recent = Totals { nanos: WINDOW, replayed_bytes: Some(100), ..Totals::default() };
+    recent.budget.add(Limit::Disk, WINDOW);
+    let reader = Reader { limited: Some(&device), ..*reader };
+    pace.estimate(Lsn(3050), Lsn(6000), &recent, &reader).unwrap().seconds.round()
+}
+
+#[test]
+fn one_read_of_its_own_makes_replay_wait_for_all_that_is_queued_by_then() {
+    assert_eq!([u64::MAX, 3000, 5000].map(|needed| limited(needed, 950, &READER)), [0.0, 10.0, 30.0]);
+}
+
+#[test]
+fn replay_runs_ahead_of_the_disk_by_its_shared_buffers() {
+    let forecast = |shared_buffers| limited(u64::MAX, 950, &Reader { shared_buffers, ..READER });
+    assert_eq!([1000.0, 3500.0].map(forecast), [29.0, 4.0]);
+}
+
+#[test]
+fn a_stall_lasts_no_longer_than_the_queue() {
+    let forecast = |stall_seconds| limited(u64::MAX, 1200, &Reader { stall_seconds, ..READER });
+    assert_eq!([3.0, f64::INFINITY].map(forecast), [3.0, 12.0]);
+}
