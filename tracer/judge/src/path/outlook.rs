@@ -86,6 +86,7 @@ impl Outlook {
             limited: device.filter(|it| it.storage.limits_reads()),
             read_seconds: latency.unwrap_or(USUAL_READ_SECONDS) / f64::from(at_once),
             prefetches,
+            cores: sample.cpu_quota.map(|it| it.millicores as f64 / 1e3),
             shared_buffers: known.setup.shared_buffers.unwrap_or(0).into(),
         };
         self.pace.estimate(sample.replayed?, end, &spans.recent(WINDOW), &reader)

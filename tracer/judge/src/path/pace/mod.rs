@@ -24,15 +24,13 @@ const SOME_READS: f64 = 64.0;
 const DISK_SECONDS: f64 = 1.0;
 /// The model's own idea of the core counts as much as this much time on it.
 const PRIOR_SECONDS: f64 = 0.05;
-/// A disk that takes at most so many times as long as its limit allows is at that limit.
-const AT_LIMIT: f64 = 1.5;
 
 #[derive(Default)]
 pub(crate) struct Pace {
     milestones: VecDeque<Milestone>,
 }
 
-/// How the standby reads.
+/// How the standby reads and works.
 pub(crate) struct Reader<'a> {
     /// Its disk, if a cgroup limits the reads.
     pub limited: Option<&'a Device>,
@@ -40,6 +38,8 @@ pub(crate) struct Reader<'a> {
     pub read_seconds: f64,
     pub prefetches: bool,
     pub shared_buffers: f64,
+    /// Its cgroup's quota of CPU time.
+    pub cores: Option<f64>,
     /// How much longer replay may stand where it is, if the queue lasts that long.
     pub stall_seconds: f64,
 }
@@ -150,23 +150,20 @@ impl Scale {
     fn of(done: Work, recent: &Totals, reader: &Reader, was_deep: bool) -> Self {
         let disk = seconds(recent.budget[Limit::Disk]);
         let other = seconds(recent.budget.busy()) - seconds(recent.budget[Limit::RestoreCommand]) - disk;
-        let (reads, is_queued) = (
-            done.reads >= SOME_READS,
-            was_deep || reader.queue().seconds > 0.0 || recent.earlier_reads_nanos > 0,
-        );
+        let has_read = done.reads >= SOME_READS;
+        let is_queued = was_deep || reader.queue().seconds > 0.0 || recent.earlier_reads_nanos > 0;
         // Time on the disk that no read explains goes to writes, and grows with the work.
         let writing =
-            if reads || is_queued || disk < DISK_SECONDS { 0.0 } else { (disk - done.capped).max(0.0) };
-        let (cpu, reads) =
-            ((other + writing + PRIOR_SECONDS) / (done.cpu + PRIOR_SECONDS), reads && disk >= DISK_SECONDS);
-        let has_limit = reader.limited.is_some();
-        let slower = (disk + other) / done.capped;
-        let is_slower = reads && slower > AT_LIMIT && disk > other && !was_deep;
+            if has_read || is_queued || disk < DISK_SECONDS { 0.0 } else { (disk - done.capped).max(0.0) };
+        let cpu = (other + writing + PRIOR_SECONDS) / (done.cpu + PRIOR_SECONDS);
+        let (shows_reads, has_limit) = (has_read && disk >= DISK_SECONDS, reader.limited.is_some());
+        // Others may use a part of the limit, or the disk may not reach it.
+        let slower = if shows_reads && !was_deep { disk / done.capped } else { 1.0 };
         Self {
-            cpu,
-            read_seconds: if reads && !has_limit { disk / done.reads } else { reader.read_seconds },
-            overlaps: reader.prefetches && (has_limit || !reads),
-            capped: has_limit.then_some(if is_slower { slower } else { 1.0 }),
+            cpu: reader.cores.filter(|it| *it < 1.0).map_or(cpu, |cores| cpu.max(1.0 / cores)),
+            read_seconds: if shows_reads && !has_limit { disk / done.reads } else { reader.read_seconds },
+            overlaps: reader.prefetches && (has_limit || !shows_reads),
+            capped: has_limit.then_some(slower.max(1.0)),
         }
     }
 

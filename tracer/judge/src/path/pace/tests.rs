@@ -2,27 +2,37 @@ use evidence::Storage;
 
 use super::*;
 
-const READER: Reader =
-    Reader { limited: None, read_seconds: 0.001, prefetches: true, shared_buffers: 1e6, stall_seconds: 0.0 };
+const READER: Reader = Reader {
+    limited: None,
+    read_seconds: 0.001,
+    prefetches: true,
+    shared_buffers: 1e6,
+    cores: None,
+    stall_seconds: 0.0,
+};
 
 /// For 10 s on the CPU, and reads that keep the disk busy for 6 s.
-fn unlimited(prefetches: bool, wal_micros: u64) -> f64 {
+fn unlimited(reader: &Reader, wal_micros: u64) -> f64 {
     let effort = Effort { cpu_micros: 9_880_000, reads: [6000; 2], wal_micros, ..Effort::default() };
     let milestone = |lsn, effort| Milestone { lsn: Lsn(lsn), model: Some(effort), ..Milestone::default() };
     let mut pace = Pace::default();
     pace.learn(&[milestone(1000, Effort::default()), milestone(9000, effort)]);
-    let reader = Reader { prefetches, ..READER };
-    pace.estimate(Lsn(1000), Lsn(9000), &Totals::default(), &reader).unwrap().seconds.round()
+    pace.estimate(Lsn(1000), Lsn(9000), &Totals::default(), reader).unwrap().seconds.round()
 }
 
 #[test]
 fn only_prefetch_lets_the_disk_read_while_replay_works() {
-    assert_eq!([true, false].map(|it| unlimited(it, 0)), [10.0, 16.0]);
+    assert_eq!([true, false].map(|prefetches| unlimited(&Reader { prefetches, ..READER }, 0)), [10.0, 16.0]);
 }
 
 #[test]
 fn replay_is_no_quicker_than_the_disk_reads_its_wal() {
-    assert_eq!([5, 40].map(|it| unlimited(true, it * 1_000_000)), [10.0, 40.0]);
+    assert_eq!([5, 40].map(|it| unlimited(&READER, it * 1_000_000)), [10.0, 40.0]);
+}
+
+#[test]
+fn a_quota_of_less_than_one_core_slows_a_replay_that_has_not_run_yet() {
+    assert_eq!([0.2, 4.0].map(|it| unlimited(&Reader { cores: Some(it), ..READER }, 0)), [50.0, 10.0]);
 }
 
 /// At 100 reads a second, from the middle of 6,000 blocks that are each prefetched in vain. Replay itself reads only
