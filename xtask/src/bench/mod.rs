@@ -100,7 +100,7 @@ enum Part {
     Days,
     /// The speed and memory of `assess`
     Assess,
-    /// How close the forecast for a promotion comes, where the CPU binds replay
+    /// How close the forecast for a promotion comes
     Forecast,
 }
 

@@ -247,8 +247,6 @@ fn unseen_queue(done: Work, next: Work, recent: &Totals, reader: &Reader) -> f64
 /// otherwise only when it writes out one that is still being read. So it runs ahead by the size of its buffers.
 fn play(all: &[Work], ahead: &[Work], queue: f64, scale: &Scale, reader: &Reader) -> (f64, f64) {
     let (first, factor) = (ahead[0], scale.capped.unwrap_or(0.0));
-    // A part of a read counts, since replay may be waiting for that very one.
-    let is_needed = |pair: &[Work]| pair[1].needed - pair[0].needed > 1e-6;
     // When the disk will have served all up to some work, if it is never idle.
     let served = |work: Work| queue + (work.capped - first.capped) * factor;
     // The same up to a block. Those before the survey are like its first, but the queue lies within the buffers.
@@ -261,13 +259,16 @@ fn play(all: &[Work], ahead: &[Work], queue: f64, scale: &Scale, reader: &Reader
     let (mut time, mut idle) = (queue.min(reader.stall_seconds), 0.0f64);
     for pair in ahead.windows(2) {
         idle = idle.max(time - served(pair[0]));
+        let step = pair[1].since(pair[0]);
+        // A part of a read counts, since replay may be waiting for that very one.
+        let is_needed = step.needed > 1e-6;
         let awaited = match pair[1].blocks - reader.shared_buffers {
-            _ if is_needed(pair) => served(pair[1]) + idle,
+            // Reads that are spread evenly end a little before the step does.
+            _ if is_needed => served(pair[1]) + idle - step.capped * factor / (1.0 + step.needed.max(1.0)),
             evicted if evicted > first.blocks => block_served(evicted) + idle,
             evicted => block_served(evicted).min(queue),
         };
-        let step = pair[1].since(pair[0]);
-        let is_overlapped = scale.capped.is_some() && !is_needed(pair);
+        let is_overlapped = scale.capped.is_some() && !is_needed;
         let own = if is_overlapped { step.cpu * scale.cpu } else { scale.unlimited(step) };
         time = f64::max(time + own, awaited);
     }
