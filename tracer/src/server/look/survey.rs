@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use evidence::{BlockId, Effort, Lsn, Milestone, Server, Turnover, WalPage};
 use judge::predict::{Disk, Predictor, Standby};
+use pg::wal::kinds::FPI_FOR_HINT;
 use pg::wal::page::Layout;
 use pg::wal::{Event, Record, Scanner};
 
@@ -209,6 +210,10 @@ impl Run {
             }
             if it.flags.0 == 0 && *word & needed == 0 {
                 open.asked[usize::from(*word & named != 0)].offer(it.block);
+                // Redo ignores a hint without an image, so its block may be of either kind.
+                if record.kind == FPI_FOR_HINT && *word & named == 0 {
+                    open.asked[1].offer(it.block);
+                }
                 *word |= needed;
             }
             *word |= named;

@@ -64,6 +64,24 @@ fn a_vacuum_is_forecast_while_replay_stands_still_behind_its_own_prefetches() ->
     holds(&[], "256MB", &["vacuum (freeze) pgbench_accounts"])
 }
 
+/// Replay does nothing for the hints, but then needs one block from behind all their prefetches.
+#[test]
+fn the_prefetches_for_hints_without_an_image_are_counted() -> Result<()> {
+    let pair = postgres(one(18))?.settings(&[("full_page_writes", "off"), ("autovacuum", "off")]).start()?;
+    pair.primary.script(&[
+        "create table t with (fillfactor = 10) as select g from generate_series(1, 66000) g",
+        "create table last as select 0 as n",
+    ])?;
+    pair.clone_standby(&[("shared_buffers", "128MB")])?;
+    pair.queue(|| pair.primary.script(&["checkpoint", "select count(*) from t", "update last set n = 1"]))?;
+    let pages: f64 = pair.primary.sql("select pg_relation_size('t') / 8192")?.parse()?;
+    pair.standby.evict()?;
+    pair.standby.limit_read_iops(Some(100))?;
+    let run = check(&pair.standby, &["--format=json", "--max-promotion=1h", "--wait=1m"])?;
+    assert!((real(&object(&run)["promotion_seconds"]) / (pages / 100.0) - 1.0).abs() < 0.1, "{pages} pages");
+    Ok(())
+}
+
 /// Each update but the first to a page is a miss in small buffers, and none is in large ones.
 #[test]
 fn the_same_wal_is_forecast_to_take_longer_with_too_few_shared_buffers() -> Result<()> {
