@@ -20,33 +20,37 @@ const CREDIT: Duration = Duration::from_secs(1);
 pub(super) struct Sparing {
     pub segments: Segments,
     rests_until: Instant,
-    /// The bytes that were dropped since this was last taken, and what they took to read.
-    pub dropped: (u64, Duration),
+}
+
+pub(super) struct Piece {
+    pub pages: Vec<u8>,
+    /// Where the next one begins.
+    pub next: Lsn,
+    /// What it took to read, if replay will have to read it from disk again.
+    pub dropped: Option<Duration>,
 }
 
 impl Sparing {
     pub(super) fn new(segments: Segments) -> Self {
-        Self { segments, rests_until: Instant::now(), dropped: Default::default() }
+        Self { segments, rests_until: Instant::now() }
     }
 
     /// As [`Segments::piece`]. `None` during a rest.
-    pub(super) fn piece(&mut self, replayed: Lsn, first: WalPage, end: Lsn) -> Option<(Vec<u8>, Lsn)> {
+    pub(super) fn piece(&mut self, replayed: Lsn, first: WalPage, end: Lsn) -> Option<Piece> {
         let began = Some(Instant::now()).filter(|now| *now >= self.rests_until)?;
         let before = bytes_from_disk();
         let (pages, next) = self.segments.piece(first, end);
         let took = began.elapsed();
-        if let Some(cold @ 1..) = bytes_from_disk().zip(before).map(|(now, then)| now - then) {
-            let drops = first.lsn.since(replayed) >= KEPT_BYTES && cold > pages.len() as u64 / 2;
-            if drops {
-                self.segments.uncache(first, next);
-                self.dropped = (self.dropped.0 + next.since(first.lsn), self.dropped.1 + took);
-            }
-            if drops || took >= STARVED {
-                let idle_since = self.rests_until.max(began.checked_sub(CREDIT).unwrap_or(began));
-                self.rests_until = idle_since + took * (1 + REST);
-            }
+        let cold = bytes_from_disk().zip(before).map_or(0, |(now, then)| now - then);
+        let drops = first.lsn.since(replayed) >= KEPT_BYTES && cold > pages.len() as u64 / 2;
+        if drops {
+            self.segments.uncache(first, next);
         }
-        Some((pages, next))
+        if drops || cold > 0 && took >= STARVED {
+            let idle_since = self.rests_until.max(began.checked_sub(CREDIT).unwrap_or(began));
+            self.rests_until = idle_since + took * (1 + REST);
+        }
+        Some(Piece { pages, next, dropped: drops.then_some(took) })
     }
 }
 

@@ -11,7 +11,7 @@ use pg::wal::page::Layout;
 use pg::wal::{Event, Record, Scanner};
 
 use super::cached::{Cached, Whereabouts};
-use super::sparing::Sparing;
+use super::sparing::{Piece, Sparing};
 use super::turnover::{Adjustment, Modelled, Pool};
 use crate::server::root::Root;
 use crate::server::{Buffers, Segments};
@@ -35,6 +35,7 @@ pub(super) struct Survey {
     run: Option<Run>,
     /// The last milestone, and its reads and bytes before they were rounded.
     sum: (Milestone, [f64; 4]),
+    /// By [`Kind`], the share of the last stretch's blocks that is only on disk.
     shares: [Option<f64>; 3],
     pub primary_limits: Option<[u32; 5]>,
 }
@@ -52,6 +53,7 @@ struct Run {
     counted: (Disk, Turnover),
     adjustment: Adjustment,
     block_bytes: u64,
+    readahead_bytes: f64,
 }
 
 /// The WAL between two milestones.
@@ -64,13 +66,32 @@ struct Stretch {
     modelled: Modelled,
     /// The blocks that it names for the first time.
     named: Sample,
-    /// The blocks that replay has to read, those that only prefetch may, and the pages of maps. One read of those
-    /// can make replay wait for all the prefetches that are queued.
-    asked: [Sample; 3],
-    /// The reads for each of those with prefetch and without, and then their bytes.
-    reads: [[u64; 4]; 3],
-    /// The same for its own WAL, where that is not in the page cache, and the disk's time for it.
-    wal: ([u64; 4], Duration),
+    /// By [`Kind`].
+    reads: [Reads; 3],
+    /// Its own WAL, where that is not in the page cache, and the disk's time for it.
+    wal_bytes: u64,
+    wal_time: Duration,
+}
+
+/// Each kind of block may be cached to another degree.
+enum Kind {
+    /// Replay has to read it.
+    Needed,
+    /// Only prefetch may.
+    Wasted,
+    /// A page of a map. One read of those can make replay wait for all the prefetches that are queued.
+    Map,
+}
+
+/// The reads with prefetch and without, and then their bytes.
+type Counts = [u64; 4];
+
+/// Those of one kind.
+#[derive(Default)]
+struct Reads {
+    /// If none of the blocks is in memory.
+    counts: Counts,
+    sample: Sample,
 }
 
 #[derive(Default)]
@@ -115,12 +136,13 @@ impl Survey {
         self.sum.0 = Milestone { lsn: first, model: self.sum.0.model.or(Some(nothing)), ..self.sum.0 };
         let (mut stretches, mut timeline) = (Vec::new(), from.timeline);
         while began.elapsed() < STINT
-            && let Some((pages, next)) = self.reader.piece(from.lsn, WalPage { timeline, lsn: run.next }, end)
+            && let Some(Piece { pages, next, dropped }) =
+                self.reader.piece(from.lsn, WalPage { timeline, lsn: run.next }, end)
         {
-            let (bytes, took) = std::mem::take(&mut self.reader.dropped);
-            let reads = bytes / u64::from(standby.readahead_bytes.max(standby.sizes.wal_page_bytes));
-            run.open.wal.0.iter_mut().zip([reads, reads, bytes, bytes]).for_each(|(all, more)| *all += more);
-            run.open.wal.1 += took;
+            if let Some(took) = dropped {
+                run.open.wal_bytes += next.since(run.next);
+                run.open.wal_time += took;
+            }
             let mut scanner = std::mem::replace(&mut run.scanner, Scanner::new(standby.sizes));
             let scanned = scanner.feed(run.next, &pages, &mut |record: &Record| {
                 if record.start >= run.open.end && record.end <= end {
@@ -140,13 +162,14 @@ impl Survey {
             }
         }
         stretches.extend((run.open.records > 0).then(|| run.close(true)));
-        let asked = stretches.iter().flat_map(|it| &it.asked).flat_map(|it| &it.blocks).copied().collect();
+        let asked =
+            stretches.iter().flat_map(|it| &it.reads).flat_map(|it| &it.sample.blocks).copied().collect();
         let found = self.cached.find(asked, stretches.iter().flat_map(|it| &it.named.blocks).copied());
         if let Some(held) = &found.held {
             run.adjustment.pool = Pool { buffers: held.buffers.into(), clean: held.clean };
         }
         let mut milestones = vec![self.sum.0];
-        milestones.extend(stretches.iter().map(|stretch| self.add(stretch, &found, &mut run.adjustment)));
+        milestones.extend(stretches.iter().map(|stretch| self.add(stretch, &found, &mut run)));
         self.run = Some(run);
         let stride = milestones.len().div_ceil(MOST_MILESTONES);
         let mut kept = Vec::from_iter(milestones.into_iter().step_by(stride).chain([self.sum.0]));
@@ -155,16 +178,17 @@ impl Survey {
     }
 
     /// The model lags a little, so a stretch without a sample of some kind has the share of the one before.
-    fn add(&mut self, stretch: &Stretch, found: &Whereabouts, adjustment: &mut Adjustment) -> Milestone {
-        let ((sum, exact), shares) =
-            (&mut self.sum, stretch.asked.each_ref().map(|it| found.on_disk(&it.blocks)));
-        for ((last, share), reads) in self.shares.iter_mut().zip(shares).zip(stretch.reads) {
+    fn add(&mut self, stretch: &Stretch, found: &Whereabouts, run: &mut Run) -> Milestone {
+        let (sum, exact) = &mut self.sum;
+        for (last, reads) in self.shares.iter_mut().zip(&stretch.reads) {
+            let share = found.on_disk(&reads.sample.blocks);
             let share = share.or(std::mem::replace(last, share)).unwrap_or(0.0);
-            exact.iter_mut().zip(reads).for_each(|(all, more)| *all += more as f64 * share);
+            exact.iter_mut().zip(reads.counts).for_each(|(all, more)| *all += more as f64 * share);
         }
-        exact.iter_mut().zip(stretch.wal.0).for_each(|(all, more)| *all += more as f64);
+        let (bytes, reads) = (stretch.wal_bytes as f64, stretch.wal_bytes as f64 / run.readahead_bytes);
+        exact.iter_mut().zip([reads, reads, bytes, bytes]).for_each(|(all, more)| *all += more);
         let [on, off, bytes_on, bytes_off] = exact.map(|it| it.round() as u64);
-        let more = adjustment.of(stretch.modelled, found.unheld(&stretch.named.blocks).unwrap_or(1.0));
+        let more = run.adjustment.of(stretch.modelled, found.unheld(&stretch.named.blocks).unwrap_or(1.0));
         let before = sum.model.unwrap_or_default();
         *sum = Milestone {
             lsn: stretch.end,
@@ -175,7 +199,7 @@ impl Survey {
                 reads: [on, off],
                 read_bytes: [bytes_on, bytes_off],
                 turnover: Some(before.turnover.unwrap_or_default().zip(more, u64::saturating_add)),
-                wal_micros: before.wal_micros + stretch.wal.1.as_micros() as u64,
+                wal_micros: before.wal_micros + stretch.wal_time.as_micros() as u64,
             }),
         };
         *sum
@@ -193,6 +217,7 @@ impl Run {
             counted: Default::default(),
             adjustment: Adjustment::new(standby.shared_buffers),
             block_bytes: standby.sizes.block_bytes.into(),
+            readahead_bytes: standby.readahead_bytes.max(standby.sizes.wal_page_bytes).into(),
         }
     }
 
@@ -209,10 +234,11 @@ impl Run {
                 open.modelled.new_reads += u64::from(it.flags.0 == 0);
             }
             if it.flags.0 == 0 && *word & needed == 0 {
-                open.asked[usize::from(*word & named != 0)].offer(it.block);
+                let kind = if *word & named == 0 { Kind::Needed } else { Kind::Wasted };
+                open.reads[kind as usize].sample.offer(it.block);
                 // Redo ignores a hint without an image, so its block may be of either kind.
                 if record.kind == FPI_FOR_HINT && *word & named == 0 {
-                    open.asked[1].offer(it.block);
+                    open.reads[Kind::Wasted as usize].sample.offer(it.block);
                 }
                 *word |= needed;
             }
@@ -226,7 +252,7 @@ impl Run {
 
     fn close(&mut self, is_last: bool) -> Stretch {
         let (now, turnover, maps) = self.predictor.reads(is_last);
-        maps.iter().for_each(|block| self.open.asked[2].offer(*block));
+        maps.iter().for_each(|block| self.open.reads[Kind::Map as usize].sample.offer(*block));
         let (before, earlier) = std::mem::replace(&mut self.counted, (now, turnover));
         self.open.modelled.turnover = turnover.zip(earlier, u64::saturating_sub);
         let each = |on: u64, off: u64| [on, off, on * self.block_bytes, off * self.block_bytes];
@@ -234,9 +260,13 @@ impl Run {
             (each(now.wasted_reads - before.wasted_reads, 0), each(maps.len() as u64, maps.len() as u64));
         let all = |it: Disk| [it.reads.on, it.reads.off, it.bytes.on, it.bytes.off];
         let rest = |at: usize| (all(now)[at] - all(before)[at]).saturating_sub(wasted[at] + maps[at]);
-        let reads = [std::array::from_fn(rest), wasted, maps];
+        for (kind, counts) in
+            [(Kind::Needed, std::array::from_fn(rest)), (Kind::Wasted, wasted), (Kind::Map, maps)]
+        {
+            self.open.reads[kind as usize].counts = counts;
+        }
         let next = Stretch { end: self.open.end, ..Stretch::default() };
-        Stretch { reads, ..std::mem::replace(&mut self.open, next) }
+        std::mem::replace(&mut self.open, next)
     }
 }
 
