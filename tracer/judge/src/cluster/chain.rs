@@ -75,8 +75,8 @@ impl Chain {
                 );
                 chain.remedy = Some(
                     "Name a standby in synchronous_standby_names that is connected to the primary. Or, on the \
-                     cascaded standby, point primary_conninfo at the primary, which must have its slot if it uses one. \
-                     Either needs only a reload. If a manager runs the cluster, make the change there.",
+                     standby that it names now, point primary_conninfo at the primary, which must have its slot if it \
+                     uses one. Either needs only a reload. If a manager runs the cluster, make the change there.",
                 );
             }
         }

@@ -135,6 +135,12 @@ fn a_synchronous_standby_that_follows_another_standby_is_named_as_such() -> Resu
     let seen = cluster(&[&pair.primary, &pair.standby, &leaf], NO_FLAGS)?;
     assert_eq!(seen["tree"][2]["upstream"], path(&pair.standby));
     assert!(seen["headline"].as_str().unwrap().contains(&follows), "{}", seen["headline"]);
+
+    let conninfo = format!("host=relay hostaddr=127.0.0.1 port={} application_name=db3", pair.standby.port());
+    set(&leaf, &[("primary_conninfo", &conninfo)])?;
+    let with_a_silent_relay = cluster(&[&pair.primary, &leaf], &["--via=false", "relay"])?;
+    let rows = with_a_silent_relay["tree"].as_array().unwrap();
+    assert_eq!(rows.iter().find(|it| it["node"] == path(&leaf)).unwrap()["upstream"], "relay");
     Ok(())
 }
 
