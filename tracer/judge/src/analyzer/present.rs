@@ -119,12 +119,19 @@ impl State {
         Some(crate::explain::jobs::what(&job.subject(&self.known.start.server, name_of)))
     }
 
+    pub(super) fn startup_activity(&self) -> Option<crate::signs::Activity> {
+        let all = self.tracker.processes.signs(self.known.start.server.major);
+        all.into_iter().find(|it| it.role == evidence::Role::Startup)
+    }
+
     pub(crate) fn blocked(&self) -> Option<Blocked> {
         let (call, activity) = self.stopwatch.in_call?;
         let nanos = self.range.step_start.since(call.since);
         let server = &self.known.start.server;
         let idle = activity == Activity::WAITING_FOR_WAL || self.spans.latest.behind_nanos == 0;
-        (nanos >= SECOND && !idle).then(|| Blocked {
+        // A process that is stopped still shows the call that it made last.
+        let is_halted = self.startup_activity().is_some_and(|it| it.halt().is_some());
+        (nanos >= SECOND && !idle && !is_halted).then(|| Blocked {
             syscall: call.syscall.name(),
             seconds: seconds(nanos),
             path: server.path_of_object(call.object),

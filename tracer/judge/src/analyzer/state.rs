@@ -327,11 +327,10 @@ impl State {
             && backlog.zip(step.replayed_bytes).is_some_and(|(waiting, replayed)| replayed >= waiting)
             && self.lag.backlog().is_some_and(|bytes| bytes < REAL_BACKLOG);
         self.stopwatch.close_step(at, sample, kept_up || self.lag.backlog() == Some(0), unprobed, &mut step);
-        let activities = self.tracker.processes.signs(self.known.start.server.major);
         // Without WAL to replay, a process that is runnable has only been woken by its timer.
         let has_work =
             |it: &&crate::signs::Activity| it.last.state != 'R' || !kept_up && self.lag.backlog() != Some(0);
-        Stopwatch::correct(activities.iter().find(|it| it.role == Role::Startup).filter(has_work), &mut step);
+        Stopwatch::correct(self.startup_activity().as_ref().filter(has_work), &mut step);
         if !self.replays() {
             step.budget = Budget::default();
         }

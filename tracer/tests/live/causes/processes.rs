@@ -1,5 +1,6 @@
 //! Each process on the WAL's way meets each fault. The trace has to name the process, and what happened to it.
 
+use std::fs;
 use std::process::Command;
 
 use anyhow::Result;
@@ -35,6 +36,26 @@ fn a_stopped_process_is_named_and_the_remedy_wakes_it() -> Result<()> {
         run_commands(advice(&found.summary, "limit")[0])?;
         pair.catch_up()?;
     }
+    Ok(())
+}
+
+#[test]
+fn a_replay_that_was_stopped_in_a_read_is_not_said_to_be_blocked_in_it() -> Result<()> {
+    let pair = postgres(one(17))?.settings(&[("full_page_writes", "off")]).start()?;
+    pair.pgbench(&["--initialize", "--quiet", "--scale=1"])?;
+    pair.clone_standby(&[("recovery_prefetch", "off")])?;
+    let startup = pair.standby.startup_pid()?;
+    pair.queue(|| pair.primary.sql("update pgbench_accounts set abalance = 1 where aid % 999 = 0"))?;
+    let mut session = pair.standby.session()?;
+    session.sql("select 'pg_wal_replay_resume'::regproc")?;
+    pair.standby.evict()?;
+    pair.standby.limit_read_iops(Some(5))?;
+    session.sql("select pg_wal_replay_resume()")?;
+    wait_for("a read", 30, || Ok(fs::read_to_string(format!("/proc/{startup}/stat"))?.contains(") D ")))?;
+    signal(startup, Signal::STOP)?;
+    let found = Found::of(&pair, Trace::json(&pair, &["--duration=3s"])?.wait()?, "process_stopped")?;
+    signal(startup, Signal::CONT)?;
+    assert!(found.summary["blocked"].is_null(), "{}", found.summary["blocked"]);
     Ok(())
 }
 
@@ -143,7 +164,7 @@ fn a_pipe_that_nobody_reads_is_not_taken_for_a_disk() -> Result<()> {
     let startup = pair.standby.startup_pid()?;
     wait_for("a full pipe", 60, || {
         signal(startup, Signal::HUP)?;
-        Ok(std::fs::read_to_string(format!("/proc/{startup}/wchan"))?.contains("pipe_write"))
+        Ok(fs::read_to_string(format!("/proc/{startup}/wchan"))?.contains("pipe_write"))
     })?;
     for probes in ["--probes=always", "--probes=never"] {
         let case = Case::with(&pair, probes)?;
@@ -181,7 +202,7 @@ fn a_postmaster_that_is_blocked_on_its_log_gets_no_all_clear() -> Result<()> {
     // It logs each reload.
     wait_for("a full pipe", 60, || {
         signal(postmaster, Signal::HUP)?;
-        Ok(std::fs::read_to_string(format!("/proc/{postmaster}/wchan"))?.contains("pipe_write"))
+        Ok(fs::read_to_string(format!("/proc/{postmaster}/wchan"))?.contains("pipe_write"))
     })?;
     let found = Case::with(&pair, "--probes=never")?.close("process_blocked")?;
     found.shows("The postmaster").shows("standard error").shows("takes no login");
