@@ -327,6 +327,31 @@ pub struct DeviceCounters {
     /// The time that those reads took, added up. Its rise over a span is the mean number in flight, times the span.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub read_nanos: Option<u64>,
+    /// What the cgroup that limits the server's reads has read from it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limited: Option<Load>,
+}
+
+/// Reads and their bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Load {
+    pub reads: u64,
+    pub bytes: u64,
+}
+
+impl Load {
+    pub fn add(&mut self, other: Self) {
+        (self.reads, self.bytes) =
+            (self.reads.saturating_add(other.reads), self.bytes.saturating_add(other.bytes));
+    }
+
+    #[must_use]
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            reads: self.reads.saturating_sub(earlier.reads),
+            bytes: self.bytes.saturating_sub(earlier.bytes),
+        }
+    }
 }
 
 #[cfg(test)]

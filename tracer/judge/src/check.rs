@@ -137,13 +137,13 @@ fn of_standby(Figures { lag, replay, .. }: &Figures, found: &Diagnosis, limits: 
         (_, doubt) => Err(doubt.unwrap_or(why).to_owned()),
     };
     let promotion = match replay.promotion_seconds {
-        Some(seconds) if replay.partly_read().is_none() => Ok(seconds),
         Some(seconds) if limits.promotion_seconds.is_some_and(|most| seconds > most) => Ok(seconds),
+        Some(seconds) => promotion::doubt(replay).map_or(Ok(seconds), Err),
         None if replay.backlog_bytes.is_none() => {
             Err("the end of the WAL to replay cannot be seen".to_owned())
         }
         None if replay.trend == Some(Trend::Stalled) => Err("replay does not move".to_owned()),
-        _ => Err("not all of the WAL that waits has been read yet".to_owned()),
+        None => Err("the WAL that waits has not been read yet".to_owned()),
     };
     [
         known(
@@ -227,10 +227,8 @@ fn warnings(figures: &Figures, signs: &Signs, limits: Limits) -> Vec<String> {
             format!("Commits need the synchronous standby {}, and no other can take its place. If it drops, they hang.", names.join(" and "))
         })
     });
-    low.chain(
-        [broken, loses, promotion::caveat(&figures.replay).filter(|_| promotes), outlast, lone]
-            .into_iter()
-            .flatten(),
-    )
-    .collect()
+    // Within the limit, the answer itself says so.
+    let is_over = promotes && figures.replay.promotion_seconds > limits.promotion_seconds;
+    let doubt = promotion::caveat(&figures.replay).filter(|_| is_over);
+    low.chain([broken, loses, doubt, outlast, lone].into_iter().flatten()).collect()
 }

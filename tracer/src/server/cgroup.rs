@@ -5,7 +5,7 @@ use std::fs::File;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use evidence::Pid;
+use evidence::{Load, Pid};
 
 use super::mounts::{Mount, View};
 use super::root::Root;
@@ -21,6 +21,7 @@ static FOUND: Mutex<BTreeMap<PathBuf, PathBuf>> = Mutex::new(BTreeMap::new());
 pub(super) struct Cgroup {
     folder: PathBuf,
     root: Arc<Root>,
+    version_1: bool,
 }
 
 impl Cgroup {
@@ -31,6 +32,18 @@ impl Cgroup {
     /// Empty if it has no such file.
     pub(super) fn text(&self, name: &str) -> String {
         self.root.text(self.folder.join(name)).unwrap_or_default()
+    }
+
+    /// What it has read from the disk with this `major:minor`. In v2, that includes the cgroups below it.
+    pub(super) fn reads(&self, disk: &str) -> Load {
+        let count = |file, key| parse_io_counter(&self.text(file), disk, key);
+        match self.version_1 {
+            true => Load {
+                reads: count("blkio.throttle.io_serviced", " Read "),
+                bytes: count("blkio.throttle.io_service_bytes", " Read "),
+            },
+            false => Load { reads: count("io.stat", " rios="), bytes: count("io.stat", " rbytes=") },
+        }
     }
 
     /// The processes in it and below it.
@@ -87,7 +100,11 @@ impl Lineage {
             for mount in hierarchies {
                 let Some(folder) = locate(pid, path, mount, root) else { continue };
                 let within = folder.ancestors().take_while(|folder| folder.starts_with(&mount.point));
-                lineage.cgroups.extend(within.map(|it| Cgroup { folder: it.to_owned(), root: root.clone() }));
+                lineage.cgroups.extend(within.map(|it| Cgroup {
+                    folder: it.to_owned(),
+                    root: root.clone(),
+                    version_1,
+                }));
                 // Only the top of the hierarchy lacks this file. A container's mount begins further down.
                 if version_1 || root.handle(mount.point.join("cgroup.events")).is_err() {
                     return Self { whole: true, ..lineage };
@@ -163,6 +180,12 @@ pub(super) fn parse_throttle(iops: &str, bytes: &str) -> Vec<Limit> {
     let iops = iops.lines().filter_map(pair).map(|(device, iops)| Limit { device, iops, bytes: None });
     iops.chain(bytes.lines().filter_map(pair).map(|(device, bytes)| Limit { device, iops: None, bytes }))
         .collect()
+}
+
+/// The number after `key` on one of the disk's lines. A disk that was never read has no line.
+pub(super) fn parse_io_counter(text: &str, disk: &str, key: &str) -> u64 {
+    let mut lines = text.lines().filter(|line| line.split(' ').next() == Some(disk));
+    lines.find_map(|line| line.split_once(key)?.1.split(' ').next()?.parse().ok()).unwrap_or(0)
 }
 
 pub(super) fn parse_io_max(text: &str, direction: Direction) -> Vec<Limit> {

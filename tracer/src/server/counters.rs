@@ -59,5 +59,6 @@ pub(super) fn parse_device(device: &str, text: &str) -> Option<DeviceCounters> {
         reads,
         bytes: sectors.checked_mul(SECTOR_BYTES)?,
         read_nanos: millis.checked_mul(SECOND / 1000),
+        limited: None,
     })
 }

@@ -37,7 +37,15 @@ pub(super) struct Survey {
     pub quotas: Quotas,
     /// The `major:minor` of each file system, and of the disks under it.
     pub devices: Vec<String>,
-    counters: Vec<(String, File)>,
+    disks: Vec<Disk>,
+}
+
+/// Where the counters of one block device are.
+struct Disk {
+    name: String,
+    stat: File,
+    /// The cgroup with the tightest limit on reads, and the `major:minor` for which it has that.
+    limited: Option<(Cgroup, String)>,
 }
 
 pub(super) struct Volume {
@@ -90,17 +98,18 @@ impl Survey {
         let stack = numbers_under(disk.clone());
         self.devices.extend(stack.iter().cloned().chain(mount.map(|mount| mount.device.clone())));
         let limits = |direction: Direction| {
-            limits[direction as usize]
-                .iter()
-                .map(|(limit, _)| limit)
-                .filter(|limit| stack.contains(&limit.device))
+            limits[direction as usize].iter().filter(|(limit, _)| stack.contains(&limit.device))
         };
         let device = disk.as_ref().and_then(|disk| Some(disk.file_name()?.to_str()?.to_owned()));
-        if let Some((disk, device)) = disk.zip(device.clone())
-            && self.counters.iter().all(|(known, _)| *known != device)
-            && let Ok(file) = File::open(disk.join("stat"))
+        if let Some((disk, name)) = disk.zip(device.clone())
+            && self.disks.iter().all(|known| known.name != name)
+            && let Ok(stat) = File::open(disk.join("stat"))
         {
-            self.counters.push((device, file));
+            let for_blocks = |it: &Limit| it.iops.into_iter().chain(it.bytes.map(|it| it / 8192)).min();
+            let limits = limits(Direction::Read).filter_map(|it| Some((for_blocks(&it.0)?, it)));
+            let tightest = limits.min_by_key(|it| it.0);
+            let limited = tightest.map(|(_, (limit, cgroup))| ((*cgroup).clone(), limit.device.clone()));
+            self.disks.push(Disk { name, stat, limited });
         }
         let storage = Storage {
             tablespace,
@@ -111,19 +120,20 @@ impl Survey {
             device,
             large_folios: found.is_some_and(has_large_folios),
             readahead_bytes: kibibytes.and_then(|size| size.checked_mul(1024)),
-            read_iops_limit: limits(Direction::Read).filter_map(|limit| limit.iops).min(),
-            read_bytes_limit: limits(Direction::Read).filter_map(|limit| limit.bytes).min(),
-            write_iops_limit: limits(Direction::Write).filter_map(|limit| limit.iops).min(),
-            write_bytes_limit: limits(Direction::Write).filter_map(|limit| limit.bytes).min(),
+            read_iops_limit: limits(Direction::Read).filter_map(|it| it.0.iops).min(),
+            read_bytes_limit: limits(Direction::Read).filter_map(|it| it.0.bytes).min(),
+            write_iops_limit: limits(Direction::Write).filter_map(|it| it.0.iops).min(),
+            write_bytes_limit: limits(Direction::Write).filter_map(|it| it.0.bytes).min(),
         };
         self.volumes.push(Volume { storage, charged: charged.is_some() });
     }
 
     pub(super) fn counters(&self) -> Vec<DeviceCounters> {
-        self.counters
-            .iter()
-            .filter_map(|(device, file)| reread(file, |text| parse_device(device, text)))
-            .collect()
+        let read = |disk: &Disk| {
+            let limited = disk.limited.as_ref().map(|(cgroup, number)| cgroup.reads(number));
+            Some(DeviceCounters { limited, ..reread(&disk.stat, |text| parse_device(&disk.name, text))? })
+        };
+        self.disks.iter().filter_map(read).collect()
     }
 }
 

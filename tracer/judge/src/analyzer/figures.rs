@@ -106,6 +106,7 @@ pub(super) fn replay(state: &State, totals: &Totals, forecast: &Forecast) -> Rep
         promotion_seconds: forecast.promotion_seconds.filter(|_| state.replays()),
         promoting: forecast.promoting && state.replays() && !state.exits.is_told(),
         read_ahead_share: forecast.surveyed,
+        other_readers_share: forecast.crowded,
         reads_outlast_seconds: forecast.reads_outlast,
         restore_commands_ahead: forecast.restores_ahead,
         restore_command_seconds: forecast.restore_seconds,

@@ -1,7 +1,7 @@
 //! Holds the parts that count and measure, and hands each call and each step to them.
 
 use evidence::{
-    BlockId, Call, CallInProgress, ControlState, Exit, Fork, Gap, Lsn, Object, Operation, Role, Sample,
+    BlockId, Call, CallInProgress, ControlState, Exit, Fork, Gap, Load, Lsn, Object, Operation, Role, Sample,
     Settings, Start, Time, Walreceiver,
 };
 
@@ -13,7 +13,6 @@ use crate::jobs::Cost;
 use crate::known::Known;
 use crate::path::Tracker;
 use crate::path::backlog::Lag;
-use crate::path::device::Load;
 use crate::path::devices::Devices;
 use crate::path::exits::Exits;
 use crate::path::stopwatch::{Activity, SLOW_NANOS, Stopwatch};

@@ -9,18 +9,28 @@ use crate::words::outflow::size;
 pub(crate) fn title(replay: &Replay) -> Option<String> {
     let until =
         replay.backlog_bytes.filter(|it| *it > 0).map(|it| format!("until {} of WAL is replayed", size(it)));
-    let time =
-        replay.promotion_seconds.map_or(String::new(), |it| format!(" for about {},", duration(it.ceil())));
+    let how = if replay.other_readers_share.is_some() { "at least" } else { "about" };
+    let time = replay.promotion_seconds.map_or(String::new(), |it| format!(" for {how} {},", duration(it)));
     let until = until.unwrap_or("until replay ends".to_owned());
     replay.promoting.then(|| format!("A promotion is under way: writes are down{time} {until}"))
 }
 
-/// `None` unless much of the forecast rests on WAL that has not been read.
+/// Why there is a forecast that cannot be relied on.
+pub(crate) fn doubt(replay: &Replay) -> Option<String> {
+    let unread = replay.read_ahead_share.filter(|it| *it < 0.9);
+    let unread = unread.map(|it| format!("only {} of the WAL that waits has been read so far", percent(it)));
+    let crowded = replay.other_readers_share.map(|it| {
+        format!(
+            "other reads take {} of the disk's limit, and replay has not shown what it gets beside them",
+            percent(it)
+        )
+    });
+    unread.or(crowded).filter(|_| replay.promotion_seconds.is_some())
+}
+
+/// The same as a sentence.
 pub fn caveat(replay: &Replay) -> Option<String> {
-    let read = percent(replay.partly_read()?);
-    Some(format!(
-        "The forecast has read only {read} of the WAL that waits, and takes the rest to be like it."
-    ))
+    doubt(replay).map(|why| format!("The forecast may be far off, because {why}."))
 }
 
 /// What follows that title.

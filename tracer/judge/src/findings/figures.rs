@@ -198,6 +198,8 @@ pub struct Replay {
     pub promoting: bool,
     /// The share of the backlog that was read for these forecasts.
     pub read_ahead_share: Option<f64>,
+    /// The share of the disk's limit that others take, if these forecasts are therefore lower bounds.
+    pub other_readers_share: Option<f64>,
     /// For how long needless reads would keep the disk busy after that promotion.
     #[serde(skip)]
     pub reads_outlast_seconds: f64,
@@ -213,11 +215,6 @@ fn as_text<S: serde::Serializer>(lsn: &Option<evidence::Lsn>, serializer: S) -> 
 }
 
 impl Replay {
-    /// The share of the backlog that a forecast has read, if that is too little to rely on.
-    pub fn partly_read(&self) -> Option<f64> {
-        self.read_ahead_share.filter(|it| *it < 0.9 && self.promotion_seconds.is_some())
-    }
-
     /// Whether all the WAL that is here has been replayed.
     pub fn is_drained(&self) -> bool {
         self.starved || self.trend == Some(Trend::CaughtUp)

@@ -17,6 +17,7 @@ pub(crate) struct Forecast {
     pub promotion_seconds: Option<f64>,
     pub promoting: bool,
     pub surveyed: Option<f64>,
+    pub crowded: Option<f64>,
     pub reads_outlast: f64,
     pub restores_ahead: Option<u64>,
     pub restore_seconds: Option<f64>,

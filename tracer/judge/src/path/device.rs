@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use evidence::units::{per_second, seconds};
-use evidence::{SECOND, Storage};
+use evidence::{DeviceCounters, Load, SECOND, Storage};
 
+use super::others::Others;
 use crate::findings::{self, Limit, ReadLimit};
 use crate::totals::Totals;
 
@@ -26,22 +27,6 @@ const DEEP_SECONDS: f64 = 1.0;
 
 /// Bounds the limits whose time is kept.
 const MOST_LIMITS: usize = 64;
-
-/// Reads and their bytes.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Load {
-    pub reads: u64,
-    pub bytes: u64,
-}
-
-impl Load {
-    fn add(&mut self, other: Self) {
-        *self = Self {
-            reads: self.reads.saturating_add(other.reads),
-            bytes: self.bytes.saturating_add(other.bytes),
-        };
-    }
-}
 
 /// What a device did over some span.
 #[derive(Clone, Copy, Default)]
@@ -81,6 +66,8 @@ pub(crate) struct Ahead {
     deep_ago: Option<u64>,
     /// Whether the device still serves reads.
     pub moves: bool,
+    /// The share of the limit that others than replay have lately taken.
+    pub others: f64,
 }
 
 impl Ahead {
@@ -115,6 +102,7 @@ pub(crate) struct Device {
     /// Whether the number of those reads was not measured.
     pub estimated: bool,
     waiting: Waiting,
+    others: Others,
     second: Span,
     interval: Span,
     whole: Span,
@@ -143,7 +131,7 @@ impl Device {
     }
 
     pub(crate) fn restart(&mut self) {
-        (self.counters, self.waiting, self.at_limit, self.at_plateau) = Default::default();
+        (self.counters, self.waiting, self.others, self.at_limit, self.at_plateau) = Default::default();
     }
 
     pub(crate) fn reset(&mut self) {
@@ -182,6 +170,7 @@ impl Device {
             is_whole: counted.is_some() || flushed && self.waiting.traced_nanos <= LONGEST_INHERITANCE,
             deep_ago: if seconds >= DEEP_SECONDS { Some(0) } else { shallow_nanos },
             moves: lull_nanos < LULL,
+            others: self.others.share(),
         }
     }
 
@@ -206,16 +195,12 @@ impl Device {
         bytes.into_iter().chain(reads).max_by(|one, other| one.1.total_cmp(&other.1))
     }
 
-    pub(crate) fn close_step(&mut self, counters: Option<Load>, step: &Totals) -> Queue {
-        let served = counters.and_then(|now| {
-            let then = self.counters.replace(now)?;
-            Some(Load {
-                reads: now.reads.saturating_sub(then.reads),
-                bytes: now.bytes.saturating_sub(then.bytes),
-            })
-        });
+    pub(crate) fn close_step(&mut self, counters: Option<&DeviceCounters>, step: &Totals) -> Queue {
+        let now = counters.map(|it| Load { reads: it.reads, bytes: it.bytes });
+        let served = now.and_then(|now| Some(now.since(self.counters.replace(now)?)));
         let submitted = std::mem::take(&mut self.submitted);
         let queue = self.follow_queue(submitted, served, step.nanos);
+        self.follow_others(counters.and_then(|it| it.limited), submitted, step.nanos);
         for span in [&mut self.second, &mut self.interval, &mut self.whole] {
             span.nanos = span.nanos.saturating_add(step.nanos);
             span.probed_nanos = span.probed_nanos.saturating_add(step.probed_nanos());
@@ -232,6 +217,16 @@ impl Device {
         }
         self.at_limit |= queue.at_limit;
         queue
+    }
+
+    /// A deep queue of replay's own crowds the others out, and cgroup v2 counts it only as it is served.
+    fn follow_others(&mut self, counters: Option<Load>, own: Load, nanos: u64) {
+        let all = self.others.advance(counters);
+        match all.and_then(|all| Some((all, self.allowance(all)?))) {
+            _ if self.ahead().was_deep(SECOND) => self.others = Others::default(),
+            Some((all, allowed)) => self.others.add(seconds(nanos), allowed, [all.bytes, own.bytes]),
+            None => {}
+        }
     }
 
     fn follow_queue(&mut self, submitted: Load, served: Option<Load>, nanos: u64) -> Queue {

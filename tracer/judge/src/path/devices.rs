@@ -1,8 +1,8 @@
 //! Knows which device holds each tablespace, and sums up the state of them all.
 
-use evidence::{DeviceCounters, Object, Sample, Storage, Time};
+use evidence::{DeviceCounters, Load, Object, Sample, Storage, Time};
 
-use super::device::{Device, Load};
+use super::device::Device;
 use crate::findings::{self, Limit, LimitChange, ReadLimit};
 use crate::prefetch::readahead::Readahead;
 use crate::totals::Totals;
@@ -119,7 +119,7 @@ impl Devices {
         for device in &mut self.devices {
             let own = |counters: &&DeviceCounters| Some(&counters.device) == device.storage.device.as_ref();
             let counters = sample.and_then(|sample| sample.devices.iter().find(own));
-            let queue = device.close_step(counters.map(|it| Load { reads: it.reads, bytes: it.bytes }), step);
+            let queue = device.close_step(counters, step);
             let earlier = queue.inherited_at_limit || queue.inherited && waiting;
             if earlier
                 || queue.at_limit

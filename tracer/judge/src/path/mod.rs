@@ -6,6 +6,7 @@ mod clocks;
 pub(crate) mod device;
 pub(crate) mod devices;
 pub(crate) mod exits;
+mod others;
 pub(crate) mod outlook;
 pub(crate) mod overdue;
 mod pace;

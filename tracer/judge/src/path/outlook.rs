@@ -123,6 +123,7 @@ impl Outlook {
         };
         forecast.promotion_seconds = replay.map(|seconds| seconds + PROMOTION_SECONDS);
         forecast.surveyed = ahead.map(|it| it.surveyed);
+        forecast.crowded = ahead.and_then(|it| it.crowded);
         forecast.reads_outlast = ahead.map_or(0.0, |it| it.queued_seconds);
         forecast.promoting = self.promoting;
     }

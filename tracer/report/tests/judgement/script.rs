@@ -47,7 +47,13 @@ impl Script {
             replayed: Some(Lsn(1 << 30)),
             received: Some(Lsn((1 << 30) + backlog)),
             walreceiver: Some(Walreceiver::Streaming),
-            devices: vec![DeviceCounters { device: "sda".to_owned(), reads: 0, bytes: 0, read_nanos: None }],
+            devices: vec![DeviceCounters {
+                device: "sda".to_owned(),
+                reads: 0,
+                bytes: 0,
+                read_nanos: None,
+                limited: None,
+            }],
             ..Sample::default()
         };
         let server = Server {

@@ -5,7 +5,7 @@ use std::path::Path;
 use evidence::{Bounds, Lsn, Sizes};
 use proptest::prelude::*;
 
-use crate::server::cgroup::{Direction, Limit, cgroup_for, parse_io_max, parse_throttle};
+use crate::server::cgroup::{Direction, Limit, cgroup_for, parse_io_counter, parse_io_max, parse_throttle};
 use crate::server::counters::parse_device;
 use crate::server::files::{Control, inner_uid, parse_lock_file, user_name};
 use crate::server::find::configuration_folders;
@@ -122,6 +122,15 @@ proptest! {
     }
 
     #[test]
+    fn a_cgroup_s_reads_are_those_of_the_one_disk(reads: u64) {
+        let version_1 = format!("8:16 Read 5\n8:1 Write 9\n8:1 Read {reads}\nTotal 21\n");
+        let version_2 = format!("8:16 rbytes=1 rios=3\n8:1 rbytes=8192 wbytes=0 rios={reads} wios=0\n");
+        for (text, key) in [(version_1, " Read "), (version_2, " rios=")] {
+            prop_assert_eq!(["8:1", "9:0"].map(|disk| parse_io_counter(&text, disk, key)), [reads, 0]);
+        }
+    }
+
+    #[test]
     fn a_disk_and_a_call_are_read(user: u64, kernel: u32) {
         let device = parse_device("sda", &format!("  {user}  1 {kernel} 2")).filter(|read| read.read_nanos == Some(2_000_000)).map(|read| (read.reads, read.bytes));
         prop_assert_eq!(device, Some((user, u64::from(kernel) * 512)));
@@ -149,7 +158,7 @@ proptest! {
     fn no_text_upsets_a_parser(text in r"(postgres: |startup| - |\\|0x|[0-9]{1,21}|[ :()/=,é\n\x00-]){0,24}") {
         let _ = (parse_lock_file(&text), user_name(&text, 1), inner_uid(&text, 1), parse_syscall(&text));
         let _ = (parse_io_max(&text, Direction::Read), parse_cpu_max(&text), parse_throttle(&text, &text), cgroup_for("blkio", &text));
-        let _ = (parse_device("", &text), Mount::parse(&text));
+        let _ = (parse_device("", &text), Mount::parse(&text), parse_io_counter(&text, "", " "));
         prop_assert_eq!(Title::parse(&text).is_some(), text.starts_with("postgres: "));
     }
 }

@@ -1,16 +1,18 @@
 //! The forecast for a promotion, against the time that replay then takes on a capped disk, and on unlike standbys.
 
 use std::fs;
+use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
 use procfs_core::FromRead;
 use procfs_core::process::Io;
+use serde_json::Value;
 use xtask::cluster::Settings;
 use xtask::versions::one;
 
 use super::{check, named_pair, object};
-use crate::support::{BRISK, Trace, filler, postgres, real};
+use crate::support::{BRISK, Running, Trace, filler, postgres, real};
 
 const CHEAP: &str = "create table big as select g, repeat('x', 200) from generate_series(1, 300000) g";
 const COSTLY: &str = "update pgbench_accounts set abalance = 1 where aid % 20 = 0";
@@ -79,6 +81,28 @@ fn the_prefetches_for_hints_without_an_image_are_counted() -> Result<()> {
     pair.standby.limit_read_iops(Some(100))?;
     let run = check(&pair.standby, &["--format=json", "--max-promotion=1h", "--wait=1m"])?;
     assert!((real(&object(&run)["promotion_seconds"]) / (pages / 100.0) - 1.0).abs() < 0.1, "{pages} pages");
+    Ok(())
+}
+
+#[test]
+fn no_limit_holds_while_another_reader_takes_the_disk_from_a_paused_standby() -> Result<()> {
+    let pair = postgres(one(18))?.settings(&[("full_page_writes", "off"), ("autovacuum", "off")]).start()?;
+    pair.pgbench(&["--initialize", "--quiet", "--scale=1"])?;
+    pair.clone_standby(&[])?;
+    pair.queue(|| pair.primary.sql(COSTLY))?;
+    pair.standby.evict()?;
+    pair.standby.limit_read_iops(Some(50))?;
+    let script = r#"echo $$ >"$0/cgroup.procs"; exec dd iflag=direct bs=4k of=/dev/null if="$1""#;
+    let file = pair.primary.data().join(pair.primary.sql("select pg_relation_filepath('pgbench_accounts')")?);
+    let rival =
+        Running::start(Command::new("sh").args(["-c", script]).arg(pair.standby.cgroup()?).arg(file))?;
+    let answer = object(&check(&pair.standby, &["--format=json", "--max-promotion=1h", "--wait=5s"])?);
+    assert!(answer["text"].as_str().unwrap().contains("is not known, because other reads take"));
+    assert_eq!([&answer["ok"], &answer["promotion_seconds"]], [&false.into(), &Value::Null]);
+
+    drop(rival);
+    let answer = object(&check(&pair.standby, &["--format=json", "--max-promotion=1h", "--wait=1m"])?);
+    assert_eq!(answer["ok"], true);
     Ok(())
 }
 

@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 
 use evidence::units::seconds;
-use evidence::{Effort, Lsn, Milestone, SECOND, Turnover};
+use evidence::{Effort, Load, Lsn, Milestone, SECOND, Turnover};
 
-use super::device::{Ahead, Device, Load};
+use super::device::{Ahead, Device};
 use crate::findings::Limit;
 use crate::predict::turnover_seconds;
 use crate::totals::Totals;
@@ -24,6 +24,10 @@ const SOME_READS: f64 = 64.0;
 const DISK_SECONDS: f64 = 1.0;
 /// The model's own idea of the core counts as much as this much time on it.
 const PRIOR_SECONDS: f64 = 0.05;
+/// Others that take this share of a limit may be held back by it, and would then give way to replay, or may not.
+const CROWDED: f64 = 0.5;
+/// That matters if the forecast could be this many times as long.
+const TOLERANCE: f64 = 1.3;
 
 #[derive(Default)]
 pub(crate) struct Pace {
@@ -62,6 +66,8 @@ pub(crate) struct Estimate {
     pub queued_seconds: f64,
     /// The share of the WAL that was read. The rest is taken to be like the last of that.
     pub surveyed: f64,
+    /// The share of the limit that others take, if the time is only the least that replay could need beside them.
+    pub crowded: Option<f64>,
     /// What a byte of the newest WAL takes.
     pub newest_seconds_per_byte: f64,
 }
@@ -143,6 +149,8 @@ struct Scale {
     overlaps: bool,
     /// `None` if no limit binds.
     capped: Option<f64>,
+    /// The share of that limit which others take, unless replay has shown what it gets beside them.
+    others: f64,
 }
 
 impl Scale {
@@ -158,13 +166,20 @@ impl Scale {
         let cpu = (other + writing + PRIOR_SECONDS) / (done.cpu + PRIOR_SECONDS);
         let (shows_reads, has_limit) = (has_read && disk >= DISK_SECONDS, reader.limited.is_some());
         // Others may use a part of the limit, or the disk may not reach it.
-        let slower = if shows_reads && !was_deep { disk / done.capped } else { 1.0 };
+        let (slower, others) =
+            if shows_reads && !was_deep { (disk / done.capped, 0.0) } else { (1.0, reader.queue().others) };
         Self {
             cpu: reader.cores.filter(|it| *it < 1.0).map_or(cpu, |cores| cpu.max(1.0 / cores)),
             read_seconds: if shows_reads && !has_limit { disk / done.reads } else { reader.read_seconds },
             overlaps: reader.prefetches && (has_limit || !shows_reads),
             capped: has_limit.then_some(slower.max(1.0)),
+            others,
         }
+    }
+
+    /// If the others keep their share.
+    fn beside_others(&self) -> Self {
+        Self { capped: self.capped.map(|it| it / (1.0 - self.others).max(0.01)), ..*self }
     }
 
     /// Without any limit.
@@ -219,13 +234,16 @@ impl Pace {
         let scale = Scale::of(done, recent, reader, unseen > 0.0 || reader.queue().was_deep(WINDOW));
         let between = all.iter().copied().filter(|it| it.lsn > now.lsn && it.lsn < last.lsn);
         let ahead = Vec::from_iter([now].into_iter().chain(between).chain([last]));
-        let (seconds, queued_seconds) =
-            play(&all, &ahead, unseen.max(reader.queue().seconds), &scale, reader);
+        let play = |scale: &Scale| play(&all, &ahead, unseen.max(reader.queue().seconds), scale, reader);
+        let (alone, beside) = (play(&scale), play(&scale.beside_others()));
+        let crowded = Some(scale.others).filter(|it| *it >= CROWDED && beside.0 > alone.0 * TOLERANCE);
+        let (seconds, queued_seconds) = if crowded.is_some() { alone } else { beside };
         let newest =
             at(reach).since(at(Lsn(reach.0.saturating_sub(recent.received_bytes.unwrap_or(0).max(1)))));
         Some(Estimate {
             seconds,
             queued_seconds,
+            crowded,
             surveyed: evidence::units::share(reach.since(here), end.since(here)).unwrap_or(1.0),
             newest_seconds_per_byte: scale.seconds(newest) / newest.lsn.max(1.0),
         })

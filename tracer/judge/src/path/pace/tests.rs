@@ -1,4 +1,4 @@
-use evidence::Storage;
+use evidence::{DeviceCounters, Storage};
 
 use super::*;
 
@@ -52,6 +52,35 @@ fn limited(needed: u64, in_flight: u64, reader: &Reader) -> f64 {
     recent.budget.add(Limit::Disk, WINDOW);
     let reader = Reader { limited: Some(&device), ..*reader };
     pace.estimate(Lsn(3050), Lsn(6000), &recent, &reader).unwrap().seconds.round()
+}
+
+/// For a paused replay that needs so many reads and 10 s on the CPU, while others read so often under a limit of 100.
+fn beside(others: u64, reads: u64) -> (f64, Option<f64>) {
+    let mut device = Device::default();
+    device.describe(&Storage { read_iops_limit: Some(100), ..Storage::default() }, 8192);
+    for second in 0..3 {
+        let limited = Some(Load { reads: second * others, bytes: second * others * 8192 });
+        // The device also serves other cgroups.
+        let (reads, bytes, device_name) = (second * 9000, second << 30, String::new());
+        let counters = DeviceCounters { device: device_name, reads, bytes, read_nanos: None, limited };
+        device.close_step(Some(&counters), &Totals { nanos: SECOND, ..Totals::default() });
+    }
+    let effort = Effort { cpu_micros: 10_000_000, reads: [reads; 2], ..Effort::default() };
+    let milestone = |lsn, effort| Milestone { lsn: Lsn(lsn), model: Some(effort), ..Milestone::default() };
+    let mut pace = Pace::default();
+    pace.learn(&[milestone(1000, Effort::default()), milestone(9000, effort)]);
+    let reader = Reader { limited: Some(&device), ..READER };
+    let estimate = pace.estimate(Lsn(1000), Lsn(9000), &Totals::default(), &reader).unwrap();
+    (estimate.seconds.round(), estimate.crowded.map(|it| (it * 100.0).round()))
+}
+
+#[test]
+fn other_readers_keep_a_small_share_of_the_limit_and_a_large_one_leaves_a_lower_bound() {
+    assert_eq!(
+        [0, 40, 100].map(|others| beside(others, 3000)),
+        [(30.0, None), (50.0, None), (30.0, Some(100.0))]
+    );
+    assert_eq!(beside(100, 2), (10.0, None));
 }
 
 #[test]
