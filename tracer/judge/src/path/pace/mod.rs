@@ -20,8 +20,8 @@ const NEAREST: usize = 4;
 const READ_SECONDS: f64 = 20e-6;
 /// Fewer reads than this do not show what one costs,
 const SOME_READS: f64 = 64.0;
-/// nor does less time on the disk show more than a hiccup.
-const DISK_SECONDS: f64 = 1.0;
+/// nor does less time than this show more than a hiccup.
+const SOME_SECONDS: f64 = 1.0;
 /// The model's own idea of the core counts as much as this much time on it.
 const PRIOR_SECONDS: f64 = 0.05;
 /// Others that take this share of a limit may be held back by it, and would then give way to replay, or may not.
@@ -157,14 +157,16 @@ impl Scale {
     /// `recent` is what the work that was `done` took. Time behind a deep queue does not show what that work costs.
     fn of(done: Work, recent: &Totals, reader: &Reader, was_deep: bool) -> Self {
         let disk = seconds(recent.budget[Limit::Disk]);
-        let other = seconds(recent.budget.busy()) - seconds(recent.budget[Limit::RestoreCommand]) - disk;
+        let unknown = seconds(recent.budget[Limit::Unknown].saturating_sub(recent.budget.asleep));
+        let other = seconds(recent.budget[Limit::Cpu]) + if unknown < SOME_SECONDS { 0.0 } else { unknown };
         let has_read = done.reads >= SOME_READS;
         let is_queued = was_deep || reader.queue().seconds > 0.0 || recent.earlier_reads_nanos > 0;
         // Time on the disk that no read explains goes to writes, and grows with the work.
         let writing =
-            if has_read || is_queued || disk < DISK_SECONDS { 0.0 } else { (disk - done.capped).max(0.0) };
-        let cpu = (other + writing + PRIOR_SECONDS) / (done.cpu + PRIOR_SECONDS);
-        let (shows_reads, has_limit) = (has_read && disk >= DISK_SECONDS, reader.limited.is_some());
+            if has_read || is_queued || disk < SOME_SECONDS { 0.0 } else { (disk - done.capped).max(0.0) };
+        let seen = (other + writing + PRIOR_SECONDS) / (done.cpu + PRIOR_SECONDS);
+        let cpu = 1.0 + (seen - 1.0) * ((other + writing) / SOME_SECONDS).min(1.0);
+        let (shows_reads, has_limit) = (has_read && disk >= SOME_SECONDS, reader.limited.is_some());
         // Others may use a part of the limit, or the disk may not reach it.
         let (slower, others) =
             if shows_reads && !was_deep { (disk / done.capped, 0.0) } else { (1.0, reader.queue().others) };

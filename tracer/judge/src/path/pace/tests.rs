@@ -35,6 +35,27 @@ fn a_quota_of_less_than_one_core_slows_a_replay_that_has_not_run_yet() {
     assert_eq!([0.2, 4.0].map(|it| unlimited(&Reader { cores: Some(it), ..READER }, 0)), [50.0, 10.0]);
 }
 
+/// For 10 s on the CPU, after replay has spent some time on so many bytes. The model prices each at 1 ms.
+fn after(limit: Limit, millis: u64, bytes: u64) -> f64 {
+    let milestone = |lsn: u64| {
+        let model = Some(Effort { cpu_micros: lsn * 1000, ..Effort::default() });
+        Milestone { lsn: Lsn(lsn), model, ..Milestone::default() }
+    };
+    let mut pace = Pace::default();
+    pace.learn(&[milestone(0), milestone(20_000)]);
+    let mut recent = Totals { replayed_bytes: Some(bytes), ..Totals::default() };
+    recent.budget.add(limit, millis * 1_000_000);
+    pace.estimate(Lsn(10_000), Lsn(20_000), &recent, &READER).unwrap().seconds.round()
+}
+
+#[test]
+fn seconds_of_slow_work_change_the_prices_and_a_moment_does_not() {
+    let limits = [Limit::Unknown, Limit::Disk, Limit::Cpu];
+    assert_eq!(limits.map(|limit| after(limit, 6000, 3000)), [20.0; 3]);
+    assert_eq!(limits.map(|limit| after(limit, 40, 0)), [10.0; 3]);
+    assert_eq!(after(Limit::Unknown, 500, 0), 10.0);
+}
+
 /// At 100 reads a second, from the middle of 6,000 blocks that are each prefetched in vain. Replay itself reads only
 /// after the block `needed`. It has just waited for 6 s, and got through 100 blocks.
 fn limited(needed: u64, in_flight: u64, reader: &Reader) -> f64 {
