@@ -53,9 +53,11 @@ fn a_replay_that_was_stopped_in_a_read_is_not_said_to_be_blocked_in_it() -> Resu
     session.sql("select pg_wal_replay_resume()")?;
     wait_for("a read", 30, || Ok(fs::read_to_string(format!("/proc/{startup}/stat"))?.contains(") D ")))?;
     signal(startup, Signal::STOP)?;
-    let found = Found::of(&pair, Trace::json(&pair, &["--duration=3s"])?.wait()?, "process_stopped")?;
+    let traced = Trace::json(&pair, &["--duration=3s"])?.wait()?;
     signal(startup, Signal::CONT)?;
-    assert!(found.summary["blocked"].is_null(), "{}", found.summary["blocked"]);
+    let summary = traced.summary();
+    assert_eq!(summary["diagnosis"]["cause"], "process_stopped");
+    assert!(summary["blocked"].is_null(), "{}", summary["blocked"]);
     Ok(())
 }
 
