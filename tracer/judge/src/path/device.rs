@@ -83,6 +83,8 @@ struct Waiting {
     seconds: f64,
     /// The same by a count of the reads in flight, which has those from before the trace too.
     counted: Option<f64>,
+    /// How long the last step was, and by how much the queue could grow in it.
+    last_step: (f64, f64),
     /// How long ago either was a deep queue.
     shallow_nanos: Option<u64>,
     unserved_bytes: u64,
@@ -156,10 +158,15 @@ impl Device {
     }
 
     /// Each block is taken to be one prefetch. Without prefetch, two windows of readahead are only two reads.
+    ///
+    /// The count was taken at some time in the step that has just been closed, so it only bounds the queue at its end.
     pub(crate) fn count_in_flight(&mut self, bytes: u64, prefetches: bool) {
         let window = self.storage.readahead_bytes.filter(|_| !prefetches).map_or(0, u64::from);
         let bytes = bytes.saturating_sub(2 * window);
-        self.waiting.counted = self.allowance(Load { reads: bytes / self.block_bytes.max(1), bytes });
+        let count = self.allowance(Load { reads: bytes / self.block_bytes.max(1), bytes });
+        let Waiting { seconds, counted, last_step: (length, growth), .. } = self.waiting;
+        let followed = counted.unwrap_or(seconds);
+        self.waiting.counted = count.map(|it| followed.clamp(it - length, it + growth.max(0.0)));
     }
 
     pub(crate) fn ahead(&self) -> Ahead {
@@ -241,6 +248,7 @@ impl Device {
         let waiting = &mut self.waiting;
         let before = waiting.seconds;
         (waiting.seconds, waiting.counted) = (grown(before).unwrap_or(0.0), waiting.counted.and_then(grown));
+        waiting.last_step = (seconds(nanos), growth.unwrap_or(0.0));
         waiting.traced_nanos = waiting.traced_nanos.saturating_add(nanos);
         waiting.lull_nanos = match busy {
             Some(true) => 0,

@@ -114,12 +114,6 @@ impl Devices {
         let restore_waits = sample.and_then(|sample| sample.restore_waits_for_disk);
         let restoring = step.budget[Limit::RestoreCommand] > step.nanos / 2;
         let waiting = step.budget[Limit::Disk] > step.nanos / 2 || restoring && restore_waits == Some(true);
-        // A look is asked for at the end of one step, and handed over at the end of the next.
-        if let Some(bytes) = sample.and_then(|it| it.look.as_ref()?.in_flight_bytes)
-            && let Some(&(_, position, _)) = self.find(Object::Other)
-        {
-            self.devices[position].count_in_flight(bytes, prefetches);
-        }
         let mut behind_reads = false;
         self.unserved = false;
         for device in &mut self.devices {
@@ -139,6 +133,11 @@ impl Devices {
             let suspected = queue.unserved || queue.inherited_at_limit && prefetches;
             behind_reads |=
                 restore_waits.map_or(queue.at_limit, |waits| waits && (queue.at_limit || suspected));
+        }
+        if let Some(bytes) = sample.and_then(|it| it.look.as_ref()?.in_flight_bytes)
+            && let Some(&(_, position, _)) = self.find(Object::Other)
+        {
+            self.devices[position].count_in_flight(bytes, prefetches);
         }
         if behind_reads {
             step.budget.rebook(Limit::RestoreCommand, Limit::Disk);

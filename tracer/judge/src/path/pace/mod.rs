@@ -22,6 +22,8 @@ const READ_SECONDS: f64 = 20e-6;
 const SOME_READS: f64 = 64.0;
 /// nor does less time than this show more than a hiccup.
 const SOME_SECONDS: f64 = 1.0;
+/// A limit lets reads through in slices this long, so the time for any number of them may be longer by one.
+const SLICE_SECONDS: f64 = 0.1;
 /// The model's own idea of the core counts as much as this much time on it.
 const PRIOR_SECONDS: f64 = 0.05;
 /// Others that take this share of a limit may be held back by it, and would then give way to replay, or may not.
@@ -168,8 +170,9 @@ impl Scale {
         let cpu = 1.0 + (seen - 1.0) * ((other + writing) / SOME_SECONDS).min(1.0);
         let (shows_reads, has_limit) = (has_read && disk >= SOME_SECONDS, reader.limited.is_some());
         // Others may use a part of the limit, or the disk may not reach it.
+        let slower = (disk - SLICE_SECONDS) / done.capped;
         let (slower, others) =
-            if shows_reads && !was_deep { (disk / done.capped, 0.0) } else { (1.0, reader.queue().others) };
+            if shows_reads && !was_deep { (slower, 0.0) } else { (1.0, reader.queue().others) };
         Self {
             cpu: reader.cores.filter(|it| *it < 1.0).map_or(cpu, |cores| cpu.max(1.0 / cores)),
             read_seconds: if shows_reads && !has_limit { disk / done.reads } else { reader.read_seconds },

@@ -104,6 +104,26 @@ fn other_readers_keep_a_small_share_of_the_limit_and_a_large_one_leaves_a_lower_
     assert_eq!(beside(100, 2), (10.0, None));
 }
 
+/// The queue at 100 reads a second, after steps of a second with so many new reads, and perhaps a count in flight.
+fn queue(steps: &[(u64, Option<u64>)]) -> f64 {
+    let mut device = Device::default();
+    device.describe(&Storage { read_iops_limit: Some(100), ..Storage::default() }, 8192);
+    for &(reads, count) in steps {
+        device.submit(Load { reads, bytes: reads * 8192 });
+        device.close_step(None, &Totals { nanos: SECOND, ..Totals::default() });
+        count.into_iter().for_each(|blocks| device.count_in_flight(blocks * 8192, true));
+    }
+    device.ahead().seconds
+}
+
+#[test]
+fn a_count_in_flight_neither_repeats_nor_hides_the_reads_of_its_own_step() {
+    // It is taken before them, amid them or after them, with and without 20 s from before the trace.
+    assert_eq!([0, 500, 900].map(|count| queue(&[(1000, Some(count))])), [9.0; 3]);
+    assert_eq!([2000, 2500, 2900].map(|count| queue(&[(0, Some(2100)), (1000, Some(count))])), [29.0; 3]);
+    assert_eq!(queue(&[(0, Some(2100)), (0, Some(500))]), 5.0);
+}
+
 #[test]
 fn one_read_of_its_own_makes_replay_wait_for_all_that_is_queued_by_then() {
     assert_eq!([u64::MAX, 3000, 5000].map(|needed| limited(needed, 950, &READER)), [0.0, 10.0, 30.0]);
