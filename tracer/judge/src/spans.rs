@@ -53,6 +53,8 @@ pub(crate) struct Spans {
     recent: Recent,
     /// The latest step of some length.
     pub latest: Totals,
+    /// How long replay had been in one read when the last step ended.
+    pub in_read_nanos: u64,
 }
 
 impl Spans {
@@ -66,6 +68,7 @@ impl Spans {
             late: Counts::default(),
             recent: Recent::default(),
             latest: Totals::default(),
+            in_read_nanos: 0,
         }
     }
 

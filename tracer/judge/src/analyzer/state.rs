@@ -348,6 +348,8 @@ impl State {
         }
         self.lag.learn(&step);
         self.spans.add(at, &step, self.lag.backlog());
+        let read = call.filter(|it| Operation::of(it.syscall) == Operation::Read);
+        self.spans.in_read_nanos = read.map_or(0, |it| at.since(it.since));
         self.tracker.close_step(at, sample, (&self.spans, &step), (&self.lag, &self.devices), &self.known);
     }
 }

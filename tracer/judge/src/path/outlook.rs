@@ -16,6 +16,8 @@ use crate::totals::Chore;
 const DATA: [u32; 2] = [Relation::DEFAULT_TABLESPACE, Storage::WAL];
 /// What a read takes on a disk that has no counters.
 const USUAL_READ_SECONDS: f64 = 0.0005;
+/// A read that has lasted this long has not been served from memory.
+const QUEUED_READ: u64 = SECOND / 50;
 /// What a promotion takes once replay has ended: a new segment, a history file and a few syncs.
 pub(crate) const PROMOTION_SECONDS: f64 = 0.1;
 
@@ -80,7 +82,8 @@ impl Outlook {
         let at_once = if prefetches { settings.maintenance_io_concurrency.unwrap_or(1).max(1) } else { 1 };
         // A read waits for the whole queue. Any other wait may end sooner, and is expected to last as long again.
         let stood = seconds(self.unhindered.map_or(0, |it| spans.whole.to.since(it)));
-        let reads = stood > 0.0 && spans.latest.chores[Chore::Reading as usize] > spans.latest.nanos / 2;
+        let reads = spans.in_read_nanos >= QUEUED_READ
+            || stood > 0.0 && spans.latest.chores[Chore::Reading as usize] > spans.latest.nanos / 2;
         let reader = Reader {
             stall_seconds: if reads { f64::INFINITY } else { stood },
             limited: device.filter(|it| it.storage.limits_reads()),
@@ -126,5 +129,55 @@ impl Outlook {
         forecast.crowded = ahead.and_then(|it| it.crowded);
         forecast.reads_outlast = ahead.map_or(0.0, |it| it.queued_seconds);
         forecast.promoting = self.promoting;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use evidence::{
+        CallInProgress, Clock, Effort, EndReason, Fact, Look, Milestone, Object, Redo, Server, Setup, Source,
+        Start, Syscall, Tick, WaitEvent,
+    };
+
+    use super::*;
+    use crate::{Analyzer, Options};
+
+    /// Replay needs no more reads, runs fast, and has 20 s of prefetches in flight. It began its last read so long ago.
+    fn promotion_seconds(read_millis: u64) -> Option<f64> {
+        let at = |tick: u64| Time(SECOND + tick * SECOND / 4);
+        let server = Server { major: Some(18), ..Server::default() };
+        let start = Start { at: at(0), clock: Clock::Utc, source: Source::Ebpf, timed: true, server };
+        let mut analyzer = Analyzer::new(&start, Options::default());
+        let mut tell = |fact: Fact| assert!(analyzer.observe(&fact.into(), &mut ()).is_continue());
+        tell(Fact::Setup(Setup { shared_buffers: Some(16384), ..Setup::default() }));
+        let tablespace = Relation::DEFAULT_TABLESPACE;
+        tell(Fact::Storage(Storage { tablespace, read_iops_limit: Some(100), ..Storage::default() }));
+        let milestone = |lsn| Milestone { lsn, model: Some(Effort::default()), ..Milestone::default() };
+        let (milestones, end) = ([1 << 20, 1 << 30].map(Lsn).map(milestone).to_vec(), Lsn(1 << 30));
+        let look = Look { milestones, in_flight_bytes: Some(2000 * 8192), ..Look::default() };
+        for tick in 0..=8 {
+            let sample = Sample {
+                replayed: Some(Lsn((tick + 1) << 24)),
+                received: Some(end),
+                redo: Some(Redo::Running),
+                look: Some(Box::new(look.clone())),
+                ..Sample::default()
+            };
+            let call = (tick == 8).then(|| CallInProgress {
+                since: Time(at(tick).0 - read_millis * 1_000_000),
+                syscall: Syscall::named("pread64"),
+                object: Object::Other,
+                wait_event: WaitEvent::default(),
+            });
+            tell(Fact::Tick(Tick { at: at(tick), call, sample: Some(sample) }));
+        }
+        tell(Fact::End { at: at(8), reason: EndReason::Duration });
+        analyzer.findings()?.summary.figures.replay.promotion_seconds
+    }
+
+    #[test]
+    fn a_read_that_has_only_just_joined_the_queue_waits_for_all_of_it() {
+        let [quick, queued] = [1, 60].map(|millis| promotion_seconds(millis).unwrap());
+        assert!(quick < 2.0 && queued >= 19.5, "{quick} {queued}");
     }
 }
