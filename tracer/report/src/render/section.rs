@@ -24,7 +24,6 @@ impl Label {
     pub(super) fn word(self) -> String {
         match self {
             Self::WhatIf => "What if".to_owned(),
-            Self::Kept => "pg_wal".to_owned(),
             Self::Incidents => "List".to_owned(),
             _ => format!("{self:?}"),
         }
