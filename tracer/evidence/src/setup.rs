@@ -20,6 +20,9 @@ pub struct Setup {
     /// Whether `recovery_target_timeline` is anything but `latest`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pinned_timeline: Option<bool>,
+    /// Whether `recovery_end_command` is set.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_end_command: bool,
     /// Where recovery is set to end. A standby's has no end.
     pub target: Option<RecoveryTarget>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::explain::{Explanation, diagnosis, promotion};
 use crate::findings::{Cause, Diagnosis, Doubt, Figures, Place, Signs, Trend, Upstream};
-use crate::path::outlook::PROMOTION_SECONDS;
+use crate::path::outlook::{LAST_RESTORES, PROMOTION_SECONDS};
 use crate::signs::LASTING;
 use crate::signs::outflow::{Kind, Outflow, Standby, SyncState};
 
@@ -212,6 +212,13 @@ fn warnings(figures: &Figures, signs: &Signs, limits: Limits) -> Vec<String> {
     let promotes = limits.promotion_seconds.is_some() && is_standby;
     let loses = (promotes && !figures.lag.upstream.is_level())
         .then(|| "The primary may have WAL that has not arrived here. A promotion would lose it.".to_owned());
+    let is_untimed = promotes && signs.archive.used && figures.replay.restore_command_seconds.is_none();
+    let untimed = figures.replay.restore_commands_ahead.filter(|_| is_untimed).map(|runs| {
+        format!(
+            "A promotion would also run restore_command about {} times. No run has been timed, so the forecast leaves them out.",
+            runs.saturating_add(LAST_RESTORES)
+        )
+    });
     let outlast = Some(figures.replay.reads_outlast_seconds).filter(|it| promotes && *it >= 1.0).map(|it| {
         format!(
             "Needless reads would fill the disk for about {} after a promotion, and hold up cold queries.",
@@ -230,5 +237,5 @@ fn warnings(figures: &Figures, signs: &Signs, limits: Limits) -> Vec<String> {
     // Within the limit, the answer itself says so.
     let is_over = promotes && figures.replay.promotion_seconds > limits.promotion_seconds;
     let doubt = promotion::caveat(&figures.replay).filter(|_| is_over);
-    low.chain([broken, loses, doubt, outlast, lone].into_iter().flatten()).collect()
+    low.chain([broken, loses, doubt, untimed, outlast, lone].into_iter().flatten()).collect()
 }

@@ -79,6 +79,7 @@ const VARIABLES: &[&str] = &[
     "my_wait_event_info",
     "pgStatLocal",
     "reachedConsistency",
+    "recoveryEndCommand",
     "recoveryRestoreCommand",
     "recoveryTarget",
     "recoveryTargetLSN",

@@ -108,6 +108,7 @@ pub(super) fn replay(state: &State, totals: &Totals, forecast: &Forecast) -> Rep
         read_ahead_share: forecast.surveyed,
         other_readers_share: forecast.crowded,
         reads_outlast_seconds: forecast.reads_outlast,
+        has_end_command: state.known.setup.has_end_command,
         restore_commands_ahead: forecast.restores_ahead,
         restore_command_seconds: forecast.restore_seconds,
     }

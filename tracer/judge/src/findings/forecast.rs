@@ -19,6 +19,8 @@ pub(crate) struct Forecast {
     pub surveyed: Option<f64>,
     pub crowded: Option<f64>,
     pub reads_outlast: f64,
+    /// Whether the server has a `restore_command`, and still asks it.
+    pub restores: bool,
     pub restores_ahead: Option<u64>,
     pub restore_seconds: Option<f64>,
     pub walreceiver: Option<Walreceiver>,

@@ -157,6 +157,7 @@ impl Lag {
             replayed: self.fresh().and_then(|it| it.replayed),
             replay_rate: Self::rate(&self.speed, spans),
             arrival_rate: recent.received_bytes.and_then(|bytes| per_second(bytes, recent.nanos)),
+            restores: self.fresh().and_then(|it| it.restores) == Some(true),
             restores_ahead: self.restores_ahead(),
             restore_seconds: self.restores.mean_seconds(),
             walreceiver: self.walreceiver(),

@@ -20,6 +20,8 @@ const USUAL_READ_SECONDS: f64 = 0.0005;
 const QUEUED_READ: u64 = SECOND / 50;
 /// What a promotion takes once replay has ended: a new segment, a history file and a few syncs.
 pub(crate) const PROMOTION_SECONDS: f64 = 0.1;
+/// It also asks `restore_command` for the last segment again, and for the histories of timelines.
+pub(crate) const LAST_RESTORES: u64 = 4;
 
 #[derive(Default)]
 pub(crate) struct Outlook {
@@ -124,7 +126,8 @@ impl Outlook {
             }
             _ => None,
         };
-        forecast.promotion_seconds = replay.map(|seconds| seconds + PROMOTION_SECONDS);
+        let each = forecast.restore_seconds.filter(|_| forecast.restores).unwrap_or(0.0);
+        forecast.promotion_seconds = replay.map(|it| it + LAST_RESTORES as f64 * each + PROMOTION_SECONDS);
         forecast.surveyed = ahead.map(|it| it.surveyed);
         forecast.crowded = ahead.and_then(|it| it.crowded);
         forecast.reads_outlast = ahead.map_or(0.0, |it| it.queued_seconds);

@@ -11,7 +11,7 @@ use xtask::versions::one;
 use xtask::watch::{Host, exchange};
 
 use super::{check, named_pair, object, set};
-use crate::support::{PROGRAM, Running, Traced, copy_of_program, filler, postgres, real};
+use crate::support::{PROGRAM, Running, Trace, Traced, copy_of_program, filler, postgres, real};
 
 const LIMITS: [&str; 3] = ["--max-behind=16MB", "--max-lag=1s", "--max-promotion=5s"];
 
@@ -71,6 +71,31 @@ fn what_cannot_be_known_does_not_hold() -> Result<()> {
     pair.standby.stop(Shutdown::Fast)?;
     let down = check(&pair.standby, &["--max-promotion=1h"])?;
     assert!(down.status == Some(3) && down.stdout.contains("(server_down)"), "{down:?}");
+    Ok(())
+}
+
+#[test]
+fn the_commands_that_a_promotion_runs_are_counted_or_named() -> Result<()> {
+    let pair = named_pair(postgres(one(18))?, &[])?;
+    let log = pair.standby.data().join("runs");
+    let slow = ("restore_command", "echo %f >> runs; sleep 1; exit 1");
+    set(&pair.standby, &[slow, ("recovery_end_command", "sleep 9")])?;
+    let ending = check(&pair.standby, &["--max-promotion=1h"])?;
+    assert!(ending.status == Some(3) && ending.stdout.contains("recovery_end_command"), "{ending:?}");
+    assert!(ending.stderr.contains("run restore_command about 5 times"), "{ending:?}");
+
+    set(&pair.standby, &[("recovery_end_command", "")])?;
+    let trace = Trace::json(&pair, &["--probes=always"])?;
+    trace.interval("the stream", |it| it["replay"]["restore_commands_ahead"] == 1)?;
+    pair.primary.sql("select pg_terminate_backend(pid) from pg_stat_replication")?;
+    let timed = trace.interval("a timed run", |it| {
+        it["replay"]["restore_command_seconds"].is_number() && it["replay"]["restore_commands_ahead"] == 1
+    })?;
+    let runs =
+        real(&timed["replay"]["promotion_seconds"]) / real(&timed["replay"]["restore_command_seconds"]);
+    fs::remove_file(&log)?;
+    pair.standby.sql("select pg_promote()")?;
+    assert_eq!(runs.round() as usize, fs::read_to_string(log)?.lines().count());
     Ok(())
 }
 
