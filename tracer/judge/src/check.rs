@@ -6,7 +6,7 @@ use evidence::units::{bytes, duration};
 use serde::Serialize;
 
 use crate::explain::{Explanation, diagnosis, promotion};
-use crate::findings::{Cause, Diagnosis, Doubt, Figures, Place, Signs, Trend, Upstream};
+use crate::findings::{Cause, Diagnosis, Doubt, Figures, Place, Trend, Upstream};
 use crate::path::outlook::{LAST_RESTORES, PROMOTION_SECONDS};
 use crate::signs::LASTING;
 use crate::signs::outflow::{Kind, Outflow, Standby, SyncState};
@@ -112,18 +112,22 @@ impl Check {
             behind_bytes: behind.ok().map(|it| it as u64),
             lag_seconds: lag.ok(),
             promotion_seconds: promotion.ok(),
-            warnings: warnings(figures, signs, limits),
+            warnings: warnings(figures, found, limits),
             diagnosis: Some(Explanation::of(found)),
             is_early: found.doubt == Some(Doubt::TooEarly),
         }
     }
 }
 
-fn of_standby(Figures { lag, replay, .. }: &Figures, found: &Diagnosis, limits: Limits) -> [Known; 3] {
-    let is_relayed =
-        (found.cause == Cause::UpstreamLags || found.signs.stream.may_lag) && !found.signs.stream.asked;
+/// Whether the upstream may lack WAL that the primary has.
+fn is_relayed(found: &Diagnosis) -> bool {
+    (found.cause == Cause::UpstreamLags || found.signs.stream.may_lag) && !found.signs.stream.asked
+}
+
+fn of_standby(figures: &Figures, found: &Diagnosis, limits: Limits) -> [Known; 3] {
+    let Figures { lag, replay, .. } = figures;
     let doubt = match lag.upstream {
-        _ if is_relayed => Some("the upstream is itself behind"),
+        _ if is_relayed(found) => Some("the upstream is itself behind"),
         Upstream::Level | Upstream::Quiet(_) => None,
         // An upstream that does not get its WAL through announces only a part of it.
         _ if found.signs.stream.asked => None,
@@ -139,11 +143,13 @@ fn of_standby(Figures { lag, replay, .. }: &Figures, found: &Diagnosis, limits: 
     let promotion = match replay.promotion_seconds {
         Some(seconds) if limits.promotion_seconds.is_some_and(|most| seconds > most) => Ok(seconds),
         Some(seconds) => promotion::doubt(replay).map_or(Ok(seconds), Err),
-        None if replay.backlog_bytes.is_none() => {
-            Err("the end of the WAL to replay cannot be seen".to_owned())
+        None => Err(match promotion::bar(figures) {
+            Some(why) => why,
+            None if replay.backlog_bytes.is_none() => "the end of the WAL to replay cannot be seen",
+            None if replay.trend == Some(Trend::Stalled) => "replay does not move",
+            None => "the WAL that waits has not been read yet",
         }
-        None if replay.trend == Some(Trend::Stalled) => Err("replay does not move".to_owned()),
-        None => Err("the WAL that waits has not been read yet".to_owned()),
+        .to_owned()),
     };
     [
         known(
@@ -198,7 +204,8 @@ fn of_standbys(outflow: &Outflow, traced: f64) -> [Known; 3] {
 }
 
 /// What does not hurt yet, and will.
-fn warnings(figures: &Figures, signs: &Signs, limits: Limits) -> Vec<String> {
+fn warnings(figures: &Figures, found: &Diagnosis, limits: Limits) -> Vec<String> {
+    let signs = &found.signs;
     let is_standby = !signs.primary && signs.exit.is_none() && !signs.down;
     let low = signs.setup.low_settings.iter().filter(|_| is_standby).map(|it| {
         format!(
@@ -210,7 +217,7 @@ fn warnings(figures: &Figures, signs: &Signs, limits: Limits) -> Vec<String> {
         "restore_command could not ask the archive at its last run. This standby depends on the stream alone.".to_owned()
     });
     let promotes = limits.promotion_seconds.is_some() && is_standby;
-    let loses = (promotes && !figures.lag.upstream.is_level())
+    let loses = (promotes && (is_relayed(found) || !figures.lag.upstream.is_level()))
         .then(|| "The primary may have WAL that has not arrived here. A promotion would lose it.".to_owned());
     let is_untimed = promotes && signs.archive.used && figures.replay.restore_command_seconds.is_none();
     let untimed = figures.replay.restore_commands_ahead.filter(|_| is_untimed).map(|runs| {

@@ -2,7 +2,7 @@
 
 use evidence::units::{duration, percent};
 
-use crate::findings::{Findings, Replay};
+use crate::findings::{Figures, Findings, Goal, Replay};
 use crate::words::outflow::size;
 
 /// `None` unless one is under way.
@@ -14,6 +14,16 @@ pub(crate) fn title(replay: &Replay) -> Option<String> {
     let time = replay.promotion_seconds.map_or(String::new(), |it| format!(" for {how} {},", duration(it)));
     let until = until.unwrap_or("until replay ends".to_owned());
     replay.promoting.then(|| format!("A promotion is under way: writes are down{time} {until}"))
+}
+
+/// Why a promotion may not end with a primary that has all of the WAL.
+pub(crate) fn bar(figures: &Figures) -> Option<&'static str> {
+    figures.progress.as_ref().filter(|it| it.bars_promotion).map(|it| match it.goal {
+        Goal::RecoveryTarget => {
+            "a recovery target is set: a promotion drops the WAL after it, or shuts the server down if the WAL ends first"
+        }
+        _ => "the server is not consistent yet, and a promotion shuts it down if the WAL ends before it is",
+    })
 }
 
 /// Why there is a forecast that cannot be relied on.
@@ -40,15 +50,14 @@ pub fn caveat(replay: &Replay) -> Option<String> {
 
 /// What follows that title.
 pub(super) fn situation(findings: &Findings) -> Vec<String> {
-    let time = match findings.summary.figures.replay.promotion_seconds {
-        Some(_) => "That time is a forecast.",
-        None => "How long that takes cannot be forecast yet.",
+    let figures = &findings.summary.figures;
+    let time = match (figures.replay.promotion_seconds, bar(figures)) {
+        (Some(_), _) => "That time is a forecast.".to_owned(),
+        (None, Some(why)) => format!("There is no forecast, because {why}."),
+        (None, None) => "How long that takes cannot be forecast yet.".to_owned(),
     };
     let cause = findings.diagnosis.is_lagging().then(|| super::diagnosis::title(&findings.diagnosis) + ".");
     let shorter =
         "Only quicker replay shortens it. A restart replays the same WAL again, and forgets the promotion.";
-    [Some(time.to_owned()), caveat(&findings.summary.figures.replay), cause, Some(shorter.to_owned())]
-        .into_iter()
-        .flatten()
-        .collect()
+    [Some(time), caveat(&figures.replay), cause, Some(shorter.to_owned())].into_iter().flatten().collect()
 }

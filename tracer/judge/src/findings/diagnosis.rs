@@ -60,6 +60,9 @@ pub struct Progress {
     pub bytes_per_second: Option<u64>,
     /// That of the last commit replayed.
     pub commit_time: Option<String>,
+    /// Whether PostgreSQL may refuse a promotion, and shut down, because the WAL ends before the goal.
+    #[serde(skip)]
+    pub bars_promotion: bool,
 }
 
 /// What a lag has cost, over all the time in which the standby lagged.

@@ -116,7 +116,7 @@ impl Outlook {
         }
         let is_little = forecast.backlog.is_some_and(|bytes| bytes < REAL_BACKLOG);
         let replay = match ahead {
-            _ if self.is_stuck => None,
+            _ if self.is_stuck || forecast.progress.as_ref().is_some_and(|it| it.bars_promotion) => None,
             Some(it) if moves || self.would_go_on => Some(it.seconds + restoring),
             _ if forecast.backlog == Some(0)
                 || moves && is_little

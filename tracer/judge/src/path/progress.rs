@@ -85,6 +85,11 @@ impl Recovery {
             seconds_left: self.left.map(|(_, left)| left),
             bytes_per_second: speed.map(|speed| speed.round() as u64),
             commit_time: sample.last_commit.and_then(|time| timestamp(time, known.start.clock, 3)),
+            bars_promotion: match goal {
+                Goal::EndOfWal => false,
+                Goal::Consistency => end.is_none() || end > sample.received,
+                Goal::RecoveryTarget => sample.redo != Some(Redo::Done),
+            },
         });
     }
 

@@ -189,10 +189,15 @@ fn a_backup_that_was_never_ended_is_named_until_it_is() -> Result<()> {
     pair.standby.spawn()?;
     let summary = diagnose(&pair, "backup_not_ended").with_context(|| pair.standby.log())?.summary;
     assert!(summary["progress"]["goal"] == "consistency" && summary["progress"]["total_bytes"].is_null());
+    assert!(summary["replay"]["promotion_seconds"].is_null(), "a promotion would shut it down");
 
     let case = Case::open(&pair)?;
     backup.sql("select pg_backup_stop(false)")?;
     case.trace
-        .interval("consistency", |it| it["diagnosis"]["stage"] == "none" && it["progress"].is_null())
+        .interval("consistency", |it| {
+            it["diagnosis"]["stage"] == "none"
+                && it["progress"].is_null()
+                && it["replay"]["promotion_seconds"].is_number()
+        })
         .map(drop)
 }

@@ -100,6 +100,16 @@ fn the_commands_that_a_promotion_runs_are_counted_or_named() -> Result<()> {
 }
 
 #[test]
+fn a_promotion_that_would_shut_the_server_down_does_not_hold() -> Result<()> {
+    let pair = postgres(one(18))?.start()?;
+    pair.clone_standby(&[("recovery_target_name", "never")])?;
+    let run = check(&pair.standby, &["--max-promotion=1h"])?;
+    assert!(run.status == Some(3) && run.stdout.contains("a recovery target is set"), "{run:?}");
+    pair.standby.sql("select pg_promote(false)")?;
+    wait_for("the refusal", 60, || Ok(pair.standby.log().contains("before configured recovery target")))
+}
+
+#[test]
 fn what_will_hurt_later_is_a_warning() -> Result<()> {
     let pair = named_pair(postgres(one(17))?, &[])?;
     set(&pair.primary, &[("synchronous_standby_names", "db2")])?;
