@@ -23,6 +23,9 @@ pub struct Setup {
     /// Whether `recovery_end_command` is set.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_end_command: bool,
+    /// Whether `fsync` is known to be on.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub syncs: bool,
     /// Where recovery is set to end. A standby's has no end.
     pub target: Option<RecoveryTarget>,
     #[serde(skip_serializing_if = "Option::is_none")]

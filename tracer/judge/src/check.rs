@@ -142,6 +142,9 @@ fn of_standby(figures: &Figures, found: &Diagnosis, limits: Limits) -> [Known; 3
     };
     let promotion = match replay.promotion_seconds {
         Some(seconds) if limits.promotion_seconds.is_some_and(|most| seconds > most) => Ok(seconds),
+        Some(_) if found.signs.receiver_waits_for_disk() => {
+            Err("the disk is slow to take WAL, and a promotion has to write a whole segment".to_owned())
+        }
         Some(seconds) => promotion::doubt(replay).map_or(Ok(seconds), Err),
         None => Err(match promotion::bar(figures) {
             Some(why) => why,

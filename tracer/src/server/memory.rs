@@ -206,6 +206,7 @@ impl Memory {
             pinned_timeline: self.integer("recoveryTargetTimeLineGoal").map(|goal| goal != LATEST_TIMELINE),
             has_primary: self.has_primary(),
             has_end_command: self.is_set("recoveryEndCommand") == Some(true),
+            syncs: self.is_true("enableFsync"),
             primary_slot_name: self.name("PrimarySlotName"),
             wal_receiver_timeout: self.integer("wal_receiver_timeout"),
             wal_retrieve_retry_interval: self.integer("wal_retrieve_retry_interval"),

@@ -64,6 +64,7 @@ const VARIABLES: &[&str] = &[
     "buffer_pin_resowner_desc",
     "buffer_resowner_desc",
     "cluster_name",
+    "enableFsync",
     "io_direct_flags",
     "maintenance_io_concurrency",
     "max_locks_per_xact",

@@ -3,6 +3,7 @@
 use std::fs::File;
 
 use evidence::{CpuQuota, MemoryLimit};
+use procfs_core::{FromRead, Meminfo};
 
 use super::cgroup::Lineage;
 use super::counters::reread;
@@ -66,6 +67,14 @@ impl Quotas {
         let refault_bytes = pages.map(|pages| pages.saturating_mul(rustix::param::page_size() as u64));
         Some(MemoryLimit { limit_bytes, used_bytes, refault_bytes })
     }
+
+    /// How large the server's page cache can become, within the host's memory and each limit.
+    pub(super) fn page_cache_bytes(&self) -> Option<u64> {
+        let within = self.memory.iter().filter_map(|(limit, usage, stat)| {
+            Some((limit + reread(stat, cached_bytes)?).saturating_sub(reread(usage, number)?))
+        });
+        within.chain(Meminfo::from_file("/proc/meminfo").ok().and_then(|it| it.mem_available)).min()
+    }
 }
 
 /// Reads the quota and its period, in microseconds. `max` and -1 are no quota.
@@ -77,6 +86,12 @@ pub(super) fn parse_cpu_max(text: &str) -> Option<CpuQuota> {
         period_nanos: period.checked_mul(1000)?,
         throttled_periods: 0,
     })
+}
+
+/// The page cache in `memory.stat`, without shared memory. In cgroup v1, only the totals include the cgroups below.
+fn cached_bytes(stat: &str) -> Option<u64> {
+    let of = |name| counter(stat, &format!("total_{name}")).or(counter(stat, name));
+    Some(of("active_file")? + of("inactive_file")?)
 }
 
 fn number(text: &str) -> Option<u64> {

@@ -88,7 +88,9 @@ impl Target {
                 position,
                 streamed: received.filter(|_| streams),
                 backlog: (received.filter(|end| Some(*end) > sample.replayed && self.looks.is_due()))
-                    .and_then(|end| Some((end, self.model(look::MODEL_BYTES.0, look::MODEL_BYTES.1)?))),
+                    .and_then(|end| {
+                        Some((end, self.model(look::MODEL_BUFFER_BYTES, self.page_cache_bytes())?))
+                    }),
                 waits_in,
                 conflict: sample.conflict,
                 is_limited: self.survey.volumes.iter().any(|it| it.storage.limits_reads()),
@@ -99,6 +101,13 @@ impl Target {
             (sample.cpu_quota, sample.memory_limit) = (quotas.cpu(), quotas.memory());
         }
         sample
+    }
+
+    fn page_cache_bytes(&self) -> u64 {
+        if self.settings().direct_io == Some(true) {
+            return 0;
+        }
+        self.survey.quotas.page_cache_bytes().unwrap_or(u64::MAX)
     }
 
     fn position(&self) -> Option<Position> {

@@ -27,6 +27,8 @@ pub(crate) const LAST_RESTORES: u64 = 4;
 pub(crate) struct Outlook {
     pub pace: Pace,
     backlog: Option<Estimate>,
+    /// What a limit on writes allows for the first segment of the new timeline, which is written whole.
+    segment_seconds: f64,
     /// Whether a promotion has been asked for.
     pub promoting: bool,
     /// Whether only a pause or a delay holds replay, which a promotion ends,
@@ -55,6 +57,10 @@ impl Outlook {
             self.pace.learn(&look.milestones);
             self.promoting |= look.promoting;
         }
+        let wal = scene.devices.holding([Storage::WAL, Relation::DEFAULT_TABLESPACE]);
+        let limit = wal.and_then(|it| it.storage.write_bytes_limit).filter(|_| scene.known.setup.syncs);
+        let segment = f64::from(scene.known.start.server.sizes.wal_segment_bytes);
+        self.segment_seconds = limit.map_or(0.0, |it| segment / it.max(1) as f64);
         let holds = |limit| latest.budget[limit] > latest.nanos / 2;
         self.unhindered.take_if(|_| latest.replayed_bytes > Some(0) || !holds(Limit::Disk));
         self.unhindered.get_or_insert(scene.spans.whole.to);
@@ -127,7 +133,8 @@ impl Outlook {
             _ => None,
         };
         let each = forecast.restore_seconds.filter(|_| forecast.restores).unwrap_or(0.0);
-        forecast.promotion_seconds = replay.map(|it| it + LAST_RESTORES as f64 * each + PROMOTION_SECONDS);
+        let end = LAST_RESTORES as f64 * each + self.segment_seconds + PROMOTION_SECONDS;
+        forecast.promotion_seconds = replay.map(|it| it + end);
         forecast.surveyed = ahead.map(|it| it.surveyed);
         forecast.crowded = ahead.and_then(|it| it.crowded);
         forecast.reads_outlast = ahead.map_or(0.0, |it| it.queued_seconds);

@@ -21,19 +21,26 @@ pub(super) struct Cached {
 
 /// Where some blocks are.
 pub(super) struct Whereabouts {
-    /// Those that are in a file, and not in the page cache.
-    uncached: BTreeSet<BlockId>,
+    /// For those that are in a file, whether they are in the page cache.
+    in_cache: HashMap<BlockId, bool>,
     pub held: Option<Holding>,
 }
 
 impl Whereabouts {
     /// The share of a sample that is neither in the page cache nor in shared buffers. `None` if it is empty.
     pub(super) fn on_disk(&self, sample: &[BlockId]) -> Option<f64> {
-        let uncached = Vec::from_iter(sample.iter().copied().filter(|it| self.uncached.contains(it)));
+        let uncached =
+            Vec::from_iter(sample.iter().copied().filter(|it| self.in_cache.get(it) == Some(&false)));
         (!sample.is_empty()).then(|| self.count_unheld(&uncached) / sample.len() as f64)
     }
 
-    /// The same for the share that is not in shared buffers.
+    /// The share that is in the page cache.
+    pub(super) fn cached(&self, sample: &[BlockId]) -> f64 {
+        let count = sample.iter().filter(|it| self.in_cache.get(it) == Some(&true)).count();
+        count as f64 / sample.len().max(1) as f64
+    }
+
+    /// The share that is not in shared buffers. `None` if the sample is empty.
     pub(super) fn unheld(&self, sample: &[BlockId]) -> Option<f64> {
         (!sample.is_empty()).then(|| self.count_unheld(sample) / sample.len() as f64)
     }
@@ -58,14 +65,18 @@ impl Cached {
         others: impl Iterator<Item = BlockId>,
     ) -> Whereabouts {
         let mut files = HashMap::new();
-        let uncached = blocks.iter().copied().filter(|block| self.is_on_disk(*block, &mut files)).collect();
+        let in_cache = blocks.iter().filter_map(|it| Some((*it, self.is_cached(*it, &mut files)?))).collect();
         blocks.extend(others);
         let held = self.buffers.as_ref().filter(|_| !blocks.is_empty()).and_then(|it| it.holding(&blocks));
-        Whereabouts { uncached, held }
+        Whereabouts { in_cache, held }
     }
 
-    /// One that its file does not have yet will be made by replay. One that cannot be told counts as on disk.
-    fn is_on_disk(&self, block: BlockId, files: &mut HashMap<String, Option<(File, u64, bool)>>) -> bool {
+    /// `None` if its file does not have it yet, so that replay will make it. One that cannot be told counts as on disk.
+    fn is_cached(
+        &self,
+        block: BlockId,
+        files: &mut HashMap<String, Option<(File, u64, bool)>>,
+    ) -> Option<bool> {
         let sizes = self.server.sizes;
         let mut path = self.server.path_of_object(Object::Block(block)).unwrap_or_default();
         path.extend(
@@ -80,8 +91,7 @@ impl Cached {
             Some((file, length, is_truthful))
         });
         let offset = u64::from(block.number % sizes.segment_blocks) * u64::from(sizes.block_bytes);
-        file.as_ref().is_some_and(|(file, length, is_truthful)| {
-            offset < *length && !(*is_truthful && has_page(file, offset))
-        })
+        let (file, length, is_truthful) = file.as_ref()?;
+        (offset < *length).then(|| *is_truthful && has_page(file, offset))
     }
 }

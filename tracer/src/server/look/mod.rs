@@ -19,7 +19,7 @@ use evidence::{Look, Lsn, Redo, Server};
 use pg::wait_event::Name;
 
 pub(super) use self::ahead::Ahead;
-pub(super) use self::survey::MODEL_BYTES;
+pub(super) use self::survey::MODEL_BUFFER_BYTES;
 use self::survey::Survey;
 use self::suspects::Suspects;
 use self::usage::Meter;

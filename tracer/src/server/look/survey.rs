@@ -12,12 +12,13 @@ use pg::wal::{Event, Record, Scanner};
 
 use super::cached::{Cached, Whereabouts};
 use super::sparing::{Piece, Sparing};
-use super::turnover::{Adjustment, Modelled, Pool};
+use super::turnover::{Adjustment, Cache, Modelled, Pool};
 use crate::server::root::Root;
 use crate::server::{Buffers, Segments};
 
-/// Bounds the model's buffers and its page cache, and so its memory.
-pub(in crate::server) const MODEL_BYTES: (u64, u64) = (256 << 20, 1 << 30);
+/// These bound the model's buffers and its page cache, and so its memory.
+pub(in crate::server) const MODEL_BUFFER_BYTES: u64 = 256 << 20;
+const MODEL_CACHE_BYTES: u64 = 1 << 30;
 /// Bounds the time of one look.
 const STINT: Duration = Duration::from_millis(600);
 /// A milestone follows so many new blocks or bytes.
@@ -180,15 +181,18 @@ impl Survey {
     /// The model lags a little, so a stretch without a sample of some kind has the share of the one before.
     fn add(&mut self, stretch: &Stretch, found: &Whereabouts, run: &mut Run) -> Milestone {
         let (sum, exact) = &mut self.sum;
+        let more = run.adjustment.of(stretch.modelled, found.unheld(&stretch.named.blocks).unwrap_or(1.0));
+        let cached =
+            stretch.reads.iter().map(|it| f64::from(it.sample.count) * found.cached(&it.sample.blocks));
+        let pushed_out = run.adjustment.pushed_out(cached.sum());
         for (last, reads) in self.shares.iter_mut().zip(&stretch.reads) {
             let share = found.on_disk(&reads.sample.blocks);
-            let share = share.or(std::mem::replace(last, share)).unwrap_or(0.0);
+            let share = share.or(std::mem::replace(last, share)).unwrap_or(0.0).max(pushed_out);
             exact.iter_mut().zip(reads.counts).for_each(|(all, more)| *all += more as f64 * share);
         }
         let (bytes, reads) = (stretch.wal_bytes as f64, stretch.wal_bytes as f64 / run.readahead_bytes);
         exact.iter_mut().zip([reads, reads, bytes, bytes]).for_each(|(all, more)| *all += more);
         let [on, off, bytes_on, bytes_off] = exact.map(|it| it.round() as u64);
-        let more = run.adjustment.of(stretch.modelled, found.unheld(&stretch.named.blocks).unwrap_or(1.0));
         let before = sum.model.unwrap_or_default();
         *sum = Milestone {
             lsn: stretch.end,
@@ -208,15 +212,19 @@ impl Survey {
 
 impl Run {
     fn new(standby: Standby) -> Self {
+        let block_bytes = standby.sizes.block_bytes.into();
+        let real = standby.page_cache_bytes.unwrap_or(u64::MAX);
+        let modelled = real.min(MODEL_CACHE_BYTES);
+        let cache = Cache::new(real / block_bytes, modelled / block_bytes);
         Self {
             scanner: Scanner::new(standby.sizes),
             next: Lsn(0),
-            predictor: Predictor::new(standby),
+            predictor: Predictor::new(Standby { page_cache_bytes: Some(modelled), ..standby }),
             seen: vec![0; 2 * BITS / 64],
             open: Stretch::default(),
             counted: Default::default(),
-            adjustment: Adjustment::new(standby.shared_buffers),
-            block_bytes: standby.sizes.block_bytes.into(),
+            adjustment: Adjustment::new(standby.shared_buffers, cache),
+            block_bytes,
             readahead_bytes: standby.readahead_bytes.max(standby.sizes.wal_page_bytes).into(),
         }
     }

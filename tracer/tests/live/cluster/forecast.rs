@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use procfs_core::FromRead;
 use procfs_core::process::Io;
 use serde_json::Value;
-use xtask::cluster::Settings;
+use xtask::cluster::{Pair, Quota, Settings};
 use xtask::versions::one;
 
 use super::{check, named_pair, object};
@@ -126,6 +126,45 @@ fn the_same_wal_is_forecast_to_take_longer_with_too_few_shared_buffers() -> Resu
     let (cramped, roomy) = (forecast(&pair.standby)?, forecast(&roomy)?);
     assert!(cramped > 2.0 * roomy, "{cramped} s and {roomy} s");
     Ok(())
+}
+
+/// Asks for the forecast, and promotes.
+fn the_promotion_takes_as_long_as_forecast(pair: &Pair) -> Result<()> {
+    let mut session = pair.standby.session()?;
+    session.sql("select 'pg_promote'::regproc")?;
+    let run = check(&pair.standby, &["--format=json", "--max-promotion=1h", "--wait=1m"])?;
+    let (forecast, began) = (real(&object(&run)["promotion_seconds"]), Instant::now());
+    assert_eq!(session.sql("select pg_promote(true, 120)")?, "t");
+    let took = began.elapsed().as_secs_f64();
+    println!("forecast {forecast:.1} s, took {took:.1} s");
+    assert!((forecast / took - 1.0).abs() < 0.3);
+    Ok(())
+}
+
+#[test]
+fn full_blocks_that_outgrow_the_memory_are_forecast_to_be_read_again() -> Result<()> {
+    let pair = postgres(one(18))?.settings(&[("full_page_writes", "off"), ("autovacuum", "off")]).start()?;
+    pair.primary.script(&[
+        "create table t with (fillfactor = 10) as select g from generate_series(1, 330000) g",
+        "create index on t (g)",
+        "vacuum freeze t",
+    ])?;
+    pair.clone_standby(&[("shared_buffers", "2MB")])?;
+    let churn = "do $$ declare k int; begin for i in 1..90000 loop k := 1 + (random() * 329999)::int;
+        perform from t where g = k for update; if i % 500 = 0 then commit; end if; end loop; end $$";
+    pair.queue(|| pair.primary.sql(churn))?;
+    pair.standby.evict()?;
+    pair.standby.impose(Quota::MemoryBytes(40 << 20))?;
+    pair.standby.limit_read_iops(Some(3000))?;
+    the_promotion_takes_as_long_as_forecast(&pair)
+}
+
+#[test]
+fn the_segment_that_a_promotion_writes_is_counted() -> Result<()> {
+    let pair = named_pair(postgres(one(17))?, &[("fsync", "on")])?;
+    pair.standby.impose(Quota::Writes(2 << 20))?;
+    let result = the_promotion_takes_as_long_as_forecast(&pair);
+    pair.standby.impose(Quota::Writes(0)).and(result)
 }
 
 #[test]
