@@ -12,11 +12,34 @@ use crate::server::root::Root;
 
 /// Bounds the files that are open at a time.
 const MOST_FILES: usize = 16;
+/// Of the blocks that are offered to a sample, so many are kept.
+const SAMPLED: usize = 32;
 
 pub(super) struct Cached {
     root: Arc<Root>,
     server: Server,
     buffers: Option<Buffers>,
+}
+
+/// Some blocks that stand for many. The first would be a poor choice, because replay may have prefetched just those.
+#[derive(Default)]
+pub(super) struct Sample {
+    pub count: u32,
+    pub blocks: Vec<BlockId>,
+    ranks: Vec<u32>,
+}
+
+impl Sample {
+    pub(super) fn offer(&mut self, block: BlockId) {
+        self.count += 1;
+        // The golden ratio spreads the lowest ranks evenly, however many blocks come.
+        let rank = self.count.wrapping_mul(0x9E37_79B9);
+        let at = self.ranks.partition_point(|it| *it < rank);
+        self.ranks.insert(at, rank);
+        self.blocks.insert(at, block);
+        self.ranks.truncate(SAMPLED);
+        self.blocks.truncate(SAMPLED);
+    }
 }
 
 /// Where some blocks are.
@@ -93,5 +116,26 @@ impl Cached {
         let offset = u64::from(block.number % sizes.segment_blocks) * u64::from(sizes.block_bytes);
         let (file, length, is_truthful) = file.as_ref()?;
         (offset < *length).then(|| *is_truthful && has_page(file, offset))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_quarter_and_each_of_four_interleaved_scans_has_its_share_of_the_sample() {
+        for count in [32, 100, 256, 5000] {
+            let mut sample = Sample::default();
+            (0..count).for_each(|number| sample.offer(BlockId { number, ..BlockId::default() }));
+            for part in 0..4 {
+                let quarter = sample.blocks.iter().filter(|it| it.number * 4 / count == part).count();
+                let scan = sample.blocks.iter().filter(|it| it.number % 4 == part).count();
+                assert!(
+                    quarter.abs_diff(SAMPLED / 4).max(scan.abs_diff(SAMPLED / 4)) <= 2,
+                    "{count}: {quarter} {scan}"
+                );
+            }
+        }
     }
 }

@@ -10,7 +10,7 @@ use pg::wal::kinds::FPI_FOR_HINT;
 use pg::wal::page::Layout;
 use pg::wal::{Event, Record, Scanner};
 
-use super::cached::{Cached, Whereabouts};
+use super::cached::{Cached, Sample, Whereabouts};
 use super::sparing::{Piece, Sparing};
 use super::turnover::{Adjustment, Cache, Modelled, Pool};
 use crate::server::root::Root;
@@ -25,8 +25,6 @@ const STINT: Duration = Duration::from_millis(600);
 const SPACING: (u64, u64) = (256, 512 << 10);
 /// Bounds the milestones of one look.
 const MOST_MILESTONES: usize = 96;
-/// Of the blocks that a stretch needs, so many are looked for in memory, and then one in so many.
-const SAMPLED: u32 = 16;
 /// Bounds memory, at 4 MiB. With some millions of blocks, a few new ones pass for known.
 const BITS: usize = 1 << 24;
 
@@ -93,19 +91,6 @@ struct Reads {
     /// If none of the blocks is in memory.
     counts: Counts,
     sample: Sample,
-}
-
-#[derive(Default)]
-struct Sample {
-    count: u32,
-    blocks: Vec<BlockId>,
-}
-
-impl Sample {
-    fn offer(&mut self, block: BlockId) {
-        self.blocks.extend((self.count < SAMPLED || self.count.is_multiple_of(SAMPLED)).then_some(block));
-        self.count += 1;
-    }
 }
 
 impl Survey {
