@@ -74,6 +74,9 @@ pub struct Look {
     /// The primary's settings that a standby must match, if that WAL changes them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub primary_limits: Option<[u32; 5]>,
+    /// The end of the last record in that WAL which copies a whole database.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copy_end: Option<Lsn>,
     /// Whether somebody has asked for a promotion.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub promoting: bool,

@@ -10,7 +10,7 @@ pub(crate) fn title(replay: &Replay) -> Option<String> {
     let until =
         replay.backlog_bytes.filter(|it| *it > 0).map(|it| format!("until {} of WAL is replayed", size(it)));
     let how =
-        if replay.other_readers_share.is_some() || replay.has_end_command { "at least" } else { "about" };
+        if replay.other_readers_share.is_some() || replay.unbounded.is_some() { "at least" } else { "about" };
     let time = replay.promotion_seconds.map_or(String::new(), |it| format!(" for {how} {},", duration(it)));
     let until = until.unwrap_or("until replay ends".to_owned());
     replay.promoting.then(|| format!("A promotion is under way: writes are down{time} {until}"))
@@ -36,11 +36,9 @@ pub(crate) fn doubt(replay: &Replay) -> Option<String> {
             percent(it)
         )
     });
-    let ends = "the server takes no writes until recovery_end_command has run, which may take any time";
-    unread
-        .or(crowded)
-        .or(replay.has_end_command.then(|| ends.to_owned()))
-        .filter(|_| replay.promotion_seconds.is_some())
+    let unbounded =
+        replay.unbounded.map(|it| format!("the server takes no writes until {it}, which may take any time"));
+    unread.or(crowded).or(unbounded).filter(|_| replay.promotion_seconds.is_some())
 }
 
 /// The same as a sentence.

@@ -203,9 +203,9 @@ pub struct Replay {
     /// For how long needless reads would keep the disk busy after that promotion.
     #[serde(skip)]
     pub reads_outlast_seconds: f64,
-    /// Whether it would end with a run of `recovery_end_command`.
+    /// What it would wait for that cannot be forecast.
     #[serde(skip)]
-    pub has_end_command: bool,
+    pub unbounded: Option<&'static str>,
     /// How often `restore_command` would run before a new walreceiver starts.
     pub restore_commands_ahead: Option<u64>,
     /// The mean of its latest runs. Without it, `drain_seconds` leaves those runs out.

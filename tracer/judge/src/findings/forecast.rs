@@ -19,6 +19,8 @@ pub(crate) struct Forecast {
     pub surveyed: Option<f64>,
     pub crowded: Option<f64>,
     pub reads_outlast: f64,
+    /// Whether the backlog copies a whole database.
+    pub copies: bool,
     /// Whether the server has a `restore_command`, and still asks it.
     pub restores: bool,
     pub restores_ahead: Option<u64>,

@@ -29,6 +29,8 @@ pub(crate) struct Outlook {
     backlog: Option<Estimate>,
     /// What a limit on writes allows for the first segment of the new timeline, which is written whole.
     segment_seconds: f64,
+    /// Replay has yet to copy a database, until it gets here.
+    copy_end: Option<Lsn>,
     /// Whether a promotion has been asked for.
     pub promoting: bool,
     /// Whether only a pause or a delay holds replay, which a promotion ends,
@@ -56,7 +58,9 @@ impl Outlook {
         if let Some(look) = &sample.look {
             self.pace.learn(&look.milestones);
             self.promoting |= look.promoting;
+            self.copy_end = look.copy_end.or(self.copy_end);
         }
+        self.copy_end.take_if(|end| Some(*end) <= sample.replayed);
         let wal = scene.devices.holding([Storage::WAL, Relation::DEFAULT_TABLESPACE]);
         let limit = wal.and_then(|it| it.storage.write_bytes_limit).filter(|_| scene.known.setup.syncs);
         let segment = f64::from(scene.known.start.server.sizes.wal_segment_bytes);
@@ -138,6 +142,7 @@ impl Outlook {
         forecast.surveyed = ahead.map(|it| it.surveyed);
         forecast.crowded = ahead.and_then(|it| it.crowded);
         forecast.reads_outlast = ahead.map_or(0.0, |it| it.queued_seconds);
+        forecast.copies = self.copy_end.is_some();
         forecast.promoting = self.promoting;
     }
 }

@@ -26,6 +26,11 @@ pub fn cpu_nanos(record: &Record) -> u64 {
     fixed + record.blocks.iter().map(block).sum::<u64>() + u64::from(record.length) * 7 / 10
 }
 
+/// To go over so many shared buffers once.
+pub fn search_nanos(buffers: u64) -> u64 {
+    buffers * 5 / 2
+}
+
 /// To change one block.
 fn change_nanos(kind: RecordKind) -> u64 {
     match (kind.rmgr, kind.info & OPERATION) {

@@ -31,8 +31,8 @@ mod worker;
 use evidence::{BlockId, Turnover};
 use pg::wal::Record;
 
-pub use self::cpu::cpu_nanos;
 pub(crate) use self::cpu::turnover_seconds;
+pub use self::cpu::{cpu_nanos, search_nanos};
 use self::input::Batch;
 use self::model::Model;
 pub use self::prediction::*;

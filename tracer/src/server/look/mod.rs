@@ -137,6 +137,7 @@ impl Inspector {
             ahead,
             milestones: milestones.unwrap_or_default(),
             primary_limits: self.survey.primary_limits.take(),
+            copy_end: self.survey.copy_end.take(),
             promoting: occasion.position.is_some_and(|it| it.promoting)
                 || self.root.handle("promote").is_ok(),
             fork: redoing.filter(|_| cut_off).and_then(|replayed| history::fork(&self.root, replayed)),

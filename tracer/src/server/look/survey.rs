@@ -37,6 +37,7 @@ pub(super) struct Survey {
     /// By [`Kind`], the share of the last stretch's blocks that is only on disk.
     shares: [Option<f64>; 3],
     pub primary_limits: Option<[u32; 5]>,
+    pub copy_end: Option<Lsn>,
 }
 
 /// The survey of WAL without a gap.
@@ -62,6 +63,8 @@ struct Stretch {
     bytes: u64,
     records: u64,
     cpu_nanos: u64,
+    /// How often replay goes over all shared buffers, to forget those of what is dropped.
+    searches: u64,
     modelled: Modelled,
     /// The blocks that it names for the first time.
     named: Sample,
@@ -102,6 +105,7 @@ impl Survey {
             sum: Default::default(),
             shares: [None; 3],
             primary_limits: None,
+            copy_end: None,
         }
     }
 
@@ -132,7 +136,11 @@ impl Survey {
             let mut scanner = std::mem::replace(&mut run.scanner, Scanner::new(standby.sizes));
             let scanned = scanner.feed(run.next, &pages, &mut |record: &Record| {
                 if record.start >= run.open.end && record.end <= end {
-                    self.primary_limits = limits_in(record).or(self.primary_limits);
+                    match record.event {
+                        Event::Parameters { limits, .. } => self.primary_limits = Some(limits),
+                        Event::CopyDatabase { .. } => self.copy_end = Some(record.end),
+                        _ => {}
+                    }
                     stretches.extend(run.count(record));
                 }
             });
@@ -178,13 +186,14 @@ impl Survey {
         let (bytes, reads) = (stretch.wal_bytes as f64, stretch.wal_bytes as f64 / run.readahead_bytes);
         exact.iter_mut().zip([reads, reads, bytes, bytes]).for_each(|(all, more)| *all += more);
         let [on, off, bytes_on, bytes_off] = exact.map(|it| it.round() as u64);
+        let searching = stretch.searches * judge::predict::search_nanos(run.adjustment.pool.buffers as u64);
         let before = sum.model.unwrap_or_default();
         *sum = Milestone {
             lsn: stretch.end,
             records: sum.records + stretch.records,
             new_blocks: sum.new_blocks + stretch.modelled.new_blocks,
             model: Some(Effort {
-                cpu_micros: before.cpu_micros + stretch.cpu_nanos / 1000,
+                cpu_micros: before.cpu_micros + (stretch.cpu_nanos + searching) / 1000,
                 reads: [on, off],
                 read_bytes: [bytes_on, bytes_off],
                 turnover: Some(before.turnover.unwrap_or_default().zip(more, u64::saturating_add)),
@@ -219,8 +228,8 @@ impl Run {
         self.predictor.feed(record);
         let open = &mut self.open;
         for it in record.blocks {
-            let place = 2 * ((it.block.scatter() + (usize::from(it.block.fork.0) << 22)) % BITS);
-            let (word, named, needed) = (&mut self.seen[place / 64], 1 << (place % 64), 2 << (place % 64));
+            let (word, named, needed) = place(it.block);
+            let word = &mut self.seen[word];
             if *word & named == 0 {
                 open.named.offer(it.block);
                 open.modelled.new_blocks += 1;
@@ -237,6 +246,15 @@ impl Run {
             }
             *word |= named;
         }
+        // Replay looks up the buffers of a small table whose size it knows. For any other, it searches them all.
+        let is_unknown = |&relation| {
+            let (word, named, _) = place(BlockId { relation, ..BlockId::default() });
+            self.seen[word] & named == 0
+        };
+        open.searches += u64::from(match record.event {
+            Event::End { dropped, .. } => dropped.iter().any(is_unknown),
+            event => matches!(event, Event::DropDatabase { .. }),
+        });
         open.cpu_nanos += judge::predict::cpu_nanos(record);
         (open.end, open.records, open.bytes) =
             (record.end, open.records + 1, open.bytes + u64::from(record.length));
@@ -263,6 +281,8 @@ impl Run {
     }
 }
 
-fn limits_in(record: &Record) -> Option<[u32; 5]> {
-    if let Event::Parameters { limits, .. } = record.event { Some(limits) } else { None }
+/// The word of [`Run::seen`] for a block, and its bits for named and for needed.
+fn place(block: BlockId) -> (usize, u64, u64) {
+    let place = 2 * ((block.scatter() + (usize::from(block.fork.0) << 22)) % BITS);
+    (place / 64, 1 << (place % 64), 2 << (place % 64))
 }

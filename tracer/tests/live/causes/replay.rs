@@ -8,6 +8,7 @@ use xtask::scenario::{self, Setup};
 use xtask::versions::{ALL, PREFETCHING, USUAL, each, one};
 
 use super::{Case, SWITCH, UPDATE, diagnose, filler, small_pair};
+use crate::cluster::check;
 use crate::support::{advice, postgres, real, run_commands, signal, whole};
 
 const WIDE_TABLE: &str = "create table wide as select g, repeat('x', 900) from generate_series(1, 60000) g";
@@ -136,6 +137,8 @@ fn a_slow_disk_under_the_walreceiver_is_not_blamed_on_the_link() -> Result<()> {
         pair.standby.impose(Quota::Writes(1 << 20))?;
         pair.primary.sql(&filler(40))?;
         diagnose(&pair, "slow_wal_disk")?.shows("limits its writes to 1 MiB/s");
+        let run = check(&pair.standby, &["--max-promotion=1h"])?;
+        assert!(run.status == Some(3) && run.stdout.contains("write a whole segment"), "{run:?}");
     }
     Ok(())
 }

@@ -9,6 +9,7 @@ use xtask::process::wait_for;
 use xtask::versions::one;
 
 use super::{Case, EAGER, Running, UPDATE, diagnose, filler, reconfigure, small_pair};
+use crate::cluster::check;
 use crate::support::{postgres, real, signal};
 
 #[test]
@@ -57,6 +58,8 @@ fn full_a_cascade_whose_upstream_is_behind_gets_no_all_clear() -> Result<()> {
     link.set_rate(100 << 10);
     let _writer = Running::writer(&pair, "select pg_logical_emit_message(true, 'x', repeat('x', 30000))")?;
     assert!(real(&diagnose(&pair, "upstream_lags")?.summary["lag"]["seconds"]) >= 3.0);
+    let run = check(&pair.standby, &["--max-promotion=1h"])?;
+    assert!(run.stderr.contains("A promotion would lose it"), "{run:?}");
     middle.stop(Shutdown::Immediate)
 }
 

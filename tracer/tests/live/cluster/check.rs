@@ -100,6 +100,17 @@ fn the_commands_that_a_promotion_runs_are_counted_or_named() -> Result<()> {
 }
 
 #[test]
+fn a_copy_of_a_database_in_the_backlog_does_not_hold_until_it_is_replayed() -> Result<()> {
+    let pair = named_pair(postgres(one(18))?, &[])?;
+    pair.queue(|| pair.primary.script(&["create database copied strategy file_copy", &filler(2)]))?;
+    let run = check(&pair.standby, &["--max-promotion=1h", "--wait=4s"])?;
+    assert!(run.status == Some(3) && run.stdout.contains("copied a whole database"), "{run:?}");
+    pair.resume()?;
+    assert_eq!(check(&pair.standby, &["--max-promotion=1h", "--wait=1m"])?.status, Some(0));
+    Ok(())
+}
+
+#[test]
 fn a_promotion_that_would_shut_the_server_down_does_not_hold() -> Result<()> {
     let pair = postgres(one(18))?.start()?;
     pair.clone_standby(&[("recovery_target_name", "never")])?;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use procfs_core::FromRead;
 use procfs_core::process::Io;
 use serde_json::Value;
-use xtask::cluster::{Pair, Quota, Settings};
+use xtask::cluster::{Pair, Quota, Server, Settings};
 use xtask::versions::one;
 
 use super::{check, named_pair, object};
@@ -16,6 +16,12 @@ use crate::support::{BRISK, Running, Trace, filler, postgres, real};
 
 const CHEAP: &str = "create table big as select g, repeat('x', 200) from generate_series(1, 300000) g";
 const COSTLY: &str = "update pgbench_accounts set abalance = 1 where aid % 20 = 0";
+
+/// That of `check`, once it can be relied on.
+fn forecast(server: &Server) -> Result<f64> {
+    let run = check(server, &["--format=json", "--max-promotion=1h", "--wait=1m"])?;
+    Ok(real(&object(&run)["promotion_seconds"]))
+}
 
 /// The forecasts of `check` before and during replay must hold, and each of a trace while over 8 s are left.
 fn holds(settings: Settings, buffers: &str, workload: &[&str]) -> Result<()> {
@@ -79,8 +85,7 @@ fn the_prefetches_for_hints_without_an_image_are_counted() -> Result<()> {
     let pages: f64 = pair.primary.sql("select pg_relation_size('t') / 8192")?.parse()?;
     pair.standby.evict()?;
     pair.standby.limit_read_iops(Some(100))?;
-    let run = check(&pair.standby, &["--format=json", "--max-promotion=1h", "--wait=1m"])?;
-    assert!((real(&object(&run)["promotion_seconds"]) / (pages / 100.0) - 1.0).abs() < 0.1, "{pages} pages");
+    assert!((forecast(&pair.standby)? / (pages / 100.0) - 1.0).abs() < 0.1, "{pages} pages");
     Ok(())
 }
 
@@ -119,12 +124,25 @@ fn the_same_wal_is_forecast_to_take_longer_with_too_few_shared_buffers() -> Resu
         Vec::from_iter((0..10).map(|it| format!("update t set n = 1 where g % 20 = {it};"))).concat();
     let backlog = pair.queue(|| pair.primary.sql(&updates))?;
     roomy.wait_until(&format!("pg_last_wal_receive_lsn() >= '{}'", backlog.end))?;
-    let forecast = |server| {
-        let run = check(server, &["--format=json", "--max-promotion=1h", "--wait=1m"])?;
-        anyhow::Ok(real(&object(&run)["promotion_seconds"]))
-    };
     let (cramped, roomy) = (forecast(&pair.standby)?, forecast(&roomy)?);
     assert!(cramped > 2.0 * roomy, "{cramped} s and {roomy} s");
+    Ok(())
+}
+
+#[test]
+fn dropped_tables_are_forecast_to_take_longer_with_more_shared_buffers() -> Result<()> {
+    let each = |what| {
+        format!("do $$ begin for i in 1..1000 loop execute format('{what}', i); commit; end loop; end $$")
+    };
+    let pair = postgres(one(18))?.start()?;
+    pair.primary.sql(&each("create table t%s ()"))?;
+    pair.clone_standby(&[("shared_buffers", "16MB")])?;
+    let roomy = pair.third(&[("shared_buffers", "2GB")])?;
+    roomy.sql("select pg_wal_replay_pause()")?;
+    let backlog = pair.queue(|| pair.primary.sql(&each("drop table t%s")))?;
+    roomy.wait_until(&format!("pg_last_wal_receive_lsn() >= '{}'", backlog.end))?;
+    let (cramped, roomy) = (forecast(&pair.standby)?, forecast(&roomy)?);
+    assert!(roomy > 2.0 * cramped, "{cramped} s and {roomy} s");
     Ok(())
 }
 
@@ -132,8 +150,7 @@ fn the_same_wal_is_forecast_to_take_longer_with_too_few_shared_buffers() -> Resu
 fn the_promotion_takes_as_long_as_forecast(pair: &Pair) -> Result<()> {
     let mut session = pair.standby.session()?;
     session.sql("select 'pg_promote'::regproc")?;
-    let run = check(&pair.standby, &["--format=json", "--max-promotion=1h", "--wait=1m"])?;
-    let (forecast, began) = (real(&object(&run)["promotion_seconds"]), Instant::now());
+    let (forecast, began) = (forecast(&pair.standby)?, Instant::now());
     assert_eq!(session.sql("select pg_promote(true, 120)")?, "t");
     let took = began.elapsed().as_secs_f64();
     println!("forecast {forecast:.1} s, took {took:.1} s");

@@ -45,7 +45,7 @@ fn cluster(servers: &[&Server], flags: &[impl AsRef<OsStr>]) -> Result<Value> {
     )?))
 }
 
-fn check(server: &Server, flags: &[&str]) -> Result<Traced> {
+pub(crate) fn check(server: &Server, flags: &[&str]) -> Result<Traced> {
     let run = Traced::of(program().args(["check", "-D"]).arg(server.data()).args(flags))?;
     print!("{flags:?}: {}{}", run.stdout, run.stderr);
     Ok(run)
