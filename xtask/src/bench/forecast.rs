@@ -113,7 +113,8 @@ fn measure_all(
         let settings = [("synchronous_commit", "off"), ("autovacuum", "off"), ("max_wal_size", "10GB")];
         let pair = Options::new(&bench.bin).settings(&settings).start()?;
         pair.pgbench(&["--initialize", "--quiet", scale, if iops.is_some() { "-IdtGp" } else { "-Idtgvp" }])?;
-        pair.clone_standby(&[("shared_buffers", buffers)])?;
+        // Replay must not cancel the query that asks whether it is done.
+        pair.clone_standby(&[("shared_buffers", buffers), ("max_standby_streaming_delay", "-1")])?;
         for &(name, statements) in workloads {
             say(&format!("Forecasting {bound}, with {buffers} of shared buffers: {name}"));
             let run = run(bench, &pair, statements, iops)?;
