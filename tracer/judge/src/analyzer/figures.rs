@@ -108,11 +108,11 @@ pub(super) fn replay(state: &State, totals: &Totals, forecast: &Forecast) -> Rep
         read_ahead_share: forecast.surveyed,
         other_readers_share: forecast.crowded,
         reads_outlast_seconds: forecast.reads_outlast,
-        unbounded: (forecast.copies.then_some("replay has copied a whole database")).or(state
-            .known
-            .setup
-            .has_end_command
-            .then_some("recovery_end_command has run")),
+        unbounded: if forecast.copies {
+            Some("replay has copied a whole database")
+        } else {
+            state.known.setup.has_end_command.then_some("recovery_end_command has run")
+        },
         restore_commands_ahead: forecast.restores_ahead,
         restore_command_seconds: forecast.restore_seconds,
     }

@@ -1,7 +1,7 @@
 //! Sums up the evidence at the end of the latest step. It changes nothing.
 
 use evidence::units::{per_second, seconds, share};
-use evidence::{Evidence, Logins, Lsn, RecoveryTarget, Redo, Relation, Role, SECOND, Storage, Time, WalPage};
+use evidence::{Evidence, Logins, Lsn, RecoveryTarget, Redo, Role, SECOND, Time, WalPage};
 use pg::wal;
 
 use super::state::State;
@@ -136,8 +136,7 @@ impl State {
     pub(super) fn stream_signs(&self, at: Time) -> StreamSigns {
         let (tracker, server, look) = (&self.tracker, &self.known.start.server, self.tracker.look(at));
         let age = |since: Option<Time>| seconds(at.since(since.unwrap_or(tracker.began)));
-        let storage =
-            self.devices.holding([Storage::WAL, Relation::DEFAULT_TABLESPACE]).map(|it| &it.storage);
+        let storage = self.devices.of_wal();
         let free_bytes = look.and_then(|look| look.free_bytes);
         let is_standby = !server.crash_recovery
             && !server.primary

@@ -1,6 +1,6 @@
 //! Knows which device holds each tablespace, and sums up the state of them all.
 
-use evidence::{DeviceCounters, Load, Object, Sample, Storage, Time};
+use evidence::{DeviceCounters, Load, Object, Relation, Sample, Storage, Time};
 
 use super::device::Device;
 use crate::findings::{self, Limit, LimitChange, ReadLimit};
@@ -154,6 +154,11 @@ impl Devices {
     pub(crate) fn holding(&self, tablespaces: [u32; 2]) -> Option<&Device> {
         let described = |wanted| self.tablespaces.iter().find(|(tablespace, ..)| *tablespace == wanted);
         tablespaces.into_iter().find_map(described).map(|&(_, position, _)| &self.devices[position])
+    }
+
+    /// The storage that holds `pg_wal`.
+    pub(crate) fn of_wal(&self) -> Option<&Storage> {
+        self.holding([Storage::WAL, Relation::DEFAULT_TABLESPACE]).map(|it| &it.storage)
     }
 
     pub(crate) fn queued_seconds(&self) -> f64 {

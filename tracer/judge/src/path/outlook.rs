@@ -61,8 +61,8 @@ impl Outlook {
             self.copy_end = look.copy_end.or(self.copy_end);
         }
         self.copy_end.take_if(|end| Some(*end) <= sample.replayed);
-        let wal = scene.devices.holding([Storage::WAL, Relation::DEFAULT_TABLESPACE]);
-        let limit = wal.and_then(|it| it.storage.write_bytes_limit).filter(|_| scene.known.setup.syncs);
+        let limit =
+            scene.devices.of_wal().and_then(|it| it.write_bytes_limit).filter(|_| scene.known.setup.syncs);
         let segment = f64::from(scene.known.start.server.sizes.wal_segment_bytes);
         self.segment_seconds = limit.map_or(0.0, |it| segment / it.max(1) as f64);
         let holds = |limit| latest.budget[limit] > latest.nanos / 2;

@@ -111,20 +111,25 @@ fn no_limit_holds_while_another_reader_takes_the_disk_from_a_paused_standby() ->
     Ok(())
 }
 
+/// Those of two paused standbys with these shared buffers, for the WAL of one workload.
+fn forecasts_with(pair: &Pair, [first, second]: [&str; 2], workload: &str) -> Result<[f64; 2]> {
+    pair.clone_standby(&[("shared_buffers", first)])?;
+    let other = pair.third(&[("shared_buffers", second)])?;
+    other.sql("select pg_wal_replay_pause()")?;
+    let backlog = pair.queue(|| pair.primary.sql(workload))?;
+    other.wait_until(&format!("pg_last_wal_receive_lsn() >= '{}'", backlog.end))?;
+    Ok([forecast(&pair.standby)?, forecast(&other)?])
+}
+
 /// Each update but the first to a page is a miss in small buffers, and none is in large ones.
 #[test]
 fn the_same_wal_is_forecast_to_take_longer_with_too_few_shared_buffers() -> Result<()> {
     let pair = postgres(one(18))?.settings(&[("full_page_writes", "off")]).start()?;
     pair.primary
         .sql("create table t with (fillfactor = 10) as select g, 0 as n from generate_series(1, 100000) g")?;
-    pair.clone_standby(&[("shared_buffers", "1MB")])?;
-    let roomy = pair.third(&[("shared_buffers", "128MB")])?;
-    roomy.sql("select pg_wal_replay_pause()")?;
     let updates =
         Vec::from_iter((0..10).map(|it| format!("update t set n = 1 where g % 20 = {it};"))).concat();
-    let backlog = pair.queue(|| pair.primary.sql(&updates))?;
-    roomy.wait_until(&format!("pg_last_wal_receive_lsn() >= '{}'", backlog.end))?;
-    let (cramped, roomy) = (forecast(&pair.standby)?, forecast(&roomy)?);
+    let [cramped, roomy] = forecasts_with(&pair, ["1MB", "128MB"], &updates)?;
     assert!(cramped > 2.0 * roomy, "{cramped} s and {roomy} s");
     Ok(())
 }
@@ -136,12 +141,7 @@ fn dropped_tables_are_forecast_to_take_longer_with_more_shared_buffers() -> Resu
     };
     let pair = postgres(one(18))?.start()?;
     pair.primary.sql(&each("create table t%s ()"))?;
-    pair.clone_standby(&[("shared_buffers", "16MB")])?;
-    let roomy = pair.third(&[("shared_buffers", "2GB")])?;
-    roomy.sql("select pg_wal_replay_pause()")?;
-    let backlog = pair.queue(|| pair.primary.sql(&each("drop table t%s")))?;
-    roomy.wait_until(&format!("pg_last_wal_receive_lsn() >= '{}'", backlog.end))?;
-    let (cramped, roomy) = (forecast(&pair.standby)?, forecast(&roomy)?);
+    let [cramped, roomy] = forecasts_with(&pair, ["16MB", "2GB"], &each("drop table t%s"))?;
     assert!(roomy > 2.0 * cramped, "{cramped} s and {roomy} s");
     Ok(())
 }
